@@ -1,0 +1,107 @@
+//go:build realcluster
+
+package realcluster
+
+import (
+	"testing"
+)
+
+func TestForceDeletedDuringDrain(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		api := k.startPod(t, "api", held)
+		k.applyShippedRoles(t)
+		a := newAllclear(t, k.account(t, "operator", "allclear-node-check", "allclear"))
+
+		d := a.drain(t, target1, "--force")
+		k.forceDelete(t, api)
+		d.reports(t, api.uid, "stopping", "unverified")
+		api.release(t)
+
+		v := d.ends(t, exitComplete)
+		requireClear(t, v, "confirmed", api)
+		equal(t, "nodeChecked", v.NodeChecked, true)
+		a.record(t, "force-deleted", v)
+	})
+}
+
+func TestForceDeletedBeforeDrain(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		api := k.startPod(t, "api", held)
+		k.kubectl(t, "delete", "pod", api.name, "--wait=false")
+		k.forceDelete(t, api)
+		a := newAllclear(t)
+
+		d := a.drain(t, target1)
+		d.reports(t, api.uid, "stopping", "running", "unverified")
+		api.release(t)
+
+		v := d.ends(t, exitComplete)
+		requireClear(t, v, "confirmed", api)
+		a.record(t, "force-deleted-before", v)
+	})
+}
+
+func TestUnverifiedWithoutNodeProxy(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		api := k.startPod(t, "api", held, grace(10))
+		k.applyShippedRoles(t)
+		a := newAllclear(t, k.account(t, "operator", "allclear"))
+
+		// The deadline leaves room for the grace period and a heartbeat, which must not be enough.
+		d := a.drain(t, target1, "--force", "--timeout", "30s")
+		k.forceDelete(t, api)
+
+		v := d.ends(t, exitTimedOut)
+		equal(t, "the state", v.State, "timed_out")
+		equal(t, "the status", v.workload(api.uid).Status, "unverified")
+		equal(t, "nodeChecked", v.NodeChecked, false)
+		equal(t, "the blocked workload", v.blocker("Unverified").Workload, "shop/api")
+		mentions(t, v.blocker("Unverified").Message, "nodes/proxy", "--accept presumed", "attest")
+		equal(t, "the cordon", k.cordoned(t, node1), true)
+		a.record(t, "unverified", v)
+	})
+}
+
+func TestPresumedWithoutNodeProxy(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		api, web := k.startPod(t, "api", held, grace(10)), k.startPod(t, "web")
+		k.applyShippedRoles(t)
+		a := newAllclear(t, k.account(t, "operator", "allclear"))
+
+		d := a.drain(t, target1, "--force", "--accept", "presumed")
+		k.forceDelete(t, api)
+
+		v := d.ends(t, exitComplete)
+		requireClear(t, v, "presumed", api, web)
+		equal(t, "the evidence for api", v.workload(api.uid).Evidence, "presumed")
+		equal(t, "the evidence for web", v.workload(web.uid).Evidence, "confirmed")
+		equal(t, "nodeChecked", v.NodeChecked, false)
+		a.record(t, "presumed", v)
+	})
+}
+
+func TestAttestedAfterKubeletFroze(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		api := k.startPod(t, "api", held)
+		a := newAllclear(t)
+		const reason = "powered off at the rack"
+
+		d := a.drain(t, target1, "--force")
+		await(t, "api to get SIGTERM", api.asked)
+		d.reports(t, api.uid, "stopping")
+		a.run(t, exitError, "attest", target1, "--reason", "the node still answers")
+
+		freeze(t, "kubelet-1")
+		k.forceDelete(t, api)
+		d.blockedBy(t, "NodeUnreachable")
+		api.release(t)
+		await(t, "api to exit", api.gone)
+		d.reports(t, api.uid, "unverified")
+		a.run(t, 0, "attest", target1, "--reason", reason)
+
+		v := d.ends(t, exitComplete)
+		requireClear(t, v, "attested", api)
+		mentions(t, string(a.history(t, v)), reason)
+		a.record(t, "attested", v)
+	}, "NODE_GRACE=25s")
+}
