@@ -1,0 +1,69 @@
+package jetstream
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/projectors"
+)
+
+// logSequenceHeader orders outcomes by their place in the log, which needs no clock.
+const logSequenceHeader = "Allclear-Log-Sequence"
+
+func message(announcement projectors.Announcement) *nats.Msg {
+	msg := nats.NewMsg(announcement.Subject)
+	msg.Data = announcement.Body
+	for name, value := range announcement.Headers {
+		msg.Header.Set(name, value)
+	}
+	return msg
+}
+
+// AnnounceProgress publishes an open state. Nothing stores it.
+func (s *Store) AnnounceProgress(announcement projectors.Announcement) error {
+	return s.conn.PublishMsg(message(announcement))
+}
+
+// AnnounceOutcome stores an outcome unless the stream has it, however long ago that was. NATS's own
+// duplicate window would cover only two minutes. On ErrConflict, call it again.
+func (s *Store) AnnounceOutcome(ctx context.Context, announcement projectors.Announcement, logSequence uint64) error {
+	last, err := s.last(ctx, events.OutcomeStream, announcement.Subject)
+	if err != nil {
+		return err
+	}
+	var after uint64
+	if last != nil {
+		if after = last.Sequence; last.Header.Get("ce-id") == announcement.ID {
+			return nil
+		}
+		if newest, _ := strconv.ParseUint(last.Header.Get(logSequenceHeader), 10, 64); newest >= logSequence {
+			if found, err := s.announced(ctx, announcement, after); found || err != nil {
+				return err
+			}
+		}
+	}
+	msg := message(announcement)
+	msg.Header.Set(logSequenceHeader, strconv.FormatUint(logSequence, 10))
+	_, err = s.publishAfter(ctx, msg, after)
+	return err
+}
+
+// announced searches the subject up to its last message, for a writer that later drains have overtaken.
+func (s *Store) announced(ctx context.Context, announcement projectors.Announcement, last uint64) (bool, error) {
+	var reached uint64
+	for msg, err := range s.scan(ctx, events.OutcomeStream, announcement.Subject, 0) {
+		if err != nil {
+			return false, err
+		}
+		if reached = msg.Sequence; msg.Header.Get("ce-id") == announcement.ID {
+			return true, nil
+		}
+	}
+	if reached < last {
+		return false, ErrConflict // a replica that lags answered
+	}
+	return false, nil
+}

@@ -1,0 +1,87 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/digest"
+)
+
+// A claim ties a target to its one open drain. It is released only once the outcome has been
+// announced, so the claims are also the list of work that a restart must finish.
+
+func claimScope(cluster string, orchestrator events.Orchestrator) string {
+	return claimPrefix + events.Token(cluster) + "." + string(orchestrator) + "."
+}
+
+func claimSubject(opened events.Opened) string {
+	target := opened.Target
+	old := ""
+	if target.Old {
+		old = "old"
+	}
+	return claimScope(opened.Cluster, target.Kind.Orchestrator()) +
+		digest.Of(string(target.Kind), opened.UID, target.Namespace, target.Selector, old)
+}
+
+// Holder returns the ID of the drain that has claimed the target, or nothing.
+func (s *Store) Holder(ctx context.Context, opened events.Opened) (string, error) {
+	claim, err := s.last(ctx, claimStream, claimSubject(opened))
+	if claim == nil {
+		return "", err
+	}
+	return string(claim.Data), nil
+}
+
+// Claim ties the target to the drain, or fails with ErrConflict.
+func (s *Store) Claim(ctx context.Context, opened events.Opened) error {
+	_, err := s.publishAfter(ctx, &nats.Msg{Subject: claimSubject(opened), Data: []byte(opened.ID)}, 0)
+	return err
+}
+
+// Release frees the target if the drain still holds it.
+func (s *Store) Release(ctx context.Context, opened events.Opened) error {
+	claim, err := s.last(ctx, claimStream, claimSubject(opened))
+	if claim == nil || string(claim.Data) != opened.ID {
+		return err
+	}
+	// Bounded by sequence, so that a late release never removes the next drain's claim.
+	return s.purge(ctx, claimStream, jetstream.WithPurgeSubject(claim.Subject), jetstream.WithPurgeSequence(claim.Sequence+1))
+}
+
+func (s *Store) purge(ctx context.Context, name string, options ...jetstream.StreamPurgeOpt) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return stream.Purge(ctx, options...)
+}
+
+// Claimed returns the IDs of a cluster's drains that are open, or have yet to be announced.
+func (s *Store) Claimed(ctx context.Context, cluster string, orchestrator events.Orchestrator) ([]string, error) {
+	return s.claimed(ctx, claimScope(cluster, orchestrator)+"*")
+}
+
+// AllClaimed is Claimed for every cluster.
+func (s *Store) AllClaimed(ctx context.Context) ([]string, error) {
+	return s.claimed(ctx, claimPrefix+">")
+}
+
+func (s *Store) claimed(ctx context.Context, filter string) ([]string, error) {
+	var ids []string
+	for claim, err := range s.scan(ctx, claimStream, filter, 0) {
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, string(claim.Data))
+	}
+	return ids, nil
+}

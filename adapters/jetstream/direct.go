@@ -1,0 +1,99 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	directBatch    = 1000
+	directMaxBytes = 8 << 20 // well under the point where the server drops a slow reader
+)
+
+// directRequest is a batched direct get. It needs no consumer, and so no right to make one.
+type directRequest struct {
+	Sequence uint64   `json:"seq,omitempty"`
+	NextFor  string   `json:"next_by_subj,omitempty"`
+	LastFor  []string `json:"multi_last,omitempty"`
+	Batch    int      `json:"batch"`
+	MaxBytes int      `json:"max_bytes"`
+}
+
+// direct yields every message that the request matches. Silence is an error, never the end: a
+// reader that took a lost reply for the end of a log would act on half of it.
+func (s *Store) direct(ctx context.Context, stream string, request directRequest) iter.Seq2[*jetstream.RawStreamMsg, error] {
+	request.Batch, request.MaxBytes = directBatch, directMaxBytes
+	return func(yield func(*jetstream.RawStreamMsg, error) bool) {
+		for {
+			page, more, err := s.directPage(ctx, stream, request)
+			if err != nil {
+				yield(nil, fmt.Errorf("reading stream %s: %w", stream, err))
+				return
+			}
+			for _, msg := range page {
+				if request.Sequence = msg.Sequence + 1; !yield(msg, nil) {
+					return
+				}
+			}
+			if !more || len(page) == 0 {
+				return
+			}
+		}
+	}
+}
+
+func (s *Store) directPage(ctx context.Context, stream string, request directRequest) (page []*jetstream.RawStreamMsg, more bool, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, false, err
+	}
+	replies, err := s.conn.SubscribeSync(s.conn.NewInbox())
+	if err != nil {
+		return nil, false, err
+	}
+	defer func() { _ = replies.Unsubscribe() }()
+	if err := s.conn.PublishRequest("$JS.API.DIRECT.GET."+stream, replies.Subject, body); err != nil {
+		return nil, false, err
+	}
+	for {
+		patience, cancel := context.WithTimeout(ctx, requestTimeout)
+		reply, err := replies.NextMsgWithContext(patience)
+		cancel()
+		if err != nil {
+			return nil, false, s.explainSilence(err)
+		}
+		switch status := reply.Header.Get("Status"); status {
+		case "":
+		case "404":
+			return page, false, nil
+		case "204":
+			return page, reply.Header.Get("Nats-Num-Pending") != "0", nil
+		default:
+			return nil, false, fmt.Errorf("%s %s", status, reply.Header.Get("Description"))
+		}
+		msg := &jetstream.RawStreamMsg{Subject: reply.Header.Get(jetstream.SubjectHeader), Header: reply.Header, Data: reply.Data}
+		if msg.Sequence, err = strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64); err != nil {
+			return nil, false, err
+		}
+		if msg.Time, err = time.Parse(time.RFC3339Nano, reply.Header.Get(jetstream.TimeStampHeaer)); err != nil {
+			return nil, false, err
+		}
+		page = append(page, msg)
+	}
+}
+
+// explainSilence names the cause when the server dropped a request for lack of a right.
+func (s *Store) explainSilence(err error) error {
+	if last := s.conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) {
+		return last
+	}
+	return err
+}

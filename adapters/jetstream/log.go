@@ -1,0 +1,68 @@
+package jetstream
+
+import (
+	"context"
+	"iter"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Record is one message of a log: one or more events as JSON lines, stored together or not at all.
+type Record struct {
+	ID       string
+	Sequence uint64
+	Lines    []byte
+}
+
+// Append stores lines after the log's record with that sequence, or zero for a new log. After any
+// error the write may or may not have been stored: read back.
+func (s *Store) Append(ctx context.Context, id string, after uint64, lines []byte) (uint64, error) {
+	return s.publishAfter(ctx, &nats.Msg{Subject: logPrefix + events.Token(id), Data: lines}, after)
+}
+
+// Read yields one drain's records that follow a sequence.
+func (s *Store) Read(ctx context.Context, id string, after uint64) iter.Seq2[Record, error] {
+	return s.records(ctx, events.Token(id), after)
+}
+
+// ReadAll yields every drain's records that follow a sequence, in the order in which they were stored.
+func (s *Store) ReadAll(ctx context.Context, after uint64) iter.Seq2[Record, error] {
+	return s.records(ctx, "*", after)
+}
+
+func (s *Store) records(ctx context.Context, token string, after uint64) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		for msg, err := range s.scan(ctx, logStream, logPrefix+token, after) {
+			if err != nil {
+				yield(Record{}, err)
+				return
+			}
+			if !yield(Record{strings.TrimPrefix(msg.Subject, logPrefix), msg.Sequence, msg.Data}, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Notify calls back for each record stored in one drain's log, or with an empty ID in any. Calls are
+// lost while the connection is down, so callers also read now and then.
+func (s *Store) Notify(id string, stored func(id string, sequence uint64)) (stop func(), err error) {
+	token := "*"
+	if id != "" {
+		token = events.Token(id)
+	}
+	subscription, err := s.conn.Subscribe(storedPrefix+token, func(msg *nats.Msg) {
+		if sequence, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64); err == nil {
+			stored(strings.TrimPrefix(msg.Subject, storedPrefix), sequence)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = subscription.Unsubscribe() }, nil
+}

@@ -1,0 +1,121 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/projectors"
+)
+
+// The bucket is written as the stream that it is, since a put must carry a header and a guard.
+const (
+	statusStream = "KV_" + statusBucket
+	statusPrefix = "$KV." + statusBucket + "."
+)
+
+// Pointer is the latest drain of a target in one real cluster.
+type Pointer struct {
+	ID   string      `json:"id"`
+	Name string      `json:"name"`
+	Site events.Site `json:"site"`
+	// Sequence is that of the drain's first record.
+	Sequence uint64 `json:"sequence"`
+}
+
+func statusSubject(id string) string { return statusPrefix + "drain." + events.Token(id) }
+
+func pointerScope(cluster string, target events.Target, name string) string {
+	return statusPrefix + "target." + digest.Of(cluster, string(target.Kind), target.Namespace, name, strconv.FormatBool(target.Old)) + "."
+}
+
+func pointerSubjects(opened events.Opened) []string {
+	suffix := digest.Of(opened.Site.Endpoint, opened.Target.Name)
+	subjects := []string{pointerScope(opened.Cluster, opened.Target, opened.Target.Name) + suffix}
+	if alias := opened.Target.Alias; alias != "" {
+		subjects = append(subjects, pointerScope(opened.Cluster, opened.Target, alias)+suffix)
+	}
+	return subjects
+}
+
+// putNewer writes a value unless one from later in the log is there, so a writer that lags does no harm.
+func (s *Store) putNewer(ctx context.Context, subject string, value []byte, logSequence uint64) error {
+	current, err := s.last(ctx, statusStream, subject)
+	if err != nil {
+		return err
+	}
+	var revision uint64
+	if current != nil {
+		revision = current.Sequence
+		if have, _ := strconv.ParseUint(current.Header.Get(logSequenceHeader), 10, 64); have >= logSequence {
+			return nil
+		}
+	}
+	header := nats.Header{logSequenceHeader: {strconv.FormatUint(logSequence, 10)}}
+	_, err = s.publishAfter(ctx, &nats.Msg{Subject: subject, Header: header, Data: value}, revision)
+	return err
+}
+
+// PutStatus stores the verdict as it stood at a record of the log.
+func (s *Store) PutStatus(ctx context.Context, verdict events.Verdict, logSequence uint64) error {
+	summary, err := projectors.Summary(verdict)
+	if err != nil {
+		return err
+	}
+	return s.putNewer(ctx, statusSubject(verdict.ID), summary, logSequence)
+}
+
+// Point makes the drain its target's latest, unless a later one is.
+func (s *Store) Point(ctx context.Context, opened events.Opened, firstSequence uint64) error {
+	value, err := json.Marshal(Pointer{ID: opened.ID, Name: opened.Target.Name, Site: opened.Site, Sequence: firstSequence})
+	if err != nil {
+		return err
+	}
+	for _, subject := range pointerSubjects(opened) {
+		if err := s.putNewer(ctx, subject, value, firstSequence); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Pointers returns the target's latest drain in each real cluster that goes by the name, newest first.
+func (s *Store) Pointers(ctx context.Context, cluster string, target events.Target) ([]Pointer, error) {
+	var pointers []Pointer
+	request := directRequest{LastFor: []string{pointerScope(cluster, target, target.Name) + "*"}}
+	for msg, err := range s.direct(ctx, statusStream, request) {
+		if err != nil {
+			return nil, err
+		}
+		var pointer Pointer
+		if err := json.Unmarshal(msg.Data, &pointer); err != nil {
+			return nil, fmt.Errorf("the status bucket is damaged; run allclear rebuild: %w", err)
+		}
+		pointers = append(pointers, pointer)
+	}
+	slices.SortFunc(pointers, func(a, b Pointer) int { return cmp.Compare(b.Sequence, a.Sequence) })
+	return pointers, nil
+}
+
+// Statuses returns every drain's stored verdict, with its lists cut as in an announcement.
+func (s *Store) Statuses(ctx context.Context) ([]events.Verdict, error) {
+	var verdicts []events.Verdict
+	for msg, err := range s.scan(ctx, statusStream, statusPrefix+"drain.*", 0) {
+		if err != nil {
+			return nil, err
+		}
+		var verdict events.Verdict
+		if err := json.Unmarshal(msg.Data, &verdict); err != nil {
+			return nil, fmt.Errorf("the status bucket is damaged; run allclear rebuild: %w", err)
+		}
+		verdicts = append(verdicts, verdict)
+	}
+	return verdicts, nil
+}

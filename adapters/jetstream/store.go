@@ -1,0 +1,154 @@
+// Package jetstream keeps drains' logs, claims, status and outcomes in NATS JetStream. It serves
+// allclear's own commands; programs use package client.
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+const (
+	logStream    = "ALLCLEAR_LOG"
+	claimStream  = "ALLCLEAR_OPEN"
+	statusBucket = "ALLCLEAR_STATUS"
+
+	logPrefix    = "allclear.log."
+	storedPrefix = "allclear.stored."
+	claimPrefix  = "allclear.open."
+
+	// requestTimeout is short because every request is safe to repeat, and a lost leader answers none.
+	requestTimeout = 3 * time.Second
+)
+
+// Store is allclear's streams on one NATS connection.
+type Store struct {
+	conn *nats.Conn
+	js   jetstream.JetStream
+}
+
+// New wraps a connection, and makes no request.
+func New(conn *nats.Conn) (*Store, error) {
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(requestTimeout))
+	return &Store{conn: conn, js: js}, err
+}
+
+func streamConfigs(replicas int) []jetstream.StreamConfig {
+	var outcomes []string
+	for _, state := range []events.State{events.Complete, events.TimedOut, events.Cancelled, events.Failed} {
+		outcomes = append(outcomes, "drain."+string(state)+".>")
+	}
+	configs := []jetstream.StreamConfig{
+		{Name: logStream, Subjects: []string{logPrefix + "*"}, RePublish: &jetstream.RePublish{
+			// Unlike a plain subscription to the log, this fires only for what was stored.
+			Source: logPrefix + ">", Destination: storedPrefix + ">", HeadersOnly: true,
+		}},
+		{Name: claimStream, Subjects: []string{claimPrefix + ">"}},
+		{Name: events.OutcomeStream, Subjects: outcomes},
+	}
+	for i := range configs {
+		configs[i].Storage, configs[i].Discard = jetstream.FileStorage, jetstream.DiscardNew
+		configs[i].AllowDirect, configs[i].Replicas = true, replicas
+	}
+	return configs
+}
+
+// Prepare creates the streams that are missing, and refuses any that could lose or invent an event.
+func (s *Store) Prepare(ctx context.Context, replicas int) error {
+	for _, want := range streamConfigs(replicas) {
+		stream, err := s.js.Stream(ctx, want.Name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			stream, err = s.js.CreateStream(ctx, want)
+		}
+		if err != nil {
+			return fmt.Errorf("stream %s: %w", want.Name, err)
+		}
+		if fault := unsafeSetting(stream.CachedInfo().Config, want); fault != "" {
+			return &UnsafeError{Stream: want.Name, Fault: fault}
+		}
+	}
+	return s.prepareBucket(ctx, jetstream.KeyValueConfig{Bucket: statusBucket, Replicas: replicas})
+}
+
+func (s *Store) prepareBucket(ctx context.Context, config jetstream.KeyValueConfig) error {
+	_, err := s.js.KeyValue(ctx, config.Bucket)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		_, err = s.js.CreateKeyValue(ctx, config)
+	}
+	if err != nil {
+		return fmt.Errorf("bucket %s: %w", config.Bucket, err)
+	}
+	return nil
+}
+
+// UnsafeError is a stream whose settings could lose or invent an event.
+type UnsafeError struct{ Stream, Fault string }
+
+func (e *UnsafeError) Error() string { return "stream " + e.Stream + " is unsafe: " + e.Fault }
+
+func unsafeSetting(have, want jetstream.StreamConfig) string {
+	switch {
+	case have.Storage != jetstream.FileStorage:
+		return "it is kept in memory; use file storage"
+	case have.Retention != jetstream.LimitsPolicy:
+		return "its retention deletes what is consumed; use limits retention"
+	case have.MaxAge != 0 || have.AllowMsgTTL:
+		return "its messages can expire; remove the maximum age, and use serve --retain"
+	case have.MaxMsgsPerSubject > 0:
+		return "it limits messages per subject; remove the limit"
+	case have.Discard != jetstream.DiscardNew && (have.MaxBytes > 0 || have.MaxMsgs > 0):
+		return "it discards old messages when full; set discard to new"
+	case have.PersistMode == jetstream.AsyncPersistMode:
+		return "it acknowledges writes before they are persisted; use the default persist mode"
+	case have.AllowRollup || have.NoAck || have.SubjectTransform != nil || have.Mirror != nil || len(have.Sources) > 0:
+		return "it allows rollups, sends no acknowledgements, rewrites subjects or copies another stream"
+	case have.Replicas < want.Replicas:
+		return fmt.Sprintf("it has %d replicas, and %d are wanted", have.Replicas, want.Replicas)
+	case !slices.Equal(slices.Sorted(slices.Values(have.Subjects)), slices.Sorted(slices.Values(want.Subjects))):
+		return fmt.Sprintf("its subjects are %v, and must be %v", have.Subjects, want.Subjects)
+	case !have.AllowDirect || want.RePublish != nil && (have.RePublish == nil || *have.RePublish != *want.RePublish):
+		return "its direct get or republish setting was changed"
+	}
+	return ""
+}
+
+// ErrConflict marks a guarded write that another came before. Read again, and decide again.
+var ErrConflict = errors.New("another writer came first")
+
+// publishAfter stores a message only if the subject's last one is still the given sequence.
+// The subject must be literal: on a cluster the guard does not hold for wildcards.
+func (s *Store) publishAfter(ctx context.Context, msg *nats.Msg, sequence uint64) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	ack, err := s.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(sequence))
+	if refusal := (*jetstream.APIError)(nil); errors.As(err, &refusal) &&
+		(refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
+			refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
+		return 0, ErrConflict
+	}
+	if err != nil {
+		return 0, fmt.Errorf("the store refused a write: %w", err)
+	}
+	return ack.Sequence, nil
+}
+
+// last returns the subject's last message, or nil. A replica may answer, so it can lag.
+func (s *Store) last(ctx context.Context, stream, subject string) (*jetstream.RawStreamMsg, error) {
+	for msg, err := range s.direct(ctx, stream, directRequest{LastFor: []string{subject}}) {
+		return msg, err
+	}
+	return nil, nil
+}
+
+// scan yields the messages on a subject or wildcard that follow a sequence.
+func (s *Store) scan(ctx context.Context, stream, subject string, after uint64) iter.Seq2[*jetstream.RawStreamMsg, error] {
+	return s.direct(ctx, stream, directRequest{NextFor: subject, Sequence: after + 1})
+}

@@ -1,0 +1,144 @@
+package events
+
+import "time"
+
+// Phase is what a watcher knows of a workload. Watchers report facts; the rules grade them.
+type Phase string
+
+// The phases of a workload.
+const (
+	// PhaseRunning: it runs, or may start, and has not been asked to stop.
+	PhaseRunning Phase = "running"
+	// PhaseStopping: it has been asked to stop, and may still run.
+	PhaseStopping Phase = "stopping"
+	// PhaseStopped: the node's own agent says that it has stopped for good, or it was never placed.
+	PhaseStopped Phase = "stopped"
+	// PhaseVanished: its record is gone, and its node reported no stop.
+	PhaseVanished Phase = "vanished"
+	// PhaseLost: the control plane has written it off, and its node reported no stop.
+	PhaseLost Phase = "lost"
+)
+
+func (p Phase) known() bool {
+	return p == PhaseRunning || p == PhaseStopping || p == PhaseStopped || p == PhaseVanished || p == PhaseLost
+}
+
+// Workload is one observation of a pod or an allocation.
+type Workload struct {
+	UID       string `json:"uid"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	Host      string `json:"host,omitempty"`
+	// Owner is the same for a workload and its replacements.
+	Owner string `json:"owner,omitempty"`
+	// Rev orders observations of one workload, so that a late one changes nothing.
+	// It is zero for a workload that only the node's agent knows.
+	Rev   uint64 `json:"rev,omitempty"`
+	Phase Phase  `json:"phase"`
+	// Detail explains the phase to a person.
+	Detail string `json:"detail,omitempty"`
+	// Ignored says why the workload is outside the scope. It has no effect on one that has joined.
+	Ignored string `json:"ignored,omitempty"`
+	// Protected says why the policy forbids asking it to stop.
+	Protected string `json:"protected,omitempty"`
+	// Last workloads are asked to stop once all others have stopped.
+	Last bool `json:"last,omitempty"`
+	// MayReturn is set when closing the target does not keep its replacement away.
+	MayReturn bool `json:"mayReturn,omitempty"`
+	// Recordless is set while the node's agent runs it although its record is gone.
+	Recordless bool `json:"recordless,omitempty"`
+	// Grace is the longest that it may take to stop once asked.
+	Grace   Duration `json:"grace,omitempty"`
+	Volumes []string `json:"volumes,omitempty"`
+	// Failure says why the drain can no longer succeed, such as data lost with this workload.
+	Failure string `json:"failure,omitempty"`
+	Exit
+}
+
+// Exit is how a workload ended, as far as that is known.
+type Exit struct {
+	// StoppedAt is by the node's clock.
+	StoppedAt time.Time `json:"stoppedAt,omitzero"`
+	ExitCode  *int      `json:"exitCode,omitempty"`
+	// Killed marks a workload that was cut off at the end of its grace period.
+	Killed  *bool    `json:"killed,omitempty"`
+	Scripts []Script `json:"scripts,omitempty"`
+}
+
+// WasKilled reports whether the workload is known to have been cut off.
+func (e Exit) WasKilled() bool { return e.Killed != nil && *e.Killed }
+
+// ScriptOutcome is how a drain script ended.
+type ScriptOutcome string
+
+// The outcomes of a drain script.
+const (
+	ScriptDone   ScriptOutcome = "done"
+	ScriptFailed ScriptOutcome = "failed"
+	ScriptCutOff ScriptOutcome = "cut-off"
+)
+
+// Script is the result of one drain script that allclear-hook ran.
+type Script struct {
+	Container string        `json:"container,omitempty"`
+	Name      string        `json:"name"`
+	Outcome   ScriptOutcome `json:"outcome"`
+	Took      Duration      `json:"took,omitempty"`
+	Detail    string        `json:"detail,omitempty"`
+}
+
+// TargetState is one observation of the target itself.
+type TargetState struct {
+	Rev uint64 `json:"rev,omitempty"`
+	// Closed is set when the target admits no new work.
+	Closed bool `json:"closed"`
+	// Closing is set when it has been told to close, and its controller has yet to catch up.
+	Closing bool `json:"closing,omitempty"`
+	// Gone is set when it was deleted or replaced.
+	Gone bool `json:"gone,omitempty"`
+	// Abandoned is set when whoever drained it has called the drain off, or a namesake has replaced it.
+	Abandoned bool   `json:"abandoned,omitempty"`
+	Detail    string `json:"detail,omitempty"`
+	// Tool names what drains the target, where its mark says.
+	Tool string `json:"tool,omitempty"`
+	// ReportedDone is set once the orchestrator itself calls the drain done. It proves nothing.
+	ReportedDone bool `json:"reportedDone,omitempty"`
+	// ReportedDoneAt is the orchestrator's own time for that, if it keeps one.
+	ReportedDoneAt time.Time `json:"reportedDoneAt,omitzero"`
+}
+
+// Host is one observation of a machine that workloads in scope run on.
+type Host struct {
+	Name        string `json:"name"`
+	UID         string `json:"uid,omitempty"`
+	Rev         uint64 `json:"rev,omitempty"`
+	Unreachable bool   `json:"unreachable,omitempty"`
+	// Fenced is set while a fencing system says that the machine is off.
+	Fenced bool `json:"fenced,omitempty"`
+	// AliveAfter is a time, by allclear's clock, after which the machine gave a sign of life.
+	AliveAfter time.Time `json:"aliveAfter,omitzero"`
+	// BootID changes when the machine restarts.
+	BootID string `json:"bootId,omitempty"`
+}
+
+// Stall says why a running workload has not been asked to stop. An empty reason lifts it.
+type Stall struct {
+	UID string `json:"uid"`
+	Blocker
+}
+
+// View says whether the watcher can see the cluster. The first fresh one ends the opening snapshot.
+type View struct {
+	// Stale is the cause, and empty when the view is fresh.
+	Stale string `json:"stale,omitempty"`
+}
+
+// Check is the result of a fresh, consistent read of the target. What the read found precedes it in the log.
+type Check struct {
+	// After is the last event that was stored before the read began.
+	After int `json:"after"`
+	// NodeChecked is set when the node's own agent was asked what it runs, and answered.
+	NodeChecked bool `json:"nodeChecked,omitempty"`
+	// Holds are the gates that have not passed.
+	Holds []Blocker `json:"holds,omitempty"`
+}

@@ -1,0 +1,51 @@
+package events
+
+import (
+	"fmt"
+	"time"
+)
+
+// Duration is a time.Duration that JSON shows as text, such as "1m30s".
+type Duration time.Duration
+
+func (d Duration) String() string { return time.Duration(d).String() }
+
+// MarshalText implements encoding.TextMarshaler.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	if err != nil {
+		return fmt.Errorf("duration: %w", err)
+	}
+	*d = Duration(parsed)
+	return nil
+}
+
+// Policy is how a drain is run and what it must see before it completes. Each field mirrors a flag.
+type Policy struct {
+	// Act is set when allclear closes the target and asks its workloads to stop. Otherwise it only observes.
+	Act bool `json:"act,omitempty"`
+
+	AcceptPresumed   bool     `json:"acceptPresumed,omitempty"`
+	FailOnKilled     bool     `json:"failOnKilled,omitempty"`
+	SkipVolumes      bool     `json:"skipVolumes,omitempty"`
+	SkipData         bool     `json:"skipData,omitempty"`
+	WaitReplacements bool     `json:"waitReplacements,omitempty"`
+	Settle           Duration `json:"settle,omitempty"`
+	// PreDrain keeps the drain from touching the cluster until a pre-drain hook has succeeded.
+	PreDrain bool `json:"preDrain,omitempty"`
+
+	Force           bool `json:"force,omitempty"`
+	DeleteEmptyDir  bool `json:"deleteEmptyDir,omitempty"`
+	DisableEviction bool `json:"disableEviction,omitempty"`
+	EvictDaemons    bool `json:"evictDaemons,omitempty"`
+	RefuseDaemons   bool `json:"refuseDaemons,omitempty"`
+	// GracePeriod replaces each pod's own grace period, unless it is zero.
+	GracePeriod Duration `json:"gracePeriod,omitempty"`
+
+	// KillAfter is Nomad's drain deadline: zero for Nomad's default, negative for none.
+	KillAfter    Duration `json:"killAfter,omitempty"`
+	IgnoreSystem bool     `json:"ignoreSystem,omitempty"`
+}

@@ -1,0 +1,143 @@
+package fsm
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Cause is a blocker without its workload and its prose.
+type Cause struct {
+	Reason  events.Reason
+	Subject string
+}
+
+// Blockers names what holds the drain, or held it when it ended. It is empty only for a complete drain,
+// and never nil.
+func (d *Drain) Blockers() []events.Blocker {
+	blockers := d.drainBlockers()
+	for _, m := range d.order {
+		if m.open() {
+			cause := d.causeFor(m)
+			blockers = append(blockers, events.Blocker{
+				Reason: cause.Reason, Subject: cause.Subject, Workload: m.label(), Message: d.explain(m, cause),
+			})
+		}
+	}
+	slices.SortStableFunc(blockers, func(a, b events.Blocker) int {
+		return cmp.Or(cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Workload, b.Workload))
+	})
+	return blockers
+}
+
+// Causes returns the distinct causes among the blockers, at a fraction of their cost.
+func (d *Drain) Causes() []Cause {
+	var causes []Cause
+	add := func(cause Cause) {
+		if !slices.Contains(causes, cause) {
+			causes = append(causes, cause)
+		}
+	}
+	for _, blocker := range d.drainBlockers() {
+		add(Cause{blocker.Reason, blocker.Subject})
+	}
+	for _, m := range d.order {
+		if m.open() {
+			add(d.causeFor(m))
+		}
+	}
+	return causes
+}
+
+// drainBlockers returns the blockers that are not an open workload's.
+func (d *Drain) drainBlockers() []events.Blocker {
+	blockers := []events.Blocker{}
+	if d.State() == events.Complete {
+		return blockers
+	}
+	add := func(reason events.Reason, message string) {
+		blockers = append(blockers, events.Blocker{Reason: reason, Message: message})
+	}
+	switch {
+	case d.stale != "":
+		add(events.ReasonStaleView, "allclear cannot see the cluster, and keeps trying: "+d.stale)
+	case !d.synced:
+		add(events.ReasonStaleView, "the first read of the cluster has not finished")
+	}
+	if d.awaitsHook() {
+		add(events.ReasonPreDrainHook, "the pre-drain hook has not finished; if its command was interrupted, run that again")
+	}
+	if d.synced && !d.target.Closed {
+		add(events.ReasonTargetOpen, cmp.Or(d.target.Detail, "the target still admits work"))
+	}
+	switch {
+	case !d.settled():
+	case d.readyAt == 0 && d.opened.Policy.Settle > 0:
+		add(events.ReasonSettling, "pausing until "+d.quietUntil.Format(time.RFC3339)+" for --settle; any arrival restarts the pause")
+	case d.readyAt == 0:
+		add(events.ReasonSettling, "pausing briefly, because a controller may put a stopped workload back")
+	case len(d.check.Holds) > 0:
+		blockers = append(blockers, d.check.Holds...)
+	case d.stale == "":
+		add(events.ReasonFinalCheck, "everything has stopped; a running drain, wait or serve reads the target once more")
+	}
+	return blockers
+}
+
+func (d *Drain) causeFor(m *member) Cause {
+	switch {
+	case d.hosts[m.Host].unreachable():
+		return Cause{events.ReasonNodeUnreachable, m.Host}
+	case m.status == events.Unverified:
+		return Cause{Reason: events.ReasonUnverified}
+	case m.status == events.Running && m.Protected != "" && d.opened.Policy.Act:
+		return Cause{Reason: events.ReasonProtected}
+	case m.status == events.Running && m.stall.Reason != "":
+		return Cause{m.stall.Reason, m.stall.Subject}
+	case m.returning():
+		return Cause{events.ReasonReturning, m.Owner}
+	case m.status == events.Stopping:
+		return Cause{Reason: events.ReasonStopping}
+	}
+	return Cause{Reason: events.ReasonRunning}
+}
+
+func (d *Drain) explain(m *member, cause Cause) string {
+	switch {
+	case cause.Reason == events.ReasonNodeUnreachable:
+		return fmt.Sprintf("%s is unreachable, so nothing can report a stop; bring it back, or if it is off run: "+
+			"allclear attest %s --reason TEXT", m.Host, d.opened.ID)
+	case cause.Reason == events.ReasonUnverified:
+		return d.waysOut(m)
+	case cause.Reason == events.ReasonProtected:
+		return m.Protected + "; stop it yourself, or cancel this drain and start one with that flag"
+	case cause.Reason == events.ReasonReturning:
+		return "keeps coming back to the closed node, so allclear backs off; " +
+			"remove its toleration or fixed node name, or scale its owner down"
+	case cause.Reason == events.ReasonStopping:
+		return cmp.Or(m.Detail, "asked to stop, with a grace period of "+m.Grace.String())
+	case m.stall.Reason != "":
+		return m.stall.Message
+	case m.Last:
+		return "is asked to stop last, once the others have"
+	case d.opened.Policy.Act:
+		return cmp.Or(m.Detail, "waits for a running drain or serve to ask it to stop")
+	}
+	return cmp.Or(m.Detail, "nothing has asked it to stop, and this drain only observes")
+}
+
+func (d *Drain) waysOut(m *member) string {
+	message := cmp.Or(m.Detail, "its node reported no stop") + "; "
+	switch {
+	case m.Phase == events.PhaseLost:
+		message += "wait for the node to report"
+	case d.opened.Policy.AcceptPresumed:
+		message += "it is presumed stopped at the node's first heartbeat after " + m.graceEnd().Format(time.RFC3339)
+	default:
+		message += "or cancel, and start again with --accept presumed"
+	}
+	return message + "; or switch the node off and, once it is unreachable, run allclear attest"
+}

@@ -1,0 +1,218 @@
+// Package fsm holds the rules of a drain: events in, decisions out. It does no I/O and reads no
+// clock, so a log always gives the same verdict.
+package fsm
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Drain is the state folded from one drain's log. The zero value awaits its opened event.
+// It is not safe for concurrent use.
+type Drain struct {
+	opened   events.Opened // its Terms are the current ones
+	decision events.Decision
+	count    int // events applied
+	position uint64
+
+	startedAt, now, endedAt time.Time
+
+	synced bool   // the opening snapshot is whole
+	stale  string // why the view is stale
+
+	target         events.TargetState
+	wasClosed      bool
+	reportedDoneAt time.Time
+
+	members  map[string]*member // by UID
+	order    []*member          // as they joined
+	hosts    map[string]*host
+	arrivals map[string]int // late arrivals by owner
+	tally    tally
+
+	// quietUntil is when the pause for settling, and for replacements that may return, ends.
+	quietUntil time.Time
+	// readyAt is the event since which nothing but the final check has been outstanding, or zero.
+	readyAt int
+	check   events.Check
+
+	preDrainDone bool
+	failure      string
+	cancellation string
+}
+
+// Apply folds in the next event of the log, a recorded decision included.
+func (d *Drain) Apply(e *events.Event) error {
+	if err := e.Validate(); err != nil {
+		return err
+	}
+	if err := e.Follows(d.count); err != nil {
+		return err
+	}
+	if e.Type == events.TypeDecision && !allowed(d.State(), e.Decision.State) {
+		return fmt.Errorf("a drain cannot go from %s to %s", d.State(), e.Decision.State)
+	}
+	d.count = e.N
+	if d.State().Ended() {
+		return nil // notes may follow the outcome, but nothing changes it
+	}
+	if e.At.After(d.now) {
+		d.now = e.At
+	}
+	d.position = max(d.position, e.Position)
+	wasSettled := d.settled()
+	d.evolve(e)
+	d.trackReadiness(wasSettled)
+	return nil
+}
+
+// Record numbers and stamps an observation, applies it, and returns it with the decisions that follow.
+// It returns nothing for an observation that changes nothing.
+func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
+	if now = now.Round(0).UTC(); now.Before(d.now) {
+		now = d.now
+	}
+	e.Format, e.N, e.At = events.Format, d.count+1, now
+	if err := e.Validate(); err != nil {
+		return nil, err
+	}
+	if !d.matters(&e) {
+		return nil, nil
+	}
+	recorded := []events.Event{e}
+	for {
+		if err := d.Apply(&recorded[len(recorded)-1]); err != nil {
+			return nil, err
+		}
+		decision, due := d.Decide()
+		if !due {
+			return recorded, nil
+		}
+		recorded = append(recorded, events.Event{
+			Format: events.Format, N: d.count + 1, At: now, Type: events.TypeDecision, Decision: &decision,
+		})
+	}
+}
+
+func (d *Drain) matters(e *events.Event) bool {
+	if d.State().Ended() {
+		return e.Type == events.TypeHook
+	}
+	switch e.Type {
+	case events.TypeWorkload:
+		known := d.members[e.Workload.UID]
+		return known == nil || known.changedBy(e.Workload)
+	case events.TypeTarget:
+		seen := *e.Target
+		seen.Rev = d.target.Rev
+		return e.Target.Rev >= d.target.Rev && seen != d.target
+	case events.TypeHost:
+		known := d.hosts[e.Host.Name]
+		return known == nil || known.changedBy(e.Host)
+	case events.TypeStall:
+		known := d.members[e.Stall.UID]
+		return known != nil && known.Phase == events.PhaseRunning && known.stall != e.Stall.Blocker
+	case events.TypeView:
+		return e.View.Stale != d.stale || !d.synced && e.View.Stale == ""
+	case events.TypeCheck:
+		repeats := len(e.Check.Holds) > 0 && slices.Equal(e.Check.Holds, d.check.Holds) && d.stale == ""
+		return d.readyAt > 0 && e.Check.After >= d.readyAt && !repeats
+	case events.TypeTakeOver:
+		return !d.opened.Policy.Act
+	}
+	return true
+}
+
+func (d *Drain) evolve(e *events.Event) {
+	switch e.Type {
+	case events.TypeOpened:
+		d.opened, d.startedAt = *e.Opened, e.At
+		d.members, d.hosts, d.arrivals = map[string]*member{}, map[string]*host{}, map[string]int{}
+	case events.TypeTakeOver:
+		d.opened.Terms, d.readyAt = *e.TakeOver, 0
+		d.quietUntil = d.now.Add(time.Duration(d.opened.Policy.Settle))
+		d.regradeAll()
+	case events.TypeTarget:
+		d.observeTarget(e.Target)
+	case events.TypeHost:
+		d.observeHost(e.Host)
+	case events.TypeWorkload:
+		d.observeWorkload(e.Workload)
+	case events.TypeStall:
+		if m := d.members[e.Stall.UID]; m != nil {
+			m.stall = e.Stall.Blocker
+		}
+	case events.TypeView:
+		d.stale = e.View.Stale
+		d.synced = d.synced || d.stale == ""
+		d.readyAt = 0 // a read that began before the break proves nothing about the time since
+	case events.TypeCheck:
+		d.check = *e.Check
+		if e.Check.After >= d.readyAt && d.readyAt > 0 {
+			d.stale = "" // whoever made this read can see the cluster, even if another watcher cannot
+		}
+	case events.TypeAttest:
+		d.attest(*e.Attest)
+	case events.TypeCancel:
+		d.cancellation = "cancelled by " + e.Cancel.By
+		if e.Cancel.Reason != "" {
+			d.cancellation += ": " + e.Cancel.Reason
+		}
+	case events.TypeHook:
+		if e.Hook.Stage == events.PreDrain {
+			if d.preDrainDone = e.Hook.Error == ""; !d.preDrainDone {
+				d.failure = "the pre-drain hook failed: " + e.Hook.Error
+			}
+		}
+	case events.TypeDecision:
+		if d.decision = *e.Decision; d.State().Ended() {
+			d.endedAt = d.now
+		}
+	case events.TypeTick:
+	}
+}
+
+func (d *Drain) observeTarget(seen *events.TargetState) {
+	if seen.Rev < d.target.Rev {
+		return
+	}
+	d.target = *seen
+	if seen.ReportedDone && d.reportedDoneAt.IsZero() {
+		if d.reportedDoneAt = seen.ReportedDoneAt; d.reportedDoneAt.IsZero() {
+			d.reportedDoneAt = d.now
+		}
+	}
+	switch {
+	case seen.Abandoned:
+		d.cancellation = seen.Detail
+	case seen.Closed || seen.Closing:
+		d.wasClosed = true
+	case d.wasClosed:
+		d.cancellation = "the target was reopened: " + seen.Detail
+	}
+}
+
+// State returns the state that the last decision set.
+func (d *Drain) State() events.State {
+	if d.decision.State == "" {
+		return events.Draining
+	}
+	return d.decision.State
+}
+
+// Opened returns the drain's identity, with the terms that now apply.
+func (d *Drain) Opened() events.Opened { return d.opened }
+
+// Fold applies a stored log, and trusts its recorded decisions.
+func Fold(log []events.Event) (*Drain, error) {
+	d := &Drain{}
+	for i := range log {
+		if err := d.Apply(&log[i]); err != nil {
+			return nil, fmt.Errorf("event %d: %w", i+1, err)
+		}
+	}
+	return d, nil
+}

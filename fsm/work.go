@@ -1,0 +1,105 @@
+package fsm
+
+import (
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Work is what a drain needs from the outside world now. It follows from stored events alone, and
+// all of it is safe to repeat.
+type Work struct {
+	// Close asks for the target to be closed to new work.
+	Close bool
+	// Closed is set once it is.
+	Closed bool
+	// Stale is set while the log says that the cluster cannot be seen.
+	Stale bool
+	// Stop lists the workloads to ask to stop.
+	Stop []events.Workload
+	// Open lists the workloads in scope that their node's agent has not confirmed stopped.
+	Open []events.Workload
+	// Heartbeats lists the machines whose next sign of life would change a grade.
+	Heartbeats []string
+	// CheckAfter, unless zero, asks for a fresh consistent read, and is the After of its result.
+	CheckAfter int
+	// WakeAt, unless zero, is when the drain needs a tick.
+	WakeAt time.Time
+}
+
+// Work returns what the drain needs now.
+func (d *Drain) Work() Work {
+	if d.State().Ended() {
+		return Work{}
+	}
+	acting := d.opened.Policy.Act && d.synced && !d.awaitsHook()
+	work := Work{Close: acting && !d.wasClosed, Closed: d.target.Closed, Stale: d.stale != "", WakeAt: d.opened.Deadline}
+	wakeAt := func(at time.Time) {
+		if work.WakeAt.IsZero() || at.Before(work.WakeAt) {
+			work.WakeAt = at
+		}
+	}
+	if d.readyAt > 0 {
+		work.CheckAfter = d.count
+	} else if d.settled() {
+		wakeAt(d.quietUntil)
+	}
+	othersLeft := d.othersLeft()
+	listening := map[string]bool{}
+	for _, m := range d.order {
+		if m.status == events.Ignored || m.evidence == events.Confirmed {
+			continue
+		}
+		work.Open = append(work.Open, m.Workload)
+		h := d.hosts[m.Host]
+		presuming := m.Phase == events.PhaseVanished && !m.presumable(h) && !d.now.Before(m.graceEnd())
+		if m.Phase == events.PhaseVanished && d.now.Before(m.graceEnd()) {
+			wakeAt(m.graceEnd())
+		}
+		if (presuming || h != nil && h.attestation != nil) && !listening[m.Host] {
+			listening[m.Host] = true
+			work.Heartbeats = append(work.Heartbeats, m.Host)
+		}
+		switch {
+		case !acting || !d.target.Closed || m.status != events.Running || m.Protected != "" || m.Last && othersLeft:
+		case d.now.Before(m.notBefore()):
+			wakeAt(m.notBefore())
+		default:
+			work.Stop = append(work.Stop, m.Workload)
+		}
+	}
+	return work
+}
+
+// othersLeft reports whether anything is open that the Last workloads must outlive.
+func (d *Drain) othersLeft() bool {
+	for _, m := range d.order {
+		if m.open() && !m.Last {
+			return true
+		}
+	}
+	return false
+}
+
+// Memory is what a watcher needs from the log to carry on where an earlier one stopped.
+type Memory struct {
+	Opened events.Opened
+	// Synced is set once the opening snapshot is whole.
+	Synced    bool
+	Position  uint64
+	Target    events.TargetState
+	Hosts     []events.Host
+	Workloads []events.Workload
+}
+
+// Memory returns what the log holds for a watcher.
+func (d *Drain) Memory() Memory {
+	memory := Memory{Opened: d.opened, Synced: d.synced, Position: d.position, Target: d.target}
+	for _, m := range d.order {
+		memory.Workloads = append(memory.Workloads, m.Workload)
+	}
+	for _, name := range d.hostNames() {
+		memory.Hosts = append(memory.Hosts, d.hosts[name].Host)
+	}
+	return memory
+}

@@ -1,0 +1,206 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+const maxNamedRefusals = 5
+
+// idPattern has capitals, which no Kubernetes name has, so an ID is never taken for a node.
+var idPattern = regexp.MustCompile(`^\d{8}T\d{6}Z-[a-z2-7]{8}$`)
+
+// IsID reports whether the text has the form of a drain's ID.
+func IsID(text string) bool { return idPattern.MatchString(text) }
+
+// NewID returns an ID that sorts by time.
+func NewID() string {
+	return time.Now().UTC().Format("20060102T150405Z-") + strings.ToLower(rand.Text()[:8])
+}
+
+// Open implements wire.Service.
+func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, error) {
+	if request.Policy.Act && !e.MayAct {
+		return wire.Receipt{}, errObserveOnly
+	}
+	if request.Policy.Act && request.Target.Old {
+		return wire.Receipt{}, wire.Usagef("--old only waits: use allclear wait")
+	}
+	adapter, resolved, err := e.resolve(ctx, request.Target)
+	if errors.Is(err, source.ErrNotFound) {
+		return e.rejoinDeleted(ctx, adapter, request, err)
+	} else if err != nil {
+		return wire.Receipt{}, err
+	}
+	opened, err := e.describe(ctx, adapter, resolved)
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	opened.Terms = events.Terms{Policy: request.Policy, By: request.By, Batch: request.Batch}
+	if request.Timeout > 0 {
+		opened.Deadline = time.Now().Add(time.Duration(request.Timeout)).UTC()
+	}
+
+	j, err := e.holder(ctx, opened)
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	var notes []string
+	if j == nil || j.Drain.State().Ended() || takesOver(request, j) {
+		if notes, err = vet(ctx, adapter, resolved, request.Policy); err != nil {
+			return wire.Receipt{}, err
+		}
+	}
+	j, created, err := e.create(ctx, opened, nil)
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	if created {
+		return wire.Receipt{ID: j.Drain.Opened().ID, Notes: notes}, nil
+	}
+	receipt, err := e.join(ctx, j, request, opened.Terms)
+	receipt.Notes = append(notes, receipt.Notes...)
+	return receipt, err
+}
+
+func (e *Engine) describe(ctx context.Context, adapter source.Adapter, resolved source.Resolved) (events.Opened, error) {
+	identity, err := adapter.Identity(ctx)
+	return events.Opened{
+		ID: NewID(), Cluster: e.Cluster, Target: resolved.Target, UID: resolved.UID,
+		Site: events.Site{Endpoint: adapter.Endpoint(), Identity: identity},
+	}, err
+}
+
+// vet refuses a drain before anything is changed, and returns the warnings.
+func vet(ctx context.Context, adapter source.Adapter, resolved source.Resolved, policy events.Policy) ([]string, error) {
+	forecast, err := adapter.Forecast(ctx, resolved, policy)
+	if err != nil {
+		return nil, err
+	}
+	if err := Refusal(forecast); err != nil {
+		return nil, err
+	}
+	var notes []string
+	for _, warning := range forecast.With(wire.Warns) {
+		notes = append(notes, "warning: "+warning.String())
+	}
+	return notes, nil
+}
+
+// Refusal returns why a drain would not start, or nil.
+func Refusal(forecast wire.Forecast) error {
+	var causes []string
+	refusals := forecast.With(wire.Refuses)
+	for _, refusal := range refusals[:min(len(refusals), maxNamedRefusals)] {
+		causes = append(causes, refusal.String())
+	}
+	if len(causes) == 0 {
+		return nil
+	}
+	if more := len(refusals) - len(causes); more > 0 {
+		causes = append(causes, fmt.Sprintf("and %d more, which allclear check lists", more))
+	}
+	return fmt.Errorf("cannot drain %s, and nothing was changed: %s", forecast.Target, strings.Join(causes, "; "))
+}
+
+// holder returns the drain that has claimed the target, or nil.
+func (e *Engine) holder(ctx context.Context, opened events.Opened) (j *journal.Journal, err error) {
+	err = journal.Retry(ctx, func() error {
+		id, err := e.Store.Holder(ctx, opened)
+		if j = nil; id == "" {
+			return err
+		}
+		j = journal.New(e.Store, id)
+		return j.Sync(ctx)
+	})
+	if j != nil && len(j.Log) == 0 {
+		j = nil
+	}
+	return j, err
+}
+
+// create opens the drain with its first observations, or returns the one that is open already.
+func (e *Engine) create(ctx context.Context, opened events.Opened, first []events.Event) (j *journal.Journal, created bool, err error) {
+	ownID := opened.ID
+	err = journal.Retry(ctx, func() error {
+		id, err := e.Store.Holder(ctx, opened)
+		if opened.ID = ownID; err == nil && id == "" {
+			id, err = ownID, e.Store.Claim(ctx, opened)
+		}
+		if err != nil {
+			return err
+		}
+		j = journal.New(e.Store, id)
+		if err := j.Sync(ctx); err != nil {
+			return err
+		}
+		if created = id == ownID; j.Drain.State().Ended() && !created {
+			// Its engine died before the announcement. Finish that, then claim afresh.
+			return errors.Join(e.project(ctx, j, len(j.Log)), jetstream.ErrConflict)
+		}
+		if len(j.Log) > 0 {
+			return nil
+		}
+		// A claim with no log is ours, or was left by a crash. The guard lets one opener use it.
+		opened.ID, created = id, true
+		_, err = j.Append(ctx, append([]events.Event{{Type: events.TypeOpened, Opened: new(opened)}}, first...), time.Now())
+		return err
+	})
+	if err == nil && created {
+		err = e.project(ctx, j, 0)
+	}
+	return j, created, err
+}
+
+func takesOver(request wire.Request, j *journal.Journal) bool {
+	return request.Policy.Act && !j.Drain.Opened().Policy.Act
+}
+
+func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, terms events.Terms) (wire.Receipt, error) {
+	receipt, seen := wire.Receipt{ID: j.Drain.Opened().ID, Joined: true}, len(j.Log)
+	err := j.Decide(ctx, func() ([]events.Event, error) {
+		if takesOver(request, j) {
+			receipt.Joined, receipt.Notes = false, []string{"took over a drain that was only being observed"}
+			return []events.Event{{Type: events.TypeTakeOver, TakeOver: &terms}}, nil
+		}
+		if conflicts := request.Conflicts(j.Drain.Opened().Policy); len(conflicts) > 0 {
+			return nil, wire.Usagef("drain %s is open with another policy: %s; leave those flags out, or cancel it",
+				receipt.ID, strings.Join(conflicts, ", "))
+		}
+		return nil, nil
+	})
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	return receipt, e.project(ctx, j, seen)
+}
+
+// rejoinDeleted joins a drain whose target was deleted while nothing ran it, so that it still ends.
+func (e *Engine) rejoinDeleted(ctx context.Context, adapter source.Adapter, request wire.Request, notFound error) (wire.Receipt, error) {
+	pointers, err := e.Store.Pointers(ctx, e.Cluster, request.Target)
+	if err != nil {
+		return wire.Receipt{}, notFound
+	}
+	here, err := e.describe(ctx, adapter, source.Resolved{})
+	for _, pointer := range pointers {
+		if err != nil || !pointer.Site.Same(here.Site) {
+			continue
+		}
+		if j, err := journal.Load(ctx, e.Store, pointer.ID); err == nil && !j.Drain.State().Ended() {
+			request.Policy.Act = false // there is nothing left to take over
+			return e.join(ctx, j, request, events.Terms{})
+		}
+	}
+	return wire.Receipt{}, notFound
+}

@@ -1,0 +1,124 @@
+package remote
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+const tries = 3
+
+// Caller implements wire.Service by asking allclear serve.
+type Caller struct {
+	Conn    *nats.Conn
+	Store   *jetstream.Store
+	Cluster string
+	// User is the NATS user that the connection has logged in as, if any.
+	User string
+}
+
+// Open implements wire.Service.
+func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Receipt, error) {
+	verb := Observe
+	if request.Policy.Act {
+		verb = Drain
+	}
+	answer, err := call(ctx, c, request.Target, verb, request)
+	return answer.Receipt, err
+}
+
+// Check implements wire.Service.
+func (c *Caller) Check(ctx context.Context, request wire.Request) (wire.Forecast, error) {
+	answer, err := call(ctx, c, request.Target, Check, request)
+	return answer.Forecast, err
+}
+
+// Restore implements wire.Service.
+func (c *Caller) Restore(ctx context.Context, request wire.Request) (wire.Receipt, error) {
+	answer, err := call(ctx, c, request.Target, Restore, request)
+	return answer.Receipt, err
+}
+
+// Tell implements wire.Service.
+func (c *Caller) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error) {
+	j, err := journal.Load(ctx, c.Store, word.ID)
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	answer, err := call(ctx, c, j.Drain.Opened().Target, verbOf(word), word)
+	return answer.Receipt, err
+}
+
+func verbOf(word wire.Word) Verb {
+	switch {
+	case word.Hook != nil:
+		return Hook
+	case word.Cancel != nil:
+		return Cancel
+	}
+	return Attest
+}
+
+func call[T wire.Request | wire.Word](ctx context.Context, c *Caller, target events.Target, verb Verb, request T) (reply, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return reply{}, err
+	}
+	orchestrator := target.Kind.Orchestrator()
+	subject := Subject(userToken(c.User), events.Token(c.Cluster), orchestrator, verb)
+	var msg *nats.Msg
+	// Another replica answers when the one that got the request is frozen or has just died.
+	for try := 1; ; try++ {
+		if msg, err = c.request(ctx, subject, body); err == nil {
+			break
+		}
+		if errors.Is(err, nats.ErrPermissionViolation) {
+			return reply{}, fmt.Errorf("these credentials lack the right to %s: %w", verb, err)
+		}
+		if try == tries || !source.Pause(ctx, time.Second) {
+			return reply{}, fmt.Errorf("no allclear serve answers for %s in the cluster %q: %w", orchestrator, c.Cluster, err)
+		}
+	}
+	var answer reply
+	switch err := json.Unmarshal(msg.Data, &answer); {
+	case err != nil:
+		return reply{}, fmt.Errorf("the service's answer is damaged: %w", err)
+	case answer.Usage:
+		return reply{}, &wire.UsageError{Message: answer.Error}
+	case answer.Error != "":
+		return reply{}, errors.New(answer.Error)
+	}
+	return answer, nil
+}
+
+func (c *Caller) request(ctx context.Context, subject string, body []byte) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	replies, err := c.Conn.SubscribeSync(c.Conn.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = replies.Unsubscribe() }()
+	before := c.Conn.LastError()
+	if err := c.Conn.PublishRequest(subject, replies.Subject, body); err != nil {
+		return nil, err
+	}
+	// A refusal arrives before the answer to the flush, which saves waiting out the timeout.
+	if err := c.Conn.FlushWithContext(ctx); err != nil {
+		return nil, err
+	}
+	if last := c.Conn.LastError(); last != before && errors.Is(last, nats.ErrPermissionViolation) {
+		return nil, last
+	}
+	return replies.NextMsgWithContext(ctx)
+}

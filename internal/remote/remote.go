@@ -1,0 +1,68 @@
+// Package remote carries wire.Service over NATS request and reply.
+package remote
+
+import (
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// Verb is the last token of a request's subject, so that rights can be given verb by verb.
+type Verb string
+
+// The verbs. Observe opens a drain that changes nothing.
+const (
+	Observe Verb = "wait"
+	Drain   Verb = "drain"
+	Check   Verb = "check"
+	Cancel  Verb = "cancel"
+	Attest  Verb = "attest"
+	Hook    Verb = "hook"
+	Restore Verb = "restore"
+)
+
+const (
+	// anonymous stands in the subject for a caller that has no user name.
+	anonymous       = "_"
+	maxRequestBytes = 64 << 10
+	answerTimeout   = 8 * time.Second
+)
+
+// Subject returns where a user's request goes. The tokens are already encoded, and may be wildcards.
+// The user is in the subject because NATS tells a responder nothing else about its caller.
+func Subject(user, cluster string, orchestrator events.Orchestrator, verb Verb) string {
+	return strings.Join([]string{"allclear.request", user, cluster, string(orchestrator), string(verb)}, ".")
+}
+
+// InboxPrefix keeps one user's replies from another, who could otherwise forge or read them.
+func InboxPrefix(user string) string { return "_INBOX." + userToken(user) }
+
+func userToken(user string) string {
+	if user == "" {
+		return anonymous
+	}
+	return events.Token(user)
+}
+
+// Options are those that every allclear connection needs.
+func Options() []nats.Option {
+	return []nats.Option{
+		nats.Name("allclear"), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
+		nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(3),
+		// A write that waited out an outage would be stale when it arrived.
+		nats.ReconnectBufSize(-1),
+		// Failed requests report their own errors; the default handler would print them again.
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}
+}
+
+type reply struct {
+	Receipt  wire.Receipt  `json:"receipt,omitzero"`
+	Forecast wire.Forecast `json:"forecast,omitzero"`
+	Error    string        `json:"error,omitempty"`
+	Usage    bool          `json:"usage,omitempty"`
+}

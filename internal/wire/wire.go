@@ -1,0 +1,111 @@
+// Package wire holds what a command asks of the engine and gets back, in one process or over NATS.
+package wire
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Service is the side of allclear that writes. Reading goes straight to the log.
+type Service interface {
+	// Open starts a drain of the target, or joins the one that is open.
+	Open(ctx context.Context, request Request) (Receipt, error)
+	// Check predicts a drain, and changes nothing.
+	Check(ctx context.Context, request Request) (Forecast, error)
+	// Tell adds a person's or a hook's word to a drain.
+	Tell(ctx context.Context, word Word) (Receipt, error)
+	// Restore undoes allclear's own closing of the target.
+	Restore(ctx context.Context, request Request) (Receipt, error)
+}
+
+// Request names a target, and the terms wanted for its drain.
+type Request struct {
+	Target events.Target `json:"target"`
+	Policy events.Policy `json:"policy"`
+	// Named lists the policy flags that the caller gave. Only those can conflict with an open drain's.
+	Named   []string        `json:"named,omitempty"`
+	Timeout events.Duration `json:"timeout,omitempty"`
+	By      string          `json:"by,omitempty"`
+	Batch   string          `json:"batch,omitempty"`
+}
+
+// Word is a cancellation, an attestation or a hook's outcome. Exactly one is set.
+type Word struct {
+	ID     string            `json:"id"`
+	Cancel *events.Statement `json:"cancel,omitempty"`
+	Attest *events.Statement `json:"attest,omitempty"`
+	Hook   *events.Hook      `json:"hook,omitempty"`
+}
+
+// Receipt says what a request did.
+type Receipt struct {
+	ID string `json:"id,omitempty"`
+	// Joined is set when the drain was open already, and keeps its own terms.
+	Joined bool `json:"joined,omitempty"`
+	// Notes are for the person who asked.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Severity says what a finding means for a drain.
+type Severity string
+
+// The severities, worst first.
+const (
+	// Refuses: drain would not start.
+	Refuses Severity = "refuses"
+	// Blocks: drain would start, and then wait on this.
+	Blocks Severity = "blocks"
+	// Warns: drain would go on.
+	Warns Severity = "warns"
+)
+
+// Finding is one thing that a drain would meet.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	events.Blocker
+}
+
+// Forecast is what a drain would do.
+type Forecast struct {
+	Target events.Target `json:"target"`
+	// Stops and Ignores name the workloads in and out of scope.
+	Stops    []string  `json:"stops"`
+	Ignores  []string  `json:"ignores"`
+	Findings []Finding `json:"findings"`
+	// Longest is how long the workloads may take by their grace periods, once nothing blocks.
+	Longest events.Duration `json:"longest"`
+}
+
+// Add records a finding.
+func (f *Forecast) Add(severity Severity, blocker events.Blocker) {
+	f.Findings = append(f.Findings, Finding{severity, blocker})
+}
+
+// With returns the findings of one severity.
+func (f *Forecast) With(severity Severity) []Finding {
+	var found []Finding
+	for _, finding := range f.Findings {
+		if finding.Severity == severity {
+			found = append(found, finding)
+		}
+	}
+	return found
+}
+
+// String returns the finding as one line.
+func (f Finding) String() string {
+	if f.Workload == "" {
+		return f.Message
+	}
+	return f.Workload + " " + f.Message
+}
+
+// UsageError is a request that is wrong in itself, whatever the cluster's state.
+type UsageError struct{ Message string }
+
+func (e *UsageError) Error() string { return e.Message }
+
+// Usagef returns a UsageError.
+func Usagef(format string, args ...any) error { return &UsageError{fmt.Sprintf(format, args...)} }

@@ -1,0 +1,93 @@
+package projectors
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+)
+
+// Span is a stretch of a drain's time.
+type Span struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+}
+
+// Step is a stretch that a drain spent in one state.
+type Step struct {
+	State events.State `json:"state"`
+	Span
+}
+
+// Hold is the time that one cause held a drain. Holds overlap, and together cover the whole drain.
+type Hold struct {
+	Reason  events.Reason   `json:"reason"`
+	Subject string          `json:"subject,omitempty"`
+	Total   events.Duration `json:"total"`
+	Spans   []Span          `json:"spans"`
+}
+
+// Note is a hook's outcome, with its time.
+type Note struct {
+	At time.Time `json:"at"`
+	events.Hook
+}
+
+// Timeline says where a drain's time went.
+type Timeline struct {
+	Verdict events.Verdict `json:"verdict"`
+	Steps   []Step         `json:"steps"`
+	// Holds has the longest first.
+	Holds []Hold `json:"holds"`
+	Hooks []Note `json:"hooks"`
+}
+
+// NewTimeline folds a log. For a drain that is still open, time runs up to now.
+func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
+	timeline := Timeline{Steps: []Step{}, Holds: []Hold{}, Hooks: []Note{}}
+	var drain fsm.Drain
+	holds := map[fsm.Cause]int{} // index in timeline.Holds
+	for i := range log {
+		event := &log[i]
+		if err := drain.Apply(event); err != nil {
+			return Timeline{}, fmt.Errorf("event %d: %w", i+1, err)
+		}
+		if event.Type == events.TypeHook {
+			timeline.Hooks = append(timeline.Hooks, Note{event.At, *event.Hook})
+		}
+		span := Span{From: event.At, To: now}
+		if i+1 < len(log) {
+			span.To = log[i+1].At
+		}
+		if drain.State().Ended() || !span.To.After(span.From) {
+			continue
+		}
+		if last := len(timeline.Steps) - 1; last >= 0 && timeline.Steps[last].State == drain.State() {
+			timeline.Steps[last].To = span.To
+		} else {
+			timeline.Steps = append(timeline.Steps, Step{drain.State(), span})
+		}
+		for _, cause := range drain.Causes() {
+			if _, known := holds[cause]; !known {
+				holds[cause] = len(timeline.Holds)
+				timeline.Holds = append(timeline.Holds, Hold{Reason: cause.Reason, Subject: cause.Subject})
+			}
+			timeline.Holds[holds[cause]].extend(span)
+		}
+	}
+	slices.SortStableFunc(timeline.Holds, func(a, b Hold) int { return cmp.Compare(b.Total, a.Total) })
+	timeline.Verdict = drain.Verdict()
+	return timeline, nil
+}
+
+func (h *Hold) extend(span Span) {
+	h.Total += events.Duration(span.To.Sub(span.From))
+	if last := len(h.Spans) - 1; last >= 0 && h.Spans[last].To.Equal(span.From) {
+		h.Spans[last].To = span.To
+	} else {
+		h.Spans = append(h.Spans, span)
+	}
+}
