@@ -145,7 +145,7 @@ func (d *Drain) join(seen *events.Workload) *member {
 	if d.synced && m.Ignored == "" {
 		d.readyAt = 0
 		d.stayQuietFor(time.Duration(d.opened.Policy.Settle))
-		if d.target.Closed && d.opened.Target.Kind.IsMachine() {
+		if d.target.Closed && !m.Recordless && d.opened.Target.Kind.IsMachine() {
 			owner := cmp.Or(m.Owner, m.label())
 			d.arrivals[owner]++
 			m.arrival = d.arrivals[owner]

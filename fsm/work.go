@@ -33,7 +33,7 @@ func (d *Drain) Work() Work {
 		return Work{}
 	}
 	acting := d.opened.Policy.Act && d.synced && !d.awaitsHook()
-	work := Work{Close: acting && !d.wasClosed, Closed: d.target.Closed, Stale: d.stale != "", WakeAt: d.opened.Deadline}
+	work := Work{Close: acting && !d.target.Closed, Closed: d.target.Closed, Stale: d.stale != "", WakeAt: d.opened.Deadline}
 	wakeAt := func(at time.Time) {
 		if work.WakeAt.IsZero() || at.Before(work.WakeAt) {
 			work.WakeAt = at

@@ -39,6 +39,28 @@ func (e *Engine) resolve(ctx context.Context, target events.Target) (source.Adap
 	return adapter, resolved, err
 }
 
+// adapterFor refuses credentials for another cluster than the drain's, where its target would look deleted.
+func (e *Engine) adapterFor(ctx context.Context, opened events.Opened) (source.Adapter, error) {
+	adapter, err := e.Adapter(opened.Target.Kind.Orchestrator())
+	if err != nil {
+		return nil, err
+	}
+	// Without an answer the addresses are compared, and the watcher reports the outage.
+	if here, _ := Site(ctx, adapter); here.Same(opened.Site) {
+		return adapter, nil
+	}
+	if resolved, err := adapter.Resolve(ctx, opened.Target); err == nil && resolved.UID == opened.UID {
+		return adapter, nil
+	}
+	return nil, fmt.Errorf("drain %s belongs to another cluster than the one these credentials reach", opened.ID)
+}
+
+// Site returns which real cluster the adapter reaches. With an error, it holds the address alone.
+func Site(ctx context.Context, adapter source.Adapter) (events.Site, error) {
+	identity, err := adapter.Identity(ctx)
+	return events.Site{Endpoint: adapter.Endpoint(), Identity: identity}, err
+}
+
 // Check implements wire.Service.
 func (e *Engine) Check(ctx context.Context, request wire.Request) (wire.Forecast, error) {
 	adapter, resolved, err := e.resolve(ctx, request.Target)
@@ -75,6 +97,9 @@ func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Receip
 }
 
 var errEnded = errors.New("has already ended")
+
+// ErrNothingToAttest marks an attestation that would not count.
+var ErrNothingToAttest = errors.New("waits on no unreachable node, and an attestation counts only for one")
 
 // Tell implements wire.Service.
 func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error) {
@@ -130,8 +155,8 @@ func wordEvent(word wire.Word, j *journal.Journal) (events.Event, error) {
 		return event, fmt.Errorf("drain %s %w: %s", word.ID, errEnded, state)
 	}
 	if word.Attest != nil && len(j.Drain.Attestable()) == 0 {
-		return event, fmt.Errorf("drain %s waits on no unreachable node, and an attestation counts only for one; "+
-			"a node that is off shows as unreachable within about a minute", word.ID)
+		return event, fmt.Errorf("drain %s %w; a node that is off shows as unreachable within about a minute",
+			word.ID, ErrNothingToAttest)
 	}
 	return event, nil
 }

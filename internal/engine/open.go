@@ -75,11 +75,8 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 }
 
 func (e *Engine) describe(ctx context.Context, adapter source.Adapter, resolved source.Resolved) (events.Opened, error) {
-	identity, err := adapter.Identity(ctx)
-	return events.Opened{
-		ID: NewID(), Cluster: e.Cluster, Target: resolved.Target, UID: resolved.UID,
-		Site: events.Site{Endpoint: adapter.Endpoint(), Identity: identity},
-	}, err
+	site, err := Site(ctx, adapter)
+	return events.Opened{ID: NewID(), Cluster: e.Cluster, Target: resolved.Target, UID: resolved.UID, Site: site}, err
 }
 
 // vet refuses a drain before anything is changed, and returns the warnings.
@@ -192,9 +189,9 @@ func (e *Engine) rejoinDeleted(ctx context.Context, adapter source.Adapter, requ
 	if err != nil {
 		return wire.Receipt{}, notFound
 	}
-	here, err := e.describe(ctx, adapter, source.Resolved{})
+	here, err := Site(ctx, adapter)
 	for _, pointer := range pointers {
-		if err != nil || !pointer.Site.Same(here.Site) {
+		if err != nil || !pointer.Site.Same(here) {
 			continue
 		}
 		if j, err := journal.Load(ctx, e.Store, pointer.ID); err == nil && !j.Drain.State().Ended() {

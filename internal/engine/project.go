@@ -79,7 +79,7 @@ func (e *Engine) halt(ctx context.Context, opened events.Opened, state events.St
 	if !e.MayAct || !opened.Policy.Act || state == events.Complete || opened.Target.Kind != events.KindNomadNode {
 		return nil
 	}
-	adapter, err := e.Adapter(opened.Target.Kind.Orchestrator())
+	adapter, err := e.adapterFor(ctx, opened)
 	if err != nil {
 		return journal.Permanent(err)
 	}

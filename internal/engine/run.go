@@ -32,7 +32,7 @@ func (e *Engine) Run(ctx context.Context, id string) error {
 		if err := e.project(ctx, j, len(j.Log)); err != nil || j.Drain.State().Ended() {
 			return err
 		}
-		adapter, err := e.Adapter(j.Drain.Opened().Target.Kind.Orchestrator())
+		adapter, err := e.adapterFor(ctx, j.Drain.Opened())
 		if err != nil {
 			return err
 		}

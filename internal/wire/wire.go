@@ -94,6 +94,9 @@ func (f *Forecast) With(severity Severity) []Finding {
 	return found
 }
 
+// WouldBlock reports whether a drain would be refused, or wait on something other than its workloads.
+func (f *Forecast) WouldBlock() bool { return len(f.With(Refuses))+len(f.With(Blocks)) > 0 }
+
 // String returns the finding as one line.
 func (f Finding) String() string {
 	if f.Workload == "" {

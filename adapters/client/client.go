@@ -1,0 +1,111 @@
+// Package client lets Go programs wait on drains and subscribe to their outcomes, through allclear serve.
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// ErrNotComplete is returned with the verdict of a drain that timed out, was cancelled or failed.
+var ErrNotComplete = errors.New("the drain did not complete")
+
+// Config says where the service is.
+type Config struct {
+	// URL is one NATS URL, or several with commas between.
+	URL string
+	// Cluster is the service's --cluster. The default is "default".
+	Cluster string
+	// Options carry credentials and TLS settings.
+	Options []nats.Option
+}
+
+// Client is a connection to the service. It is safe for concurrent use.
+type Client struct{ caller remote.Caller }
+
+// Connect opens a connection, which reconnects by itself until Close.
+func Connect(config Config) (*Client, error) {
+	conn, user, err := remote.Dial(config.URL, config.Options...)
+	if err != nil {
+		return nil, err
+	}
+	store, err := jetstream.New(conn)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return &Client{remote.Caller{Conn: conn, Store: store, Cluster: cmp.Or(config.Cluster, "default"), User: user}}, nil
+}
+
+// Close ends the connection. Drains go on.
+func (c *Client) Close() { c.caller.Conn.Close() }
+
+// Wait is allclear wait: it joins or opens a drain that only observes, and returns its verdict.
+// The error is nil only if the drain is complete. When the context ends the drain goes on.
+func (c *Client) Wait(ctx context.Context, target events.Target) (events.Verdict, error) {
+	if target.Namespace == "" && target.Node == "" && !target.Kind.IsMachine() {
+		target.Namespace = "default"
+	}
+	receipt, err := c.caller.Open(ctx, wire.Request{Target: target, By: remote.Self()})
+	if err != nil {
+		return events.Verdict{}, err
+	}
+	verdict, err := journal.Follow(ctx, c.caller.Store, receipt.ID, func(*journal.Journal, error) {})
+	if err == nil && verdict.State != events.Complete {
+		err = fmt.Errorf("%w: %s: %s", ErrNotComplete, verdict.State, verdict.Reason)
+	}
+	return verdict, err
+}
+
+// Subscribe calls handle for each outcome on a subject, such as "drain.complete.>", in order, until
+// the context ends. The server remembers the place under the name: a new name starts with the oldest
+// outcome kept, and one that returns misses nothing. An outcome comes again until handle returns nil.
+// It may come twice or late, so match its ID and check its EndedAt.
+func (c *Client) Subscribe(ctx context.Context, name, subject string, handle func(events.Verdict) error) error {
+	js, err := natsjs.New(c.caller.Conn)
+	if err != nil {
+		return err
+	}
+	consumer, err := js.CreateOrUpdateConsumer(ctx, events.OutcomeStream, natsjs.ConsumerConfig{
+		Durable: name, FilterSubject: subject, AckPolicy: natsjs.AckExplicitPolicy, MaxAckPending: 1,
+	})
+	if err != nil {
+		return fmt.Errorf("subscribing as %q: %w", name, err)
+	}
+	messages, err := consumer.Messages(natsjs.PullMaxMessages(1), natsjs.WithMessagesErrOnMissingHeartbeat(false))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	for failures := 0; ctx.Err() == nil; {
+		msg, err := messages.Next(natsjs.NextContext(ctx))
+		if err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		var verdict events.Verdict
+		// A lost answer only means that the outcome comes again.
+		if err := json.Unmarshal(msg.Data(), &verdict); err != nil || !verdict.State.Ended() {
+			_ = msg.TermWithReason("not a verdict")
+		} else if handle(verdict) != nil {
+			_ = msg.NakWithDelay(source.BackOff(failures, time.Minute))
+			failures++
+		} else {
+			_, failures = msg.Ack(), 0
+			_ = c.caller.Conn.FlushTimeout(time.Second)
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,98 @@
+package kubernetes
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// rules is how a drain treats pods.
+type rules struct {
+	events.Policy
+	// onNode is set for the pods of one node, where kubectl drain's exemptions and refusals apply.
+	onNode bool
+}
+
+func rulesFor(target events.Target, policy events.Policy) rules {
+	return rules{policy, target.Kind == events.KindNode || target.Node != ""}
+}
+
+// describe reduces a pod to the facts that the log keeps. It takes the previous observation, if any,
+// because the kubelet's release overwrites the grace period that the pod was given.
+func (r rules) describe(pod *corev1.Pod, deleted bool, previous events.Workload) events.Workload {
+	w := events.Workload{
+		UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Host: pod.Spec.NodeName,
+		Rev: revision(pod.ResourceVersion),
+	}
+	w.Phase, w.Detail = podPhase(pod, deleted)
+
+	own := seconds(corev1.DefaultTerminationGracePeriodSeconds)
+	if pod.Spec.TerminationGracePeriodSeconds != nil {
+		own = seconds(*pod.Spec.TerminationGracePeriodSeconds)
+	}
+	grace := own
+	if given := pod.DeletionGracePeriodSeconds; given != nil && *given > 0 {
+		grace = seconds(*given)
+	} else if previous.Phase != "" && previous.Phase != events.PhaseRunning {
+		grace = time.Duration(previous.Grace)
+	}
+	if w.Phase == events.PhaseVanished {
+		grace = max(grace, own) + kubeletSlack
+	}
+	w.Grace = events.Duration(grace)
+	if kubeletReportedEnd(pod) {
+		w.Exit = podExit(pod, grace)
+	}
+
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner != nil {
+		w.Owner = owner.Kind + " " + pod.Namespace + "/" + owner.Name
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			w.Volumes = append(w.Volumes, claim.ClaimName)
+		} else if volume.Ephemeral != nil {
+			w.Volumes = append(w.Volumes, pod.Name+"-"+volume.Name)
+		}
+	}
+	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror && r.onNode {
+		w.Ignored = ignoredStatic
+	} else if r.onNode {
+		r.classify(&w, pod, owner)
+	}
+	return w
+}
+
+const (
+	ignoredStatic = "a static pod, which only the node's own files can stop"
+	ignoredDaemon = "a DaemonSet pod, which would come straight back"
+)
+
+func (r rules) classify(w *events.Workload, pod *corev1.Pod, owner *metav1.OwnerReference) {
+	daemon := owner != nil && owner.Kind == "DaemonSet"
+	switch {
+	case daemon && !r.EvictDaemons:
+		w.Ignored = ignoredDaemon
+	case daemon:
+		w.Last = true
+	case w.Phase != events.PhaseRunning:
+	case owner == nil && !r.Force:
+		w.Protected = "has no controller to replace it, and needs --force"
+	case !r.DeleteEmptyDir && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }):
+		w.Protected = "keeps data in an emptyDir, and needs --delete-emptydir-data"
+	}
+	w.MayReturn = owner != nil && !daemon && (toleratesCordon(pod) || setBy(&pod.ObjectMeta, controllerManager, "spec", "nodeName"))
+}
+
+func toleratesCordon(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) &&
+			(t.Key == corev1.TaintNodeUnschedulable || t.Key == "" && t.Operator == corev1.TolerationOpExists)
+	})
+}
+
+func label(w events.Workload) string { return w.Namespace + "/" + w.Name }

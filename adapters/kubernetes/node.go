@@ -1,0 +1,199 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	clientset "k8s.io/client-go/kubernetes"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// watchSkew lets the pod watch catch up before a node's deletion is reported. Tools delete a node
+// right after its last pod, and the two watches are not ordered.
+const watchSkew = time.Second
+
+// nodeScope is a node's pods, or those of them that match a selector.
+type nodeScope struct {
+	client    clientset.Interface
+	name, uid string
+	selector  labels.Selector
+	acting    bool
+	// cordonedAt is the first revision at which the node was seen cordoned.
+	cordonedAt atomic.Uint64
+}
+
+func newNodeScope(client clientset.Interface, resolved source.Resolved, policy events.Policy) (*nodeScope, error) {
+	selector, err := labels.Parse(resolved.Target.Selector)
+	return &nodeScope{
+		client: client, name: cmp.Or(resolved.Target.Node, resolved.Target.Name), uid: resolved.UID,
+		selector: selector, acting: policy.Act,
+	}, err
+}
+
+func (s *nodeScope) get(ctx context.Context) (*corev1.Node, error) {
+	return s.client.CoreV1().Nodes().Get(ctx, s.name, metav1.GetOptions{})
+}
+
+func (s *nodeScope) identify(ctx context.Context) (string, error) {
+	node, err := s.get(ctx)
+	if err != nil {
+		return "", err
+	}
+	return string(node.UID), nil
+}
+
+func (s *nodeScope) rights() []right {
+	rights := []right{{verb: "list", resource: "nodes", name: s.name}, {verb: "watch", resource: "nodes", name: s.name}}
+	if s.acting {
+		rights = append(rights, right{verb: "patch", resource: "nodes", name: s.name})
+	}
+	return rights
+}
+
+func (s *nodeScope) evicts() bool { return true }
+
+func (s *nodeScope) pods() (string, string) {
+	return metav1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", s.name).String()
+}
+
+func (s *nodeScope) admits(_ context.Context, pod *corev1.Pod) (bool, error) {
+	return s.selector.Matches(labels.Set(pod.Labels)), nil
+}
+
+func (s *nodeScope) read(ctx context.Context) ([]events.Event, error) {
+	return readOne(ctx, listerOf[*corev1.Node](s.client.CoreV1().Nodes(), byName(s.name)), s.observe)
+}
+
+func (s *nodeScope) follow(ctx context.Context, report source.Sink, health func(error)) {
+	followOne(ctx, listerOf[*corev1.Node](s.client.CoreV1().Nodes(), byName(s.name)), health, func(node *corev1.Node, rev uint64) {
+		if node == nil || string(node.UID) != s.uid {
+			source.Pause(ctx, watchSkew)
+		}
+		report(s.observe(node, rev)...)
+	})
+}
+
+// observe describes the node, which is nil once it has been deleted.
+func (s *nodeScope) observe(node *corev1.Node, rev uint64) []events.Event {
+	if node == nil || string(node.UID) != s.uid {
+		state := events.TargetState{Rev: rev, Closed: true, Gone: true, Detail: "the node was deleted"}
+		if node != nil {
+			// An all-clear under this name would be read as one for the new machine.
+			state.Abandoned, state.Detail = true, "the node was replaced by another of the same name"
+		}
+		return []events.Event{source.Target(state), source.Host(events.Host{Name: s.name, UID: s.uid, Rev: rev, Unreachable: true})}
+	}
+	tool, tainted := drainMark(node)
+	state := events.TargetState{Rev: rev, Tool: tool}
+	switch cordonedAt := s.cordonedAt.Load(); {
+	case node.Spec.Unschedulable:
+		state.Closed = true
+		s.cordonedAt.CompareAndSwap(0, rev)
+	case tainted && !s.acting:
+		state.Closed = true
+	case tainted && (cordonedAt == 0 || rev < cordonedAt):
+		// Its tool can take the taint back, so allclear's own drain cordons as well.
+		state.Closing, state.Detail = true, "the node has a drain taint, and is about to be cordoned"
+	default:
+		state.Detail = "the node is not cordoned"
+	}
+	return []events.Event{source.Target(state), source.Host(describeHost(node))}
+}
+
+func describeHost(node *corev1.Node) events.Host {
+	host := events.Host{Name: node.Name, UID: string(node.UID), Rev: revision(node.ResourceVersion), BootID: node.Status.NodeInfo.BootID}
+	// A node that reports itself not ready is still heard from.
+	host.Unreachable = readiness(node).Status == corev1.ConditionUnknown
+	for _, taint := range node.Spec.Taints {
+		host.Fenced = host.Fenced || taint.Key == corev1.TaintNodeOutOfService
+	}
+	return host
+}
+
+func readiness(node *corev1.Node) corev1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition
+		}
+	}
+	return corev1.NodeCondition{}
+}
+
+// drainMark returns the tool whose mark says that it drains the node, and whether that mark keeps pods off.
+func drainMark(node *corev1.Node) (tool string, tainted bool) {
+	for _, taint := range node.Spec.Taints {
+		switch {
+		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
+		case taint.Key == "karpenter.sh/disrupted":
+			return "karpenter", true
+		case taint.Key == "ToBeDeletedByClusterAutoscaler":
+			return "cluster-autoscaler", true
+		case taint.Key == "medik8s.io/drain":
+			return "medik8s", true
+		case strings.HasPrefix(taint.Key, "aws-node-termination-handler/"):
+			return "aws-node-termination-handler", true
+		}
+	}
+	if _, rebooting := node.Annotations["weave.works/kured-reboot-in-progress"]; rebooting {
+		return "kured", false
+	}
+	return "", false
+}
+
+func (s *nodeScope) patch(ctx context.Context, precondition, value string) (*corev1.Node, error) {
+	patch := fmt.Sprintf(`{"metadata":{%s},"spec":{"unschedulable":%s}}`, precondition, value)
+	return s.client.CoreV1().Nodes().Patch(ctx, s.name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: fieldManager})
+}
+
+func (s *nodeScope) close(ctx context.Context) ([]events.Event, error) {
+	node, err := s.patch(ctx, fmt.Sprintf(`"uid":%q`, s.uid), "true")
+	if err != nil {
+		return nil, fmt.Errorf("cordoning the node: %w", err)
+	}
+	return s.observe(node, revision(node.ResourceVersion)), nil
+}
+
+// restore goes by the field's manager. An annotation would outlive an uncordon by hand, and then
+// claim the next person's cordon.
+func (s *nodeScope) restore(ctx context.Context) (note string, err error) {
+	err = onConflictRetry(func() error {
+		node, err := s.get(ctx)
+		switch {
+		case err != nil:
+			return err
+		case !node.Spec.Unschedulable:
+			note = "node/" + s.name + " is not cordoned; nothing to undo"
+			return nil
+		case !setBy(&node.ObjectMeta, fieldManager, "spec", "unschedulable"):
+			return fmt.Errorf("node/%s was cordoned by something other than allclear, and stays so; kubectl uncordon overrides that", s.name)
+		}
+		note = "node/" + s.name + " uncordoned"
+		_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), "null")
+		return err
+	})
+	return note, err
+}
+
+func (s *nodeScope) predict(ctx context.Context, forecast *wire.Forecast) error {
+	node, err := s.get(ctx)
+	if err != nil {
+		return err
+	}
+	if host := describeHost(node); host.Unreachable && !host.Fenced && len(forecast.Stops) > 0 {
+		forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: s.name,
+			Message: s.name + " is unreachable, so nothing can report a stop until it returns or is attested"})
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package kubernetes
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+const (
+	controllerManager = "kube-controller-manager"
+	sigkillExitCode   = 137
+	// kubeletSlack is the least time that the kubelet gives a container, whatever its grace period,
+	// and covers times that the API rounds to seconds.
+	kubeletSlack = 2 * time.Second
+)
+
+// podPhase is the rule for "has this pod stopped?". Each branch names the recording, in
+// testharness/recordings, that shows it on a real kubelet.
+func podPhase(pod *corev1.Pod, deleted bool) (events.Phase, string) {
+	deleting := deleted || pod.DeletionTimestamp != nil
+	released := deleted || pod.DeletionGracePeriodSeconds == nil || *pod.DeletionGracePeriodSeconds == 0
+	switch {
+	case pod.Spec.NodeName == "" && (deleting || terminal(pod)):
+		return events.PhaseStopped, "never placed on a node"
+	case kubeletReportedEnd(pod) && released: // sidecar, finalizer
+		return events.PhaseStopped, ""
+	case kubeletReportedEnd(pod): // sidecar
+		return events.PhaseStopping, "its containers have exited, and the kubelet has yet to release it"
+	case deleted: // force-deleted, unverified
+		return events.PhaseVanished, "its record was deleted before the kubelet reported a stop; " + proxyHint
+	case terminal(pod):
+		return events.PhaseLost, "the control plane marked it failed, and the kubelet reported no stop; " + proxyHint
+	case deleting: // killed
+		return events.PhaseStopping, ""
+	}
+	return events.PhaseRunning, "" // also in a crash loop, when no container runs for a moment
+}
+
+const proxyHint = "with the right to get nodes/proxy, allclear asks the kubelet"
+
+func terminal(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// kubeletReportedEnd tells the kubelet's word from the garbage collector's, which sets Failed and
+// leaves the containers as they were last seen.
+func kubeletReportedEnd(pod *corev1.Pod) bool {
+	if !terminal(pod) {
+		return false
+	}
+	exited := false
+	for _, container := range containers(pod) {
+		if container.State.Running != nil {
+			return false
+		}
+		exited = exited || container.State.Terminated != nil
+	}
+	if pod.Status.Phase == corev1.PodSucceeded || hasCondition(pod, corev1.ContainersReady, "PodFailed") {
+		return true
+	}
+	if hasCondition(pod, corev1.DisruptionTarget, "DeletionByPodGC") || setBy(&pod.ObjectMeta, controllerManager, "status", "phase") {
+		return false
+	}
+	return exited || pod.Status.Reason != "" // a pod that the kubelet refused has a reason and no containers
+}
+
+func hasCondition(pod *corev1.Pod, kind corev1.PodConditionType, reason string) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind && c.Reason == reason })
+}
+
+func containers(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses, pod.Status.EphemeralContainerStatuses)
+}
+
+// podExit says how a pod ended that the kubelet has reported on, given the grace period that it had.
+func podExit(pod *corev1.Pod, grace time.Duration) events.Exit {
+	exit := events.Exit{Killed: new(false)}
+	var cutOffAt time.Time
+	if pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil {
+		// The timestamp moves with the grace period, so this difference stays the time of the request.
+		askedAt := pod.DeletionTimestamp.Add(-seconds(*pod.DeletionGracePeriodSeconds))
+		cutOffAt = askedAt.Add(max(grace-kubeletSlack, 0))
+	}
+	for _, container := range containers(pod) {
+		end := container.State.Terminated
+		if end == nil || end.Reason == "ContainerStatusUnknown" { // never started, though its exit code is 137
+			continue
+		}
+		if end.FinishedAt.After(exit.StoppedAt) {
+			exit.StoppedAt = end.FinishedAt.UTC()
+		}
+		killed := end.ExitCode == sigkillExitCode && end.Reason != "OOMKilled" &&
+			!cutOffAt.IsZero() && !end.FinishedAt.Time.Before(cutOffAt)
+		if killed {
+			exit.Killed = new(true)
+		}
+		if killed || exit.ExitCode == nil || *exit.ExitCode == 0 {
+			exit.ExitCode = new(int(end.ExitCode))
+		}
+	}
+	return exit
+}
+
+func seconds(n int64) time.Duration { return time.Duration(min(n, 1<<32)) * time.Second }

@@ -1,0 +1,206 @@
+package kubernetes
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+// The feeds of a watcher's view.
+const (
+	podFeed    = "pods"
+	targetFeed = "target"
+	serverFeed = "server"
+	checkFeed  = "check"
+)
+
+// watcher implements source.Watcher for one drain.
+type watcher struct {
+	adapter *Adapter
+	memory  fsm.Memory
+	scope   scope
+	fault   error // why there is no scope
+	sink    source.Sink
+	view    *source.View
+	tracker *tracker
+	agents  *agents
+
+	work    atomic.Pointer[fsm.Work]
+	steered source.Signal
+
+	mu     sync.Mutex
+	target events.TargetState // as this watcher last saw it, which the log may not have yet
+}
+
+// Watch implements source.Adapter.
+func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
+	w := &watcher{adapter: a, memory: memory, sink: sink, tracker: newTracker(memory, sink), steered: source.NewSignal()}
+	w.scope, w.fault = a.scope(source.Resolved{Target: memory.Opened.Target, UID: memory.Opened.UID}, memory.Opened.Policy)
+	w.view = source.NewView(w.tracker.stamp, podFeed, targetFeed)
+	w.agents = newAgents(w)
+	w.work.Store(&fsm.Work{})
+	return w
+}
+
+func (w *watcher) Steer(work fsm.Work) {
+	w.work.Store(&work)
+	w.steered.Raise()
+	w.agents.steered.Raise()
+}
+
+func (w *watcher) Run(ctx context.Context) error {
+	if w.fault != nil {
+		return w.fault
+	}
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	defer w.adapter.pulse.subscribe(w.adapter.client, w.health(serverFeed))()
+	loops.Go(func() { w.scope.follow(ctx, w.reportTarget, w.health(targetFeed)) })
+	loops.Go(func() {
+		feed[*corev1.Pod]{
+			lister: w.pods(), from: w.memory.Position, list: w.listPods, health: w.health(podFeed),
+			changed: func(pod *corev1.Pod, deleted bool) error { return w.seePod(ctx, pod, deleted, true) },
+		}.run(ctx)
+	})
+	loops.Go(func() { w.agents.askKubelets(ctx) })
+	loops.Go(func() { w.agents.listenForHeartbeats(ctx) })
+	w.act(ctx)
+	return nil
+}
+
+func (w *watcher) health(feed string) func(error) {
+	return func(fault error) {
+		w.view.Set(feed, fault)
+		w.steered.Raise()
+	}
+}
+
+func (w *watcher) reportTarget(observations ...events.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, event := range observations {
+		if event.Target != nil && event.Target.Rev >= w.target.Rev {
+			w.target = *event.Target
+		}
+	}
+	w.sink(observations...)
+}
+
+func (w *watcher) closed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.target.Closed && !w.target.Abandoned
+}
+
+func (w *watcher) pods() lister[*corev1.Pod] {
+	namespace, fieldSelector := w.scope.pods()
+	return listerOf[*corev1.Pod](w.adapter.client.CoreV1().Pods(namespace), fieldSelector)
+}
+
+func (w *watcher) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bool) error {
+	if _, joined := w.tracker.get(string(pod.UID)); !joined {
+		if admitted, err := w.scope.admits(ctx, pod); !admitted {
+			return err
+		}
+	}
+	w.tracker.see(pod, deleted, watched)
+	return nil
+}
+
+func (w *watcher) listPods(ctx context.Context, gap bool) (uint64, error) {
+	listed := map[string]bool{}
+	rev, err := w.pods().each(ctx, func(pod *corev1.Pod) error {
+		listed[string(pod.UID)] = true
+		return w.seePod(ctx, pod, false, false)
+	})
+	if err == nil && gap {
+		w.tracker.sweep(listed, rev)
+	}
+	return rev, err
+}
+
+// act carries out the drain's work, and only on a target that this watcher itself sees as closed.
+func (w *watcher) act(ctx context.Context) {
+	evictor := newEvictor(w)
+	defer evictor.stop()
+	for closedIt := false; ; {
+		work := w.work.Load()
+		fresh := w.view.Fault(checkFeed) == nil
+		if work.CheckAfter == 0 {
+			w.view.Set(checkFeed, nil)
+		}
+		if fresh && work.Stale {
+			w.view.Reassert()
+		}
+		if fresh {
+			w.tracker.adopt(work.Open)
+		}
+		if fresh && work.Close && !closedIt {
+			closedIt = w.close(ctx)
+		}
+		if w.scope.evicts() {
+			evictor.steer(ctx, work, fresh && w.closed())
+		}
+		if !w.steered.Await(ctx, time.Second) {
+			return
+		}
+	}
+}
+
+func (w *watcher) close(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	observations, err := w.scope.close(ctx)
+	if err != nil {
+		w.mu.Lock()
+		state := w.target
+		w.mu.Unlock()
+		state.Detail = explain(err).Error()
+		observations = []events.Event{source.Target(state)}
+	}
+	w.reportTarget(observations...)
+	return err == nil
+}
+
+func (w *watcher) Check(ctx context.Context) (events.Check, error) {
+	if err := w.view.Fault(checkFeed); err != nil {
+		return events.Check{}, err
+	}
+	check, err := w.check(ctx)
+	if ctx.Err() == nil {
+		w.view.Set(checkFeed, explain(err))
+	}
+	return check, err
+}
+
+func (w *watcher) check(ctx context.Context) (events.Check, error) {
+	var check events.Check
+	// The kubelet comes first, so that the list can tell its orphans from pods that are merely new.
+	running, asked := w.agents.lastWord(ctx)
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		_, err := w.listPods(groupCtx, false)
+		return err
+	})
+	group.Go(func() error {
+		observations, err := w.scope.read(groupCtx)
+		if err == nil {
+			w.reportTarget(observations...)
+		}
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return check, err
+	}
+	w.agents.reportOrphans(running)
+	check.NodeChecked = asked
+	return check, nil
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/engine"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+func (a *app) attestCommand() *cobra.Command {
+	var naming targetFlags
+	var reason string
+	cmd := &cobra.Command{
+		Use:   "attest ID|TARGET --reason TEXT",
+		Short: "Vouch that a drain's unreachable machine is off",
+		Long: `Vouch that a drain's unreachable machine is off. Your name and reason go into the log.
+It counts only while the machine is unreachable, and a later heartbeat voids it.
+Exit code 0 says that it was recorded; gate on drain or wait.`,
+		ValidArgsFunction: completeKinds,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			if strings.TrimSpace(reason) == "" {
+				return wire.Usagef("--reason must say how you know that the machine is off")
+			}
+			s, id, err := a.locate(ctx, args, &naming, observing)
+			if err != nil {
+				return err
+			}
+			word := wire.Word{ID: id, Attest: &events.Statement{By: remote.Self(), Reason: reason}}
+			receipt, err := s.service.Tell(ctx, word)
+			if errors.Is(err, engine.ErrNothingToAttest) {
+				// The log may be out of date, if no command was attached when the node went.
+				a.attendBriefly(ctx, s, id, time.Second)
+				receipt, err = s.service.Tell(ctx, word)
+			}
+			if err != nil {
+				return err
+			}
+			a.printNotes(receipt)
+			a.attendBriefly(ctx, s, id, 5*time.Second)
+			return a.printCurrent(ctx, s, id)
+		},
+	}
+	naming.register(cmd.Flags())
+	cmd.Flags().StringVar(&reason, "reason", "", "how you know that the machine is off")
+	return cmd
+}
+
+func (a *app) attendBriefly(ctx context.Context, s *session, id string, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	if _, err := s.attend(ctx, id, func(*journal.Journal, error) {}); err != nil && ctx.Err() == nil {
+		render.Linef(a.stderr, "cannot look at the cluster: %v", err)
+	}
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+func (a *app) cancelCommand() *cobra.Command {
+	var naming targetFlags
+	var reason string
+	cmd := &cobra.Command{
+		Use:               "cancel ID|TARGET",
+		Short:             "End an open drain; the target stays closed until restore",
+		ValidArgsFunction: completeKinds,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			s, id, err := a.locate(ctx, args, &naming, acting)
+			if err != nil {
+				return err
+			}
+			if _, err := s.service.Tell(ctx, wire.Word{ID: id, Cancel: &events.Statement{By: remote.Self(), Reason: reason}}); err != nil {
+				return err
+			}
+			return a.printCurrent(ctx, s, id)
+		},
+	}
+	naming.register(cmd.Flags())
+	cmd.Flags().StringVar(&reason, "reason", "", "why, for the log")
+	return cmd
+}
+
+func (a *app) printCurrent(ctx context.Context, s *session, id string) error {
+	j, err := s.load(ctx, id)
+	if err != nil {
+		return err
+	}
+	return a.printVerdict(j.Drain.Verdict())
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+var errNoKubeconfig = errors.New("no kubeconfig was found: set KUBECONFIG or --kubeconfig, or try allclear demo")
+
+// adapter connects by each orchestrator's own conventions, at the first call.
+func (a *app) adapter(orchestrator events.Orchestrator) (source.Adapter, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if adapter := a.adapters[orchestrator]; adapter != nil {
+		return adapter, nil
+	}
+	adapter, err := a.kubernetes()
+	if err != nil {
+		return nil, err
+	}
+	if a.adapters == nil {
+		a.adapters = map[events.Orchestrator]source.Adapter{}
+	}
+	a.adapters[orchestrator] = adapter
+	return adapter, nil
+}
+
+// kubeconfig is kubectl's loader without its fallback to port 8080 on localhost.
+func (a *app) kubeconfig() clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.WarnIfAllMissing = *a.kube.KubeConfig, false
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: *a.kube.Context}
+	overrides.Context.Namespace = *a.kube.Namespace
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+}
+
+func (a *app) kubernetes() (source.Adapter, error) {
+	config, err := a.kubeconfig().ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errNoKubeconfig
+	} else if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	if *a.kube.Impersonate != "" {
+		config.Impersonate.UserName, config.Impersonate.Groups = *a.kube.Impersonate, *a.kube.ImpersonateGroup
+	}
+	return kubernetes.New(config)
+}
+
+// namespace returns the namespace for a target of the kind.
+func (a *app) namespace(kind events.Kind) string {
+	if kind.IsMachine() {
+		return ""
+	}
+	if *a.kube.Namespace != "" {
+		return *a.kube.Namespace
+	}
+	if namespace, _, err := a.kubeconfig().Namespace(); err == nil {
+		return namespace
+	}
+	return "default"
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// open starts or joins a drain, and says which.
+func (a *app) open(ctx context.Context, s *session, request wire.Request) (wire.Receipt, error) {
+	receipt, err := s.service.Open(ctx, request)
+	if err != nil {
+		return receipt, err
+	}
+	verb := "drain"
+	if receipt.Joined {
+		verb = "joined drain"
+	}
+	render.Linef(a.stderr, "%s %s of %s", verb, receipt.ID, render.Target(request.Target))
+	a.printNotes(receipt)
+	return receipt, nil
+}
+
+func (a *app) printNotes(receipt wire.Receipt) {
+	for _, note := range receipt.Notes {
+		render.Linef(a.stderr, "%s", note)
+	}
+}
+
+// follow shows a drain to its end, and prints the verdict. It returns nil only if the drain is complete.
+func (a *app) follow(ctx context.Context, s *session, request wire.Request, receipt wire.Receipt, progress render.Progress) error {
+	patience := ctx
+	if request.Timeout > 0 {
+		limit := time.Duration(request.Timeout)
+		if !receipt.Joined {
+			limit += 10 * time.Second // the deadline ends the drain itself, unless the service is gone
+		}
+		var cancel context.CancelFunc
+		patience, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
+	}
+	unreadable := false
+	verdict, err := s.attend(patience, receipt.ID, func(j *journal.Journal, fault error) {
+		if len(j.Log) == 0 || unreadable && fault != nil {
+			return
+		}
+		verdict := j.Drain.Verdict()
+		if unreadable = fault != nil; unreadable {
+			verdict.Blockers = append(verdict.Blockers, events.Blocker{Reason: events.ReasonStaleView, Message: "the log cannot be read: " + fault.Error()})
+		}
+		progress.Update(verdict)
+	})
+	progress.Close()
+	switch {
+	case ctx.Err() != nil && !verdict.State.Ended():
+		render.Linef(a.stderr, "detached from drain %s; the same command resumes it, and allclear cancel ends it", receipt.ID)
+		return exitInterrupted
+	case err != nil && patience.Err() == nil, verdict.ID == "":
+		return errors.Join(err, patience.Err())
+	}
+	if err := a.printVerdict(verdict); err != nil {
+		return err
+	}
+	if !verdict.State.Ended() {
+		return exitTimedOut
+	}
+	return exitFor(verdict.State)
+}
+
+func (a *app) printVerdict(verdict events.Verdict) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.output == formatJSON {
+		render.Verdict(a.stderr, verdict, time.Now())
+		return render.JSON(a.stdout, verdict)
+	}
+	render.Verdict(a.stdout, verdict, time.Now())
+	return nil
+}

@@ -1,0 +1,70 @@
+// Command allclear tells you when a drain is really over, and how it knows.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// exitCode ends the program with that code. Whoever returns one has already said why.
+type exitCode int
+
+const (
+	exitError       exitCode = 1
+	exitUsage       exitCode = 2
+	exitTimedOut    exitCode = 3
+	exitCancelled   exitCode = 4
+	exitFailed      exitCode = 5
+	exitOpen        exitCode = 6
+	exitInterrupted exitCode = 130
+)
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// exitFor is nil only for a complete drain.
+func exitFor(state events.State) error {
+	switch state {
+	case events.Complete:
+		return nil
+	case events.TimedOut:
+		return exitTimedOut
+	case events.Cancelled:
+		return exitCancelled
+	case events.Failed:
+		return exitFailed
+	default:
+		return exitOpen
+	}
+}
+
+func main() { os.Exit(int(run())) }
+
+func run() exitCode {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	defer app.close()
+	err := app.root().ExecuteContext(ctx)
+	var code exitCode
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &code):
+		return code
+	case ctx.Err() != nil:
+		return exitInterrupted
+	}
+	render.Linef(app.stderr, "allclear: %v", err)
+	if !app.started || errors.As(err, new(*wire.UsageError)) {
+		return exitUsage
+	}
+	return exitError
+}

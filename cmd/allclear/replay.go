@@ -1,0 +1,41 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+)
+
+func (a *app) replayCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "replay FILE",
+		Short: "Decide again from an exported log, with no cluster",
+		Long: `Decide again from a log exported by history -o jsonl, or from standard input with -.
+The exit code is the verdict's, 6 if the drain is still open, and 1 if the recorded decisions disagree.`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			name, input := "standard input", a.stdin
+			if args[0] != "-" {
+				file, err := os.Open(args[0])
+				if err != nil {
+					return err
+				}
+				defer file.Close()
+				name, input = args[0], file
+			}
+			var verdict events.Verdict
+			log, err := events.ReadLog(input)
+			if err == nil {
+				verdict, err = fsm.Replay(log)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			return a.showVerdict(verdict, verdict.UpdatedAt)
+		},
+	}
+}

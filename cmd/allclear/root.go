@@ -1,0 +1,145 @@
+package main
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/klog/v2"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// app is what every command shares: the global flags, and the connections made from them.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	log            zerolog.Logger
+	// started is set once the command line has been accepted. Any error before that is one of usage.
+	started bool
+
+	server, dataDir, cluster, logLevel string
+	output                             format
+	nats                               natsFlags
+	kube                               *genericclioptions.ConfigFlags
+
+	mu       sync.Mutex
+	adapters map[events.Orchestrator]source.Adapter
+	closers  []func()
+}
+
+// format is a value of --output.
+type format string
+
+const (
+	formatText  format = "text"
+	formatJSON  format = "json"
+	formatJSONL format = "jsonl"
+	formatCSV   format = "csv"
+)
+
+// extraFormats is the annotation in which a command lists its formats beyond text and json.
+const extraFormats = "formats"
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "allclear",
+		Short: "Tells you when a drain is really over, and how it knows",
+		Long: `allclear tells you when a drain is really over, and how it knows.
+
+  allclear drain node/NAME && switch-off NAME
+
+Exit codes: 0 complete, 1 error, 2 usage, 3 timed out, 4 cancelled, 5 failed,
+6 still open or would block, 130 detached.
+Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
+		SilenceUsage: true, SilenceErrors: true, Version: version(),
+		PersistentPreRunE: a.start,
+	}
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl allclear"}
+	}
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.server, "server", "", "NATS URLs of allclear serve; without it the command keeps its own log in --data-dir")
+	flags.StringVar(&a.dataDir, "data-dir", "", "folder of the embedded log (default $XDG_STATE_HOME/allclear)")
+	flags.StringVar(&a.cluster, "cluster", "default", "name that labels drains and subjects")
+	flags.StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.StringVarP((*string)(&a.output), "output", "o", string(formatText), "text or json; also jsonl for history, and csv for list")
+	a.nats.register(flags)
+	a.kube = &genericclioptions.ConfigFlags{
+		KubeConfig: new(""), Context: new(""), Namespace: new(""),
+		Impersonate: new(""), ImpersonateGroup: new([]string),
+	}
+	a.kube.AddFlags(flags)
+	root.AddCommand(
+		a.drainCommand(), a.waitCommand(), a.statusCommand(), a.historyCommand(), a.replayCommand(), a.listCommand(),
+		a.cancelCommand(), a.attestCommand(), a.restoreCommand(), a.serveCommand(), a.demoCommand(), a.versionCommand(),
+	)
+	return root
+}
+
+func (a *app) start(cmd *cobra.Command, _ []string) error {
+	if err := fromEnvironment(cmd.Root().PersistentFlags()); err != nil {
+		return err
+	}
+	if err := cmd.ValidateRequiredFlags(); err != nil {
+		return err
+	}
+	if err := cmd.ValidateFlagGroups(); err != nil {
+		return err
+	}
+	if a.output == "table" {
+		a.output = formatText
+	}
+	formats := append([]string{string(formatText), string(formatJSON)}, strings.Fields(cmd.Annotations[extraFormats])...)
+	if !slices.Contains(formats, string(a.output)) {
+		return wire.Usagef("%s has no output %q: use %s", cmd.Name(), a.output, strings.Join(formats, ", "))
+	}
+	if a.cluster == "" || len(a.cluster) > 128 {
+		return wire.Usagef("--cluster needs a name of 1 to 128 bytes")
+	}
+	level, err := zerolog.ParseLevel(a.logLevel)
+	if err != nil {
+		return wire.Usagef("--log-level %q: use debug, info, warn or error", a.logLevel)
+	}
+	var logs io.Writer = zerolog.ConsoleWriter{Out: a.stderr, NoColor: true, TimeFormat: time.TimeOnly}
+	if cmd.Name() == "serve" {
+		logs = a.stderr
+	}
+	a.log = zerolog.New(logs).Level(level).With().Timestamp().Logger()
+	klog.SetLogger(logr.Discard()) // client-go's faults reach the user as errors and blockers
+	cmd.SetContext(a.log.WithContext(cmd.Context()))
+	a.started = true
+	return nil
+}
+
+// fromEnvironment fills each flag that was not given from its ALLCLEAR_ variable.
+func fromEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		name := "ALLCLEAR_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !flag.Changed && err == nil {
+			if err = flags.Set(flag.Name, value); err != nil {
+				err = wire.Usagef("%s: %v", name, err)
+			}
+		}
+	})
+	return err
+}
+
+func (a *app) close() {
+	for _, closer := range slices.Backward(a.closers) {
+		closer()
+	}
+}

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/pflag"
+
+	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/embedded"
+	"github.com/allclear-io/allclear/internal/engine"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// natsFlags are the credentials for --server, and for serve --nats.
+type natsFlags struct{ user, password, creds, ca, cert, key string }
+
+func (f *natsFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.user, "nats-user", "", "NATS user")
+	flags.StringVar(&f.password, "nats-password", "", "NATS password; ALLCLEAR_NATS_PASSWORD keeps it out of the process list")
+	flags.StringVar(&f.creds, "nats-creds", "", "NATS credentials file")
+	flags.StringVar(&f.ca, "nats-ca", "", "certificate authority of the NATS servers")
+	flags.StringVar(&f.cert, "nats-cert", "", "client certificate for NATS")
+	flags.StringVar(&f.key, "nats-key", "", "key of the client certificate")
+}
+
+func (f *natsFlags) options() []nats.Option {
+	var options []nats.Option
+	if f.user != "" {
+		options = append(options, nats.UserInfo(f.user, f.password))
+	}
+	if f.creds != "" {
+		options = append(options, nats.UserCredentials(f.creds))
+	}
+	if f.ca != "" {
+		options = append(options, nats.RootCAs(f.ca))
+	}
+	if f.cert != "" || f.key != "" {
+		options = append(options, nats.ClientCert(f.cert, f.key))
+	}
+	return options
+}
+
+// session is a command's way to the log: through its own engine, or through allclear serve.
+type session struct {
+	store   *jetstream.Store
+	service wire.Service
+	// engine is nil with --server.
+	engine *engine.Engine
+}
+
+// intent says whether a command may change a cluster.
+type intent bool
+
+const (
+	observing intent = false
+	acting    intent = true
+)
+
+func (a *app) connect(ctx context.Context, intent intent) (*session, error) {
+	if a.server != "" {
+		conn, user, err := remote.Dial(a.server, a.nats.options()...)
+		if err != nil {
+			return nil, err
+		}
+		a.closers = append(a.closers, conn.Close)
+		store, err := jetstream.New(conn)
+		return &session{store: store, service: &remote.Caller{Conn: conn, Store: store, Cluster: a.cluster, User: user}}, err
+	}
+	folder, err := a.openFolder()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := folder.Connect(remote.Options()...)
+	if err != nil {
+		return nil, err
+	}
+	e, err := a.newEngine(ctx, conn, 1, intent)
+	if err != nil {
+		return nil, err
+	}
+	return &session{store: e.Store, service: e, engine: e}, nil
+}
+
+// newEngine takes charge of the connection.
+func (a *app) newEngine(ctx context.Context, conn *nats.Conn, replicas int, intent intent) (*engine.Engine, error) {
+	a.closers = append(a.closers, conn.Close)
+	store, err := jetstream.New(conn)
+	if err != nil {
+		return nil, err
+	}
+	err = journal.Retry(ctx, func() error {
+		err := store.Prepare(ctx, replicas)
+		if errors.As(err, new(*jetstream.UnsafeError)) {
+			return journal.Permanent(err)
+		}
+		return err
+	})
+	return &engine.Engine{Store: store, Cluster: a.cluster, Adapter: a.adapter, MayAct: bool(intent)}, err
+}
+
+func (a *app) dataFolder() (string, error) {
+	if a.dataDir != "" {
+		return a.dataDir, nil
+	}
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "allclear"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("no data folder: give --data-dir: %w", err)
+	}
+	return filepath.Join(home, ".local", "state", "allclear"), nil
+}
+
+func (a *app) openFolder() (*embedded.Folder, error) {
+	path, err := a.dataFolder()
+	if err != nil {
+		return nil, err
+	}
+	folder, err := embedded.Open(path, a.log)
+	if err == nil {
+		a.closers = append(a.closers, folder.Close)
+	}
+	return folder, err
+}
+
+// load reads a drain as it stands now.
+func (s *session) load(ctx context.Context, id string) (*journal.Journal, error) {
+	if s.engine != nil {
+		return s.engine.Current(ctx, id)
+	}
+	return journal.Load(ctx, s.store, id)
+}
+
+// attend follows a drain to its outcome, and runs it unless a service does. With an error, the verdict is the latest.
+func (s *session) attend(ctx context.Context, id string, changed func(*journal.Journal, error)) (events.Verdict, error) {
+	if s.engine == nil {
+		return journal.Follow(ctx, s.store, id, changed)
+	}
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+	ran := make(chan error, 1)
+	go func() {
+		err := s.engine.Run(following, id)
+		if ran <- err; err != nil {
+			stop()
+		}
+	}()
+	verdict, err := journal.Follow(following, s.store, id, changed)
+	if err != nil {
+		stop()
+	}
+	// The outcome is announced by the engine, which must not be cut short.
+	if runErr := <-ran; runErr != nil && !errors.Is(runErr, context.Canceled) {
+		return verdict, runErr
+	}
+	return verdict, err
+}

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/allclear-io/allclear/internal/render"
+)
+
+func (a *app) waitCommand() *cobra.Command {
+	var naming targetFlags
+	var terms policyFlags
+	cmd := &cobra.Command{
+		Use:               "wait TARGET",
+		Short:             "Wait on a drain that something else runs, changing nothing",
+		Example:           "  kubectl drain NAME & allclear wait node/NAME && switch-off NAME",
+		ValidArgsFunction: completeKinds,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request, err := terms.request()
+			if err != nil {
+				return err
+			}
+			if request.Target, err = a.oneTarget(args, &naming); err != nil {
+				return err
+			}
+			s, err := a.connect(cmd.Context(), observing)
+			if err != nil {
+				return err
+			}
+			receipt, err := a.open(cmd.Context(), s, request)
+			if err != nil {
+				return err
+			}
+			return a.follow(cmd.Context(), s, request, receipt, render.NewProgress(a.stderr))
+		},
+	}
+	naming.register(cmd.Flags())
+	terms.register(cmd.Flags(), observing)
+	return cmd
+}

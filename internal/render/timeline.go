@@ -1,0 +1,84 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/projectors"
+)
+
+// Timeline writes where a drain's time went.
+func Timeline(w io.Writer, timeline projectors.Timeline, now time.Time) {
+	verdict := timeline.Verdict
+	offset := func(at time.Time) string {
+		switch {
+		case at.IsZero():
+			return "-"
+		case at.Before(verdict.StartedAt):
+			return "-" + Duration(verdict.StartedAt.Sub(at))
+		}
+		return "+" + Duration(at.Sub(verdict.StartedAt))
+	}
+	Linef(w, "drain %s of %s, started %s by %s", verdict.ID, Target(verdict.Target),
+		verdict.StartedAt.Format(time.RFC3339), cmp.Or(verdict.By, "unknown"))
+	if verdict.Tool != "" {
+		Linef(w, "drained by %s", verdict.Tool)
+	}
+	section := func(rows [][]string) {
+		if len(rows) > 1 {
+			fmt.Fprintln(w)
+			Table(w, rows)
+		}
+	}
+
+	rows := [][]string{{"TIME", "STEP", "FROM"}}
+	for _, step := range timeline.Steps {
+		rows = append(rows, []string{Duration(step.To.Sub(step.From)), string(step.State), offset(step.From)})
+	}
+	for _, hook := range timeline.Hooks {
+		rows = append(rows, []string{Duration(hook.Took), string(hook.Stage) + ": " + cmp.Or(hook.Error, "ok"),
+			offset(hook.At.Add(-time.Duration(hook.Took)))})
+	}
+	section(rows)
+
+	rows = [][]string{{"TIME", "BLOCKER"}}
+	for _, hold := range timeline.Holds {
+		rows = append(rows, []string{Duration(hold.Total), Cause(hold.Reason, hold.Subject)})
+	}
+	section(rows)
+
+	rows = [][]string{{"WORKLOAD", "STATUS", "ASKED", "STOPPED", "GRACE", "DETAIL"}}
+	for _, workload := range verdict.Workloads {
+		detail := workload.Detail
+		if workload.Status == events.Stopped {
+			detail = ending(workload)
+		}
+		rows = append(rows, []string{label(workload), string(workload.Status), offset(workload.AskedAt),
+			offset(workload.ProvenAt), Duration(workload.Grace), detail})
+	}
+	section(rows)
+
+	fmt.Fprintln(w)
+	if done := verdict.ReportedDoneAt; !done.IsZero() {
+		line := fmt.Sprintf("%s called it done at %s", verdict.Target.Kind.Orchestrator(), offset(done))
+		if verdict.State == events.Complete && verdict.EndedAt.After(done) {
+			line += ", " + Duration(verdict.EndedAt.Sub(done)) + " before the all-clear"
+		}
+		Linef(w, "%s", line)
+	}
+	Verdict(w, verdict, now)
+}
+
+// Cause names a blocker's cause in a few words.
+func Cause(reason events.Reason, subject string) string {
+	switch {
+	case subject == "":
+		return string(reason)
+	case reason == events.ReasonDisruptionBudget:
+		return "budget " + subject + " (" + string(reason) + ")"
+	}
+	return string(reason) + " " + subject
+}

@@ -1,0 +1,124 @@
+package render
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Elapsed returns how long a drain took, or has taken so far.
+func Elapsed(verdict events.Verdict, now time.Time) time.Duration {
+	if verdict.State.Ended() {
+		now = verdict.EndedAt
+	}
+	return max(now.Sub(verdict.StartedAt), 0)
+}
+
+// Verdict writes what holds the drain, and then its summary as the last line.
+func Verdict(w io.Writer, verdict events.Verdict, now time.Time) {
+	for _, line := range blockerLines(verdict.Blockers) {
+		Linef(w, "%s", line)
+	}
+	for _, attestation := range verdict.Attestations {
+		Linef(w, "attested by %s: %s", attestation.By, attestation.Reason)
+	}
+	Linef(w, "%s", summary(verdict, now))
+}
+
+// summary says what was confirmed, killed and left running.
+func summary(verdict events.Verdict, now time.Time) string {
+	var killed, left, ignored, scripts []string
+	grades := map[events.Evidence]int{}
+	for _, workload := range verdict.Workloads {
+		switch workload.Status {
+		case events.Stopped:
+			if grades[workload.Evidence]++; workload.WasKilled() {
+				killed = append(killed, label(workload))
+			}
+		case events.Ignored:
+			ignored = append(ignored, label(workload))
+		case events.Running, events.Stopping, events.Unverified:
+			left = append(left, label(workload))
+		}
+		for _, script := range workload.Scripts {
+			if script.Outcome != events.ScriptDone {
+				scripts = append(scripts, fmt.Sprintf("%s %s %s", label(workload), script.Name, script.Outcome))
+			}
+		}
+	}
+	parts := []string{fmt.Sprintf("%d confirmed stopped", grades[events.Confirmed])}
+	for _, grade := range []events.Evidence{events.Attested, events.Presumed} {
+		if grades[grade] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", grades[grade], grade))
+		}
+	}
+	count := func(what string, all []string, always bool) {
+		if len(all) > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s (%s)", len(all), what, names(all)))
+		} else if always {
+			parts = append(parts, "0 "+what)
+		}
+	}
+	count("killed", killed, true)
+	count("not proven stopped", left, false)
+	count("ignored and left running", ignored, true)
+	count("drain scripts unfinished", scripts, false)
+	line := fmt.Sprintf("%s %s after %s: %s", Target(verdict.Target), verdict.State,
+		Duration(Elapsed(verdict, now)), strings.Join(parts, ", "))
+	if verdict.Reason != "" {
+		line += "; " + verdict.Reason
+	}
+	if verdict.State == events.Complete && verdict.Target.Kind == events.KindNode && !verdict.NodeChecked {
+		line += "; the kubelet was not asked, or did not answer"
+	}
+	return line
+}
+
+// blockerLines groups blockers by cause.
+func blockerLines(blockers []events.Blocker) []string {
+	const maxGroups = 12
+	var order []events.Blocker
+	groups := map[events.Blocker][]string{}
+	for _, blocker := range blockers {
+		workload := blocker.Workload
+		blocker.Workload = ""
+		if _, known := groups[blocker]; !known {
+			order, groups[blocker] = append(order, blocker), nil
+		}
+		if workload != "" {
+			groups[blocker] = append(groups[blocker], workload)
+		}
+	}
+	var lines []string
+	for i, cause := range order {
+		if i == maxGroups {
+			return append(lines, fmt.Sprintf("  and %d more causes, which -o json lists", len(order)-i))
+		}
+		if lines = append(lines, fmt.Sprintf("  %s: %s", cause.Reason, cause.Message)); len(groups[cause]) > 0 {
+			lines = append(lines, "    "+names(groups[cause]))
+		}
+	}
+	return lines
+}
+
+// ending says how a workload that has stopped ended.
+func ending(workload events.WorkloadVerdict) string {
+	parts := []string{string(workload.Evidence)}
+	if workload.WasKilled() {
+		parts = append(parts, "killed at the end of its grace period")
+	}
+	if workload.ExitCode != nil {
+		parts = append(parts, fmt.Sprintf("exit code %d", *workload.ExitCode))
+	}
+	for _, script := range workload.Scripts {
+		text := fmt.Sprintf("script %s %s after %s", script.Name, script.Outcome, Duration(script.Took))
+		if script.Detail != "" {
+			text += ": " + script.Detail
+		}
+		parts = append(parts, text)
+	}
+	return strings.Join(parts, ", ")
+}
