@@ -46,6 +46,9 @@ func (r rules) describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	w.Grace = events.Duration(grace)
 	if kubeletReportedEnd(pod) {
 		w.Exit = podExit(pod, grace)
+		if previous.Killed != nil && *previous.Killed { // the release also overwrites the time of the request
+			w.Exit = previous.Exit
+		}
 	}
 
 	owner := metav1.GetControllerOfNoCopy(pod)
