@@ -47,17 +47,6 @@ func (t *tracker) get(uid string) (trackedPod, bool) {
 	return pod, known
 }
 
-// all returns the pods in the order of their UIDs.
-func (t *tracker) all() []trackedPod {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	pods := make([]trackedPod, 0, len(t.known))
-	for _, uid := range slices.Sorted(maps.Keys(t.known)) {
-		pods = append(pods, t.known[uid])
-	}
-	return pods
-}
-
 // see reports a pod in scope. Only the watch, which misses nothing, may move the position.
 func (t *tracker) see(pod *corev1.Pod, deleted, watched bool) {
 	t.mu.Lock()
