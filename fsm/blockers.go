@@ -9,6 +9,9 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
+// FirstRead holds every drain until its opening snapshot is whole.
+var FirstRead = events.Blocker{Reason: events.ReasonStaleView, Message: "the first read of the cluster has not finished"}
+
 // Cause is a blocker without its workload and its prose.
 type Cause struct {
 	Reason  events.Reason
@@ -65,7 +68,7 @@ func (d *Drain) drainBlockers() []events.Blocker {
 	case d.stale != "":
 		add(events.ReasonStaleView, "allclear cannot see the cluster, and keeps trying: "+d.stale)
 	case !d.synced:
-		add(events.ReasonStaleView, "the first read of the cluster has not finished")
+		blockers = append(blockers, FirstRead)
 	}
 	if d.awaitsHook() {
 		add(events.ReasonPreDrainHook, "the pre-drain hook has not finished; if its command was interrupted, run that again")
@@ -124,7 +127,7 @@ func (d *Drain) explain(m *member, cause Cause) string {
 	case m.Last:
 		return "is asked to stop last, once the others have"
 	case d.opened.Policy.Act:
-		return cmp.Or(m.Detail, "waits for a running drain or serve to ask it to stop")
+		return cmp.Or(m.Detail, "not yet asked to stop; that needs a running drain or serve")
 	}
 	return cmp.Or(m.Detail, "nothing has asked it to stop, and this drain only observes")
 }

@@ -46,8 +46,8 @@ func (r rules) describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	w.Grace = events.Duration(grace)
 	if kubeletReportedEnd(pod) {
 		w.Exit = podExit(pod, grace)
-		if previous.Killed != nil && *previous.Killed { // the release also overwrites the time of the request
-			w.Exit = previous.Exit
+		if previous.Killed != nil && !inGracePeriod(pod) {
+			w.Killed = previous.Killed // judged while the time of the request was still known
 		}
 	}
 

@@ -21,7 +21,7 @@ const (
 // testharness/recordings, that shows it on a real kubelet.
 func podPhase(pod *corev1.Pod, deleted bool) (events.Phase, string) {
 	deleting := deleted || pod.DeletionTimestamp != nil
-	released := deleted || pod.DeletionGracePeriodSeconds == nil || *pod.DeletionGracePeriodSeconds == 0
+	released := deleted || !inGracePeriod(pod)
 	switch {
 	case pod.Spec.NodeName == "" && (deleting || terminal(pod)):
 		return events.PhaseStopped, "never placed on a node"
@@ -40,6 +40,10 @@ func podPhase(pod *corev1.Pod, deleted bool) (events.Phase, string) {
 }
 
 const proxyHint = "with the right to get nodes/proxy, allclear asks the kubelet"
+
+func inGracePeriod(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds > 0
+}
 
 func terminal(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
@@ -78,12 +82,7 @@ func containers(pod *corev1.Pod) []corev1.ContainerStatus {
 // podExit says how a pod ended that the kubelet has reported on, given the grace period that it had.
 func podExit(pod *corev1.Pod, grace time.Duration) events.Exit {
 	exit := events.Exit{Killed: new(false)}
-	var cutOffAt time.Time
-	if pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil {
-		// The timestamp moves with the grace period, so this difference stays the time of the request.
-		askedAt := pod.DeletionTimestamp.Add(-seconds(*pod.DeletionGracePeriodSeconds))
-		cutOffAt = askedAt.Add(max(grace-kubeletSlack, 0))
-	}
+	askedAt, timed := askedToStopAt(pod)
 	for _, container := range containers(pod) {
 		end := container.State.Terminated
 		if end == nil || end.Reason == "ContainerStatusUnknown" { // never started, though its exit code is 137
@@ -92,16 +91,31 @@ func podExit(pod *corev1.Pod, grace time.Duration) events.Exit {
 		if end.FinishedAt.After(exit.StoppedAt) {
 			exit.StoppedAt = end.FinishedAt.UTC()
 		}
-		killed := end.ExitCode == sigkillExitCode && end.Reason != "OOMKilled" &&
-			!cutOffAt.IsZero() && !end.FinishedAt.Time.Before(cutOffAt)
-		if killed {
+		killed := end.ExitCode == sigkillExitCode && end.Reason != "OOMKilled" && pod.DeletionTimestamp != nil &&
+			!end.FinishedAt.Time.Before(askedAt.Add(max(grace-kubeletSlack, 0)))
+		if killed && timed {
 			exit.Killed = new(true)
+		} else if killed {
+			exit.Killed = nil
 		}
 		if killed || exit.ExitCode == nil || *exit.ExitCode == 0 {
 			exit.ExitCode = new(int(end.ExitCode))
 		}
 	}
 	return exit
+}
+
+// askedToStopAt falls back on the eviction's mark, because the release overwrites the deletion's time.
+func askedToStopAt(pod *corev1.Pod) (time.Time, bool) {
+	if inGracePeriod(pod) {
+		return pod.DeletionTimestamp.Add(-seconds(*pod.DeletionGracePeriodSeconds)), true
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue {
+			return condition.LastTransitionTime.Time, true
+		}
+	}
+	return time.Time{}, false
 }
 
 func seconds(n int64) time.Duration { return time.Duration(min(n, 1<<32)) * time.Second }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 )
 
 const redrawInterval = 200 * time.Millisecond
@@ -69,10 +70,11 @@ func (l *lines) Update(verdict events.Verdict) {
 	current := make(map[events.Blocker]bool, len(verdict.Blockers))
 	for _, blocker := range verdict.Blockers {
 		current[blocker] = true
-		// The opening event alone has nothing to tell.
-		if l.blockers[blocker] || verdict.State.Ended() || verdict.UpdatedAt.Equal(verdict.StartedAt) && blocker.Reason == events.ReasonStaleView {
-			current[blocker] = l.blockers[blocker]
-		} else if blocker.Workload != "" {
+		// The first and the last read take a moment in every drain, and are not news.
+		if l.blockers[blocker] || verdict.State.Ended() || blocker == fsm.FirstRead || blocker.Reason == events.ReasonFinalCheck {
+			continue
+		}
+		if blocker.Workload != "" {
 			say("%s %s: %s", blocker.Workload, blocker.Reason, blocker.Message)
 		} else {
 			say("%s: %s", blocker.Reason, blocker.Message)

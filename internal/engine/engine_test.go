@@ -1,0 +1,206 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/embedded"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// emptyNode is a cluster whose one node is closed and runs nothing.
+type emptyNode struct {
+	source.Adapter
+	name string
+	sink source.Sink
+}
+
+func (n emptyNode) Endpoint() string                           { return n.name }
+func (n emptyNode) Identity(context.Context) ([]string, error) { return []string{n.name}, nil }
+func (n emptyNode) Resolve(_ context.Context, target events.Target) (source.Resolved, error) {
+	return source.Resolved{Target: target, UID: n.name}, nil
+}
+
+func (emptyNode) Forecast(context.Context, source.Resolved, events.Policy) (wire.Forecast, error) {
+	return wire.Forecast{}, nil
+}
+func (emptyNode) Watch(_ fsm.Memory, sink source.Sink) source.Watcher { return emptyNode{sink: sink} }
+func (emptyNode) Steer(fsm.Work)                                      {}
+func (emptyNode) Check(context.Context) (events.Check, error)         { return events.Check{}, nil }
+func (n emptyNode) Run(ctx context.Context) error {
+	n.sink(source.Target(events.TargetState{Closed: true}), events.Event{Type: events.TypeView, View: &events.View{}})
+	<-ctx.Done()
+	return nil
+}
+
+type process struct {
+	*Engine
+	conn *nats.Conn
+	exit func()
+}
+
+func start(t *testing.T, dir, cluster string) process {
+	t.Helper()
+	folder, err := embedded.Open(dir, zerolog.Nop())
+	must(t, err)
+	conn, err := folder.Connect(remote.Options()...)
+	must(t, err)
+	exit := func() { conn.Close(); folder.Close() }
+	t.Cleanup(exit)
+	store, err := jetstream.New(conn)
+	must(t, err)
+	must(t, store.Prepare(t.Context(), 1))
+	adapter := func(events.Orchestrator) (source.Adapter, error) { return emptyNode{name: cluster}, nil }
+	return process{&Engine{Store: store, Cluster: "default", Adapter: adapter, MayAct: true}, conn, exit}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+var node = wire.Request{Target: events.Target{Kind: events.KindNode, Name: "n"}}
+
+func (p process) open(t *testing.T, request wire.Request) wire.Receipt {
+	t.Helper()
+	receipt, err := p.Open(t.Context(), request)
+	must(t, err)
+	return receipt
+}
+
+func (p process) outcomes(t *testing.T) uint64 {
+	t.Helper()
+	js, err := natsjs.New(p.conn)
+	must(t, err)
+	stream, err := js.Stream(t.Context(), events.OutcomeStream)
+	must(t, err)
+	return stream.CachedInfo().State.Msgs
+}
+
+func TestCompetingEnginesShareOneDrainAndOneOutcome(t *testing.T) {
+	dir := t.TempDir()
+	processes := []process{start(t, dir, "a"), start(t, dir, "a"), start(t, dir, "a"), start(t, dir, "a")}
+	for round := range uint64(10) {
+		ids, errs := make([]wire.Receipt, len(processes)), make([]error, 2*len(processes))
+		var group sync.WaitGroup
+		for i, p := range processes {
+			group.Go(func() { ids[i], errs[i] = p.Open(t.Context(), node) })
+		}
+		group.Wait()
+		for i, p := range processes {
+			if ids[i].ID != ids[0].ID {
+				t.Fatalf("two drains of one target: %v", ids)
+			}
+			group.Go(func() { errs[len(processes)+i] = p.Run(t.Context(), ids[i].ID) })
+		}
+		group.Wait()
+		must(t, errors.Join(errs...))
+		if got := processes[0].outcomes(t); got != round+1 {
+			t.Fatalf("%d outcomes for %d drains", got, round+1)
+		}
+	}
+}
+
+func TestAnOvertakenEngineDoesNotAnnounceAgain(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	first := p.open(t, node).ID
+	must(t, p.Run(t.Context(), first))
+	second := p.open(t, node).ID
+	must(t, p.Run(t.Context(), second))
+	must(t, p.Run(t.Context(), first))
+	pointers, err := p.Store.Pointers(t.Context(), "default", node.Target)
+	if must(t, err); p.outcomes(t) != 2 || pointers[0].ID != second {
+		t.Fatalf("%d outcomes, and the latest drain is %v", p.outcomes(t), pointers)
+	}
+}
+
+func TestAnOutcomeStoredBeforeACrashIsAnnouncedByTheNextOpen(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	j, err := journal.Load(t.Context(), p.Store, p.open(t, node).ID)
+	must(t, err)
+	_, err = j.Append(t.Context(), []events.Event{{Type: events.TypeCancel, Cancel: &events.Statement{}}}, time.Now())
+	must(t, err)
+	if next := p.open(t, node); next.Joined || p.outcomes(t) != 1 {
+		t.Fatalf("got %+v and %d outcomes", next, p.outcomes(t))
+	}
+}
+
+func TestTheFolderPassesToTheNextProcess(t *testing.T) {
+	dir := t.TempDir() + "/" + strings.Repeat("too-long-for-a-socket-", 5)
+	owner, guest := start(t, dir, "a"), start(t, dir, "a")
+	id := guest.open(t, node).ID
+	owner.exit()
+	if must(t, guest.Run(t.Context(), id)); guest.outcomes(t) != 1 {
+		t.Fatal("no outcome")
+	}
+}
+
+func TestJoining(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	id := p.open(t, node).ID
+	drain := node
+	drain.Policy = events.Policy{Act: true, Force: true}
+	if receipt := p.open(t, drain); receipt.ID != id || receipt.Joined {
+		t.Fatalf("drain did not take over: %+v", receipt)
+	}
+	drain.Policy.Force = false
+	if receipt := p.open(t, drain); !receipt.Joined {
+		t.Fatalf("a command that names no policy did not join: %+v", receipt)
+	}
+	drain.Named = []string{"force"}
+	if _, err := p.Open(t.Context(), drain); !errors.As(err, new(*wire.UsageError)) || !strings.Contains(err.Error(), "--force is true") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestAnotherClustersCredentialsNeverRunADrain(t *testing.T) {
+	dir := t.TempDir()
+	here, there := start(t, dir, "a"), start(t, dir, "b")
+	id := here.open(t, node).ID
+	if err := there.Run(t.Context(), id); err == nil || there.open(t, node).ID == id {
+		t.Fatalf("the other cluster shared the drain: %v", err)
+	}
+}
+
+func TestGarbageInALogIsSetAside(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	id := p.open(t, node).ID
+	for _, garbage := range []string{"\x00", `{"v":1,"n":7,"at":"2026-01-01T00:00:00Z","type":"tick"}`} {
+		_, err := p.conn.Request("allclear.log."+id, []byte(garbage), time.Minute)
+		must(t, err)
+	}
+	must(t, p.Run(t.Context(), id))
+	j, err := journal.Load(t.Context(), p.Store, id)
+	must(t, err)
+	if verdict, err := fsm.Replay(j.Log); err != nil || verdict.State != events.Complete {
+		t.Fatalf("got %s, %v", verdict.State, err)
+	}
+}
+
+func TestACheckThatHasAgedIsDropped(t *testing.T) {
+	aged := events.Event{Type: events.TypeCheck, At: time.Now().Add(-time.Minute), Check: &events.Check{}}
+	fresh := events.Event{Type: events.TypeCheck, At: time.Now().Add(time.Minute), Check: &events.Check{}}
+	tick := events.Event{Type: events.TypeTick}
+	if got := checksLast([]events.Event{aged, tick}); len(got) != 1 {
+		t.Errorf("kept %v", got)
+	}
+	if got := checksLast([]events.Event{fresh, tick}); len(got) != 2 || got[1].Check == nil {
+		t.Errorf("got %v", got)
+	}
+}
