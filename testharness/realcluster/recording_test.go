@@ -3,10 +3,13 @@
 package realcluster
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"reflect"
 	"testing"
+
+	"github.com/allclear-io/allclear/internal/remote"
 )
 
 func (a allclear) history(t *testing.T, v verdict) []byte {
@@ -30,6 +33,8 @@ func (a allclear) checkReplay(t *testing.T, v verdict, code int) {
 func (a allclear) record(t *testing.T, name string, v verdict) {
 	t.Helper()
 	if os.Getenv("ALLCLEAR_RECORD") == "1" && !t.Failed() {
-		must(t, os.WriteFile(filepath.Join("..", "recordings", name+".jsonl"), a.history(t, v), 0o644))
+		// Whoever records stays out of what ships.
+		log := bytes.ReplaceAll(a.history(t, v), []byte(remote.Self()), []byte("realcluster"))
+		must(t, os.WriteFile(filepath.Join("..", "recordings", name+".jsonl"), log, 0o644))
 	}
 }
