@@ -103,3 +103,20 @@ func (d *Drain) Memory() Memory {
 	}
 	return memory
 }
+
+// Unaccounted reports whether a workload may still run although its record no longer says so.
+func Unaccounted(w events.Workload) bool {
+	return w.Recordless || w.Phase == events.PhaseVanished || w.Phase == events.PhaseLost
+}
+
+// Leftovers returns the workloads that a drain ended without accounting for. The cluster may have
+// no record of them, so the target's next drain inherits them.
+func (d *Drain) Leftovers() []events.Workload {
+	var left []events.Workload
+	for _, m := range d.order {
+		if m.open() && Unaccounted(m.Workload) {
+			left = append(left, m.Workload)
+		}
+	}
+	return left
+}

@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,12 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/source"
 )
 
 const (
 	// kubeletCacheAge is a little more than the 3 s for which the kubelet reuses its list of running pods.
-	kubeletCacheAge = 3500 * time.Millisecond
+	kubeletCacheAge = 3200 * time.Millisecond
 	kubeletPace     = 200 * time.Millisecond
 	kubeletRest     = 2 * time.Second
 	kubeletFanOut   = 16
@@ -32,6 +35,9 @@ type agents struct {
 	node    string
 	whole   bool
 	steered source.Signal
+
+	// first is the node's first answer, which may come from before the drain began.
+	first atomic.Pointer[kubeletAnswer]
 
 	beatMu sync.Mutex
 	beats  map[string]heartbeat
@@ -48,6 +54,29 @@ func newAgents(w *watcher) *agents {
 
 // runningPods is what a kubelet runs, by UID.
 type runningPods map[string]metav1.ObjectMeta
+
+type kubeletAnswer struct {
+	running runningPods
+	at      time.Time
+}
+
+// readFresh asks until the list cannot be one that was cached before the drain began, which would
+// miss a pod that started and was force-deleted just then.
+func (a *agents) readFresh(ctx context.Context, node string, timeout time.Duration) (runningPods, error) {
+	for {
+		began := time.Now()
+		running, err := a.read(ctx, node, timeout)
+		if err != nil || !a.whole {
+			return running, err
+		}
+		first := a.first.Load()
+		same := maps.EqualFunc(first.running, running, func(_, _ metav1.ObjectMeta) bool { return true })
+		if !same || began.Sub(first.at) > kubeletCacheAge {
+			return running, nil
+		}
+		source.Pause(ctx, kubeletPace/2)
+	}
+}
 
 func (a *agents) read(ctx context.Context, node string, timeout time.Duration) (runningPods, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -68,11 +97,8 @@ func (a *agents) read(ctx context.Context, node string, timeout time.Duration) (
 	for i := range list.Items {
 		running[string(list.Items[i].UID)] = list.Items[i].ObjectMeta
 	}
+	a.first.CompareAndSwap(nil, &kubeletAnswer{running, time.Now()})
 	return running, nil
-}
-
-func unproven(w events.Workload) bool {
-	return w.Host != "" && (w.Recordless || w.Phase == events.PhaseVanished || w.Phase == events.PhaseLost)
 }
 
 // askKubelets polls for as long as a pod is unproven. Kubelets have no watch.
@@ -86,7 +112,7 @@ func (a *agents) askKubelets(ctx context.Context) {
 		}
 		byHost := map[string][]events.Workload{}
 		for _, w := range a.work.Load().Open {
-			if unproven(w) {
+			if fsm.Unaccounted(w) {
 				since[w.UID] = cmp.Or(since[w.UID], time.Now())
 				byHost[w.Host] = append(byHost[w.Host], w)
 			}
@@ -192,7 +218,7 @@ func (a *agents) lastWord(ctx context.Context) (running runningPods, asked bool)
 	}
 	for host, timeout := range timeouts {
 		began := time.Now()
-		answer, err := a.read(ctx, host, timeout)
+		answer, err := a.readFresh(ctx, host, timeout)
 		if err != nil {
 			continue
 		}
@@ -200,7 +226,7 @@ func (a *agents) lastWord(ctx context.Context) (running runningPods, asked bool)
 			running, asked = answer, true
 		}
 		for _, w := range work.Open {
-			if _, listed := answer[w.UID]; listed && unproven(w) {
+			if _, listed := answer[w.UID]; listed && fsm.Unaccounted(w) {
 				a.sink(source.Workload(afterKubeletRead(w, answer, nil, 0)))
 			}
 		}

@@ -39,7 +39,7 @@ func podPhase(pod *corev1.Pod, deleted bool) (events.Phase, string) {
 	return events.PhaseRunning, "" // also in a crash loop, when no container runs for a moment
 }
 
-const proxyHint = "with the right to get nodes/proxy, allclear asks the kubelet"
+const proxyHint = "the kubelet can confirm it, through the right to get nodes/proxy"
 
 func inGracePeriod(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds > 0

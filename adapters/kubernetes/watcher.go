@@ -22,6 +22,9 @@ const (
 	checkFeed  = "check"
 )
 
+// replayTime is what a resumed watch gets to deliver its backlog. The protocol does not mark the end.
+const replayTime = 300 * time.Millisecond
+
 // watcher implements source.Watcher for one drain.
 type watcher struct {
 	adapter *Adapter
@@ -38,6 +41,9 @@ type watcher struct {
 
 	mu     sync.Mutex
 	target events.TargetState // as this watcher last saw it, which the log may not have yet
+	// behind is set while the pod watch has a backlog to replay once it connects.
+	behind     bool
+	caughtUpAt time.Time
 }
 
 // Watch implements source.Adapter.
@@ -45,7 +51,7 @@ func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
 	w := &watcher{adapter: a, memory: memory, sink: sink, tracker: newTracker(memory, sink), steered: source.NewSignal()}
 	w.scope, w.fault = a.scope(source.Resolved{Target: memory.Opened.Target, UID: memory.Opened.UID}, memory.Opened.Policy)
 	w.view = source.NewView(w.tracker.stamp, podFeed, targetFeed)
-	w.agents = newAgents(w)
+	w.agents, w.behind = newAgents(w), memory.Position > 0
 	w.work.Store(&fsm.Work{})
 	return w
 }
@@ -78,6 +84,14 @@ func (w *watcher) Run(ctx context.Context) error {
 
 func (w *watcher) health(feed string) func(error) {
 	return func(fault error) {
+		if feed == podFeed {
+			w.mu.Lock()
+			if w.behind && fault == nil {
+				w.caughtUpAt = time.Now().Add(replayTime)
+			}
+			w.behind = fault != nil
+			w.mu.Unlock()
+		}
 		w.view.Set(feed, fault)
 		w.steered.Raise()
 	}
@@ -174,6 +188,10 @@ func (w *watcher) Check(ctx context.Context) (events.Check, error) {
 	if err := w.view.Fault(checkFeed); err != nil {
 		return events.Check{}, err
 	}
+	w.mu.Lock()
+	caughtUpAt := w.caughtUpAt
+	w.mu.Unlock()
+	source.Pause(ctx, time.Until(caughtUpAt))
 	check, err := w.check(ctx)
 	if ctx.Err() == nil {
 		w.view.Set(checkFeed, explain(err))
@@ -201,6 +219,6 @@ func (w *watcher) check(ctx context.Context) (events.Check, error) {
 		return check, err
 	}
 	w.agents.reportOrphans(running)
-	check.NodeChecked = asked
+	check.NodeChecked = asked && w.agents.whole
 	return check, nil
 }

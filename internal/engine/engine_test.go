@@ -204,3 +204,21 @@ func TestACheckThatHasAgedIsDropped(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestARetryInheritsWhatTheLastDrainCouldNotProve(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	for range 2 {
+		j, err := journal.Load(t.Context(), p.Store, p.open(t, node).ID)
+		must(t, err)
+		if len(j.Log) == 1 {
+			_, err = j.Append(t.Context(), []events.Event{source.Workload(events.Workload{UID: "u", Phase: events.PhaseVanished})}, time.Now())
+			must(t, err)
+		}
+		_, err = p.Tell(t.Context(), wire.Word{ID: j.Drain.Opened().ID, Cancel: &events.Statement{}})
+		must(t, err)
+	}
+	j, err := journal.Load(t.Context(), p.Store, p.open(t, node).ID)
+	if must(t, err); j.Drain.Verdict().Counts.Unverified != 1 {
+		t.Fatalf("the third drain holds %+v", j.Drain.Verdict().Counts)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -151,13 +152,45 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		}
 		// A claim with no log is ours, or was left by a crash. The guard lets one opener use it.
 		opened.ID, created = id, true
-		_, err = j.Append(ctx, append([]events.Event{{Type: events.TypeOpened, Opened: new(opened)}}, first...), time.Now())
+		inherited, err := e.leftovers(ctx, opened)
+		if err == nil {
+			_, err = j.Append(ctx, slices.Concat([]events.Event{{Type: events.TypeOpened, Opened: new(opened)}}, inherited, first), time.Now())
+		}
 		return err
 	})
 	if err == nil && created {
 		err = e.project(ctx, j, 0)
 	}
 	return j, created, err
+}
+
+// previous returns the latest drain of the very same target, or nil.
+func (e *Engine) previous(ctx context.Context, opened events.Opened) (*journal.Journal, error) {
+	pointers, err := e.Store.Pointers(ctx, e.Cluster, opened.Target)
+	for _, pointer := range pointers {
+		j := journal.New(e.Store, pointer.ID)
+		if err := j.Sync(ctx); err != nil {
+			return nil, err
+		}
+		if j.Drain.Opened().UID == opened.UID {
+			return j, nil
+		}
+	}
+	return nil, err
+}
+
+// leftovers keeps a retry from completing on an empty scope, where the last drain had something unproven.
+func (e *Engine) leftovers(ctx context.Context, opened events.Opened) ([]events.Event, error) {
+	j, err := e.previous(ctx, opened)
+	if j == nil {
+		return nil, err
+	}
+	var inherited []events.Event
+	for _, w := range j.Drain.Leftovers() {
+		w.Failure = "" // that ended the last drain; this one starts in the knowledge of it
+		inherited = append(inherited, source.Workload(w))
+	}
+	return inherited, nil
 }
 
 func takesOver(request wire.Request, j *journal.Journal) bool {
