@@ -39,6 +39,8 @@ type Workload struct {
 	Detail string `json:"detail,omitempty"`
 	// Ignored says why the workload is outside the scope. It has no effect on one that has joined.
 	Ignored string `json:"ignored,omitempty"`
+	// Exempt lets one that has joined be ignored after all, because the drain's own terms leave it running.
+	Exempt bool `json:"exempt,omitempty"`
 	// Protected says why the policy forbids asking it to stop.
 	Protected string `json:"protected,omitempty"`
 	// Last workloads are asked to stop once all others have stopped.
@@ -101,6 +103,8 @@ type TargetState struct {
 	Detail    string `json:"detail,omitempty"`
 	// Tool names what drains the target, where its mark says.
 	Tool string `json:"tool,omitempty"`
+	// Receipt is the watcher's own note of a change that allclear made, for restore. A target's drains hand it on.
+	Receipt string `json:"receipt,omitempty"`
 	// ReportedDone is set once the orchestrator itself calls the drain done. It proves nothing.
 	ReportedDone bool `json:"reportedDone,omitempty"`
 	// ReportedDoneAt is the orchestrator's own time for that, if it keeps one.

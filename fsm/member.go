@@ -89,7 +89,7 @@ func (m *member) merged(seen *events.Workload) events.Workload {
 	next := *seen
 	next.Rev = max(next.Rev, m.Rev)
 	// One that has joined never leaves. One known only from the node's agent has yet to be classified.
-	if m.Ignored == "" && m.Rev > 0 {
+	if m.Ignored == "" && m.Rev > 0 && !seen.Exempt {
 		next.Ignored = ""
 	}
 	return next

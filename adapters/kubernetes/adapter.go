@@ -98,7 +98,7 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (source.Res
 func (a *Adapter) Halt(context.Context, events.Opened) error { return nil }
 
 // Restore implements source.Adapter.
-func (a *Adapter) Restore(ctx context.Context, target source.Resolved) (string, error) {
+func (a *Adapter) Restore(ctx context.Context, target source.Resolved, _ string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	scope, err := a.scope(target, events.Policy{})

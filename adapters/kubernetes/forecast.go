@@ -18,7 +18,7 @@ import (
 func (a *Adapter) Forecast(ctx context.Context, target source.Resolved, policy events.Policy) (wire.Forecast, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	forecast := wire.Forecast{Target: target.Target, Stops: []string{}, Ignores: []string{}, Findings: []wire.Finding{}}
+	forecast := wire.NewForecast(target.Target)
 	scope, err := a.scope(target, policy)
 	if err == nil {
 		err = a.forecast(ctx, scope, rulesFor(target.Target, policy), &forecast)

@@ -1,12 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
 
+	"github.com/hashicorp/nomad/api"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes"
+	"github.com/allclear-io/allclear/adapters/nomad"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/source"
 )
@@ -20,7 +24,11 @@ func (a *app) adapter(orchestrator events.Orchestrator) (source.Adapter, error) 
 	if adapter := a.adapters[orchestrator]; adapter != nil {
 		return adapter, nil
 	}
-	adapter, err := a.kubernetes()
+	connect := a.kubernetes
+	if orchestrator == events.Nomad {
+		connect = func() (source.Adapter, error) { return nomad.New(api.DefaultConfig()) }
+	}
+	adapter, err := connect()
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +69,28 @@ func (a *app) namespace(kind events.Kind) string {
 	if *a.kube.Namespace != "" {
 		return *a.kube.Namespace
 	}
+	if kind.Orchestrator() == events.Nomad {
+		return cmp.Or(os.Getenv("NOMAD_NAMESPACE"), api.DefaultNamespace)
+	}
 	if namespace, _, err := a.kubeconfig().Namespace(); err == nil {
 		return namespace
 	}
 	return "default"
+}
+
+// orchestrators returns those that the environment names a cluster for.
+func (a *app) orchestrators() ([]events.Orchestrator, error) {
+	var found []events.Orchestrator
+	if _, err := a.adapter(events.Kubernetes); err == nil {
+		found = append(found, events.Kubernetes)
+	} else if !errors.Is(err, errNoKubeconfig) {
+		return nil, err
+	}
+	if os.Getenv("NOMAD_ADDR") != "" {
+		if _, err := a.adapter(events.Nomad); err != nil {
+			return nil, err
+		}
+		found = append(found, events.Nomad)
+	}
+	return found, nil
 }

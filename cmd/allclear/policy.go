@@ -19,6 +19,9 @@ type policyFlags struct {
 	accept        string
 	ignoreDaemons bool
 	graceSeconds  int
+	waitData      bool
+	killAfter     time.Duration
+	noDeadline    bool
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
@@ -27,14 +30,18 @@ func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
 		"give up after this long, with exit code 3; a limit, never a delay, and nothing is forced (default none)")
 	flags.StringVar(&f.accept, "accept", string(events.Attested),
 		"weakest evidence that counts: attested, or presumed, which a hung container runtime can fool")
+	flags.BoolVar(&f.waitData, "wait-data", true, "Nomad: wait until each migrating ephemeral disk has been copied away")
 	if intent == observing {
 		return
 	}
-	flags.BoolVar(&f.policy.Force, "force", false, "also evict pods that no controller would replace")
+	flags.BoolVar(&f.policy.Force, "force", false, "Kubernetes: also evict pods that no controller would replace; Nomad: stop all allocations at once")
 	flags.BoolVar(&f.policy.DeleteEmptyDir, "delete-emptydir-data", false, "also evict pods with an emptyDir, whose data is lost")
 	flags.BoolVar(&f.ignoreDaemons, "ignore-daemonsets", true, "leave DaemonSet pods running; if false, refuse a node that has any")
 	flags.IntVar(&f.graceSeconds, "grace-period", -1, "seconds that each pod gets to stop, at least 1; if negative, the pod's own")
 	flags.BoolVar(&f.policy.DisableEviction, "disable-eviction", false, "delete pods in place of evicting them, which bypasses disruption budgets")
+	flags.DurationVar(&f.killAfter, "deadline", 0, "Nomad: stop what remains after this long (Nomad's default is 1h); unlike --timeout it kills work")
+	flags.BoolVar(&f.noDeadline, "no-deadline", false, "Nomad: never stop remaining allocations by force")
+	flags.BoolVar(&f.policy.IgnoreSystem, "ignore-system", false, "Nomad: leave system jobs running")
 }
 
 // request returns the terms as a request that has no target yet.
@@ -50,7 +57,15 @@ func (f *policyFlags) request() (wire.Request, error) {
 	default:
 		return wire.Request{}, wire.Usagef("--accept %q: use attested or presumed", f.accept)
 	}
-	policy.RefuseDaemons = !f.ignoreDaemons
+	policy.RefuseDaemons, policy.SkipData, policy.KillAfter = !f.ignoreDaemons, !f.waitData, events.Duration(f.killAfter)
+	switch given := f.set.Changed("deadline"); {
+	case given && f.killAfter <= 0:
+		return wire.Request{}, wire.Usagef("--deadline must be above zero; see --force and --no-deadline")
+	case given && f.noDeadline, policy.Force && (given || f.noDeadline):
+		return wire.Request{}, wire.Usagef("give only one of --deadline, --no-deadline and --force")
+	case f.noDeadline:
+		policy.KillAfter = -1
+	}
 	if f.graceSeconds >= 0 {
 		policy.GracePeriod = events.Duration(time.Duration(min(max(f.graceSeconds, 1), 1<<31-1)) * time.Second)
 	}

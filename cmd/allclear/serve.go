@@ -7,7 +7,6 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/spf13/cobra"
 
-	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/service"
 	"github.com/allclear-io/allclear/internal/wire"
@@ -26,7 +25,8 @@ func (a *app) serveCommand() *cobra.Command {
 			if err != nil || !net.ParseIP(host).IsLoopback() {
 				return wire.Usagef("--listen needs a loopback HOST:PORT")
 			}
-			if _, err := a.adapter(events.Kubernetes); err != nil {
+			orchestrators, err := a.orchestrators()
+			if err != nil {
 				return err
 			}
 			folder, err := a.openFolder()
@@ -49,7 +49,7 @@ func (a *app) serveCommand() *cobra.Command {
 				return err
 			}
 			a.log.Info().Str("nats", folder.ClientURL()).Stringer("http", listener.Addr()).Msg("serving")
-			return (&service.Service{Conn: conn, Engine: e, Orchestrators: []events.Orchestrator{events.Kubernetes}, HTTP: listener}).Run(cmd.Context())
+			return (&service.Service{Conn: conn, Engine: e, Orchestrators: orchestrators, HTTP: listener}).Run(cmd.Context())
 		},
 	}
 	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:4222", "HOST:PORT of the embedded NATS server")

@@ -80,7 +80,7 @@ func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Receip
 	if err != nil {
 		return wire.Receipt{}, err
 	}
-	j, err := e.holder(ctx, events.Opened{Cluster: e.Cluster, Target: resolved.Target, UID: resolved.UID})
+	j, err := e.previous(ctx, events.Opened{Target: resolved.Target, UID: resolved.UID})
 	if err != nil {
 		return wire.Receipt{}, err
 	}
@@ -91,7 +91,11 @@ func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Receip
 			return wire.Receipt{}, err
 		}
 	}
-	note, err := adapter.Restore(ctx, resolved)
+	var last events.TargetState
+	if j != nil {
+		last = j.Drain.Memory().Target
+	}
+	note, err := adapter.Restore(ctx, resolved, last.Receipt)
 	receipt.Notes = append(receipt.Notes, note)
 	return receipt, err
 }

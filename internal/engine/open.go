@@ -186,6 +186,9 @@ func (e *Engine) leftovers(ctx context.Context, opened events.Opened) ([]events.
 		return nil, err
 	}
 	var inherited []events.Event
+	if receipt := j.Drain.Memory().Target.Receipt; receipt != "" {
+		inherited = append(inherited, source.Target(events.TargetState{Receipt: receipt}))
+	}
 	for _, w := range j.Drain.Leftovers() {
 		w.Failure = "" // that ended the last drain; this one starts in the knowledge of it
 		inherited = append(inherited, source.Workload(w))

@@ -32,8 +32,9 @@ type Adapter interface {
 	Watch(memory fsm.Memory, sink Sink) Watcher
 	// Halt stops whatever the orchestrator still does for a drain that ended unfinished. The target stays closed.
 	Halt(ctx context.Context, opened events.Opened) error
-	// Restore undoes allclear's own closing of the target, and says what it did.
-	Restore(ctx context.Context, target Resolved) (string, error)
+	// Restore undoes allclear's own closing of the target, and says what it did. The receipt is from the
+	// target's state in its latest drain.
+	Restore(ctx context.Context, target Resolved, receipt string) (string, error)
 }
 
 // Watcher observes one drain's target, and acts on it as it is steered.

@@ -94,6 +94,11 @@ func (f *Forecast) With(severity Severity) []Finding {
 	return found
 }
 
+// NewForecast returns an empty forecast, whose lists are not null in JSON.
+func NewForecast(target events.Target) Forecast {
+	return Forecast{Target: target, Stops: []string{}, Ignores: []string{}, Findings: []Finding{}}
+}
+
 // WouldBlock reports whether a drain would be refused, or wait on something other than its workloads.
 func (f *Forecast) WouldBlock() bool { return len(f.With(Refuses))+len(f.With(Blocks)) > 0 }
 

@@ -1,0 +1,201 @@
+// Package nomad watches and drains Nomad targets. It serves allclear's own commands; programs use
+// package client.
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+const (
+	contactTimeout = 5 * time.Second
+	requestTimeout = 15 * time.Second
+)
+
+// Adapter is one region of one Nomad cluster.
+type Adapter struct {
+	client *api.Client
+	region string
+	hub    hub
+}
+
+// New makes no request.
+func New(config *api.Config) (*Adapter, error) {
+	client, err := api.NewClient(config)
+	if err != nil {
+		return nil, fmt.Errorf("the Nomad settings: %w", err)
+	}
+	return &Adapter{client: client, region: config.Region}, nil
+}
+
+// scope is what differs between a node and a job.
+type scope interface {
+	// read returns the target and its allocations, consistently. The last state is the drain's memory of it.
+	read(ctx context.Context, last events.TargetState) (snapshot, error)
+	// close closes the target, and returns the state to remember.
+	close(ctx context.Context, last events.TargetState) (events.TargetState, error)
+	// holds returns what could still bring work to a target whose allocations have stopped.
+	holds(ctx context.Context) ([]events.Blocker, error)
+}
+
+// snapshot is one consistent read of a target.
+type snapshot struct {
+	target events.TargetState
+	hosts  []events.Host
+	allocs []*api.Allocation
+	index  uint64
+	// node is set for a node that exists.
+	node *api.Node
+	// exempt reports whether the drain leaves a system job's allocation running. It may be nil.
+	exempt func(*api.Allocation) bool
+}
+
+// changedInDrain reports whether the allocation last changed after the Nomad drain that is followed began.
+func (s *snapshot) changedInDrain(alloc *api.Allocation) bool {
+	return s.node != nil && s.target.Tool != "" && alloc.ModifyTime >= s.node.LastDrain.StartedAt.UnixNano()
+}
+
+func (a *Adapter) scope(opened events.Opened) scope {
+	if opened.Target.Kind == events.KindNomadNode {
+		return &nodeScope{a, opened}
+	}
+	return &jobScope{a, opened}
+}
+
+// query reads from the leader, which is Nomad's default.
+func query(ctx context.Context, namespace string) *api.QueryOptions {
+	return (&api.QueryOptions{Namespace: namespace}).WithContext(ctx)
+}
+
+func write(ctx context.Context, namespace string) *api.WriteOptions {
+	return (&api.WriteOptions{Namespace: namespace}).WithContext(ctx)
+}
+
+func answered(err error, status int) bool {
+	var refusal api.UnexpectedResponseError
+	return errors.As(err, &refusal) && refusal.StatusCode() == status
+}
+
+func notFound(err error) bool { return answered(err, http.StatusNotFound) }
+
+func forbidden(err error) bool { return answered(err, http.StatusForbidden) }
+
+// explain puts the cause first, and leaves out the request's URL.
+func (a *Adapter) explain(err error) error {
+	if failure := (*url.Error)(nil); errors.As(err, &failure) {
+		address, _ := url.Parse(a.client.Address())
+		return fmt.Errorf("cannot reach Nomad at %s: %w", cmp.Or(address, &url.URL{}).Redacted(), failure.Err)
+	}
+	if forbidden(err) || err != nil && strings.Contains(err.Error(), "ACL token") {
+		return fmt.Errorf("the Nomad token was refused, or lacks a right: %w", err)
+	}
+	return err
+}
+
+// Endpoint implements source.Adapter.
+func (a *Adapter) Endpoint() string { return digest.Of(a.client.Address(), a.region) }
+
+// Identity implements source.Adapter, with the IDs of the region's servers. Nomad's API has no
+// cluster ID, and servers are replaced one at a time.
+func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	var members api.ServerMembers
+	if _, err := a.client.Raw().Query("/v1/agent/members", &members, query(ctx, "")); forbidden(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, a.explain(err)
+	}
+	var ids []string
+	for _, member := range members.Members {
+		if member.Tags["region"] == cmp.Or(a.region, members.ServerRegion) && member.Tags["id"] != "" {
+			ids = append(ids, member.Tags["id"])
+		}
+	}
+	return ids, nil
+}
+
+// Resolve implements source.Adapter.
+func (a *Adapter) Resolve(ctx context.Context, target events.Target) (source.Resolved, error) {
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	resolve := a.resolveJob
+	if target.Kind == events.KindNomadNode {
+		resolve = a.resolveNode
+	}
+	resolved, err := resolve(ctx, target)
+	return resolved, a.explain(err)
+}
+
+// Watch implements source.Adapter.
+func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
+	return newWatcher(a, memory, sink)
+}
+
+// Halt implements source.Adapter.
+func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
+	if opened.Target.Kind != events.KindNomadNode {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return a.explain((&nodeScope{a, opened}).halt(ctx))
+}
+
+// Restore implements source.Adapter.
+func (a *Adapter) Restore(ctx context.Context, target source.Resolved, receipt string) (note string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if target.Target.Kind == events.KindNomadNode {
+		note, err = a.restoreNode(ctx, target.UID)
+	} else {
+		note, err = a.restoreJob(ctx, target.Target, receipt)
+	}
+	return note, a.explain(err)
+}
+
+// Forecast implements source.Adapter.
+func (a *Adapter) Forecast(ctx context.Context, target source.Resolved, policy events.Policy) (wire.Forecast, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	forecast := wire.NewForecast(target.Target)
+	if !policy.Act {
+		return forecast, nil
+	}
+	opened := events.Opened{Target: target.Target, UID: target.UID, Terms: events.Terms{Policy: policy}}
+	err := a.forecast(ctx, opened, &forecast)
+	return forecast, a.explain(err)
+}
+
+// alive asks a node's own agent. The server's "ready" can be half a minute out of date, and
+// StatusUpdatedAt is no heartbeat.
+func (a *Adapter) alive(ctx context.Context, nodeID string) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	options := query(ctx, "")
+	options.Params = map[string]string{"node_id": nodeID}
+	var stats struct{ Uptime uint64 }
+	_, err := a.client.Raw().Query("/v1/client/stats", &stats, options)
+	return err == nil
+}
+
+func value[T any](pointer *T) (value T) {
+	if pointer != nil {
+		value = *pointer
+	}
+	return value
+}

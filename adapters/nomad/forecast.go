@@ -1,0 +1,92 @@
+package nomad
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *wire.Forecast) error {
+	if opened.Target.Kind.IsMachine() {
+		if err := a.seesEverything(ctx); err != nil {
+			forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonStaleView, Message: a.explain(err).Error()})
+		}
+	}
+	shot, err := a.scope(opened).read(ctx, events.TargetState{})
+	if err != nil {
+		return err
+	}
+	for _, alloc := range shot.allocs {
+		w := describe(alloc, &shot)
+		name := w.Namespace + "/" + w.Name
+		if w.Ignored != "" {
+			forecast.Ignores = append(forecast.Ignores, name)
+		}
+		if w.Ignored != "" || w.Phase == events.PhaseStopped {
+			continue
+		}
+		forecast.Stops, forecast.Longest = append(forecast.Stops, name), max(forecast.Longest, w.Grace)
+		if shot.node == nil || w.Phase != events.PhaseRunning {
+			continue
+		}
+		if jobType(alloc) == api.JobTypeBatch && !opened.Policy.Force {
+			forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: name,
+				Message: "is batch work, which stays until it finishes or Nomad's deadline passes"})
+		}
+		if migratesData(alloc) && !opened.Policy.SkipData {
+			room, err := a.hasRoom(ctx, alloc)
+			if err != nil {
+				return err
+			}
+			if !room {
+				forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonDataMigrating, Workload: name,
+					Message: "has an ephemeral disk to migrate and nowhere to go, so its data would be lost; add capacity, or give --wait-data=false"})
+			}
+		}
+	}
+	for _, host := range shot.hosts {
+		if host.Unreachable && len(forecast.Stops) > 0 {
+			forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: host.Name,
+				Message: fmt.Sprintf("node %.8s is down, so nothing can report a stop until it returns or is attested", host.Name)})
+		}
+	}
+	forecast.Longest += opened.Policy.Settle
+	return nil
+}
+
+// hasRoom reports whether the allocation's group could be placed on another node.
+func (a *Adapter) hasRoom(ctx context.Context, alloc *api.Allocation) (bool, error) {
+	nodes, _, err := a.client.Nodes().List(query(ctx, ""))
+	if err != nil {
+		return false, err
+	}
+	job, _, err := a.client.Jobs().Info(alloc.JobID, query(ctx, alloc.Namespace))
+	if err != nil {
+		return false, err
+	}
+	if !slices.ContainsFunc(nodes, func(node *api.NodeListStub) bool { return node.ID != alloc.NodeID && couldTake(node, job) }) {
+		return false, nil
+	}
+	// Only the scheduler knows about constraints and capacity. Its dry run needs submit-job, which is optional.
+	for _, group := range job.TaskGroups {
+		group.Constrain(api.NewConstraint("${node.unique.id}", "!=", alloc.NodeID))
+	}
+	plan, _, err := a.client.Jobs().Plan(job, false, write(ctx, alloc.Namespace))
+	return err != nil || plan.FailedTGAllocs[alloc.TaskGroup] == nil, nil
+}
+
+func couldTake(node *api.NodeListStub, job *api.Job) bool {
+	pool := value(job.NodePool)
+	return node.Status == api.NodeStatusReady && node.SchedulingEligibility == api.NodeSchedulingEligible &&
+		(pool == "" || pool == api.NodePoolAll || pool == node.NodePool) &&
+		slices.ContainsFunc(job.Datacenters, func(pattern string) bool {
+			matches, _ := path.Match(pattern, node.Datacenter)
+			return matches
+		})
+}

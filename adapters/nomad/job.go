@@ -1,0 +1,187 @@
+package nomad
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+const jobDead = "dead"
+
+// jobScope is a job's allocations, and those of the children that it dispatched or launched.
+type jobScope struct {
+	*Adapter
+	opened events.Opened
+}
+
+func (a *Adapter) resolveJob(ctx context.Context, target events.Target) (source.Resolved, error) {
+	job, _, err := a.client.Jobs().Info(target.Name, query(ctx, target.Namespace))
+	if notFound(err) {
+		return source.Resolved{}, fmt.Errorf("%s in the namespace %s: %w", target, target.Namespace, source.ErrNotFound)
+	} else if err != nil {
+		return source.Resolved{}, err
+	}
+	// A job has no UID. Its index tells it from a namesake, and the address from another cluster's.
+	return source.Resolved{Target: target, UID: a.Endpoint() + incarnation(job)}, nil
+}
+
+func incarnation(job *api.Job) string {
+	return fmt.Sprintf("/%s@%d", value(job.ID), value(job.CreateIndex))
+}
+
+func (s *jobScope) query(ctx context.Context) *api.QueryOptions {
+	return query(ctx, s.opened.Target.Namespace)
+}
+
+func (s *jobScope) children(ctx context.Context) ([]*api.JobListStub, error) {
+	options := s.query(ctx)
+	options.Prefix = s.opened.Target.Name + "/"
+	jobs, _, err := s.client.Jobs().List(options)
+	return slices.DeleteFunc(jobs, func(job *api.JobListStub) bool { return job.ParentID != s.opened.Target.Name }), err
+}
+
+func active(child *api.JobListStub) bool { return !child.Stop && child.Status != jobDead }
+
+func (s *jobScope) read(ctx context.Context, last events.TargetState) (snapshot, error) {
+	name := s.opened.Target.Name
+	job, _, err := s.client.Jobs().Info(name, s.query(ctx))
+	if err != nil && !notFound(err) {
+		return snapshot{}, err
+	}
+	children, err := s.children(ctx)
+	if err != nil {
+		return snapshot{}, err
+	}
+	shot := snapshot{target: s.state(job, children, last)}
+	ids := []string{name}
+	for _, child := range children {
+		ids = append(ids, child.ID)
+	}
+	for _, id := range ids {
+		stubs, meta, err := s.client.Jobs().Allocations(id, true, s.query(ctx))
+		if err != nil {
+			return snapshot{}, err
+		}
+		shot.index = max(shot.index, meta.LastIndex)
+		for _, stub := range stubs {
+			shot.allocs = append(shot.allocs, &api.Allocation{
+				ID: stub.ID, Namespace: stub.Namespace, Name: stub.Name, NodeID: stub.NodeID, JobID: stub.JobID, Job: job,
+				TaskGroup: stub.TaskGroup, DesiredStatus: stub.DesiredStatus, ClientStatus: stub.ClientStatus,
+				TaskStates: stub.TaskStates, ModifyIndex: stub.ModifyIndex,
+			})
+		}
+	}
+	shot.hosts, err = s.hosts(ctx, shot.allocs)
+	return shot, err
+}
+
+func (s *jobScope) state(job *api.Job, children []*api.JobListStub, last events.TargetState) events.TargetState {
+	if job == nil {
+		return events.TargetState{Rev: last.Rev, Closed: true, Gone: true, Detail: "the job was purged"}
+	}
+	state := events.TargetState{Rev: value(job.ModifyIndex), Closed: value(job.Stop), Receipt: last.Receipt}
+	switch {
+	case !strings.HasSuffix(s.opened.UID, incarnation(job)):
+		state.Abandoned, state.Detail = true, "the job was replaced by another of the same name"
+	case !state.Closed:
+		state.Detail = "the job is not stopped"
+	case s.opened.Policy.Act && slices.ContainsFunc(children, active):
+		state.Closed, state.Closing, state.Detail = false, true, "the job is stopped, and its children are about to be"
+	}
+	state.ReportedDone = state.Closed && value(job.Status) == jobDead
+	return state
+}
+
+func (s *jobScope) hosts(ctx context.Context, allocs []*api.Allocation) ([]events.Host, error) {
+	wanted := map[string]bool{}
+	for _, alloc := range allocs {
+		if !ended(alloc) {
+			wanted[alloc.NodeID] = true
+		}
+	}
+	if len(wanted) == 0 {
+		return nil, nil
+	}
+	nodes, meta, err := s.client.Nodes().List(s.query(ctx))
+	if forbidden(err) {
+		return nil, nil // optional: it explains a wait, and allows attest
+	} else if err != nil {
+		return nil, err
+	}
+	var hosts []events.Host
+	for _, node := range nodes {
+		if wanted[node.ID] {
+			hosts = append(hosts, events.Host{Name: node.ID, Rev: node.ModifyIndex, Unreachable: unreachable(node.Status)})
+			delete(wanted, node.ID)
+		}
+	}
+	for id := range wanted {
+		hosts = append(hosts, events.Host{Name: id, Rev: meta.LastIndex, Unreachable: true})
+	}
+	return hosts, nil
+}
+
+// close stops the children too, which Nomad would leave running.
+func (s *jobScope) close(ctx context.Context, last events.TargetState) (events.TargetState, error) {
+	target := s.opened.Target
+	job, _, err := s.client.Jobs().Info(target.Name, s.query(ctx))
+	if err != nil {
+		return last, err
+	}
+	if !value(job.Stop) {
+		if _, _, err := s.client.Jobs().Deregister(target.Name, false, write(ctx, target.Namespace)); err != nil {
+			return last, err
+		}
+		last.Receipt = strconv.FormatUint(value(job.Version), 10)
+	}
+	children, err := s.children(ctx)
+	for _, child := range children {
+		if err == nil && active(child) {
+			_, _, err = s.client.Jobs().Deregister(child.ID, false, write(ctx, target.Namespace))
+		}
+	}
+	return last, err
+}
+
+func (s *jobScope) holds(ctx context.Context) ([]events.Blocker, error) {
+	children, err := s.children(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var holds []events.Blocker
+	for _, child := range children {
+		if active(child) {
+			holds = append(holds, events.Blocker{Reason: events.ReasonTargetOpen, Subject: child.ID,
+				Message: "the child job " + child.ID + " has not finished, and may still place an allocation"})
+		}
+	}
+	evaluations, _, err := s.client.Jobs().Evaluations(s.opened.Target.Name, s.query(ctx))
+	if slices.ContainsFunc(evaluations, func(e *api.Evaluation) bool { return e.Status == api.EvalStatusPending && e.WaitUntil.IsZero() }) {
+		holds = append(holds, events.Blocker{Reason: events.ReasonTargetOpen, Message: "the scheduler has yet to process the job's stop"})
+	}
+	return holds, err
+}
+
+// restoreJob runs the version again that the receipt names, if stopping it is still the job's last change.
+func (a *Adapter) restoreJob(ctx context.Context, target events.Target, receipt string) (string, error) {
+	job, _, err := a.client.Jobs().Info(target.Name, query(ctx, target.Namespace))
+	if err != nil {
+		return "", err
+	}
+	if !value(job.Stop) {
+		return target.String() + " is not stopped; nothing to undo", nil
+	}
+	version, err := strconv.ParseUint(receipt, 10, 64)
+	if err != nil || value(job.Version) != version+1 {
+		return "", fmt.Errorf("%s was stopped by something other than allclear, and stays so; nomad job run overrides that", target)
+	}
+	_, _, err = a.client.Jobs().Revert(target.Name, version, job.Version, write(ctx, target.Namespace), "", "")
+	return fmt.Sprintf("%s runs version %d again", target, version), err
+}

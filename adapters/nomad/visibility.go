@@ -1,0 +1,79 @@
+package nomad
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+// probeName is a job and a namespace that nobody has. Reading it gives 404 with the right, and 403 without.
+const probeName = "allclear-probe"
+
+var policyWords = regexp.MustCompile(`[A-Za-z0-9*-]+`)
+
+// seesEverything fails unless the token may read jobs in every namespace. Nomad leaves the others out
+// of a node's allocations, and out of the list of namespaces, without a word. So the token must have a
+// wildcard rule, and no name in its policies may be a namespace that overrides that.
+func (a *Adapter) seesEverything(ctx context.Context) error {
+	token, _, err := a.client.ACLTokens().Self(query(ctx, ""))
+	if answered(err, http.StatusBadRequest) || err != nil && strings.Contains(err.Error(), "ACL support disabled") {
+		return nil
+	}
+	if forbidden(err) || notFound(err) {
+		token, err = &api.ACLToken{Policies: []string{"anonymous"}}, nil
+	}
+	if err != nil || token.Type == "management" {
+		return err
+	}
+	if err := a.probe(ctx, "*"); err != nil {
+		return err
+	}
+	rules, err := a.rules(ctx, token)
+	if err != nil {
+		return fmt.Errorf("cannot read the token's own policies, to see whether it is denied a namespace: %w", err)
+	}
+	for _, word := range slices.Compact(slices.Sorted(slices.Values(policyWords.FindAllString(rules, -1)))) {
+		if err := a.probe(ctx, word); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *Adapter) probe(ctx context.Context, namespace string) error {
+	_, _, err := a.client.Jobs().Info(probeName, query(ctx, strings.ReplaceAll(namespace, "*", probeName)))
+	if forbidden(err) {
+		return fmt.Errorf("the token cannot see every namespace, so the node's allocations may be hidden; it needs read-job on namespace %q", namespace)
+	} else if notFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (a *Adapter) rules(ctx context.Context, token *api.ACLToken) (string, error) {
+	names := slices.Clone(token.Policies)
+	for _, link := range token.Roles {
+		role, _, err := a.client.ACLRoles().Get(link.ID, query(ctx, ""))
+		if err != nil {
+			return "", err
+		}
+		for _, policy := range role.Policies {
+			names = append(names, policy.Name)
+		}
+	}
+	var rules strings.Builder
+	for _, name := range names {
+		policy, _, err := a.client.ACLPolicies().Info(name, query(ctx, ""))
+		if err == nil {
+			rules.WriteString(policy.Rules + "\n")
+		} else if !notFound(err) {
+			return "", err
+		}
+	}
+	return rules.String(), nil
+}
