@@ -125,7 +125,8 @@ type Host struct {
 	BootID string `json:"bootId,omitempty"`
 }
 
-// Stall says why a running workload has not been asked to stop. An empty reason lifts it.
+// Stall says why a running workload has not been asked to stop, or which gate holds one that has
+// stopped. An empty reason lifts it.
 type Stall struct {
 	UID string `json:"uid"`
 	Blocker

@@ -78,6 +78,11 @@ func (d *Drain) drainBlockers() []events.Blocker {
 	}
 	switch {
 	case !d.settled():
+		for _, m := range d.order {
+			if m.status == events.Stopped && m.stall.Workload != "" {
+				blockers = append(blockers, m.stall)
+			}
+		}
 	case d.readyAt == 0 && d.opened.Policy.Settle > 0:
 		add(events.ReasonSettling, "pausing until "+d.quietUntil.Format(time.RFC3339)+" for --settle; any arrival restarts the pause")
 	case d.readyAt == 0:

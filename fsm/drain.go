@@ -114,7 +114,8 @@ func (d *Drain) matters(e *events.Event) bool {
 		return known == nil || known.changedBy(e.Host)
 	case events.TypeStall:
 		known := d.members[e.Stall.UID]
-		return known != nil && known.Phase == events.PhaseRunning && known.stall != e.Stall.Blocker
+		return known != nil && known.stall != e.Stall.Blocker && (known.status == events.Running ||
+			known.status == events.Stopped && (e.Stall.Workload != "" || e.Stall.Reason == ""))
 	case events.TypeView:
 		return e.View.Stale != d.stale || !d.synced && e.View.Stale == ""
 	case events.TypeCheck:

@@ -119,6 +119,9 @@ func (d *Drain) observeWorkload(seen *events.Workload) {
 		return
 	default:
 		d.tally.add(m, -1)
+		if seen.Phase != m.Phase {
+			m.stall = events.Blocker{}
+		}
 		m.Workload = m.merged(seen)
 	}
 	if m.askedAt.IsZero() && m.Phase != events.PhaseRunning && m.Phase != events.PhaseStopped {

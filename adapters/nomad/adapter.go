@@ -181,16 +181,16 @@ func (a *Adapter) Forecast(ctx context.Context, target source.Resolved, policy e
 	return forecast, a.explain(err)
 }
 
-// alive asks a node's own agent. The server's "ready" can be half a minute out of date, and
+// ping asks a node's own agent. The server's "ready" can be half a minute out of date, and
 // StatusUpdatedAt is no heartbeat.
-func (a *Adapter) alive(ctx context.Context, nodeID string) bool {
+func (a *Adapter) ping(ctx context.Context, nodeID string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	options := query(ctx, "")
 	options.Params = map[string]string{"node_id": nodeID}
 	var stats struct{ Uptime uint64 }
 	_, err := a.client.Raw().Query("/v1/client/stats", &stats, options)
-	return err == nil
+	return err
 }
 
 func value[T any](pointer *T) (value T) {

@@ -2,6 +2,7 @@ package nomad
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -66,10 +67,14 @@ func (g *dataGate) judge(ctx context.Context, alloc *api.Allocation, shot *snaps
 		return lose("its replacement ended without starting, so its ephemeral disk may not have been copied")
 	case startedAt.IsZero():
 		return hold, "", nil
-	case !g.alive(ctx, node.ID):
+	default:
 		// A replacement also starts when the copy breaks off, long before Nomad calls the node down.
-		hold.Message = "its replacement has started, but this node's client does not answer, so the copy may have broken off"
-		return hold, "", nil
+		if err := g.ping(ctx, node.ID); errors.As(err, new(api.UnexpectedResponseError)) {
+			return lose("the node's client was gone when the replacement started, so the copy of its ephemeral disk may have broken off")
+		} else if err != nil {
+			hold.Message = "its replacement has started, but this node's client does not answer, so the copy may have broken off"
+			return hold, "", nil
+		}
 	}
 	g.moved[alloc.ID] = true
 	return events.Blocker{}, "", nil

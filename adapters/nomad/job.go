@@ -60,26 +60,36 @@ func (s *jobScope) read(ctx context.Context, last events.TargetState) (snapshot,
 		return snapshot{}, err
 	}
 	shot := snapshot{target: s.state(job, children, last)}
-	ids := []string{name}
-	for _, child := range children {
-		ids = append(ids, child.ID)
+	stubs, meta, err := s.allocations(ctx, job)
+	if err != nil {
+		return snapshot{}, err
 	}
-	for _, id := range ids {
-		stubs, meta, err := s.client.Jobs().Allocations(id, true, s.query(ctx))
-		if err != nil {
-			return snapshot{}, err
-		}
-		shot.index = max(shot.index, meta.LastIndex)
-		for _, stub := range stubs {
-			shot.allocs = append(shot.allocs, &api.Allocation{
-				ID: stub.ID, Namespace: stub.Namespace, Name: stub.Name, NodeID: stub.NodeID, JobID: stub.JobID, Job: job,
-				TaskGroup: stub.TaskGroup, DesiredStatus: stub.DesiredStatus, ClientStatus: stub.ClientStatus,
-				TaskStates: stub.TaskStates, ModifyIndex: stub.ModifyIndex,
-			})
-		}
+	shot.index = meta.LastIndex
+	for _, stub := range stubs {
+		shot.allocs = append(shot.allocs, &api.Allocation{
+			ID: stub.ID, Namespace: stub.Namespace, Name: stub.Name, NodeID: stub.NodeID, JobID: stub.JobID, Job: job,
+			TaskGroup: stub.TaskGroup, DesiredStatus: stub.DesiredStatus, ClientStatus: stub.ClientStatus,
+			TaskStates: stub.TaskStates, ModifyIndex: stub.ModifyIndex,
+		})
 	}
 	shot.hosts, err = s.hosts(ctx, shot.allocs)
 	return shot, err
+}
+
+// allocations finds children's allocations by their job's name, because a purged child leaves the
+// list of jobs while its tasks run on.
+func (s *jobScope) allocations(ctx context.Context, job *api.Job) ([]*api.AllocationListStub, *api.QueryMeta, error) {
+	name, options := s.opened.Target.Name, s.query(ctx)
+	if job != nil && job.ParameterizedJob == nil && job.Periodic == nil {
+		return s.client.Jobs().Allocations(name, true, options)
+	}
+	if !strings.ContainsAny(name, "\"\\") { // the filter only saves traffic, so it is left out where a name would need escaping
+		options.Filter = `JobID contains "` + name + `"`
+	}
+	stubs, meta, err := s.client.Allocations().List(options)
+	return slices.DeleteFunc(stubs, func(stub *api.AllocationListStub) bool {
+		return stub.JobID != name && !strings.HasPrefix(stub.JobID, name+"/dispatch-") && !strings.HasPrefix(stub.JobID, name+"/periodic-")
+	}), meta, err
 }
 
 func (s *jobScope) state(job *api.Job, children []*api.JobListStub, last events.TargetState) events.TargetState {

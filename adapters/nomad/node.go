@@ -24,6 +24,8 @@ const (
 
 const (
 	toolAllclear = "allclear"
+	// minPrefix keeps a mistyped name, such as "db", from being taken for the start of another node's ID.
+	minPrefix = 4
 	// defaultDeadline is that of nomad node drain.
 	defaultDeadline = time.Hour
 )
@@ -39,18 +41,19 @@ func (a *Adapter) resolveNode(ctx context.Context, target events.Target) (source
 	if err != nil {
 		return source.Resolved{}, err
 	}
+	named := slices.ContainsFunc(nodes, func(node *api.NodeListStub) bool { return node.Name == target.Name })
 	matches := slices.DeleteFunc(nodes, func(node *api.NodeListStub) bool {
-		return node.Name != target.Name && !strings.HasPrefix(node.ID, strings.ToLower(target.Name))
+		return node.Name != target.Name && (named || !strings.HasPrefix(node.ID, strings.ToLower(target.Name)))
 	})
 	if len(matches) == 0 {
 		return source.Resolved{}, fmt.Errorf("%s: %w", target, source.ErrNotFound)
 	}
-	if len(matches) > 1 {
+	if len(matches) > 1 || !named && len(target.Name) < minPrefix {
 		var listed []string
 		for _, node := range matches[:min(len(matches), 10)] {
 			listed = append(listed, fmt.Sprintf("%s (%s, %s)", node.ID, node.Name, node.Status))
 		}
-		return source.Resolved{}, fmt.Errorf("%s is ambiguous, with %d matches: %s", target, len(matches), strings.Join(listed, ", "))
+		return source.Resolved{}, fmt.Errorf("%s is ambiguous; give more of an ID. It matches %d: %s", target, len(matches), strings.Join(listed, ", "))
 	}
 	target.Name, target.Alias = matches[0].ID, matches[0].Name
 	return source.Resolved{Target: target, UID: matches[0].ID}, nil

@@ -114,7 +114,7 @@ func (w *watcher) close(ctx context.Context) (err error) {
 
 func (w *watcher) listen(ctx context.Context, work *fsm.Work) {
 	for _, host := range work.Heartbeats {
-		if began := time.Now(); w.alive(ctx, host) {
+		if began := time.Now(); w.ping(ctx, host) == nil {
 			w.sink(source.Host(events.Host{Name: host, AliveAfter: began.UTC()}))
 		}
 	}
@@ -176,6 +176,7 @@ func (w *watcher) read(ctx context.Context, final bool) (holds []events.Blocker,
 
 func (w *watcher) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, holds []events.Blocker, err error) {
 	open := w.work.Load().Open
+	var stalls []events.Event
 	listed, inLog := map[string]events.Workload{}, map[string]bool{}
 	for _, workload := range open {
 		inLog[workload.UID] = true
@@ -188,6 +189,9 @@ func (w *watcher) describeAll(ctx context.Context, shot *snapshot) (seen []event
 				return nil, nil, err
 			} else if hold.Reason != "" {
 				holds = append(holds, hold)
+			}
+			if ended(alloc) && migratesData(alloc) {
+				stalls = append(stalls, source.Stall(alloc.ID, hold))
 			}
 		}
 		// Nomad keeps finished allocations for hours. Those that were over before the drain are not its business.
@@ -210,5 +214,5 @@ func (w *watcher) describeAll(ctx context.Context, shot *snapshot) (seen []event
 	}
 	maps.Copy(w.known, listed)
 	slices.SortFunc(holds, func(a, b events.Blocker) int { return strings.Compare(a.Workload, b.Workload) })
-	return seen, holds, nil
+	return append(seen, stalls...), holds, nil
 }
