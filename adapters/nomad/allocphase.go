@@ -119,6 +119,8 @@ func whyRunning(alloc *api.Allocation, node *api.Node) string {
 		return "a system job, which runs until all other allocations have been told to stop" + until
 	case jobType(alloc) == api.JobTypeBatch:
 		return "batch work, which runs until it finishes" + until
+	case value(alloc.DeploymentStatus).Healthy == nil:
+		return "it started recently, and Nomad counts it against the group's max_parallel until it has judged its health (min_healthy_time)" + until
 	}
 	return fmt.Sprintf("the group's migration allowance (max_parallel %d) holds it until earlier replacements are healthy%s",
 		value(value(group(alloc).Migrate).MaxParallel), until)
