@@ -86,12 +86,20 @@ func selector(app string) *metav1.LabelSelector {
 // startPod starts a pod with no controller, so draining it takes --force.
 func (k cluster) startPod(t *testing.T, name string, options ...podOption) pod {
 	t.Helper()
+	return k.awaitPod(t, name, k.createPod(t, name, options...).node)
+}
+
+// createPod is startPod without the wait.
+func (k cluster) createPod(t *testing.T, name string, options ...podOption) pod {
+	t.Helper()
 	spec := template(name, options...)
 	spec.Name = name
-	_, err := k.api.CoreV1().Pods(namespace).Create(t.Context(),
+	created, err := k.api.CoreV1().Pods(namespace).Create(t.Context(),
 		&corev1.Pod{ObjectMeta: spec.ObjectMeta, Spec: spec.Spec}, metav1.CreateOptions{})
 	must(t, err)
-	return k.awaitPod(t, name, spec.Spec.NodeName)
+	p := pod{name: name, uid: string(created.UID), node: spec.Spec.NodeName}
+	p.life = p.container("main")
+	return p
 }
 
 // awaitPod waits until a pod of that app is ready on that node.

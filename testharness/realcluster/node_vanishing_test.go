@@ -4,6 +4,8 @@ package realcluster
 
 import (
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestForceDeletedDuringDrain(t *testing.T) {
@@ -38,6 +40,39 @@ func TestForceDeletedBeforeDrain(t *testing.T) {
 		v := d.ends(t, exitComplete)
 		requireClear(t, v, "confirmed", api)
 		a.record(t, "force-deleted-before", v)
+	})
+}
+
+// The kubelet answers from a cache, which may be older than such a pod.
+func TestForceDeletedAsSoonAsItRuns(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		a := newAllclear(t)
+		api := k.createPod(t, "api", held)
+		await(t, "api to start", api.started)
+		must(t, k.api.CoreV1().Pods(namespace).Delete(t.Context(), api.name, *metav1.NewDeleteOptions(0)))
+
+		d := a.drain(t, target1)
+		d.reports(t, api.uid, "stopping", "running", "unverified")
+		api.release(t)
+		requireClear(t, d.ends(t, exitComplete), "confirmed", api)
+	})
+}
+
+// Only the first drain's log still knows of the pod.
+func TestUnprovenPodOutlastsACancelledDrain(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		api := k.startPod(t, "api", held, grace(15))
+		k.applyShippedRoles(t)
+		a := newAllclear(t, k.account(t, "operator", "allclear"))
+
+		first := a.drain(t, target1, "--force")
+		k.forceDelete(t, api)
+		first.reports(t, api.uid, "unverified")
+		a.run(t, 0, "cancel", target1)
+		first.ends(t, exitCancelled)
+
+		v := a.drain(t, target1, "--force", "--accept", "presumed").ends(t, exitComplete)
+		requireClear(t, v, "presumed", api)
 	})
 }
 
