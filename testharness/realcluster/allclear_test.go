@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -17,6 +18,7 @@ const (
 	exitUsage     = 2
 	exitTimedOut  = 3
 	exitCancelled = 4
+	exitFailed    = 5
 	exitOpen      = 6
 	exitDetached  = 130
 )
@@ -54,6 +56,16 @@ func (a allclear) run(t *testing.T, code int, args ...string) *process {
 func (a allclear) verdict(t *testing.T, code int, args ...string) verdict {
 	t.Helper()
 	return parseVerdict(t, a.run(t, code, append(args, "-o", "json")...).stdout.Bytes())
+}
+
+// refuses requires that a command fails with a one-line cause that has those words, and no verdict.
+func (a allclear) refuses(t *testing.T, command, target string, words ...string) {
+	t.Helper()
+	p := a.run(t, exitError, command, target, "-o", "json")
+	cause := strings.TrimSpace(p.stderr.String())
+	equal(t, "the number of lines", strings.Count(cause, "\n")+1, 1)
+	mentions(t, cause, words...)
+	equal(t, "stdout", p.stdout.String(), "")
 }
 
 // drain is a drain or wait command in the background.
@@ -107,6 +119,14 @@ func (d drain) until(t *testing.T, what string, holds func(verdict) bool) verdic
 func (d drain) blockedBy(t *testing.T, reason string) blocker {
 	t.Helper()
 	return d.until(t, "the blocker "+reason, func(v verdict) bool { return v.blocker(reason).Reason != "" }).blocker(reason)
+}
+
+// explains waits until a blocker with that reason has those words in its message.
+func (d drain) explains(t *testing.T, reason, words string) verdict {
+	t.Helper()
+	return d.until(t, "the blocker "+reason+" to mention "+words, func(v verdict) bool {
+		return slices.ContainsFunc(v.Blockers, func(b blocker) bool { return b.Reason == reason && strings.Contains(b.Message, words) })
+	})
 }
 
 // reports waits until the drain gives a workload one of those statuses.

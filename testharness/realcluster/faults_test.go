@@ -30,6 +30,11 @@ func freeze(t *testing.T, program string) {
 	must(t, syscall.Kill(programID(t, program), syscall.SIGSTOP))
 }
 
+func thaw(t *testing.T, program string) {
+	t.Helper()
+	must(t, syscall.Kill(programID(t, program), syscall.SIGCONT))
+}
+
 // crash kills one of this cluster's programs, and returns a function that starts it again.
 func crash(t *testing.T, program string) (restart func()) {
 	t.Helper()

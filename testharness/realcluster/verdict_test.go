@@ -17,16 +17,17 @@ type verdict struct {
 		Kind string `json:"kind"`
 		Name string `json:"name"`
 	} `json:"target"`
-	State       string     `json:"state"`
-	Reason      string     `json:"reason"`
-	Subject     string     `json:"subject"`
-	Evidence    string     `json:"evidence"`
-	StartedAt   time.Time  `json:"startedAt"`
-	EndedAt     time.Time  `json:"endedAt"`
-	Deadline    time.Time  `json:"deadline"`
-	NodeChecked bool       `json:"nodeChecked"`
-	Workloads   []workload `json:"workloads"`
-	Blockers    []blocker  `json:"blockers"`
+	State          string     `json:"state"`
+	Reason         string     `json:"reason"`
+	Subject        string     `json:"subject"`
+	Evidence       string     `json:"evidence"`
+	StartedAt      time.Time  `json:"startedAt"`
+	EndedAt        time.Time  `json:"endedAt"`
+	ReportedDoneAt time.Time  `json:"reportedDoneAt"`
+	Deadline       time.Time  `json:"deadline"`
+	NodeChecked    bool       `json:"nodeChecked"`
+	Workloads      []workload `json:"workloads"`
+	Blockers       []blocker  `json:"blockers"`
 }
 
 type workload struct {
