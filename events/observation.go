@@ -31,6 +31,8 @@ type Workload struct {
 	Host      string `json:"host,omitempty"`
 	// Owner is the same for a workload and its replacements.
 	Owner string `json:"owner,omitempty"`
+	// Revision is the same for the workloads of one version of their owner.
+	Revision string `json:"revision,omitempty"`
 	// Rev orders observations of one workload, so that a late one changes nothing.
 	// It is zero for a workload that only the node's agent knows.
 	Rev   uint64 `json:"rev,omitempty"`

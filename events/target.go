@@ -57,6 +57,11 @@ func (k Kind) Orchestrator() Orchestrator {
 // IsMachine reports whether the kind is a whole machine, which has no namespace.
 func (k Kind) IsMachine() bool { return k == KindNode || k == KindNomadNode }
 
+// HasController reports whether the kind is a Kubernetes workload, which stops its own pods.
+func (k Kind) HasController() bool {
+	return k == KindDeployment || k == KindStatefulSet || k == KindReplicationController
+}
+
 // Target is the thing being drained.
 type Target struct {
 	Kind      Kind   `json:"kind"`
@@ -124,7 +129,7 @@ func (t Target) Validate() error {
 		return errors.New("the name is not printable text")
 	case t.Kind != KindNomadJob && strings.Contains(t.Name, "/"):
 		return errors.New("the name has a slash in it")
-	case t.Old && t.Kind != KindDeployment && t.Kind != KindStatefulSet && t.Kind != KindReplicationController:
+	case t.Old && !t.Kind.HasController():
 		return errors.New("--old needs a deployment, statefulset or replicationcontroller")
 	}
 	return nil

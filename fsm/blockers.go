@@ -131,6 +131,8 @@ func (d *Drain) explain(m *member, cause Cause) string {
 		return m.stall.Message
 	case m.Last:
 		return "is asked to stop last, once the others have"
+	case d.opened.Target.Kind.HasController():
+		return cmp.Or(m.Detail, "its controller has yet to stop it")
 	case d.opened.Policy.Act:
 		return cmp.Or(m.Detail, "not yet asked to stop; that needs a running drain or serve")
 	}

@@ -83,15 +83,18 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 func (a *Adapter) Resolve(ctx context.Context, target events.Target) (source.Resolved, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
-	scope, err := a.scope(source.Resolved{Target: target}, events.Policy{})
+	scope, err := a.scopeOf(source.Resolved{Target: target}, events.Policy{})
 	if err != nil {
 		return source.Resolved{}, err
 	}
-	uid, err := scope.identify(ctx)
+	resolved, err := scope.identify(ctx)
 	if apierrors.IsNotFound(err) {
-		return source.Resolved{}, fmt.Errorf("%s: %w", target, source.ErrNotFound)
+		if err = source.ErrNotFound; target.Namespace != "" {
+			err = fmt.Errorf("%w in the namespace %s", err, target.Namespace)
+		}
+		return source.Resolved{}, fmt.Errorf("%s: %w", target, err)
 	}
-	return source.Resolved{Target: target, UID: uid}, explain(err)
+	return resolved, explain(err)
 }
 
 // Halt implements source.Adapter. Evictions end with their watcher, so there is nothing to stop.
@@ -101,7 +104,7 @@ func (a *Adapter) Halt(context.Context, events.Opened) error { return nil }
 func (a *Adapter) Restore(ctx context.Context, target source.Resolved, _ string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	scope, err := a.scope(target, events.Policy{})
+	scope, err := a.scopeOf(target, events.Policy{})
 	if err != nil {
 		return "", err
 	}

@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -61,6 +62,9 @@ func (r rules) describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 		} else if volume.Ephemeral != nil {
 			w.Volumes = append(w.Volumes, pod.Name+"-"+volume.Name)
 		}
+	}
+	if !r.onNode {
+		w.Revision = cmp.Or(revisionOf(pod), previous.Revision)
 	}
 	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror && r.onNode {
 		w.Ignored = ignoredStatic

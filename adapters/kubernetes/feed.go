@@ -39,6 +39,7 @@ type resourceClient[L runtime.Object] interface {
 // lister reads the objects of one type that match a field selector.
 type lister[T object] struct {
 	fieldSelector string
+	labelSelector string // for lists only
 	page          func(context.Context, metav1.ListOptions) (runtime.Object, error)
 	watch         func(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
@@ -49,14 +50,14 @@ func listerOf[T object, L runtime.Object](client resourceClient[L], fieldSelecto
 		defer cancel()
 		return client.List(ctx, options)
 	}
-	return lister[T]{fieldSelector, page, client.Watch}
+	return lister[T]{fieldSelector: fieldSelector, page: page, watch: client.Watch}
 }
 
 func byName(name string) string { return fields.OneTermEqualSelector("metadata.name", name).String() }
 
 // each reads consistently, a page at a time, and returns the revision that it read at.
 func (l lister[T]) each(ctx context.Context, visit func(T) error) (uint64, error) {
-	options := metav1.ListOptions{FieldSelector: l.fieldSelector, Limit: pageSize}
+	options := metav1.ListOptions{FieldSelector: l.fieldSelector, LabelSelector: l.labelSelector, Limit: pageSize}
 	for {
 		page, err := l.page(ctx, options)
 		if err == nil {

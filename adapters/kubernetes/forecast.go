@@ -19,7 +19,7 @@ func (a *Adapter) Forecast(ctx context.Context, target source.Resolved, policy e
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	forecast := wire.NewForecast(target.Target)
-	scope, err := a.scope(target, policy)
+	scope, err := a.scopeOf(target, policy)
 	if err == nil {
 		err = a.forecast(ctx, scope, rulesFor(target.Target, policy), &forecast)
 	}

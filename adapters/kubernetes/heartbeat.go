@@ -28,6 +28,9 @@ func (a *agents) listenForHeartbeats(ctx context.Context) {
 }
 
 func (a *agents) listen(ctx context.Context, host string) {
+	if !a.sameMachine(ctx, host) {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
 	a.beatMu.Lock()

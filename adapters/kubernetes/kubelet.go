@@ -39,6 +39,9 @@ type agents struct {
 	// first is the node's first answer, which may come from before the drain began.
 	first atomic.Pointer[kubeletAnswer]
 
+	hostMu sync.Mutex
+	hosts  map[string]events.Host
+
 	beatMu sync.Mutex
 	beats  map[string]heartbeat
 }
@@ -46,6 +49,12 @@ type agents struct {
 func newAgents(w *watcher) *agents {
 	target := w.memory.Opened.Target
 	a := &agents{watcher: w, node: target.Node, steered: source.NewSignal(), beats: map[string]heartbeat{}}
+	a.hosts = map[string]events.Host{}
+	for _, host := range w.memory.Hosts {
+		if host.UID != "" {
+			a.hosts[host.Name] = host
+		}
+	}
 	if target.Kind == events.KindNode {
 		a.node, a.whole = target.Name, true
 	}
@@ -141,6 +150,9 @@ func (a *agents) askEach(ctx context.Context, byHost map[string][]events.Workloa
 		slots <- struct{}{}
 		group.Go(func() {
 			defer func() { <-slots }()
+			if !a.sameMachine(ctx, host) {
+				return
+			}
 			began := time.Now()
 			running, err := a.read(ctx, host, contactTimeout)
 			if err == nil {
@@ -217,6 +229,9 @@ func (a *agents) lastWord(ctx context.Context) (running runningPods, asked bool)
 		timeouts[host] = time.Second // said to be off, so an answer is unlikely
 	}
 	for host, timeout := range timeouts {
+		if !a.sameMachine(ctx, host) {
+			continue
+		}
 		began := time.Now()
 		answer, err := a.readFresh(ctx, host, timeout)
 		if err != nil {

@@ -27,6 +27,7 @@ const watchSkew = time.Second
 // nodeScope is a node's pods, or those of them that match a selector.
 type nodeScope struct {
 	client    clientset.Interface
+	target    events.Target
 	name, uid string
 	selector  labels.Selector
 	acting    bool
@@ -34,11 +35,11 @@ type nodeScope struct {
 	cordonedAt atomic.Uint64
 }
 
-func newNodeScope(client clientset.Interface, resolved source.Resolved, policy events.Policy) (*nodeScope, error) {
-	selector, err := labels.Parse(resolved.Target.Selector)
+func newNodeScope(client clientset.Interface, opened events.Opened) (*nodeScope, error) {
+	selector, err := labels.Parse(opened.Target.Selector)
 	return &nodeScope{
-		client: client, name: cmp.Or(resolved.Target.Node, resolved.Target.Name), uid: resolved.UID,
-		selector: selector, acting: policy.Act,
+		client: client, target: opened.Target, name: cmp.Or(opened.Target.Node, opened.Target.Name), uid: opened.UID,
+		selector: selector, acting: opened.Policy.Act,
 	}, err
 }
 
@@ -46,12 +47,12 @@ func (s *nodeScope) get(ctx context.Context) (*corev1.Node, error) {
 	return s.client.CoreV1().Nodes().Get(ctx, s.name, metav1.GetOptions{})
 }
 
-func (s *nodeScope) identify(ctx context.Context) (string, error) {
+func (s *nodeScope) identify(ctx context.Context) (source.Resolved, error) {
 	node, err := s.get(ctx)
 	if err != nil {
-		return "", err
+		return source.Resolved{}, err
 	}
-	return string(node.UID), nil
+	return source.Resolved{Target: s.target, UID: string(node.UID)}, nil
 }
 
 func (s *nodeScope) rights() []right {
@@ -76,12 +77,12 @@ func (s *nodeScope) read(ctx context.Context) ([]events.Event, error) {
 	return readOne(ctx, listerOf[*corev1.Node](s.client.CoreV1().Nodes(), byName(s.name)), s.observe)
 }
 
-func (s *nodeScope) follow(ctx context.Context, report source.Sink, health func(error)) {
-	followOne(ctx, listerOf[*corev1.Node](s.client.CoreV1().Nodes(), byName(s.name)), health, func(node *corev1.Node, rev uint64) {
+func (s *nodeScope) follow(ctx context.Context, w *watcher) {
+	followOne(ctx, listerOf[*corev1.Node](s.client.CoreV1().Nodes(), byName(s.name)), w.health(targetFeed), func(node *corev1.Node, rev uint64) {
 		if node == nil || string(node.UID) != s.uid {
 			source.Pause(ctx, watchSkew)
 		}
-		report(s.observe(node, rev)...)
+		w.reportTarget(s.observe(node, rev)...)
 	})
 }
 

@@ -3,20 +3,19 @@ package kubernetes
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // scope is what differs between kinds of target.
 type scope interface {
-	// identify returns the target's UID.
-	identify(ctx context.Context) (string, error)
+	identify(ctx context.Context) (source.Resolved, error)
 	// rights returns what a drain needs, beyond reading and evicting pods.
 	rights() []right
 	// evicts reports whether pods are asked to stop one by one, and not by their controller.
@@ -29,7 +28,7 @@ type scope interface {
 	// read returns the target's state, consistently.
 	read(ctx context.Context) ([]events.Event, error)
 	// follow reports the target's state and each change, until the context ends.
-	follow(ctx context.Context, report source.Sink, health func(error))
+	follow(ctx context.Context, w *watcher)
 	// close closes the target to new work, and returns its state.
 	close(ctx context.Context) ([]events.Event, error)
 	restore(ctx context.Context) (string, error)
@@ -37,12 +36,19 @@ type scope interface {
 	predict(ctx context.Context, forecast *wire.Forecast) error
 }
 
-func (a *Adapter) scope(resolved source.Resolved, policy events.Policy) (scope, error) {
-	target := resolved.Target
-	if target.Kind == events.KindNode || target.Node != "" {
-		return newNodeScope(a.client, resolved, policy)
+func (a *Adapter) scope(memory fsm.Memory) (scope, error) {
+	switch target := memory.Opened.Target; {
+	case target.Kind == events.KindNode || target.Node != "":
+		return newNodeScope(a.client, memory.Opened)
+	case target.Kind == events.KindPod || target.Kind == events.KindPods:
+		return newPodScope(a, memory)
 	}
-	return nil, fmt.Errorf("%s is not a Kubernetes node", target)
+	return newWorkloadScope(a.client, memory), nil
+}
+
+// scopeOf returns the scope of a drain that has yet to begin.
+func (a *Adapter) scopeOf(resolved source.Resolved, policy events.Policy) (scope, error) {
+	return a.scope(fsm.Memory{Opened: events.Opened{Target: resolved.Target, UID: resolved.UID, Terms: events.Terms{Policy: policy}}})
 }
 
 // setBy reports whether the API server credits a manager with a field, such as spec.unschedulable.

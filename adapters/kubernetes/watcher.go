@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/allclear-io/allclear/events"
@@ -49,7 +48,7 @@ type watcher struct {
 // Watch implements source.Adapter.
 func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
 	w := &watcher{adapter: a, memory: memory, sink: sink, tracker: newTracker(memory, sink), steered: source.NewSignal()}
-	w.scope, w.fault = a.scope(source.Resolved{Target: memory.Opened.Target, UID: memory.Opened.UID}, memory.Opened.Policy)
+	w.scope, w.fault = a.scope(memory)
 	w.view = source.NewView(w.tracker.stamp, podFeed, targetFeed)
 	w.agents, w.behind = newAgents(w), memory.Position > 0
 	w.work.Store(&fsm.Work{})
@@ -69,7 +68,7 @@ func (w *watcher) Run(ctx context.Context) error {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer w.adapter.pulse.subscribe(w.adapter.client, w.health(serverFeed))()
-	loops.Go(func() { w.scope.follow(ctx, w.reportTarget, w.health(targetFeed)) })
+	loops.Go(func() { w.scope.follow(ctx, w) })
 	loops.Go(func() {
 		feed[*corev1.Pod]{
 			lister: w.pods(), from: w.memory.Position, list: w.listPods, health: w.health(podFeed),
@@ -78,6 +77,7 @@ func (w *watcher) Run(ctx context.Context) error {
 	})
 	loops.Go(func() { w.agents.askKubelets(ctx) })
 	loops.Go(func() { w.agents.listenForHeartbeats(ctx) })
+	loops.Go(func() { w.agents.lookAtHosts(ctx) })
 	w.act(ctx)
 	return nil
 }
@@ -135,6 +135,9 @@ func (w *watcher) listPods(ctx context.Context, gap bool) (uint64, error) {
 		listed[string(pod.UID)] = true
 		return w.seePod(ctx, pod, false, false)
 	})
+	if pods, fixes := w.scope.(*podScope); fixes && err == nil {
+		pods.listed()
+	}
 	if err == nil && gap {
 		w.tracker.sweep(listed, rev)
 	}
@@ -203,19 +206,13 @@ func (w *watcher) check(ctx context.Context) (events.Check, error) {
 	var check events.Check
 	// The kubelet comes first, so that the list can tell its orphans from pods that are merely new.
 	running, asked := w.agents.lastWord(ctx)
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		_, err := w.listPods(groupCtx, false)
-		return err
-	})
-	group.Go(func() error {
-		observations, err := w.scope.read(groupCtx)
-		if err == nil {
-			w.reportTarget(observations...)
-		}
-		return err
-	})
-	if err := group.Wait(); err != nil {
+	// The target comes before the pods, so that the list holds every pod made while it was open.
+	observations, err := w.scope.read(ctx)
+	if err != nil {
+		return check, err
+	}
+	w.reportTarget(observations...)
+	if _, err := w.listPods(ctx, false); err != nil {
 		return check, err
 	}
 	w.agents.reportOrphans(running)

@@ -21,15 +21,21 @@ import (
 
 // targetFlags are the flags that are part of naming a target.
 type targetFlags struct {
-	podSelector string
+	podSelector, selector string
+	old                   bool
 }
 
 func (f *targetFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.podSelector, "pod-selector", "", "only the node's pods that match this label selector; its outcome is not the node's all-clear")
+	flags.StringVarP(&f.selector, "selector", "l", "", "label selector, after the word pods")
+	flags.BoolVar(&f.old, "old", false, "only a workload's pods of superseded revisions")
 }
 
 // targets reads KIND/NAME..., KIND NAME... or NAME... as kubectl does.
 func (a *app) targets(args []string, flags *targetFlags) ([]events.Target, error) {
+	if flags.selector != "" {
+		return a.selected(args, flags)
+	}
 	if len(args) == 0 {
 		return nil, wire.Usagef("name a target, such as node/NAME")
 	}
@@ -55,14 +61,25 @@ func (a *app) targets(args []string, flags *targetFlags) ([]events.Target, error
 	return targets, nil
 }
 
+func (a *app) selected(args []string, flags *targetFlags) ([]events.Target, error) {
+	if kind, _ := events.ParseKind(strings.Join(args, " ")); kind != events.KindPod || flags.old || flags.podSelector != "" {
+		return nil, wire.Usagef("--selector goes with the word pods and no name, as in: pods -l app=web")
+	}
+	target, err := kubernetes.Selection(a.namespace(events.KindPods), "", flags.selector)
+	if err != nil {
+		return nil, wire.Usagef("%v", err)
+	}
+	return []events.Target{target}, nil
+}
+
 func (a *app) qualify(target events.Target, flags *targetFlags) (events.Target, error) {
 	if flags.podSelector != "" {
-		if target.Kind != events.KindNode {
+		if target.Kind != events.KindNode || flags.old {
 			return target, errors.New("--pod-selector needs a Kubernetes node")
 		}
 		return kubernetes.Selection("", target.Name, flags.podSelector)
 	}
-	target.Namespace = a.namespace(target.Kind)
+	target.Namespace, target.Old = a.namespace(target.Kind), flags.old
 	return target, target.Validate()
 }
 

@@ -63,7 +63,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 			return wire.Receipt{}, err
 		}
 	}
-	j, created, err := e.create(ctx, opened, nil)
+	j, created, err := e.create(ctx, opened, resolved.Seen)
 	if err != nil {
 		return wire.Receipt{}, err
 	}

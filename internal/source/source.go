@@ -17,6 +17,8 @@ var ErrNotFound = errors.New("not found")
 type Resolved struct {
 	Target events.Target
 	UID    string
+	// Seen holds observations from before the drain opens, which its log begins with.
+	Seen []events.Event
 }
 
 // Adapter is one cluster of one orchestrator.

@@ -1,0 +1,119 @@
+package kubernetes
+
+import (
+	"fmt"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// family is one consistent read of a workload and of the objects that make pods for it: a Deployment's
+// ReplicaSets, or under --old a replication controller's siblings. It does no I/O.
+type family struct {
+	target events.Target
+	uid    string
+	// head is nil once the workload has been deleted, and replaced is set if a namesake has taken its place.
+	head     *controller
+	replaced bool
+	makers   []*controller
+	// strangers are the UIDs of would-be makers that belong to something else.
+	strangers map[string]bool
+}
+
+// current returns the revision that is not old. A Deployment has none until its newest ReplicaSet exists.
+func (f *family) current() string {
+	switch {
+	case f.head == nil:
+		return ""
+	case f.target.Kind == events.KindStatefulSet:
+		return f.head.revision
+	}
+	var newest *controller
+	for _, maker := range f.makers {
+		if f.target.Kind == events.KindReplicationController {
+			if newest == nil || maker.version() > newest.version() {
+				newest = maker
+			}
+		} else if maker.sameTemplate(f.head) && (newest == nil || maker.CreationTimestamp.Before(&newest.CreationTimestamp)) {
+			newest = maker // among equals the Deployment's controller picks the oldest
+		}
+	}
+	if newest == nil {
+		return ""
+	}
+	return string(newest.UID)
+}
+
+// revisionOf names the revision that a pod runs.
+func revisionOf(pod *corev1.Pod) string {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	switch {
+	case owner == nil:
+		return ""
+	case owner.Kind == "StatefulSet":
+		return pod.Labels[appsv1.StatefulSetRevisionLabel]
+	}
+	return string(owner.UID)
+}
+
+func (f *family) owns(pod *corev1.Pod, owner *metav1.OwnerReference) bool {
+	for _, maker := range f.makers {
+		if maker.UID == owner.UID {
+			return true
+		}
+	}
+	if string(owner.UID) == f.uid || f.strangers[string(owner.UID)] {
+		return string(owner.UID) == f.uid
+	}
+	// Its owner has been deleted, as old revisions are while their pods still terminate. Only the name is left.
+	if f.target.Kind == events.KindDeployment {
+		return owner.Name == f.target.Name+"-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
+	}
+	return f.target.Old && f.head != nil && f.head.Annotations[configName] != "" &&
+		pod.Annotations[configName] == f.head.Annotations[configName]
+}
+
+func (f *family) state() events.TargetState {
+	state := events.TargetState{Gone: f.head == nil || f.head.DeletionTimestamp != nil}
+	var pending string
+	switch {
+	case f.replaced:
+		state.Closed, state.Abandoned, state.Detail = true, true, "it was replaced by another of the same name"
+		return state
+	case state.Gone:
+		pending = f.busyMaker("")
+	case !f.target.Old && f.head.replicas > 0:
+		state.Detail = fmt.Sprintf("%s has %d replicas and is not scaled to zero; to wait for a rollout's old pods, use wait --old",
+			f.target, f.head.replicas)
+		return state
+	case !f.head.observed:
+		pending = "its controller has yet to observe the newest generation, and may still make pods"
+	case !f.target.Old:
+		pending = f.busyMaker("")
+	case f.head.remakesOld:
+		pending = "its update strategy or partition would recreate a pod at the old revision"
+	default:
+		if pending = f.busyMaker(f.current()); pending != "" && f.head.paused {
+			pending = "the rollout is paused, and waiting cannot help until it is resumed: " + pending
+		}
+	}
+	state.Closed, state.Closing, state.Detail = pending == "", pending != "", pending
+	return state
+}
+
+func (f *family) busyMaker(except string) string {
+	var busy []string
+	for _, maker := range f.makers {
+		if string(maker.UID) != except && !maker.idle() {
+			busy = append(busy, maker.Name)
+		}
+	}
+	if len(busy) == 0 {
+		return ""
+	}
+	return strings.Join(busy, ", ") + " is not yet at zero replicas, and may still make pods"
+}

@@ -1,0 +1,62 @@
+package kubernetes
+
+import (
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+const (
+	hostInterval  = 2 * time.Second
+	hostsPerRound = 50
+)
+
+// lookAtHosts reports on the nodes of a workload's unproven pods, where the credentials allow. A
+// node target has a watch for that. A watch of every node would cost more than these few reads.
+func (a *agents) lookAtHosts(ctx context.Context) {
+	for a.node == "" && source.Pause(ctx, hostInterval) {
+		hosts := map[string]bool{}
+		for _, w := range a.work.Load().Open {
+			if w.Host != "" && w.Phase != events.PhaseRunning {
+				hosts[w.Host] = true
+			}
+		}
+		looked := 0
+		for host := range hosts { // in random order, so that each gets its turn
+			if looked++; looked <= hostsPerRound {
+				a.sameMachine(ctx, host)
+			}
+		}
+	}
+}
+
+// sameMachine reports the node's state, and whether it is still the machine that was first seen
+// under its name. Another's kubelet and heartbeats say nothing about the first one's pods.
+func (a *agents) sameMachine(ctx context.Context, name string) bool {
+	if a.node != "" {
+		return true // a replaced node ends its own drain
+	}
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	node, err := a.adapter.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return apierrors.IsForbidden(err)
+	}
+	a.hostMu.Lock()
+	defer a.hostMu.Unlock()
+	host, seen := a.hosts[name]
+	same := err == nil && (!seen || host.UID == string(node.UID))
+	if same {
+		host = describeHost(node)
+	} else {
+		host.Name, host.Unreachable = name, true
+	}
+	a.hosts[name] = host
+	a.sink(source.Host(host))
+	return same
+}
