@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
 )
 
 // family is one consistent read of a workload and of the objects that make pods for it: a Deployment's
@@ -78,7 +79,10 @@ func (f *family) owns(pod *corev1.Pod, owner *metav1.OwnerReference) bool {
 }
 
 func (f *family) state() events.TargetState {
-	state := events.TargetState{Gone: f.head == nil || f.head.DeletionTimestamp != nil}
+	state := events.TargetState{Rev: source.GoneRev, Gone: f.head == nil || f.head.DeletionTimestamp != nil}
+	if f.head != nil {
+		state.Rev = revision(f.head.ResourceVersion)
+	}
 	var pending string
 	switch {
 	case f.replaced:

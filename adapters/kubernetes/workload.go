@@ -37,7 +37,6 @@ type workloadScope struct {
 
 	mu     sync.Mutex
 	family *family
-	rev    uint64
 	// ours holds the UIDs of makers that have been the workload's, which a deletion may have orphaned since.
 	ours map[string]bool
 	// looked holds the owners and revisions that a read has been made for.
@@ -48,7 +47,7 @@ type workloadScope struct {
 
 func newWorkloadScope(client clientset.Interface, memory fsm.Memory) *workloadScope {
 	s := &workloadScope{
-		client: client, opened: memory.Opened, rev: memory.Target.Rev,
+		client: client, opened: memory.Opened,
 		ours: map[string]bool{}, looked: map[string]bool{}, superseded: map[string]bool{},
 	}
 	s.own, s.makers = controllerAPIs(client, memory.Opened.Target)
@@ -102,9 +101,7 @@ func (s *workloadScope) refresh(ctx context.Context) error {
 		return err
 	}
 	selector := ""
-	if f.replaced = head != nil && string(head.UID) != f.uid; head != nil {
-		s.rev = max(s.rev, revision(head.ResourceVersion))
-	}
+	f.replaced = head != nil && string(head.UID) != f.uid
 	if head != nil && !f.replaced {
 		f.head, selector = head, head.selector.String()
 	}
@@ -181,7 +178,7 @@ func (s *workloadScope) observe(ctx context.Context) ([]events.Event, string, er
 	}
 	f := s.family
 	state, basis := f.state(), ""
-	if state.Rev = s.rev; f.target.Old {
+	if f.target.Old {
 		settled := f.head != nil && f.head.observed
 		if basis = fmt.Sprint(f.current(), settled); settled && f.current() != "" && s.superseded[f.current()] {
 			state.Abandoned, state.Detail = true, "the rollout was rolled back, so the old pods are current again"

@@ -94,12 +94,12 @@ func (s *jobScope) allocations(ctx context.Context, job *api.Job) ([]*api.Alloca
 
 func (s *jobScope) state(job *api.Job, children []*api.JobListStub, last events.TargetState) events.TargetState {
 	if job == nil {
-		return events.TargetState{Rev: last.Rev, Closed: true, Gone: true, Detail: "the job was purged"}
+		return events.TargetState{Rev: source.GoneRev, Closed: true, Gone: true, Detail: "the job was purged"}
 	}
 	state := events.TargetState{Rev: value(job.ModifyIndex), Closed: value(job.Stop), Receipt: last.Receipt}
 	switch {
 	case !strings.HasSuffix(s.opened.UID, incarnation(job)):
-		state.Abandoned, state.Detail = true, "the job was replaced by another of the same name"
+		state.Rev, state.Abandoned, state.Detail = source.GoneRev, true, "the job was replaced by another of the same name"
 	case !state.Closed:
 		state.Detail = "the job is not stopped"
 	case s.opened.Policy.Act && slices.ContainsFunc(children, active):

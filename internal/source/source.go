@@ -13,6 +13,10 @@ import (
 // ErrNotFound marks a target that the cluster does not have.
 var ErrNotFound = errors.New("not found")
 
+// GoneRev is the revision of a target that has been deleted. A read that finds nothing has no
+// revision of its own, and must still outrank whatever any watcher has seen.
+const GoneRev = 1 << 53
+
 // Resolved is a target as the cluster knows it.
 type Resolved struct {
 	Target events.Target
