@@ -35,6 +35,8 @@ type controller struct {
 	// revision is a StatefulSet's newest, and remakesOld is set while it would recreate a pod at an older one.
 	revision   string
 	remakesOld bool
+	// onDelete and heldByUnready are the reasons for which a StatefulSet leaves a pod running.
+	onDelete, heldByUnready bool
 }
 
 // idle reports whether it will make no more pods.
@@ -82,6 +84,8 @@ func fromStatefulSet(s *appsv1.StatefulSet) *controller {
 	c := newController(s.ObjectMeta, s.Spec.Replicas, s.Status.ObservedGeneration, s.Spec.Selector)
 	c.revision = s.Status.UpdateRevision
 	strategy := s.Spec.UpdateStrategy
+	c.template, c.onDelete = &s.Spec.Template, strategy.Type == appsv1.OnDeleteStatefulSetStrategyType
+	c.heldByUnready = s.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement && s.Status.ReadyReplicas+1 < s.Status.Replicas
 	if c.replicas > 0 && s.Status.CurrentRevision != c.revision && strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
 		if rolling := strategy.RollingUpdate; rolling == nil {
 			c.remakesOld = s.Status.CurrentReplicas > 0
@@ -93,7 +97,9 @@ func fromStatefulSet(s *appsv1.StatefulSet) *controller {
 }
 
 func fromReplicationController(r *corev1.ReplicationController) *controller {
-	return newController(r.ObjectMeta, r.Spec.Replicas, r.Status.ObservedGeneration, nil)
+	c := newController(r.ObjectMeta, r.Spec.Replicas, r.Status.ObservedGeneration, nil)
+	c.template = r.Spec.Template
+	return c
 }
 
 // controllerAPI reaches one resource in one namespace.

@@ -2,11 +2,14 @@ package kubernetes
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/source"
@@ -17,6 +20,7 @@ import (
 type family struct {
 	target events.Target
 	uid    string
+	acting bool
 	// head is nil once the workload has been deleted, and replaced is set if a namesake has taken its place.
 	head     *controller
 	replaced bool
@@ -46,7 +50,7 @@ func (f *family) current() string {
 	if newest == nil {
 		return ""
 	}
-	return string(newest.UID)
+	return newest.Name
 }
 
 // revisionOf names the revision that a pod runs.
@@ -58,7 +62,7 @@ func revisionOf(pod *corev1.Pod) string {
 	case owner.Kind == "StatefulSet":
 		return pod.Labels[appsv1.StatefulSetRevisionLabel]
 	}
-	return string(owner.UID)
+	return owner.Name // unlike its UID, the same when a rollback makes a pruned ReplicaSet again
 }
 
 func (f *family) owns(pod *corev1.Pod, owner *metav1.OwnerReference) bool {
@@ -91,8 +95,9 @@ func (f *family) state() events.TargetState {
 	case state.Gone:
 		pending = f.busyMaker("")
 	case !f.target.Old && f.head.replicas > 0:
-		state.Detail = fmt.Sprintf("%s has %d replicas and is not scaled to zero; to wait for a rollout's old pods, use wait --old",
-			f.target, f.head.replicas)
+		if state.Detail = fmt.Sprintf("%s has %d replicas and is not scaled to zero", f.target, f.head.replicas); !f.acting {
+			state.Detail += "; to wait for a rollout's old pods, use wait --old"
+		}
 		return state
 	case !f.head.observed:
 		pending = "its controller has yet to observe the newest generation, and may still make pods"
@@ -101,7 +106,10 @@ func (f *family) state() events.TargetState {
 	case f.head.remakesOld:
 		pending = "its update strategy or partition would recreate a pod at the old revision"
 	default:
-		if pending = f.busyMaker(f.current()); pending != "" && f.head.paused {
+		if pending = f.busyMaker(f.current()); pending == "" && f.current() == "" && len(f.makers) > 0 {
+			pending = "the newest template has no ReplicaSet yet, so scaling up would start old pods"
+		}
+		if pending != "" && f.head.paused {
 			pending = "the rollout is paused, and waiting cannot help until it is resumed: " + pending
 		}
 	}
@@ -112,7 +120,7 @@ func (f *family) state() events.TargetState {
 func (f *family) busyMaker(except string) string {
 	var busy []string
 	for _, maker := range f.makers {
-		if string(maker.UID) != except && !maker.idle() {
+		if maker.Name != except && !maker.idle() {
 			busy = append(busy, maker.Name)
 		}
 	}
@@ -120,4 +128,32 @@ func (f *family) busyMaker(except string) string {
 		return ""
 	}
 	return strings.Join(busy, ", ") + " is not yet at zero replicas, and may still make pods"
+}
+
+// abrupt reports whether pods have no grace period, so that their records go before they do.
+func (f *family) abrupt() bool {
+	return slices.ContainsFunc(append([]*controller{f.head}, f.makers...), func(c *controller) bool {
+		return c != nil && c.template != nil && ptr.Deref(c.template.Spec.TerminationGracePeriodSeconds, 1) == 0
+	})
+}
+
+// stray reports whether a pod without a controller is one that an earlier StatefulSet of this name
+// left behind. One that is terminating is never adopted, and still uses the set's volumes.
+func stray(pod *corev1.Pod, set string) bool {
+	ordinal, named := strings.CutPrefix(pod.Name, set+"-")
+	_, err := strconv.Atoi(ordinal)
+	return named && err == nil && pod.DeletionTimestamp != nil && pod.Labels[appsv1.StatefulSetPodNameLabel] == pod.Name
+}
+
+// advice says why the controller will not stop a pod in scope, if there is a reason.
+func (f *family) advice() string {
+	switch {
+	case f.head == nil:
+		return "its workload was deleted; unless that orphaned it, the garbage collector stops it"
+	case f.target.Old && f.head.onDelete:
+		return "the update strategy is OnDelete, so waiting cannot help: delete the pod to update it"
+	case f.head.heldByUnready:
+		return "an OrderedReady StatefulSet stops no pod while an earlier one is unready; if that lasts, delete the pods"
+	}
+	return ""
 }

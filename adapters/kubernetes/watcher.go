@@ -37,6 +37,7 @@ type watcher struct {
 
 	work    atomic.Pointer[fsm.Work]
 	steered source.Signal
+	advised bool
 
 	mu     sync.Mutex
 	target events.TargetState // as this watcher last saw it, which the log may not have yet
@@ -163,12 +164,27 @@ func (w *watcher) act(ctx context.Context) {
 		if fresh && work.Close && !closedIt {
 			closedIt = w.close(ctx)
 		}
-		if w.scope.evicts() {
+		if workload, ok := w.scope.(*workloadScope); ok {
+			w.advise(work, workload.advice())
+		} else {
 			evictor.steer(ctx, work, fresh && w.closed())
 		}
 		if !w.steered.Await(ctx, time.Second) {
 			return
 		}
+	}
+}
+
+func (w *watcher) advise(work *fsm.Work, advice string) {
+	if advice == "" && !w.advised {
+		return
+	}
+	var blocker events.Blocker
+	if w.advised = advice != ""; w.advised {
+		blocker = events.Blocker{Reason: events.ReasonRunning, Message: advice}
+	}
+	for _, workload := range work.Open {
+		w.sink(source.Stall(workload.UID, blocker))
 	}
 }
 
@@ -216,6 +232,9 @@ func (w *watcher) check(ctx context.Context) (events.Check, error) {
 		return check, err
 	}
 	w.agents.reportOrphans(running)
+	if workload, ok := w.scope.(*workloadScope); ok {
+		check.Holds = append(check.Holds, workload.holds()...)
+	}
 	check.NodeChecked = asked && w.agents.whole
 	return check, nil
 }

@@ -34,6 +34,7 @@ type workloadScope struct {
 	opened events.Opened
 	own    controllerAPI
 	makers *controllerAPI
+	began  time.Time
 
 	mu     sync.Mutex
 	family *family
@@ -47,12 +48,12 @@ type workloadScope struct {
 
 func newWorkloadScope(client clientset.Interface, memory fsm.Memory) *workloadScope {
 	s := &workloadScope{
-		client: client, opened: memory.Opened,
+		client: client, opened: memory.Opened, began: time.Now(),
 		ours: map[string]bool{}, looked: map[string]bool{}, superseded: map[string]bool{},
 	}
 	s.own, s.makers = controllerAPIs(client, memory.Opened.Target)
 	for _, w := range memory.Workloads {
-		s.ours[w.Revision], s.superseded[w.Revision] = true, true
+		s.superseded[w.Revision] = true
 	}
 	return s
 }
@@ -95,7 +96,7 @@ func (s *workloadScope) pods() (string, string) { return s.opened.Target.Namespa
 func (s *workloadScope) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	f := &family{target: s.opened.Target, uid: s.opened.UID, strangers: map[string]bool{}}
+	f := &family{target: s.opened.Target, uid: s.opened.UID, acting: s.opened.Policy.Act, strangers: map[string]bool{}}
 	head, err := s.own.get(ctx, f.target.Name)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
@@ -126,12 +127,18 @@ func (s *workloadScope) makes(f *family, maker *controller) bool {
 	if owner := metav1.GetControllerOfNoCopy(maker); s.ours[string(maker.UID)] || owner != nil && string(owner.UID) == f.uid {
 		return true
 	}
+	if f.head == nil && s.superseded[maker.Name] {
+		return true // orphaned while nothing watched
+	}
 	return f.target.Kind == events.KindReplicationController && f.head != nil &&
 		maker.Annotations[configName] == f.head.Annotations[configName] && maker.version() <= f.head.version()
 }
 
 func (s *workloadScope) admits(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	owner := metav1.GetControllerOfNoCopy(pod)
+	if target := s.opened.Target; target.Kind == events.KindStatefulSet && (owner == nil || string(owner.UID) != s.opened.UID) {
+		return stray(pod, target.Name), nil
+	}
 	if owner == nil || string(owner.UID) != s.opened.UID && (s.makers == nil || owner.Kind != s.makers.kind) {
 		return false, nil
 	}
@@ -142,11 +149,11 @@ func (s *workloadScope) admits(ctx context.Context, pod *corev1.Pod) (bool, erro
 	}
 	// The pod watch may be ahead of the last read, and a new revision must not be taken for an old one.
 	podRevision := revisionOf(pod)
-	if s.family == nil || !s.looked[podRevision] {
+	if s.family == nil || !s.looked[string(owner.UID)+podRevision] {
 		if err := s.refresh(ctx); err != nil {
 			return false, err
 		}
-		s.looked[podRevision] = true
+		s.looked[string(owner.UID)+podRevision] = true
 	}
 	f := s.family
 	if !f.owns(pod, owner) && !s.ours[string(owner.UID)] {
@@ -222,6 +229,27 @@ func (s *workloadScope) follow(ctx context.Context, w *watcher) {
 			return
 		}
 	}
+}
+
+// holds gives pods with no grace period the time to exit that the kubelet does. Their records may
+// have gone before the drain first looked.
+func (s *workloadScope) holds() []events.Blocker {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.family.abrupt() && time.Since(s.began) < 2*kubeletSlack {
+		return []events.Blocker{{Reason: events.ReasonSettling,
+			Message: "its pods have no grace period, so one may run for a few seconds after its record has gone"}}
+	}
+	return nil
+}
+
+func (s *workloadScope) advice() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.family == nil {
+		return ""
+	}
+	return s.family.advice()
 }
 
 func (s *workloadScope) scale(ctx context.Context, head *controller, replicas int32, annotation string) error {

@@ -202,9 +202,13 @@ func takesOver(request wire.Request, j *journal.Journal) bool {
 
 func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, terms events.Terms) (wire.Receipt, error) {
 	receipt, seen := wire.Receipt{ID: j.Drain.Opened().ID, Joined: true}, len(j.Log)
+	if target := request.Target; target.Kind == events.KindPods && target.Node == "" {
+		receipt.Notes = []string{"warning: it covers only the pods that matched at " + j.Log[0].At.Format(time.RFC3339) +
+			"; cancel it to start afresh"}
+	}
 	err := j.Decide(ctx, func() ([]events.Event, error) {
 		if takesOver(request, j) {
-			receipt.Joined, receipt.Notes = false, []string{"took over a drain that was only being observed"}
+			receipt.Joined, receipt.Notes = false, append(receipt.Notes, "took over a drain that was only being observed")
 			return []events.Event{{Type: events.TypeTakeOver, TakeOver: &terms}}, nil
 		}
 		if conflicts := request.Conflicts(j.Drain.Opened().Policy); len(conflicts) > 0 {
