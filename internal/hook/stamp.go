@@ -1,0 +1,78 @@
+package hook
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+const maxStampBytes = 1 << 20
+
+// stamp is what one run of the hook tells its peers.
+type stamp struct {
+	// Run differs for every run, which tells a new stamp from an old one without trusting a clock.
+	Run     string    `json:"run"`
+	Arrived time.Time `json:"arrived"`
+	Peers   []string  `json:"peers"`
+	// Outcome is empty until the scripts have ended.
+	Outcome events.ScriptOutcome `json:"outcome,omitempty"`
+	// alive is set while the run that wrote the stamp holds its lock.
+	alive bool
+}
+
+// ownStamp is a locked file that only grows, a stamp a line, so that a reader never sees half a change.
+type ownStamp struct {
+	stamp
+	file *os.File
+}
+
+// publish locks the file before it gets its name, so a live run is never seen as dead.
+func publish(dir, name string, peers []string) (*ownStamp, error) {
+	file, err := os.CreateTemp(filepath.Join(dir, stampFolder), ".arriving-")
+	if err != nil {
+		return nil, err
+	}
+	own := &ownStamp{stamp{Run: rand.Text(), Arrived: time.Now().UTC(), Peers: peers}, file}
+	if err = errors.Join(lock(file), file.Chmod(0o644), own.write("")); err == nil {
+		err = os.Rename(file.Name(), filepath.Join(dir, stampFolder, name))
+	}
+	if err != nil {
+		file.Close()
+		os.Remove(file.Name())
+		return nil, err
+	}
+	return own, nil
+}
+
+func (o *ownStamp) write(outcome events.ScriptOutcome) error {
+	o.Outcome = outcome
+	return json.NewEncoder(o.file).Encode(o.stamp)
+}
+
+// readStamp returns the zero stamp for a peer that has left none.
+func readStamp(dir, name string) stamp {
+	file, err := os.Open(filepath.Join(dir, stampFolder, name))
+	if err != nil {
+		return stamp{}
+	}
+	defer file.Close()
+	// The lock comes first: once it is free the text is final, so a clean exit cannot look like a death.
+	alive := locked(file)
+	text, _ := io.ReadAll(io.LimitReader(file, maxStampBytes)) // Whole lines count, however the read ends.
+	var last stamp
+	for line := range bytes.Lines(text) {
+		var next stamp
+		if json.Unmarshal(line, &next) == nil {
+			last = next
+		}
+	}
+	last.alive = alive
+	return last
+}
