@@ -81,7 +81,7 @@ func containers(pod *corev1.Pod) []corev1.ContainerStatus {
 
 // podExit says how a pod ended that the kubelet has reported on, given the grace period that it had.
 func podExit(pod *corev1.Pod, grace time.Duration) events.Exit {
-	exit := events.Exit{Killed: new(false)}
+	exit := events.Exit{Killed: new(false), Scripts: podScripts(pod)}
 	askedAt, timed := askedToStopAt(pod)
 	for _, container := range containers(pod) {
 		end := container.State.Terminated
