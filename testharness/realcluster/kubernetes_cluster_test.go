@@ -41,6 +41,9 @@ func onKubernetes(t *testing.T, body func(k cluster), settings ...string) {
 		_, err = api.CoreV1().Namespaces().Create(t.Context(),
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
 		must(t, err)
+		if os.Getenv("NODES") == "0" { // No controller runs that would make it.
+			cluster{api}.kubectl(t, "create", "serviceaccount", "default")
+		}
 		await(t, "the namespace's service account", func() bool {
 			_, err := api.CoreV1().ServiceAccounts(namespace).Get(t.Context(), "default", metav1.GetOptions{})
 			return err == nil
