@@ -29,6 +29,7 @@ var outcomes = map[string]outcome{
 	"budget":               confirmedAfter(events.ReasonDisruptionBudget),
 	"statefulset":          confirmedAfter(events.ReasonStopping),
 	"killed":               confirmedAfter(events.ReasonStopping),
+	"drain-scripts":        confirmedAfter(events.ReasonStopping),
 	"api-outage":           confirmedAfter(events.ReasonStaleView),
 	"watch-expired":        confirmedAfter(events.ReasonStaleView),
 	"resumed":              confirmedAfter(events.ReasonStopping),
