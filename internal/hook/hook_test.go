@@ -163,6 +163,27 @@ func TestBarrier(t *testing.T) {
 	}
 }
 
+func TestSecondRunUnderOneNameWaitsForTheFirst(t *testing.T) {
+	p := lone(t)
+	p.Command = []string{"true"}
+	first, err := publish(p.Dir, p.Name, nil)
+	must(t, err)
+	defer first.close()
+	ended := make(chan error, 1)
+	go func() { ended <- p.Run(t.Context()) }()
+	select {
+	case <-ended:
+		t.Fatal("released while the first run's scripts still ran")
+	case <-time.After(300 * time.Millisecond):
+	}
+	if state := readStamp(p.Dir, p.Name).state(); state != peerRunning {
+		t.Errorf("peers see %s", state)
+	}
+	must(t, first.write(events.ScriptDone))
+	<-ended
+	reported(t, p, "another hook already runs", "true done")
+}
+
 func TestContainerLogInASharedPIDNamespace(t *testing.T) {
 	proc := t.TempDir()
 	for pid, p := range map[string]struct{ mounts, started string }{

@@ -45,7 +45,7 @@ func (p PreStop) Run(ctx context.Context) error {
 	results := &results{path: p.TerminationLog, log: out}
 	barrier, own, faults := p.arrive()
 	if own != nil {
-		defer own.file.Close()
+		defer own.close()
 	}
 	for i, fault := range faults {
 		out.Print(fault)
@@ -59,6 +59,7 @@ func (p PreStop) Run(ctx context.Context) error {
 		if own == nil {
 			return
 		}
+		own.awaitReplaced(ctx)
 		if err := own.write(outcome); err != nil {
 			out.Printf("cannot tell the peers: %v", err)
 			own.file.Close() // Better to seem dead than to hold them for ever.

@@ -2,6 +2,7 @@ package hook
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -31,6 +32,8 @@ type stamp struct {
 type ownStamp struct {
 	stamp
 	file *os.File
+	// replaced is the stamp that had this name before, if any. Peers can no longer see it.
+	replaced *os.File
 }
 
 // publish locks the file before it gets its name, so a live run is never seen as dead.
@@ -39,16 +42,34 @@ func publish(dir, name string, peers []string) (*ownStamp, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := &ownStamp{stamp{Run: rand.Text(), Arrived: time.Now().UTC(), Peers: peers}, file}
+	own := &ownStamp{stamp{Run: rand.Text(), Arrived: time.Now().UTC(), Peers: peers}, file, nil}
+	path := filepath.Join(dir, stampFolder, name)
 	if err = errors.Join(lock(file), file.Chmod(0o644), own.write("")); err == nil {
-		err = os.Rename(file.Name(), filepath.Join(dir, stampFolder, name))
+		own.replaced, _ = os.Open(path) // A first run replaces nothing.
+		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
-		file.Close()
+		own.close()
 		os.Remove(file.Name())
 		return nil, err
 	}
 	return own, nil
+}
+
+func (o *ownStamp) close() {
+	o.file.Close()
+	if o.replaced != nil {
+		o.replaced.Close()
+	}
+}
+
+// awaitReplaced waits out the scripts of an earlier run under this name, for which this stamp now speaks.
+func (o *ownStamp) awaitReplaced(ctx context.Context) {
+	for o.replaced != nil && readStampFile(o.replaced).state() == peerRunning {
+		if sleep(ctx, pollInterval) != nil {
+			return
+		}
+	}
 }
 
 func (o *ownStamp) write(outcome events.ScriptOutcome) error {
@@ -63,9 +84,13 @@ func readStamp(dir, name string) stamp {
 		return stamp{}
 	}
 	defer file.Close()
+	return readStampFile(file)
+}
+
+func readStampFile(file *os.File) stamp {
 	// The lock comes first: once it is free the text is final, so a clean exit cannot look like a death.
 	alive := locked(file)
-	text, _ := io.ReadAll(io.LimitReader(file, maxStampBytes)) // Whole lines count, however the read ends.
+	text, _ := io.ReadAll(io.NewSectionReader(file, 0, maxStampBytes)) // Whole lines count, however the read ends.
 	var last stamp
 	for line := range bytes.Lines(text) {
 		var next stamp
