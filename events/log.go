@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 )
 
 const (
@@ -17,37 +18,55 @@ const (
 // ReadLog reads an exported log: one event per line. It tolerates CRLF, a byte order mark and blank
 // lines. An error names the line.
 func ReadLog(r io.Reader) ([]Event, error) {
-	lines := bufio.NewScanner(r)
-	lines.Buffer(make([]byte, 0, 64<<10), maxLineBytes)
-	var log []Event
-	number, size := 0, 0
-	for lines.Scan() {
-		number++
-		if size += len(lines.Bytes()) + 1; size > maxLogBytes {
-			return nil, fmt.Errorf("line %d: the log is larger than 1 GiB", number)
-		}
-		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
-		if len(line) == 0 {
-			continue
-		}
-		event, err := ParseEvent(line)
-		if err == nil {
-			err = event.Follows(len(log))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", number, err)
-		}
-		log = append(log, event)
+	for log, err := range readLogs(r, false) {
+		return log, err
 	}
-	switch err := lines.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
-		return nil, fmt.Errorf("line %d: longer than 1 MiB", number+1)
-	case err != nil:
-		return nil, fmt.Errorf("line %d: %w", number+1, err)
-	case len(log) == 0:
-		return nil, errors.New("the log is empty")
+	return nil, errors.New("the log is empty")
+}
+
+// ReadLogs reads a backup, which is any number of logs one after another. It stops at the first error.
+func ReadLogs(r io.Reader) iter.Seq2[[]Event, error] { return readLogs(r, true) }
+
+func readLogs(r io.Reader, several bool) iter.Seq2[[]Event, error] {
+	return func(yield func([]Event, error) bool) {
+		lines := bufio.NewScanner(r)
+		lines.Buffer(make([]byte, 0, 64<<10), maxLineBytes)
+		var log []Event
+		number, size := 0, 0
+		for lines.Scan() {
+			number++
+			size += len(lines.Bytes()) + 1
+			line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+			if len(line) == 0 && size <= maxLogBytes {
+				continue
+			}
+			event, err := ParseEvent(line)
+			if several && err == nil && event.Type == TypeOpened && len(log) > 0 {
+				if !yield(log, nil) {
+					return
+				}
+				log, size = nil, 0
+			}
+			if size > maxLogBytes {
+				err = errors.New("the log is larger than 1 GiB")
+			} else if err == nil {
+				err = event.Follows(len(log))
+			}
+			if err != nil {
+				yield(nil, fmt.Errorf("line %d: %w", number, err))
+				return
+			}
+			log = append(log, event)
+		}
+		switch err := lines.Err(); {
+		case errors.Is(err, bufio.ErrTooLong):
+			yield(nil, fmt.Errorf("line %d: longer than 1 MiB", number+1))
+		case err != nil:
+			yield(nil, fmt.Errorf("line %d: %w", number+1, err))
+		case len(log) > 0:
+			yield(log, nil)
+		}
 	}
-	return log, nil
 }
 
 // WriteLog writes events as ReadLog reads them.

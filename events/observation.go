@@ -105,6 +105,8 @@ type TargetState struct {
 	Detail    string `json:"detail,omitempty"`
 	// Tool names what drains the target, where its mark says.
 	Tool string `json:"tool,omitempty"`
+	// Episode tells one of the orchestrator's own drains of the target from the next.
+	Episode string `json:"episode,omitempty"`
 	// Receipt is the watcher's own note of a change that allclear made, for restore. A target's drains hand it on.
 	Receipt string `json:"receipt,omitempty"`
 	// ReportedDone is set once the orchestrator itself calls the drain done. It proves nothing.

@@ -3,6 +3,7 @@
 package fsm
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -24,6 +25,7 @@ type Drain struct {
 	stale  string // why the view is stale
 
 	target         events.TargetState
+	tool           string // outlives the mark that named it
 	wasClosed      bool
 	reportedDoneAt time.Time
 
@@ -180,7 +182,7 @@ func (d *Drain) observeTarget(seen *events.TargetState) {
 	if seen.Rev < d.target.Rev {
 		return
 	}
-	d.target = *seen
+	d.target, d.tool = *seen, cmp.Or(seen.Tool, d.tool)
 	if seen.ReportedDone && d.reportedDoneAt.IsZero() {
 		if d.reportedDoneAt = seen.ReportedDoneAt; d.reportedDoneAt.IsZero() {
 			d.reportedDoneAt = d.now

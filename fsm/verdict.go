@@ -16,7 +16,7 @@ func (d *Drain) Verdict() events.Verdict {
 		Evidence: d.decision.Evidence, Reason: d.decision.Reason,
 		StartedAt: d.startedAt, UpdatedAt: d.now, EndedAt: d.endedAt, Deadline: d.opened.Deadline,
 		NodeChecked: d.State() == events.Complete && d.check.NodeChecked,
-		By:          d.opened.By, Tool: d.target.Tool, ReportedDoneAt: d.reportedDoneAt,
+		By:          d.opened.By, Tool: d.tool, ReportedDoneAt: d.reportedDoneAt,
 		Policy: d.opened.Policy, Counts: d.tally.Counts,
 		Workloads: make([]events.WorkloadVerdict, 0, len(d.order)),
 		Blockers:  d.Blockers(),

@@ -79,9 +79,14 @@ func (c *Client) Subscribe(ctx context.Context, name, subject string, handle fun
 	if err != nil {
 		return err
 	}
-	consumer, err := js.CreateOrUpdateConsumer(ctx, events.OutcomeStream, natsjs.ConsumerConfig{
-		Durable: name, FilterSubject: subject, AckPolicy: natsjs.AckExplicitPolicy, MaxAckPending: 1,
-	})
+	// With users, the service makes the consumers, and a subscriber may only use its own.
+	consumer, err := js.Consumer(ctx, events.OutcomeStream, name)
+	if errors.Is(err, natsjs.ErrConsumerNotFound) {
+		consumer, err = js.CreateConsumer(ctx, events.OutcomeStream, jetstream.SubscriberConfig(name, subject))
+	}
+	if err == nil && consumer.CachedInfo().Config.FilterSubject != subject {
+		err = fmt.Errorf("that name is subscribed to %q", consumer.CachedInfo().Config.FilterSubject)
+	}
 	if err != nil {
 		return fmt.Errorf("subscribing as %q: %w", name, err)
 	}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/projectors"
@@ -66,4 +67,16 @@ func (s *Store) announced(ctx context.Context, announcement projectors.Announcem
 		return false, ErrConflict // a replica that lags answered
 	}
 	return false, nil
+}
+
+// SubscriberConfig is a durable consumer that gets outcomes one at a time, in order.
+func SubscriberConfig(name, subject string) jetstream.ConsumerConfig {
+	return jetstream.ConsumerConfig{Durable: name, FilterSubject: subject, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 1}
+}
+
+// Consumer makes or updates a durable consumer of outcomes.
+func (s *Store) Consumer(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return s.js.CreateOrUpdateConsumer(ctx, events.OutcomeStream, config)
 }

@@ -66,3 +66,9 @@ func (s *Store) Notify(id string, stored func(id string, sequence uint64)) (stop
 	}
 	return func() { _ = subscription.Unsubscribe() }, nil
 }
+
+// HasLog reports whether a drain is known to have been opened.
+func (s *Store) HasLog(ctx context.Context, id string) bool {
+	msg, _ := s.last(ctx, logStream, logPrefix+events.Token(id))
+	return msg != nil
+}

@@ -1,12 +1,14 @@
 package jetstream
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -54,7 +56,8 @@ func (s *Store) putNewer(ctx context.Context, subject string, value []byte, logS
 	var revision uint64
 	if current != nil {
 		revision = current.Sequence
-		if have, _ := strconv.ParseUint(current.Header.Get(logSequenceHeader), 10, 64); have >= logSequence {
+		if have, _ := strconv.ParseUint(current.Header.Get(logSequenceHeader), 10, 64); have > logSequence ||
+			have == logSequence && bytes.Equal(current.Data, value) {
 			return nil
 		}
 	}
@@ -118,4 +121,24 @@ func (s *Store) Statuses(ctx context.Context) ([]events.Verdict, error) {
 		verdicts = append(verdicts, verdict)
 	}
 	return verdicts, nil
+}
+
+// Status returns a drain's stored verdict, and for how long the log has held something newer.
+func (s *Store) Status(ctx context.Context, id string) (verdict events.Verdict, lag time.Duration, err error) {
+	msg, err := s.last(ctx, statusStream, statusSubject(id))
+	var projected uint64
+	if msg != nil {
+		projected, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
+		err = json.Unmarshal(msg.Data, &verdict)
+	}
+	if err != nil {
+		return verdict, 0, err
+	}
+	for next, err := range s.scan(ctx, logStream, logPrefix+events.Token(id), projected) {
+		if err != nil {
+			return verdict, 0, err
+		}
+		return verdict, time.Since(next.Time), nil
+	}
+	return verdict, 0, nil
 }

@@ -75,7 +75,15 @@ func (s *Store) Prepare(ctx context.Context, replicas int) error {
 			return &UnsafeError{Stream: want.Name, Fault: fault}
 		}
 	}
-	return s.prepareBucket(ctx, jetstream.KeyValueConfig{Bucket: statusBucket, Replicas: replicas})
+	for _, bucket := range []string{statusBucket, serviceBucket} {
+		if err := s.prepareBucket(ctx, jetstream.KeyValueConfig{Bucket: bucket, Replicas: replicas}); err != nil {
+			return err
+		}
+	}
+	if epoch, err := s.Epoch(ctx); epoch != "" || err != nil {
+		return err
+	}
+	return s.Invalidate(ctx)
 }
 
 func (s *Store) prepareBucket(ctx context.Context, config jetstream.KeyValueConfig) error {

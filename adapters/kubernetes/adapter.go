@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,6 +34,10 @@ const (
 
 // Adapter is one Kubernetes cluster.
 type Adapter struct {
+	// NodeConditions has a survey keep the conditions DrainInProgress and Drained on nodes.
+	NodeConditions bool
+
+	survey  atomic.Pointer[survey]
 	client  clientset.Interface
 	host    string
 	budgets budgetCaches
@@ -93,6 +98,12 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (source.Res
 			err = fmt.Errorf("%w in the namespace %s", err, target.Namespace)
 		}
 		return source.Resolved{}, fmt.Errorf("%s: %w", target, err)
+	}
+	if target.Kind == events.KindNode && err == nil {
+		// A service's survey may remember pods that vanished just before.
+		if sighting, _ := a.Sight(ctx, target.Name); sighting.UID == resolved.UID {
+			resolved.Seen = sighting.Seen
+		}
 	}
 	return resolved, explain(err)
 }

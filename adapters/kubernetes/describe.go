@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -31,10 +32,7 @@ func (r rules) describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	}
 	w.Phase, w.Detail = podPhase(pod, deleted)
 
-	own := seconds(corev1.DefaultTerminationGracePeriodSeconds)
-	if pod.Spec.TerminationGracePeriodSeconds != nil {
-		own = seconds(*pod.Spec.TerminationGracePeriodSeconds)
-	}
+	own := ownGrace(pod)
 	grace := own
 	if given := pod.DeletionGracePeriodSeconds; given != nil && *given > 0 {
 		grace = seconds(*given)
@@ -72,6 +70,17 @@ func (r rules) describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 		r.classify(&w, pod, owner)
 	}
 	return w
+}
+
+func ownGrace(pod *corev1.Pod) time.Duration {
+	return seconds(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
+}
+
+// exempt reports whether a node's drain ignores the pod by default.
+func exempt(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return mirror || owner != nil && owner.Kind == "DaemonSet"
 }
 
 const (

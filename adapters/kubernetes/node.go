@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -96,15 +95,15 @@ func (s *nodeScope) observe(node *corev1.Node, rev uint64) []events.Event {
 		}
 		return []events.Event{source.Target(state), source.Host(events.Host{Name: s.name, UID: s.uid, Rev: rev, Unreachable: true})}
 	}
-	tool, tainted := drainMark(node)
-	state := events.TargetState{Rev: rev, Tool: tool}
+	mark := drainMark(node)
+	state := events.TargetState{Rev: rev, Tool: mark.tool}
 	switch cordonedAt := s.cordonedAt.Load(); {
 	case node.Spec.Unschedulable:
 		state.Closed = true
 		s.cordonedAt.CompareAndSwap(0, rev)
-	case tainted && !s.acting:
+	case mark.tainted && !s.acting:
 		state.Closed = true
-	case tainted && (cordonedAt == 0 || rev < cordonedAt):
+	case mark.tainted && (cordonedAt == 0 || rev < cordonedAt):
 		// Its tool can take the taint back, so allclear's own drain cordons as well.
 		state.Closing, state.Detail = true, "the node has a drain taint, and is about to be cordoned"
 	default:
@@ -130,27 +129,6 @@ func readiness(node *corev1.Node) corev1.NodeCondition {
 		}
 	}
 	return corev1.NodeCondition{}
-}
-
-// drainMark returns the tool whose mark says that it drains the node, and whether that mark keeps pods off.
-func drainMark(node *corev1.Node) (tool string, tainted bool) {
-	for _, taint := range node.Spec.Taints {
-		switch {
-		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
-		case taint.Key == "karpenter.sh/disrupted":
-			return "karpenter", true
-		case taint.Key == "ToBeDeletedByClusterAutoscaler":
-			return "cluster-autoscaler", true
-		case taint.Key == "medik8s.io/drain":
-			return "medik8s", true
-		case strings.HasPrefix(taint.Key, "aws-node-termination-handler/"):
-			return "aws-node-termination-handler", true
-		}
-	}
-	if _, rebooting := node.Annotations["weave.works/kured-reboot-in-progress"]; rebooting {
-		return "kured", false
-	}
-	return "", false
 }
 
 func (s *nodeScope) patch(ctx context.Context, precondition, value string) (*corev1.Node, error) {

@@ -100,6 +100,13 @@ func (t *tracker) vanish(w events.Workload, rev uint64) {
 	if w.Rev == 0 || w.Rev > rev || w.Recordless || w.Phase == events.PhaseStopped || w.Phase == events.PhaseVanished {
 		return
 	}
+	w = vanishedInGap(w, rev)
+	t.known[w.UID] = trackedPod{Workload: w}
+	t.sink(source.Workload(w))
+}
+
+// vanishedInGap is the rule for a pod that a list no longer shows, and whose end no watch saw.
+func vanishedInGap(w events.Workload, rev uint64) events.Workload {
 	w.Rev, w.Protected = rev, ""
 	switch {
 	case w.Host == "":
@@ -110,8 +117,7 @@ func (t *tracker) vanish(w events.Workload, rev uint64) {
 		w.Phase, w.Detail = events.PhaseVanished, "its record went while allclear was not watching; "+proxyHint
 		w.Grace += events.Duration(kubeletSlack)
 	}
-	t.known[w.UID] = trackedPod{Workload: w}
-	t.sink(source.Workload(w))
+	return w
 }
 
 // stamp is a sink that adds the position to a fresh view, so that a restart resumes after the last list.

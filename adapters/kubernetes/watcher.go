@@ -35,9 +35,10 @@ type watcher struct {
 	tracker *tracker
 	agents  *agents
 
-	work    atomic.Pointer[fsm.Work]
-	steered source.Signal
-	advised bool
+	work      atomic.Pointer[fsm.Work]
+	steered   source.Signal
+	steeredAt atomic.Pointer[time.Time]
+	advised   bool
 
 	mu     sync.Mutex
 	target events.TargetState // as this watcher last saw it, which the log may not have yet
@@ -58,6 +59,7 @@ func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
 
 func (w *watcher) Steer(work fsm.Work) {
 	w.work.Store(&work)
+	w.steeredAt.Store(new(time.Now()))
 	w.steered.Raise()
 	w.agents.steered.Raise()
 }

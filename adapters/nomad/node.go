@@ -142,6 +142,7 @@ func (s *nodeScope) state(node *api.Node, drain *api.DrainMetadata, last events.
 	if state.Closed = true; drain == nil {
 		return state
 	}
+	state.Episode = episode(drain)
 	if state.Tool = string(events.Nomad); s.opened.Policy.Act {
 		state.Tool = toolAllclear
 	}

@@ -58,7 +58,12 @@ func (a *app) kubernetes() (source.Adapter, error) {
 	if *a.kube.Impersonate != "" {
 		config.Impersonate.UserName, config.Impersonate.Groups = *a.kube.Impersonate, *a.kube.ImpersonateGroup
 	}
-	return kubernetes.New(config)
+	adapter, err := kubernetes.New(config)
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	adapter.NodeConditions = a.nodeConditions
+	return adapter, nil
 }
 
 // namespace returns the namespace for a target of the kind.

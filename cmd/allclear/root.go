@@ -34,6 +34,8 @@ type app struct {
 	nats                               natsFlags
 	kube                               *genericclioptions.ConfigFlags
 
+	nodeConditions bool
+
 	mu       sync.Mutex
 	adapters map[events.Orchestrator]source.Adapter
 	closers  []func()
@@ -85,13 +87,18 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 	a.kube.AddFlags(flags)
 	root.AddCommand(
 		a.drainCommand(), a.waitCommand(), a.statusCommand(), a.historyCommand(), a.replayCommand(), a.listCommand(),
-		a.cancelCommand(), a.attestCommand(), a.restoreCommand(), a.serveCommand(), a.demoCommand(), a.versionCommand(),
+		a.cancelCommand(), a.attestCommand(), a.restoreCommand(), a.serveCommand(), a.natsConfigCommand(),
+		a.backupCommand(), a.rebuildCommand(), a.pruneCommand(), a.demoCommand(), a.versionCommand(),
 	)
 	return root
 }
 
 func (a *app) start(cmd *cobra.Command, _ []string) error {
-	if err := fromEnvironment(cmd.Root().PersistentFlags()); err != nil {
+	variables := cmd.Root().PersistentFlags()
+	if cmd.Name() == "serve" {
+		variables = cmd.Flags()
+	}
+	if err := fromEnvironment(variables); err != nil {
 		return err
 	}
 	if err := cmd.ValidateRequiredFlags(); err != nil {

@@ -1,59 +1,162 @@
 package main
 
 import (
+	"context"
+	"crypto/tls"
+	"fmt"
 	"net"
+	"os"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/allclear-io/allclear/internal/access"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/service"
+	"github.com/allclear-io/allclear/internal/web"
+	"github.com/allclear-io/allclear/internal/when"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
+type serveFlags struct {
+	listen, http, nats, users, tlsCert, tlsKey, secretFile, retain string
+	webhooks                                                       []string
+	replicas                                                       int
+	allowDrain, notice, rebind                                     bool
+}
+
 func (a *app) serveCommand() *cobra.Command {
-	var listen, httpAddress string
-	var allowDrain bool
+	var f serveFlags
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Run the service, for subscribers and for commands with --server",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			host, portText, _ := net.SplitHostPort(listen)
-			port, err := strconv.Atoi(portText)
-			if err != nil || !net.ParseIP(host).IsLoopback() {
-				return wire.Usagef("--listen needs a loopback HOST:PORT")
-			}
-			orchestrators, err := a.orchestrators()
-			if err != nil {
-				return err
-			}
-			folder, err := a.openFolder()
-			if err != nil {
-				return err
-			}
-			if err := folder.Own(&server.Options{Host: host, Port: port}); err != nil {
-				return err
-			}
-			conn, err := folder.Connect(remote.Options()...)
-			if err != nil {
-				return err
-			}
-			e, err := a.newEngine(cmd.Context(), conn, 1, intent(allowDrain))
-			if err != nil {
-				return err
-			}
-			listener, err := net.Listen("tcp", httpAddress)
-			if err != nil {
-				return err
-			}
-			a.log.Info().Str("nats", folder.ClientURL()).Stringer("http", listener.Addr()).Msg("serving")
-			return (&service.Service{Conn: conn, Engine: e, Orchestrators: orchestrators, HTTP: listener}).Run(cmd.Context())
-		},
+		Short: "Run the service, which notices drains and announces them",
+		Long: `Run the service. It watches Kubernetes if it finds credentials, and Nomad if NOMAD_ADDR is set.
+It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variable.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), &f) },
 	}
-	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:4222", "HOST:PORT of the embedded NATS server")
-	cmd.Flags().StringVar(&httpAddress, "http", "127.0.0.1:8080", "HOST:PORT of the HTTP server")
-	cmd.Flags().BoolVar(&allowDrain, "allow-drain", false, "let requests cordon, evict and scale with the service's rights")
+	flags := cmd.Flags()
+	flags.StringVar(&f.listen, "listen", "127.0.0.1:4222", "HOST:PORT of the embedded NATS server")
+	flags.StringVar(&f.http, "http", "127.0.0.1:8080", "HOST:PORT of the HTTP server")
+	flags.StringVar(&f.nats, "nats", "", "URLs of an external NATS cluster, in place of the embedded server")
+	flags.IntVar(&f.replicas, "stream-replicas", 0, "copies of each stream (default 3 on a NATS cluster, or else 1)")
+	flags.BoolVar(&f.allowDrain, "allow-drain", false, "let requests cordon, evict and scale with the service's rights")
+	flags.BoolVar(&f.notice, "notice", true, "observe the drains that other tools start")
+	flags.BoolVar(&a.nodeConditions, "node-conditions", false, "keep the conditions DrainInProgress and Drained on Kubernetes nodes")
+	flags.StringVar(&f.users, "users", "", "file of users and their rights; needed to listen beyond loopback")
+	flags.StringVar(&f.tlsCert, "tls-cert", "", "certificate for HTTP and the embedded NATS server")
+	flags.StringVar(&f.tlsKey, "tls-key", "", "key of that certificate")
+	flags.StringArrayVar(&f.webhooks, "webhook", nil, "URL that gets each outcome as a signed CloudEvent; may be repeated")
+	flags.StringVar(&f.secretFile, "webhook-secret-file", "", "file with the secret that signs webhooks")
+	flags.StringVar(&f.retain, "retain", "400d", "how long finished drains are kept; 0 keeps them for ever")
+	flags.BoolVar(&f.rebind, "rebind", false, "let --cluster's name pass to this cluster from the one it is bound to")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd
+}
+
+// configure reads everything that can be wrong before anything is started.
+func (f *serveFlags) configure(nodeConditions bool) (s *service.Service, security *tls.Config, err error) {
+	s = &service.Service{Notice: f.notice, Rebind: f.rebind}
+	if nodeConditions && !f.notice {
+		return nil, nil, wire.Usagef("--node-conditions needs --notice")
+	}
+	if s.Retain, err = when.Duration(f.retain); err != nil {
+		return nil, nil, wire.Usagef("--retain: %v", err)
+	}
+	if f.users != "" {
+		if s.Users, err = access.Load(f.users); err != nil {
+			return nil, nil, err
+		}
+	}
+	for flag, address := range map[string]string{"--listen": f.listen, "--http": f.http} {
+		host, _, err := splitAddress(flag, address)
+		if err != nil {
+			return nil, nil, err
+		}
+		if !web.IsLoopback(host) && len(s.Users) == 0 {
+			return nil, nil, wire.Usagef("%s %s is beyond loopback, which needs credentials: give --users", flag, address)
+		}
+	}
+	var secret []byte
+	if f.secretFile != "" {
+		if secret, err = os.ReadFile(f.secretFile); err != nil {
+			return nil, nil, err
+		}
+	}
+	if s.Webhooks, err = service.NewWebhooks(f.webhooks, strings.TrimSpace(string(secret))); err != nil {
+		return nil, nil, wire.Usagef("%v", err)
+	}
+	if f.tlsCert != "" {
+		certificate, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		security = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	}
+	return s, security, nil
+}
+
+func splitAddress(flag, address string) (string, int, error) {
+	host, portText, _ := net.SplitHostPort(address)
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil {
+		return "", 0, wire.Usagef("%s %q is not HOST:PORT", flag, address)
+	}
+	return host, int(port), nil
+}
+
+func (a *app) serve(ctx context.Context, f *serveFlags) error {
+	s, security, err := f.configure(a.nodeConditions)
+	if err != nil {
+		return err
+	}
+	if s.Orchestrators, err = a.orchestrators(); err != nil {
+		return err
+	}
+	if len(s.Orchestrators) == 0 {
+		a.log.Warn().Msg("found no kubeconfig and no NOMAD_ADDR, so only the history is served")
+	}
+	if s.HTTP, err = net.Listen("tcp", f.http); err != nil {
+		return err
+	}
+	defer s.HTTP.Close()
+	if security != nil {
+		s.HTTP = tls.NewListener(s.HTTP, security)
+	}
+	var address string
+	if s.Conn, address, err = a.serveNATS(f, s.Users, security); err != nil {
+		return err
+	}
+	if s.Engine, err = a.newEngine(ctx, s.Conn, f.replicas, intent(f.allowDrain)); err != nil {
+		return err
+	}
+	a.log.Info().Str("nats", address).Stringer("http", s.HTTP.Addr()).Bool("allowDrain", f.allowDrain).Msg("serving")
+	return s.Run(ctx)
+}
+
+// serveNATS starts the embedded server or dials the external ones, and returns an address fit for the log.
+func (a *app) serveNATS(f *serveFlags, users []access.User, security *tls.Config) (*nats.Conn, string, error) {
+	if f.nats != "" {
+		conn, _, err := remote.Dial(f.nats, a.nats.options()...)
+		if err != nil {
+			return nil, "", err
+		}
+		return conn, conn.ConnectedAddr(), nil
+	}
+	folder, err := a.openFolder()
+	if err != nil {
+		return nil, "", err
+	}
+	options := &server.Options{TLSConfig: security, TLS: security != nil}
+	if options.Host, options.Port, _ = splitAddress("--listen", f.listen); options.Port == 0 {
+		options.Port = server.RANDOM_PORT
+	}
+	if err := folder.Own(options, users); err != nil {
+		return nil, "", err
+	}
+	conn, err := folder.Connect(remote.Options()...)
+	return conn, folder.ClientURL(), err
 }

@@ -50,6 +50,7 @@ func (f *natsFlags) options() []nats.Option {
 
 // session is a command's way to the log: through its own engine, or through allclear serve.
 type session struct {
+	conn    *nats.Conn
 	store   *jetstream.Store
 	service wire.Service
 	// engine is nil with --server.
@@ -72,7 +73,7 @@ func (a *app) connect(ctx context.Context, intent intent) (*session, error) {
 		}
 		a.closers = append(a.closers, conn.Close)
 		store, err := jetstream.New(conn)
-		return &session{store: store, service: &remote.Caller{Conn: conn, Store: store, Cluster: a.cluster, User: user}}, err
+		return &session{conn: conn, store: store, service: &remote.Caller{Conn: conn, Store: store, Cluster: a.cluster, User: user}}, err
 	}
 	folder, err := a.openFolder()
 	if err != nil {
@@ -86,12 +87,17 @@ func (a *app) connect(ctx context.Context, intent intent) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &session{store: e.Store, service: e, engine: e}, nil
+	return &session{conn: conn, store: e.Store, service: e, engine: e}, nil
 }
 
-// newEngine takes charge of the connection.
+// newEngine takes charge of the connection. With zero replicas, it picks what suits the server.
 func (a *app) newEngine(ctx context.Context, conn *nats.Conn, replicas int, intent intent) (*engine.Engine, error) {
 	a.closers = append(a.closers, conn.Close)
+	if replicas == 0 {
+		if replicas = 1; conn.ConnectedClusterName() != "" {
+			replicas = 3
+		}
+	}
 	store, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err

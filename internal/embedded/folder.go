@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,12 +18,13 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
+	"github.com/allclear-io/allclear/internal/access"
 	"github.com/allclear-io/allclear/internal/digest"
 )
 
 const (
-	// LocalUser is the NATS user of processes that can read the data folder.
-	LocalUser = "allclear-local"
+	// localUser is the NATS user of processes that can read the data folder.
+	localUser = "allclear-local"
 
 	joinTimeout   = 10 * time.Second
 	maxSocketPath = 100 // the shortest limit among the supported systems is 104
@@ -74,9 +76,9 @@ func probe(path string) error {
 }
 
 // Own takes the folder and serves it with the options. It fails if another process keeps it.
-func (f *Folder) Own(options *server.Options) error {
+func (f *Folder) Own(options *server.Options, users []access.User) error {
 	for deadline := time.Now().Add(joinTimeout / 2); ; time.Sleep(50 * time.Millisecond) {
-		if running, err := f.tryOwn(options); running != nil || err != nil {
+		if running, err := f.tryOwn(options, users); running != nil || err != nil {
 			return err
 		}
 		if time.Now().After(deadline) {
@@ -85,7 +87,7 @@ func (f *Folder) Own(options *server.Options) error {
 	}
 }
 
-func (f *Folder) tryOwn(options *server.Options) (*server.Server, error) {
+func (f *Folder) tryOwn(options *server.Options, users []access.User) (*server.Server, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.closed {
@@ -96,7 +98,7 @@ func (f *Folder) tryOwn(options *server.Options) (*server.Server, error) {
 	}
 	locked, err := f.lock.TryLock()
 	if locked {
-		if err = f.serve(options); err != nil {
+		if err = f.serve(options, users); err != nil {
 			_ = f.lock.Unlock()
 		}
 	}
@@ -107,13 +109,18 @@ func (f *Folder) tryOwn(options *server.Options) (*server.Server, error) {
 	return f.server, nil
 }
 
-func (f *Folder) serve(options *server.Options) error {
+func (f *Folder) serve(options *server.Options, users []access.User) error {
 	secret := rand.Text()
 	if err := os.WriteFile(filepath.Join(f.path, "secret"), []byte(secret), 0o600); err != nil {
 		return err
 	}
-	if len(options.Users) > 0 {
-		options.Users = append(options.Users, &server.User{Username: LocalUser, Password: secret})
+	// The streams live in one named account with or without users, so that adding users hides nothing.
+	config := access.NATSConfig(append(slices.Clone(users), access.User{Name: localUser, Password: secret, Rights: []access.Right{access.Write}}))
+	if len(users) == 0 {
+		config += "no_auth_user: " + localUser + "\n"
+	}
+	if err := options.ProcessConfigString(config); err != nil {
+		return err
 	}
 	options.StoreDir, options.SyncAlways = f.path, true
 	running, err := Start(options, f.log)
@@ -172,7 +179,7 @@ func relay(listener net.Listener, running *server.Server) {
 // InProcessConn reaches the folder's server, and becomes it if nobody is. The NATS client calls it
 // for each reconnect, which is how a process takes over.
 func (f *Folder) InProcessConn() (net.Conn, error) {
-	running, err := f.tryOwn(&server.Options{DontListen: true})
+	running, err := f.tryOwn(&server.Options{DontListen: true}, nil)
 	switch {
 	case err != nil:
 		return nil, err
@@ -186,7 +193,7 @@ func (f *Folder) InProcessConn() (net.Conn, error) {
 func (f *Folder) Connect(options ...nats.Option) (*nats.Conn, error) {
 	options = append(options, nats.InProcessServer(f), nats.IgnoreAuthErrorAbort(),
 		nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.ReconnectJitter(20*time.Millisecond, 0),
-		nats.UserInfoHandler(func() (string, string) { return LocalUser, f.secret() }))
+		nats.UserInfoHandler(func() (string, string) { return localUser, f.secret() }))
 	for deadline := time.Now().Add(joinTimeout); ; time.Sleep(20 * time.Millisecond) {
 		conn, err := nats.Connect("", options...)
 		if err == nil {

@@ -84,11 +84,11 @@ func (r *runner) run(parent context.Context) error {
 	projected, steered := j.Last, -1
 	var work fsm.Work
 	for {
-		if tail.Behind(j) || time.Since(syncedAt) >= journal.Recheck {
+		if began := time.Now(); tail.Behind(j) || began.Sub(syncedAt) >= journal.Recheck {
 			if err := journal.Retry(parent, func() error { return j.Sync(parent) }); err != nil {
 				return err
 			}
-			syncedAt = time.Now()
+			syncedAt, steered = began, -1
 		}
 		if !work.WakeAt.IsZero() && !time.Now().Before(work.WakeAt) {
 			r.observe(events.Event{Type: events.TypeTick})
@@ -98,6 +98,9 @@ func (r *runner) run(parent context.Context) error {
 		}
 		if j.Drain.State().Ended() || j.Drain.Opened().Policy != policy {
 			return nil
+		}
+		if time.Since(syncedAt) >= 2*journal.Recheck {
+			continue // frozen or cut off since the read
 		}
 		if steered != len(j.Log) {
 			if steered, work = len(j.Log), j.Drain.Work(); !r.engine.MayAct {

@@ -33,7 +33,6 @@ func Dial(urls string, options ...nats.Option) (conn *nats.Conn, user string, er
 		hosts, config.Servers = append(hosts, address.Host), append(config.Servers, text)
 	}
 	user = cmp.Or(user, config.User)
-	config.InboxPrefix = cmp.Or(config.InboxPrefix, InboxPrefix(user))
 	if conn, err = config.Connect(); err != nil {
 		return nil, "", fmt.Errorf("cannot connect to NATS at %s: %w", strings.Join(hosts, ", "), err)
 	}

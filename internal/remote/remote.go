@@ -38,9 +38,6 @@ func Subject(user, cluster string, orchestrator events.Orchestrator, verb Verb) 
 	return strings.Join([]string{"allclear.request", user, cluster, string(orchestrator), string(verb)}, ".")
 }
 
-// InboxPrefix keeps one user's replies from another, who could otherwise forge or read them.
-func InboxPrefix(user string) string { return "_INBOX." + userToken(user) }
-
 func userToken(user string) string {
 	if user == "" {
 		return anonymous

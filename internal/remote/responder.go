@@ -22,7 +22,9 @@ const (
 	// A burst covers a tenth of the largest Kubernetes cluster, twice over.
 	requestsPerSecond = 200
 	requestBurst      = 1000
-	workTimeout       = 30 * time.Second
+	// importedReplyPrefix is how NATS addresses a reply to another account.
+	importedReplyPrefix = "_R_."
+	workTimeout         = 30 * time.Second
 )
 
 // Respond answers one cluster's requests for one orchestrator, until the context ends.
@@ -31,7 +33,7 @@ func Respond(ctx context.Context, conn *nats.Conn, cluster string, orchestrator 
 	subject := Subject("*", events.Token(cluster), orchestrator, "*")
 	subscription, err := conn.QueueSubscribe(subject, "allclear", func(msg *nats.Msg) {
 		// The answer goes out with the service's rights, so a caller must not aim it at a log or an outcome.
-		if !strings.HasPrefix(msg.Reply, nats.InboxPrefix) {
+		if !strings.HasPrefix(msg.Reply, nats.InboxPrefix) && !strings.HasPrefix(msg.Reply, importedReplyPrefix) {
 			zerolog.Ctx(ctx).Warn().Str("subject", msg.Subject).Msg("dropped a request whose reply subject is not an inbox")
 			return
 		}

@@ -17,8 +17,8 @@ import (
 
 // supervisor keeps a runner going for each claimed drain of one orchestrator.
 type supervisor struct {
-	engine       *engine.Engine
-	orchestrator events.Orchestrator
+	engine *engine.Engine
+	ended  func(events.Verdict)
 
 	mu      sync.Mutex
 	running map[string]bool
@@ -38,8 +38,8 @@ func (s *supervisor) setRunning(id string, running bool) {
 	}
 }
 
-func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orchestrator) error {
-	s := &supervisor{engine: e, orchestrator: orchestrator, running: map[string]bool{}}
+func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orchestrator, ended func(events.Verdict)) error {
+	s := &supervisor{engine: e, ended: ended, running: map[string]bool{}}
 	wake := source.NewSignal()
 	stop, err := e.Store.Notify("", func(id string, _ uint64) {
 		if !s.isRunning(id) {
@@ -77,7 +77,10 @@ func (s *supervisor) run(ctx context.Context, id string) {
 	switch {
 	case ctx.Err() != nil:
 	case err == nil:
-		log.Info().Msg("drain ended")
+		if verdict, _, err := s.engine.Store.Status(ctx, id); err == nil && verdict.State.Ended() {
+			log.Info().Stringer("target", verdict.Target).Str("state", string(verdict.State)).Msg("drain ended")
+			s.ended(verdict)
+		}
 	case errors.Is(err, journal.ErrUnknown): // claimed, and about to be opened
 	default:
 		log.Warn().Err(err).Msg("drain interrupted; it will be resumed")

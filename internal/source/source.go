@@ -4,6 +4,7 @@ package source
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -12,6 +13,10 @@ import (
 
 // ErrNotFound marks a target that the cluster does not have.
 var ErrNotFound = errors.New("not found")
+
+// WorkShelfLife is how long a watcher may act on one call of Steer. The engine steers more often than
+// that while it can read the log, so a process that was frozen or cut off does not act on old orders.
+const WorkShelfLife = 6 * time.Second
 
 // GoneRev is the revision of a target that has been deleted. A read that finds nothing has no
 // revision of its own, and must still outrank whatever any watcher has seen.

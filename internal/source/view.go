@@ -9,9 +9,9 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// View joins the health of a watcher's feeds into one view: fresh only while every feed is.
+// View joins the health of several feeds into one: fresh only while every feed is.
 type View struct {
-	sink Sink
+	report func(error)
 
 	mu       sync.Mutex
 	starting map[string]bool
@@ -20,23 +20,37 @@ type View struct {
 	reported bool
 }
 
-// NewView returns a view that is not fresh until each of the named feeds has been.
-func NewView(sink Sink, feeds ...string) *View {
-	view := &View{sink: sink, starting: map[string]bool{}, faults: map[string]error{}}
+// NewHealth returns a view that is not fresh until each of the named feeds has been.
+func NewHealth(report func(error), feeds ...string) *View {
+	view := &View{report: report, starting: map[string]bool{}, faults: map[string]error{}}
 	for _, feed := range feeds {
 		view.starting[feed] = true
 	}
 	return view
 }
 
-// Set records a feed's fault, or with nil that it works. Only the first fault of an outage is logged.
+// NewView is NewHealth for a drain's log.
+func NewView(sink Sink, feeds ...string) *View {
+	return NewHealth(func(fault error) {
+		var view events.View
+		if fault != nil {
+			view.Stale = fault.Error()
+		}
+		sink(events.Event{Type: events.TypeView, View: &view})
+	}, feeds...)
+}
+
+// Of returns Set for one feed.
+func (v *View) Of(feed string) func(error) { return func(fault error) { v.Set(feed, fault) } }
+
+// Set records a feed's fault, or with nil that it works. Only the first fault of an outage is reported.
 func (v *View) Set(feed string, fault error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if fault != nil {
 		if v.faults[feed] = fault; !v.stale {
 			v.stale = true
-			v.sink(events.Event{Type: events.TypeView, View: &events.View{Stale: fault.Error()}})
+			v.report(fault)
 		}
 		return
 	}
@@ -57,7 +71,7 @@ func (v *View) Reassert() {
 func (v *View) reportFresh() {
 	if len(v.faults) == 0 && len(v.starting) == 0 {
 		v.stale, v.reported = false, true
-		v.sink(events.Event{Type: events.TypeView, View: &events.View{}})
+		v.report(nil)
 	}
 }
 

@@ -1,0 +1,47 @@
+package jetstream
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/digest"
+)
+
+// The service bucket holds what is not derived from the log: leases, and the clusters that names are bound to.
+const (
+	serviceBucket = "ALLCLEAR_SERVICE"
+	serviceStream = "KV_" + serviceBucket
+	servicePrefix = "$KV." + serviceBucket + "."
+)
+
+// Cell is one value that replicas share, changed only by compare and swap.
+type Cell struct {
+	store   *Store
+	subject string
+}
+
+// Lease returns the cell that names the replica which acts for a cluster.
+func (s *Store) Lease(cluster string, orchestrator events.Orchestrator) Cell {
+	return Cell{s, servicePrefix + "lease." + digest.Of(cluster) + "." + string(orchestrator)}
+}
+
+// Binding returns the cell that says which real cluster a name stands for.
+func (s *Store) Binding(cluster string, orchestrator events.Orchestrator) Cell {
+	return Cell{s, servicePrefix + "site." + digest.Of(cluster) + "." + string(orchestrator)}
+}
+
+// Get returns the value and its revision, which is zero if it has never been set.
+func (c Cell) Get(ctx context.Context) ([]byte, uint64, error) {
+	msg, err := c.store.last(ctx, serviceStream, c.subject)
+	if msg == nil {
+		return nil, 0, err
+	}
+	return msg.Data, msg.Sequence, nil
+}
+
+// Swap sets the value if the revision is still the latest, or fails with ErrConflict.
+func (c Cell) Swap(ctx context.Context, revision uint64, value []byte) (uint64, error) {
+	return c.store.publishAfter(ctx, &nats.Msg{Subject: c.subject, Data: value}, revision)
+}

@@ -1,0 +1,62 @@
+package jetstream
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Remove deletes all of a finished drain. The log goes last, so that a removal which is cut short is made again.
+func (s *Store) Remove(ctx context.Context, opened events.Opened, outcomeSubject string) error {
+	for _, subject := range pointerSubjects(opened) {
+		msg, err := s.last(ctx, statusStream, subject)
+		var pointer Pointer
+		if msg != nil && json.Unmarshal(msg.Data, &pointer) == nil && pointer.ID == opened.ID {
+			err = s.purge(ctx, statusStream, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(msg.Sequence+1))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for msg, err := range s.scan(ctx, events.OutcomeStream, outcomeSubject, 0) {
+		if err == nil && strings.HasPrefix(msg.Header.Get("ce-id"), opened.ID+"-") {
+			var stream jetstream.Stream
+			if stream, err = s.js.Stream(ctx, events.OutcomeStream); err == nil {
+				err = stream.DeleteMsg(ctx, msg.Sequence)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := s.purge(ctx, statusStream, jetstream.WithPurgeSubject(statusSubject(opened.ID))); err != nil {
+		return err
+	}
+	return s.purge(ctx, logStream, jetstream.WithPurgeSubject(logPrefix+events.Token(opened.ID)))
+}
+
+func (s *Store) epoch() Cell { return Cell{s, servicePrefix + "epoch"} }
+
+// Epoch identifies the log as it is since its last rebuild. A copy of it that was folded in another epoch is void.
+func (s *Store) Epoch(ctx context.Context) (string, error) {
+	value, _, err := s.epoch().Get(ctx)
+	return string(value), err
+}
+
+// Invalidate begins a new epoch.
+func (s *Store) Invalidate(ctx context.Context) error {
+	_, revision, err := s.epoch().Get(ctx)
+	if err == nil {
+		_, err = s.epoch().Swap(ctx, revision, []byte(rand.Text()))
+	}
+	if errors.Is(err, ErrConflict) {
+		return nil // another has just done so
+	}
+	return err
+}

@@ -1,0 +1,260 @@
+package kubernetes
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+// survey is a slim cache of the whole cluster. It finds drains that other tools run, and remembers
+// pods whose records went before their drain was noticed.
+type survey struct {
+	changed func(node string)
+
+	mu    sync.Mutex
+	nodes map[string]*surveyedNode
+	// buried holds the nodes that have pods which are gone.
+	buried map[*surveyedNode]bool
+	// position is the revision up to which every pod change is in the cache.
+	position uint64
+}
+
+type surveyedNode struct {
+	uid            string // empty while only its pods are known
+	rev, closedRev uint64
+	closedAt       time.Time
+	closed, marked bool
+	published      source.Standing
+	pods           map[string]*surveyedPod
+}
+
+// surveyedPod holds only what a later drain's log needs.
+type surveyedPod struct {
+	namespace unique.Handle[string]
+	name      string
+	rev       uint64
+	// evictedRev is the revision at which it was first seen evicted.
+	evictedRev uint64
+	grace      events.Duration
+	phase      events.Phase
+	// end is set once its record is gone.
+	end *podEnd
+}
+
+type podEnd struct {
+	events.Workload
+	// forgetAt applies while its node is open.
+	forgetAt time.Time
+}
+
+func (p *surveyedPod) workload(uid, node string) events.Workload {
+	return events.Workload{UID: uid, Namespace: p.namespace.Value(), Name: p.name, Host: node, Rev: p.rev, Phase: p.phase, Grace: p.grace}
+}
+
+// Survey implements source.Fleet.
+func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(error)) error {
+	rights := []right{{verb: "list", resource: "nodes"}, {verb: "watch", resource: "nodes"}, {verb: "list", resource: "pods"}, {verb: "watch", resource: "pods"}}
+	if a.NodeConditions {
+		rights = append(rights, right{verb: "patch", resource: "nodes/status"})
+	}
+	if err := a.require(ctx, rights); err != nil {
+		return explain(err)
+	}
+	s := &survey{changed: changed, nodes: map[string]*surveyedNode{}, buried: map[*surveyedNode]bool{}}
+	a.survey.Store(s)
+	view := source.NewHealth(health, podFeed, targetFeed)
+	defer a.pulse.subscribe(a.client, view.Of(serverFeed))()
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() { s.followNodes(ctx, listerOf[*corev1.Node](a.client.CoreV1().Nodes(), ""), view.Of(targetFeed)) })
+	loops.Go(func() { s.followPods(ctx, listerOf[*corev1.Pod](a.client.CoreV1().Pods(""), ""), view.Of(podFeed)) })
+	for source.Pause(ctx, time.Second) {
+		s.forget()
+	}
+	return nil
+}
+
+func (s *survey) node(name string) *surveyedNode {
+	if s.nodes[name] == nil {
+		s.nodes[name] = &surveyedNode{pods: map[string]*surveyedPod{}}
+	}
+	return s.nodes[name]
+}
+
+func (s *survey) followNodes(ctx context.Context, nodes lister[*corev1.Node], health func(error)) {
+	feed[*corev1.Node]{
+		lister: nodes, health: health,
+		changed: func(node *corev1.Node, deleted bool) error { s.seeNode(node, deleted); return nil },
+		list: func(ctx context.Context, _ bool) (uint64, error) {
+			listed := map[string]bool{}
+			rev, err := nodes.each(ctx, func(node *corev1.Node) error { listed[node.Name] = true; s.seeNode(node, false); return nil })
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			maps.DeleteFunc(s.nodes, func(name string, n *surveyedNode) bool { return err == nil && n.uid != "" && !listed[name] })
+			return rev, err
+		},
+	}.run(ctx)
+}
+
+func (s *survey) seeNode(node *corev1.Node, deleted bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if deleted {
+		delete(s.nodes, node.Name)
+		return
+	}
+	n, rev := s.node(node.Name), revision(node.ResourceVersion)
+	mark := drainMark(node)
+	closed := node.Spec.Unschedulable || mark.tainted
+	switch {
+	case !closed && n.closed:
+		maps.DeleteFunc(n.pods, func(_ string, p *surveyedPod) bool { return p.end != nil && p.phase == events.PhaseStopped })
+		n.closedRev = 0
+	case closed && !n.closed && n.uid != "":
+		n.closedRev = rev
+	}
+	n.uid, n.rev, n.closed, n.marked, n.closedAt = string(node.UID), rev, closed, mark.drains, time.Time{}
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == corev1.TaintNodeUnschedulable && taint.TimeAdded != nil && !mark.tainted {
+			n.closedAt = taint.TimeAdded.Time
+		}
+	}
+	if n.published = publishedStanding(node); closed || n.published != source.NotDrained {
+		s.changed(node.Name)
+	}
+}
+
+func (s *survey) followPods(ctx context.Context, pods lister[*corev1.Pod], health func(error)) {
+	feed[*corev1.Pod]{
+		lister: pods, health: health,
+		changed: func(pod *corev1.Pod, deleted bool) error { s.seePod(pod, deleted, true); return nil },
+		list: func(ctx context.Context, _ bool) (uint64, error) {
+			listed := map[string]bool{}
+			rev, err := pods.each(ctx, func(pod *corev1.Pod) error { listed[string(pod.UID)] = true; s.seePod(pod, false, false); return nil })
+			if err == nil {
+				s.sweep(listed, rev)
+			}
+			return rev, err
+		},
+	}.run(ctx)
+}
+
+func (s *survey) seePod(pod *corev1.Pod, deleted, watched bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if watched {
+		s.position = revision(pod.ResourceVersion)
+	}
+	if pod.Spec.NodeName == "" || exempt(pod) {
+		return
+	}
+	n, uid := s.node(pod.Spec.NodeName), string(pod.UID)
+	p := n.pods[uid]
+	if p == nil {
+		p = &surveyedPod{namespace: unique.Make(pod.Namespace), name: pod.Name}
+		n.pods[uid] = p
+	}
+	previous := p.workload(uid, pod.Spec.NodeName)
+	if p.end != nil {
+		previous = p.end.Workload
+	}
+	// A pod that runs untouched is by far the commonest, and needs no description.
+	p.rev, p.phase = revision(pod.ResourceVersion), events.PhaseRunning
+	if p.grace = events.Duration(ownGrace(pod)); deleted || pod.DeletionTimestamp != nil || terminal(pod) {
+		w := rules{onNode: true}.describe(pod, deleted, previous)
+		if p.phase, p.grace = w.Phase, w.Grace; deleted {
+			s.bury(n, p, w)
+		}
+	}
+	if p.evictedRev == 0 && hasCondition(pod, corev1.DisruptionTarget, "EvictionByEvictionAPI") {
+		p.evictedRev = p.rev
+	}
+	if n.closed {
+		s.changed(pod.Spec.NodeName)
+	}
+}
+
+func (s *survey) bury(n *surveyedNode, p *surveyedPod, w events.Workload) {
+	// A stop is kept only until the node watch has caught up; a vanished pod may run for its grace period.
+	keep := 5 * time.Second
+	if w.Phase != events.PhaseStopped {
+		keep += time.Duration(w.Grace)
+	}
+	p.phase, p.end, s.buried[n] = w.Phase, &podEnd{w, time.Now().Add(keep)}, true
+}
+
+func (s *survey) sweep(listed map[string]bool, rev uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.position = rev
+	for name, n := range s.nodes {
+		for uid, p := range n.pods {
+			if !listed[uid] && p.end == nil {
+				w := p.workload(uid, name)
+				if w.Phase != events.PhaseStopped {
+					w = vanishedInGap(w, rev)
+				}
+				s.bury(n, p, w)
+			}
+		}
+	}
+}
+
+func (s *survey) forget() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	for n := range s.buried {
+		left := false
+		maps.DeleteFunc(n.pods, func(_ string, p *surveyedPod) bool {
+			expired := p.end != nil && !n.closed && now.After(p.end.forgetAt)
+			left = left || p.end != nil && !expired
+			return expired
+		})
+		if !left {
+			delete(s.buried, n)
+		}
+	}
+}
+
+// Sight implements source.Fleet.
+func (a *Adapter) Sight(_ context.Context, name string) (source.Sighting, error) {
+	sighting := source.Sighting{Resolved: source.Resolved{Target: events.Target{Kind: events.KindNode, Name: name}}}
+	s := a.survey.Load()
+	if s == nil {
+		return sighting, nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := s.nodes[name]
+	if n == nil || s.position == 0 {
+		return sighting, nil
+	}
+	sighting.UID, sighting.Rev, sighting.Closed, sighting.ClosedRev, sighting.ClosedAt = n.uid, n.rev, n.closed, n.closedRev, n.closedAt
+	for _, uid := range slices.Sorted(maps.Keys(n.pods)) {
+		p := n.pods[uid]
+		if p.evictedRev > n.closedRev {
+			sighting.Evicted = append(sighting.Evicted, uid)
+		}
+		if p.phase != events.PhaseStopped {
+			sighting.Live = append(sighting.Live, p.workload(uid, name))
+		}
+		if p.end != nil && (p.phase != events.PhaseStopped || n.closed && p.rev > n.closedRev) {
+			sighting.Seen = append(sighting.Seen, source.Workload(p.end.Workload))
+		} else if p.end == nil && p.phase == events.PhaseStopping {
+			sighting.Seen = append(sighting.Seen, source.Workload(p.workload(uid, name)))
+		}
+	}
+	sighting.Marked = n.marked || len(sighting.Evicted) > 0
+	// The drain's own watch takes over exactly where this cache stands.
+	sighting.Seen = append(sighting.Seen, events.Event{Type: events.TypeTick, Position: s.position})
+	return sighting, nil
+}

@@ -1,0 +1,61 @@
+package nomad
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+// Survey implements source.Fleet, with a blocking query: unlike the event stream, it cannot skip a change.
+func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(error)) error {
+	const wait = 10 * time.Second
+	var index uint64
+	for ctx.Err() == nil {
+		patience, cancel := context.WithTimeout(ctx, wait+contactTimeout)
+		options := query(patience, "")
+		options.WaitIndex, options.WaitTime = index, wait
+		nodes, meta, err := a.client.Nodes().List(options)
+		cancel()
+		if health(a.explain(err)); err != nil {
+			index = 0
+			source.Pause(ctx, time.Second)
+			continue
+		}
+		for _, node := range nodes {
+			if node.ModifyIndex > index && node.LastDrain != nil {
+				changed(node.ID)
+			}
+		}
+		index = meta.LastIndex
+		source.Pause(ctx, 5*readSpacing)
+	}
+	return nil
+}
+
+// Sight implements source.Fleet.
+func (a *Adapter) Sight(ctx context.Context, id string) (source.Sighting, error) {
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	node, _, err := a.client.Nodes().Info(id, query(ctx, ""))
+	if notFound(err) {
+		return source.Sighting{}, nil
+	} else if err != nil {
+		return source.Sighting{}, a.explain(err)
+	}
+	sighting := source.Sighting{Resolved: source.Resolved{
+		Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, UID: node.ID,
+	}}
+	if drain := currentDrain(node); drain != nil && drain.Status != api.DrainStatusCanceled {
+		sighting.Closed, sighting.Marked, sighting.Episode = true, true, episode(drain)
+	}
+	return sighting, nil
+}
+
+func episode(drain *api.DrainMetadata) string { return drain.StartedAt.UTC().Format(time.RFC3339Nano) }
+
+// Publish implements source.Fleet. Nomad has no place for a standing.
+func (a *Adapter) Publish(context.Context, source.Sighting, source.Standing) error { return nil }

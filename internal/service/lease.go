@@ -1,0 +1,62 @@
+package service
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+const (
+	leaseDuration = 5 * time.Second
+	leaseInterval = time.Second
+)
+
+// whileLeading runs act whenever this replica holds the lease. The lease only saves work: two
+// replicas that both believe they hold it still store one outcome. A follower times it by its own
+// clock, from when it last saw it change.
+func whileLeading(ctx context.Context, lease jetstream.Cell, act func(context.Context)) {
+	self := rand.Text()
+	var acting sync.WaitGroup
+	stop := func() {}
+	var leading bool
+	var revision uint64
+	var changedAt, renewedAt time.Time
+	for {
+		holder, latest, err := lease.Get(ctx)
+		if err == nil && latest > revision || changedAt.IsZero() {
+			revision, changedAt = latest, time.Now()
+		}
+		mine := string(holder) == self
+		if began := time.Now(); err == nil && (mine || len(holder) == 0 || time.Since(changedAt) > leaseDuration) {
+			// A replica that lags may have answered, so the newest revision known is the one to swap.
+			if latest, err = lease.Swap(ctx, revision, []byte(self)); err == nil {
+				revision, changedAt, renewedAt = latest, time.Now(), began
+			} else if errors.Is(err, jetstream.ErrConflict) && latest == 0 {
+				revision = 0 // the store was replaced
+			}
+		}
+		if holds := time.Since(renewedAt) < leaseDuration && (mine || time.Since(renewedAt) < leaseInterval || err != nil); holds && !leading {
+			term, cancel := context.WithCancel(ctx)
+			leading, stop = true, cancel
+			acting.Go(func() { act(term) })
+		} else if !holds && leading {
+			leading = false
+			stop()
+			acting.Wait()
+		}
+		if !source.Pause(ctx, leaseInterval) {
+			break
+		}
+	}
+	stop()
+	acting.Wait()
+	if leading {
+		// Handing it over spares the next replica the wait. If this fails, the lease runs out.
+		_, _ = lease.Swap(context.WithoutCancel(ctx), revision, nil)
+	}
+}

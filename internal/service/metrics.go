@@ -1,0 +1,115 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// metrics counts outcomes on the replica that saw them end, and reads the gauges from the store at each scrape.
+type metrics struct {
+	service  *Service
+	registry *prometheus.Registry
+	outcomes *prometheus.CounterVec
+	duration *prometheus.HistogramVec
+	killed   prometheus.Counter
+
+	open, blockers, oldest, stale, lag, acting *prometheus.Desc
+}
+
+func newMetrics(s *Service) *metrics {
+	cluster := prometheus.Labels{"cluster": s.Engine.Cluster}
+	gauge := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc("allclear_"+name, help, labels, cluster)
+	}
+	m := &metrics{
+		service: s, registry: prometheus.NewRegistry(),
+		outcomes: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "allclear_drains_ended_total", Help: "Drains that ended while this replica acted.", ConstLabels: cluster,
+		}, []string{"state"}),
+		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "allclear_drain_duration_seconds", Help: "Time from a drain's start to its outcome.", ConstLabels: cluster,
+			Buckets: prometheus.ExponentialBuckets(1, 2, 15),
+		}, []string{"state"}),
+		killed: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "allclear_workloads_killed_total", Help: "Workloads cut off at the end of their grace period.", ConstLabels: cluster,
+		}),
+		open:     gauge("open_drains", "Drains that are open.", "state"),
+		blockers: gauge("blockers", "Blockers of the open drains.", "reason"),
+		oldest:   gauge("oldest_open_drain_seconds", "Age of the oldest open drain."),
+		stale:    gauge("watch_stale_seconds", "How long this replica has been unable to see the cluster.", "orchestrator"),
+		lag:      gauge("projector_lag_seconds", "Age of the oldest event that a projector has yet to apply.", "projector"),
+		acting:   gauge("acting", "1 on the replica that holds the lease.", "orchestrator"),
+	}
+	for _, state := range []events.State{events.Complete, events.TimedOut, events.Cancelled, events.Failed} {
+		m.outcomes.WithLabelValues(string(state)) // so that the first one shows as an increase
+	}
+	m.registry.MustRegister(m, m.outcomes, m.duration, m.killed,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+func (m *metrics) ended(verdict events.Verdict) {
+	m.outcomes.WithLabelValues(string(verdict.State)).Inc()
+	m.duration.WithLabelValues(string(verdict.State)).Observe(verdict.EndedAt.Sub(verdict.StartedAt).Seconds())
+	m.killed.Add(float64(verdict.Counts.Killed))
+}
+
+func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
+	for _, description := range []*prometheus.Desc{m.open, m.blockers, m.oldest, m.stale, m.lag, m.acting} {
+		descriptions <- description
+	}
+}
+
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	set := func(description *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
+	}
+	for _, p := range m.service.posts {
+		acting := 0.0
+		if p.acting.Load() {
+			acting = 1
+		}
+		if set(m.acting, acting, string(p.orchestrator)); p.noticer != nil {
+			_, stale := p.noticer.health()
+			set(m.stale, stale.Seconds(), string(p.orchestrator))
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	open := map[events.State]int{events.Draining: 0, events.Waiting: 0}
+	blockers := map[events.Reason]int{}
+	var oldest, lag time.Duration
+	store := m.service.Engine.Store
+	for _, orchestrator := range []events.Orchestrator{events.Kubernetes, events.Nomad} {
+		ids, err := store.Claimed(ctx, m.service.Engine.Cluster, orchestrator)
+		if err != nil {
+			return // absent gauges are truer than zeros
+		}
+		for _, id := range ids {
+			verdict, behind, err := store.Status(ctx, id)
+			if err != nil {
+				return
+			}
+			if lag = max(lag, behind); verdict.ID != "" && !verdict.State.Ended() {
+				open[verdict.State]++
+				oldest = max(oldest, time.Since(verdict.StartedAt))
+				for _, blocker := range verdict.Blockers {
+					blockers[blocker.Reason]++
+				}
+			}
+		}
+	}
+	for state, count := range open {
+		set(m.open, float64(count), string(state))
+	}
+	for reason, count := range blockers {
+		set(m.blockers, float64(count), string(reason))
+	}
+	set(m.oldest, oldest.Seconds())
+	set(m.lag, lag.Seconds(), "status")
+}

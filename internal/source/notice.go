@@ -1,0 +1,45 @@
+package source
+
+import (
+	"context"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Fleet is an adapter that can watch a whole cluster for drains that other tools run.
+type Fleet interface {
+	// Survey calls back with the key of each machine whose Sighting may have changed, until the context ends.
+	// Health is nil once the whole cluster has been read, and the fault while it cannot be.
+	Survey(ctx context.Context, changed func(key string), health func(error)) error
+	// Sight returns what the survey knows of a machine.
+	Sight(ctx context.Context, key string) (Sighting, error)
+	// Publish shows a machine's standing in the cluster itself, if the adapter was asked to.
+	Publish(ctx context.Context, sighting Sighting, standing Standing) error
+}
+
+// Sighting is a machine as a survey sees it. Its key is its target's name.
+type Sighting struct {
+	Resolved
+	Rev    uint64
+	Closed bool
+	// Marked is set when something says that the machine is being drained, and not merely closed.
+	Marked bool
+	// ClosedRev, ClosedAt and Episode each tell this closing from an earlier one, where they are known.
+	ClosedRev uint64
+	ClosedAt  time.Time
+	Episode   string
+	// Live lists the workloads in scope that have not stopped, and Evicted the UIDs of those asked to since the closing.
+	Live    []events.Workload
+	Evicted []string
+}
+
+// Standing is what can be said of a machine now.
+type Standing int
+
+// The standings.
+const (
+	NotDrained Standing = iota
+	InProgress
+	Drained
+)
