@@ -46,7 +46,7 @@ func NATSConfig(users []User) string {
 func (u User) services() []string {
 	subjects := []string{"$JS.API.DIRECT.GET.ALLCLEAR_LOG", "$JS.API.DIRECT.GET.KV_ALLCLEAR_STATUS"}
 	for _, name := range slices.Sorted(maps.Keys(u.Consumers)) {
-		subjects = append(subjects, "$JS.API.CONSUMER.INFO.DRAIN."+name, "$JS.API.CONSUMER.MSG.NEXT.DRAIN."+name,
+		subjects = append(subjects, "$JS.API.CONSUMER.MSG.NEXT.DRAIN."+name,
 			"$JS.ACK.DRAIN."+name+".>", "$JS.ACK.*.*.DRAIN."+name+".>")
 	}
 	verbs := []string{"audit"}
@@ -71,8 +71,15 @@ func (u User) account() string {
 		imports = append(imports, fmt.Sprintf("{service: {account: %s, subject: %s}}", account, quote(subject)))
 		allowed = append(allowed, quote(subject))
 	}
-	return fmt.Sprintf("  %s {\n    users: [{user: %s, password: %s, permissions: {publish: %s}}]\n    imports: %s\n  }\n",
-		quote(account+"_"+u.Name), quote(u.Name), quote(u.Password), list(allowed), list(imports))
+	// NATS itself would answer a consumer's info with "JetStream not enabled", so that request takes a detour.
+	var mappings []string
+	for _, name := range slices.Sorted(maps.Keys(u.Consumers)) {
+		info, detour := quote("$JS.API.CONSUMER.INFO.DRAIN."+name), quote("allclear.consumer."+name)
+		imports = append(imports, fmt.Sprintf("{service: {account: %s, subject: %s}, to: %s}", account, info, detour))
+		mappings, allowed = append(mappings, info+": "+detour), append(allowed, info, detour)
+	}
+	return fmt.Sprintf("  %s {\n    users: [{user: %s, password: %s, permissions: {publish: %s}}]\n    imports: %s\n    mappings: {%s}\n  }\n",
+		quote(account+"_"+u.Name), quote(u.Name), quote(u.Password), list(allowed), list(imports), strings.Join(mappings, ", "))
 }
 
 func list(items []string) string {
