@@ -2,16 +2,20 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/source"
 )
 
 // closingSlack covers the cluster's clock, and a controller that stamps a closing a little after it.
 const closingSlack = 5 * time.Second
+
+var errNotNeeded = errors.New("no new drain is needed")
 
 // Notice opens a drain that only observes, if the sighting shows one that has yet to be announced.
 func (e *Engine) Notice(ctx context.Context, sighting source.Sighting) (source.Standing, error) {
@@ -24,28 +28,49 @@ func (e *Engine) Notice(ctx context.Context, sighting source.Sighting) (source.S
 	} else if id != "" && e.Store.HasLog(ctx, id) {
 		return source.InProgress, nil
 	}
-	last, err := e.previous(ctx, opened)
-	if err != nil {
-		return source.NotDrained, err
+	var standing source.Standing
+	// It is asked again under the claim, because another replica may run this very drain to its end meanwhile.
+	needed := func() (err error) {
+		if standing, err = e.standing(ctx, sighting, opened); err == nil && standing != source.InProgress {
+			return journal.Permanent(errNotNeeded)
+		}
+		return err
 	}
-	standing := source.NotDrained
-	if last != nil {
-		standing = judge(sighting, last.Drain)
-	} else if sighting.Marked {
-		standing = source.InProgress
+	err := needed()
+	if err == nil {
+		err = e.openNoticed(ctx, sighting, needed)
 	}
-	if standing != source.InProgress {
+	if errors.Is(err, errNotNeeded) {
 		return standing, nil
 	}
-	adapter, err := e.Adapter(sighting.Target.Kind.Orchestrator())
-	if err == nil {
-		opened, err = e.describe(ctx, adapter, sighting.Resolved)
-	}
-	if err == nil {
-		opened.By = "allclear serve"
-		_, _, err = e.create(ctx, opened, sighting.Seen)
-	}
 	return standing, err
+}
+
+func (e *Engine) openNoticed(ctx context.Context, sighting source.Sighting, needed func() error) error {
+	adapter, err := e.Adapter(sighting.Target.Kind.Orchestrator())
+	if err != nil {
+		return err
+	}
+	opened, err := e.describe(ctx, adapter, sighting.Resolved)
+	if err != nil {
+		return err
+	}
+	opened.By = "allclear serve"
+	_, _, err = e.create(ctx, opened, sighting.Seen, needed)
+	return err
+}
+
+// standing weighs a sighting against the machine's latest drain. InProgress calls for a new one.
+func (e *Engine) standing(ctx context.Context, sighting source.Sighting, opened events.Opened) (source.Standing, error) {
+	switch last, err := e.previous(ctx, opened); {
+	case err != nil:
+		return source.NotDrained, err
+	case last != nil:
+		return judge(sighting, last.Drain), nil
+	case sighting.Marked:
+		return source.InProgress, nil
+	}
+	return source.NotDrained, nil
 }
 
 // judge says what a closed machine's latest drain still says about it. InProgress calls for a new one.

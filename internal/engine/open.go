@@ -63,7 +63,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 			return wire.Receipt{}, err
 		}
 	}
-	j, created, err := e.create(ctx, opened, resolved.Seen)
+	j, created, err := e.create(ctx, opened, resolved.Seen, func() error { return nil })
 	if err != nil {
 		return wire.Receipt{}, err
 	}
@@ -129,12 +129,15 @@ func (e *Engine) holder(ctx context.Context, opened events.Opened) (j *journal.J
 }
 
 // create opens the drain with its first observations, or returns the one that is open already.
-func (e *Engine) create(ctx context.Context, opened events.Opened, first []events.Event) (j *journal.Journal, created bool, err error) {
+// An error from needed stops it: before the claim, which spares a stray one, and under it, which settles a race.
+func (e *Engine) create(ctx context.Context, opened events.Opened, first []events.Event, needed func() error) (j *journal.Journal, created bool, err error) {
 	ownID := opened.ID
 	err = journal.Retry(ctx, func() error {
 		id, err := e.Store.Holder(ctx, opened)
 		if opened.ID = ownID; err == nil && id == "" {
-			id, err = ownID, e.Store.Claim(ctx, opened)
+			if err = needed(); err == nil {
+				id, err = ownID, e.Store.Claim(ctx, opened)
+			}
 		}
 		if err != nil {
 			return err
@@ -149,6 +152,9 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		}
 		if len(j.Log) > 0 {
 			return nil
+		}
+		if err := needed(); err != nil {
+			return err
 		}
 		// A claim with no log is ours, or was left by a crash. The guard lets one opener use it.
 		opened.ID, created = id, true

@@ -1,0 +1,28 @@
+package engine
+
+import (
+	"testing"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+func TestAnOvertakenNoticeOpensNoSecondDrain(t *testing.T) {
+	dir := t.TempDir()
+	slow, quick := start(t, dir, "a"), start(t, dir, "a")
+	// Notice asks for the adapter between finding a drain and opening it.
+	slow.Adapter = func(orchestrator events.Orchestrator) (source.Adapter, error) {
+		must(t, quick.Run(t.Context(), quick.open(t, node).ID))
+		return quick.Adapter(orchestrator)
+	}
+	standing, err := slow.Notice(t.Context(), source.Sighting{
+		Resolved: source.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true,
+	})
+	must(t, err)
+	verdicts, err := slow.Store.Statuses(t.Context())
+	must(t, err)
+	claimed, err := slow.Store.Claimed(t.Context(), "default", node.Target.Kind.Orchestrator())
+	if must(t, err); standing != source.Drained || len(verdicts) != 1 || len(claimed) != 0 {
+		t.Fatalf("standing %v, with %d drains and the claims %v", standing, len(verdicts), claimed)
+	}
+}
