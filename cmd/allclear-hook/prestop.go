@@ -63,7 +63,7 @@ func parsePreStop(args []string) (p hook.PreStop, err error) {
 }
 
 // logDestination borrows another process's stdout only in a pod, where that is the container's log.
-func logDestination() *os.File {
+func logDestination() io.Writer {
 	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
 		return os.Stdout
 	}

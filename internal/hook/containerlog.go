@@ -2,23 +2,30 @@ package hook
 
 import (
 	"errors"
+	"io"
 	"math"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 // OpenContainerLog opens the stdout of the container's main process. That is what `kubectl logs`
 // shows, whereas the kubelet drops a hook's own output.
-func OpenContainerLog(proc string) (*os.File, error) {
+func OpenContainerLog(proc string) (io.WriteCloser, error) {
 	main, err := mainProcess(proc)
 	if err != nil {
 		return nil, err
 	}
 	// Opening a pipe that nobody reads would otherwise block.
-	return os.OpenFile(filepath.Join(main, "fd", "1"), os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0)
+	file, err := os.OpenFile(filepath.Join(main, "fd", "1"), os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &lossyLog{file: file}, nil
 }
 
 // mainProcess finds the oldest process in this mount namespace. It is PID 1 unless the pod shares
@@ -62,3 +69,22 @@ func startTicks(process string) (uint64, bool) {
 	ticks, err := strconv.ParseUint(fields[startTime], 10, 64)
 	return ticks, err == nil
 }
+
+// lossyLog drops output while its reader is stalled. A full log must not hold the pod for its grace period.
+type lossyLog struct {
+	file    *os.File
+	stalled atomic.Bool
+}
+
+func (l *lossyLog) Write(text []byte) (int, error) {
+	patience := time.Second
+	if l.stalled.Load() {
+		patience = 100 * time.Microsecond
+	}
+	_ = l.file.SetWriteDeadline(time.Now().Add(patience)) // a regular file has no deadline, and needs none
+	_, err := l.file.Write(text)
+	l.stalled.Store(err != nil)
+	return len(text), nil
+}
+
+func (l *lossyLog) Close() error { return l.file.Close() }
