@@ -21,8 +21,9 @@ type Fleet interface {
 // Sighting is a machine as a survey sees it. Its key is its target's name.
 type Sighting struct {
 	Resolved
-	Rev    uint64
-	Closed bool
+	Rev         uint64
+	Closed      bool
+	Unreachable bool
 	// Marked is set when something says that the machine is being drained, and not merely closed.
 	Marked bool
 	// ClosedRev, ClosedAt and Episode each tell this closing from an earlier one, where they are known.
