@@ -36,7 +36,7 @@ func (a *Adapter) Publish(ctx context.Context, sighting source.Sighting, standin
 	s := a.survey.Load()
 	s.mu.Lock()
 	n := s.nodes[sighting.Target.Name]
-	shown := n == nil || n.published == standing
+	shown := n == nil || !n.deletedAt.IsZero() || n.published == standing
 	s.mu.Unlock()
 	if shown || !a.NodeConditions || sighting.UID == "" {
 		return nil

@@ -14,6 +14,8 @@ import (
 	"github.com/allclear-io/allclear/internal/source"
 )
 
+const deletedNodeMemory = 10 * time.Minute
+
 // survey is a slim cache of the whole cluster. It finds drains that other tools run, and remembers
 // pods whose records went before their drain was noticed.
 type survey struct {
@@ -28,12 +30,14 @@ type survey struct {
 }
 
 type surveyedNode struct {
-	uid            string // empty while only its pods are known
-	rev, closedRev uint64
-	closedAt       time.Time
-	closed, marked bool
-	published      source.Standing
-	pods           map[string]*surveyedPod
+	uid                         string // empty while only its pods are known
+	rev, closedRev              uint64
+	closedAt                    time.Time
+	closed, marked, unreachable bool
+	// deletedAt is set for a closed node that is kept a while, in case no replica was acting when it went.
+	deletedAt time.Time
+	published source.Standing
+	pods      map[string]*surveyedPod
 }
 
 // surveyedPod holds only what a later drain's log needs.
@@ -98,18 +102,33 @@ func (s *survey) followNodes(ctx context.Context, nodes lister[*corev1.Node], he
 			rev, err := nodes.each(ctx, func(node *corev1.Node) error { listed[node.Name] = true; s.seeNode(node, false); return nil })
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			maps.DeleteFunc(s.nodes, func(name string, n *surveyedNode) bool { return err == nil && n.uid != "" && !listed[name] })
+			for name, n := range s.nodes {
+				if err == nil && n.uid != "" && !listed[name] {
+					s.deleteNode(name)
+				}
+			}
 			return rev, err
 		},
 	}.run(ctx)
+}
+
+func (s *survey) deleteNode(name string) {
+	if n := s.nodes[name]; n == nil || !n.closed {
+		delete(s.nodes, name)
+	} else if n.deletedAt.IsZero() {
+		n.deletedAt = time.Now()
+	}
 }
 
 func (s *survey) seeNode(node *corev1.Node, deleted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if deleted {
-		delete(s.nodes, node.Name)
+		s.deleteNode(node.Name)
 		return
+	}
+	if n := s.nodes[node.Name]; n != nil && n.uid != "" && n.uid != string(node.UID) {
+		delete(s.nodes, node.Name)
 	}
 	n, rev := s.node(node.Name), revision(node.ResourceVersion)
 	mark := drainMark(node)
@@ -122,6 +141,7 @@ func (s *survey) seeNode(node *corev1.Node, deleted bool) {
 		n.closedRev = rev
 	}
 	n.uid, n.rev, n.closed, n.marked, n.closedAt = string(node.UID), rev, closed, mark.drains, time.Time{}
+	n.unreachable = describeHost(node).Unreachable
 	for _, taint := range node.Spec.Taints {
 		if taint.Key == corev1.TaintNodeUnschedulable && taint.TimeAdded != nil && !mark.tainted {
 			n.closedAt = taint.TimeAdded.Time
@@ -212,6 +232,13 @@ func (s *survey) forget() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
+	for name, n := range s.nodes {
+		if !n.deletedAt.IsZero() && now.Sub(n.deletedAt) > deletedNodeMemory || n.uid == "" && len(n.pods) == 0 {
+			delete(s.nodes, name)
+			delete(s.buried, n)
+			s.changed(name)
+		}
+	}
 	for n := range s.buried {
 		left := false
 		maps.DeleteFunc(n.pods, func(_ string, p *surveyedPod) bool {
@@ -253,6 +280,7 @@ func (a *Adapter) Sight(_ context.Context, name string) (source.Sighting, error)
 			sighting.Seen = append(sighting.Seen, source.Workload(p.workload(uid, name)))
 		}
 	}
+	sighting.Unreachable = n.unreachable || !n.deletedAt.IsZero()
 	sighting.Marked = n.marked || len(sighting.Evicted) > 0
 	// The drain's own watch takes over exactly where this cache stands.
 	sighting.Seen = append(sighting.Seen, events.Event{Type: events.TypeTick, Position: s.position})

@@ -49,6 +49,7 @@ func (a *Adapter) Sight(ctx context.Context, id string) (source.Sighting, error)
 	sighting := source.Sighting{Resolved: source.Resolved{
 		Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, UID: node.ID,
 	}}
+	sighting.Rev, sighting.Unreachable = node.ModifyIndex, unreachable(node.Status)
 	if drain := currentDrain(node); drain != nil && drain.Status != api.DrainStatusCanceled {
 		sighting.Closed, sighting.Marked, sighting.Episode = true, true, episode(drain)
 	}

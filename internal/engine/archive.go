@@ -39,6 +39,7 @@ func (e *Engine) drains(ctx context.Context) iter.Seq2[*journal.Journal, error] 
 }
 
 // Prune removes this cluster's drains that ended before the cutoff, each whole, and returns how many.
+// It keeps the latest drain of a machine that is still closed, which would otherwise be announced again.
 func (e *Engine) Prune(ctx context.Context, cutoff time.Time) (removed int, err error) {
 	for j, err := range e.drains(ctx) {
 		if err != nil {
@@ -48,7 +49,7 @@ func (e *Engine) Prune(ctx context.Context, cutoff time.Time) (removed int, err 
 		if !verdict.StartedAt.Before(cutoff) {
 			break
 		}
-		if opened.Cluster != e.Cluster || !verdict.State.Ended() || !verdict.EndedAt.Before(cutoff) {
+		if opened.Cluster != e.Cluster || !verdict.State.Ended() || !verdict.EndedAt.Before(cutoff) || e.stillSpeaks(ctx, opened) {
 			continue
 		}
 		holder, err := e.Store.Holder(ctx, opened)
@@ -61,6 +62,18 @@ func (e *Engine) Prune(ctx context.Context, cutoff time.Time) (removed int, err 
 		}
 	}
 	return removed, nil
+}
+
+func (e *Engine) stillSpeaks(ctx context.Context, opened events.Opened) bool {
+	if e.Sight == nil || !opened.Target.Kind.IsMachine() {
+		return false
+	}
+	sighting, err := e.Sight(ctx, opened.Target)
+	if err == nil && (!sighting.Closed || sighting.UID != opened.UID) {
+		return false
+	}
+	latest, err := e.previous(ctx, opened)
+	return err != nil || latest != nil && latest.Drain.Opened().ID == opened.ID
 }
 
 // Rebuild makes the status bucket and the claims again from the log, and returns the number of drains.

@@ -21,6 +21,8 @@ type Engine struct {
 	Cluster string
 	// Adapter is called only when a cluster is needed, so reading the log needs no credentials.
 	Adapter func(events.Orchestrator) (source.Adapter, error)
+	// Sight, where a survey runs, returns how a machine stands now.
+	Sight func(context.Context, events.Target) (source.Sighting, error)
 	// MayAct allows changes to clusters.
 	MayAct bool
 }

@@ -56,7 +56,9 @@ func (e *Engine) openNoticed(ctx context.Context, sighting source.Sighting, need
 		return err
 	}
 	opened.By = "allclear serve"
-	_, _, err = e.create(ctx, opened, sighting.Seen, needed)
+	// The closing is logged at once, so that a mark which is taken back cancels the drain.
+	closed := source.Target(events.TargetState{Rev: sighting.Rev, Closed: true, Episode: sighting.Episode})
+	_, _, err = e.create(ctx, opened, append(sighting.Seen, closed), needed)
 	return err
 }
 
@@ -88,7 +90,10 @@ func judge(sighting source.Sighting, last *fsm.Drain) source.Standing {
 	}
 	statuses := map[string]events.Status{}
 	for _, w := range verdict.Workloads {
-		statuses[w.UID] = w.Status
+		// A machine that has come back voids the word that it was off.
+		if w.Evidence != events.Attested || sighting.Unreachable {
+			statuses[w.UID] = w.Status
+		}
 	}
 	if verdict.State != events.Complete {
 		// It was called off or gave up. Only a further eviction says that someone has started again.

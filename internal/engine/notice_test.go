@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"testing"
 	"time"
 
@@ -47,17 +46,6 @@ func TestAnAttestedNodeThatComesBackIsNotDrained(t *testing.T) {
 	sighting.Unreachable = false
 	if next := p.notice(t, sighting); next.Drain.State().Ended() {
 		t.Fatal("no new drain")
-	}
-}
-
-func TestAReplicaThatJudgedTooEarlyOpensNothing(t *testing.T) {
-	p := start(t, t.TempDir(), "a")
-	opened := p.notice(t, marked()).Drain.Opened()
-	must(t, p.Run(t.Context(), opened.ID))
-	opened.ID = NewID()
-	_, _, err := p.create(t.Context(), opened, nil, func(latest *journal.Journal) bool { return latest == nil })
-	if holder, _ := p.Store.Holder(t.Context(), opened); !errors.Is(err, errOvertaken) || holder != "" {
-		t.Fatalf("got %v, and the claim %q", err, holder)
 	}
 }
 

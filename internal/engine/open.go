@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -158,9 +157,9 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		}
 		// A claim with no log is ours, or was left by a crash. The guard lets one opener use it.
 		opened.ID, created = id, true
-		beginning, err := e.inherit(ctx, opened, first)
+		last, err := e.previous(ctx, opened)
 		if err == nil {
-			_, err = j.Append(ctx, append([]events.Event{{Type: events.TypeOpened, Opened: new(opened)}}, beginning...), time.Now())
+			_, err = j.Append(ctx, append([]events.Event{{Type: events.TypeOpened, Opened: new(opened)}}, inherit(last, first)...), time.Now())
 		}
 		return err
 	})
@@ -183,29 +182,6 @@ func (e *Engine) previous(ctx context.Context, opened events.Opened) (*journal.J
 		}
 	}
 	return nil, err
-}
-
-// inherit adds what the last drain left unproven to the first observations, so that a retry does not
-// complete on an empty scope, and takes out what it proved.
-func (e *Engine) inherit(ctx context.Context, opened events.Opened, first []events.Event) ([]events.Event, error) {
-	j, err := e.previous(ctx, opened)
-	if j == nil {
-		return first, err
-	}
-	proven := map[string]bool{}
-	for _, w := range j.Drain.Verdict().Workloads {
-		proven[w.UID] = w.Status == events.Stopped
-	}
-	first = slices.DeleteFunc(slices.Clone(first), func(e events.Event) bool { return e.Workload != nil && proven[e.Workload.UID] })
-	var inherited []events.Event
-	if receipt := j.Drain.Memory().Target.Receipt; receipt != "" {
-		inherited = append(inherited, source.Target(events.TargetState{Receipt: receipt}))
-	}
-	for _, w := range j.Drain.Leftovers() {
-		w.Failure = "" // that ended the last drain; this one starts in the knowledge of it
-		inherited = append(inherited, source.Workload(w))
-	}
-	return append(inherited, first...), nil
 }
 
 func takesOver(request wire.Request, j *journal.Journal) bool {

@@ -80,7 +80,7 @@ func (s *Service) Run(parent context.Context) error {
 			}
 		}
 	}
-	s.metrics = newMetrics(s)
+	s.metrics, s.Engine.Sight = newMetrics(s), s.sight
 	group, ctx := errgroup.WithContext(ctx)
 	if err := s.Webhooks.start(ctx, group, s.Engine); err != nil {
 		return err
@@ -128,6 +128,18 @@ func (s *Service) act(ctx context.Context, p *post) {
 			source.Pause(ctx, time.Second)
 		}
 	}
+}
+
+func (s *Service) sight(ctx context.Context, target events.Target) (source.Sighting, error) {
+	for _, p := range s.posts {
+		if p.orchestrator == target.Kind.Orchestrator() && p.noticer != nil {
+			if surveyed, _ := p.noticer.health(); !surveyed {
+				return source.Sighting{}, errors.New("the first read has not finished")
+			}
+			return p.noticer.fleet.Sight(ctx, target.Name)
+		}
+	}
+	return source.Sighting{}, nil
 }
 
 func (s *Service) prune(ctx context.Context) {

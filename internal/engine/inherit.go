@@ -1,0 +1,43 @@
+package engine
+
+import (
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/source"
+)
+
+const presumedEarlier = "presumed stopped by an earlier drain"
+
+// inherit corrects a drain's first observations by what the target's last drain knew. What that left
+// unproven is added, so that a retry does not complete on an empty scope, and what it proved stays proven.
+// An attestation is not handed on: nothing watched for the heartbeat that would void it.
+func inherit(last *journal.Journal, first []events.Event) []events.Event {
+	if last == nil {
+		return first
+	}
+	var inherited []events.Event
+	if receipt := last.Drain.Memory().Target.Receipt; receipt != "" {
+		inherited = append(inherited, source.Target(events.TargetState{Receipt: receipt}))
+	}
+	for _, w := range last.Drain.Leftovers() {
+		w.Failure = "" // that ended the last drain; this one starts in the knowledge of it
+		inherited = append(inherited, source.Workload(w))
+	}
+	known := map[string]events.WorkloadVerdict{}
+	for _, w := range last.Drain.Verdict().Workloads {
+		known[w.UID] = w
+	}
+	for _, event := range first {
+		if event.Workload != nil {
+			w := *event.Workload
+			if before := known[w.UID]; before.Evidence == events.Confirmed {
+				w.Phase, w.Detail, w.Exit = events.PhaseStopped, "stopped in an earlier drain", events.Exit{}
+			} else if before.Evidence == events.Presumed || before.Detail == presumedEarlier {
+				w.Ignored = presumedEarlier
+			}
+			event.Workload = &w
+		}
+		inherited = append(inherited, event)
+	}
+	return inherited
+}
