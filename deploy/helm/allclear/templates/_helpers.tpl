@@ -1,0 +1,22 @@
+{{- define "allclear.name" -}}
+{{ ternary .Release.Name (printf "%s-allclear" .Release.Name) (contains "allclear" .Release.Name) }}
+{{- end }}
+
+{{- define "allclear.selector" -}}
+app.kubernetes.io/name: allclear
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "allclear.metadata" -}}
+name: {{ include "allclear.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "allclear.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "allclear.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "allclear.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,143 @@
+{{- $external := .Values.nats.urls }}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tlsSecret) }}
+{{- $users := required "usersSecret must name a Secret with the key users.yaml" .Values.usersSecret }}
+{{- $secrets := dict "users" $users "tls" .Values.tlsSecret "webhook" .Values.webhooks.secret "nats-creds" .Values.nats.credsSecret "nats-ca" .Values.nats.caSecret }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "allclear.metadata" . | nindent 2 }}
+spec:
+  {{- if $external }}
+  replicas: {{ .Values.replicas }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- else }}
+  replicas: 1
+  strategy:
+    type: Recreate # one process owns the volume
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "allclear.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "allclear.selector" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      serviceAccountName: {{ include "allclear.name" . }}
+      # A Service named allclear would set ALLCLEAR_* variables, which are read as flags.
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity:
+        # Preferred, so that an evicted replica finds a place even when only one node is open.
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "allclear.selector" . | nindent 20 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: allclear
+          image: {{ quote .Values.image }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args:
+            - serve
+            - --http=0.0.0.0:8080
+            - --data-dir=/data
+            - --users=/etc/allclear/users/users.yaml
+            - {{ print "--cluster=" .Values.cluster | quote }}
+            - {{ print "--retain=" .Values.retain | quote }}
+            {{- if $external }}
+            - {{ print "--nats=" (join "," $external) | quote }}
+            {{- else }}
+            - --listen=0.0.0.0:4222
+            {{- end }}
+            {{- if .Values.nats.credsSecret }}
+            - --nats-creds=/etc/allclear/nats-creds/nats.creds
+            {{- end }}
+            {{- if .Values.nats.caSecret }}
+            - --nats-ca=/etc/allclear/nats-ca/ca.crt
+            {{- end }}
+            {{- if .Values.tlsSecret }}
+            - --tls-cert=/etc/allclear/tls/tls.crt
+            - --tls-key=/etc/allclear/tls/tls.key
+            {{- end }}
+            {{- if .Values.allowDrain }}
+            - --allow-drain
+            {{- end }}
+            {{- if .Values.nodeConditions }}
+            - --node-conditions
+            {{- end }}
+            {{- range .Values.webhooks.urls }}
+            - {{ print "--webhook=" . | quote }}
+            {{- end }}
+            {{- if .Values.webhooks.secret }}
+            - --webhook-secret-file=/etc/allclear/webhook/secret
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with .Values.nats.loginSecret }}
+          env:
+            - name: ALLCLEAR_NATS_USER
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: user}
+            - name: ALLCLEAR_NATS_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: password}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+            {{- if not $external }}
+            - {name: nats, containerPort: 4222}
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 1
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            {{- range $name, $secret := $secrets }}
+            {{- if $secret }}
+            - {name: {{ $name }}, mountPath: /etc/allclear/{{ $name }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+      volumes:
+        - name: data
+          {{- if $external }}
+          emptyDir: {}
+          {{- else }}
+          persistentVolumeClaim: {claimName: {{ include "allclear.name" . }}}
+          {{- end }}
+        {{- range $name, $secret := $secrets }}
+        {{- if $secret }}
+        - name: {{ $name }}
+          secret: {secretName: {{ quote $secret }}, defaultMode: 0440}
+        {{- end }}
+        {{- end }}

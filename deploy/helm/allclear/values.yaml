@@ -1,0 +1,51 @@
+# Built from the Dockerfile, and put where the nodes can get it.
+image: allclear:local
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Labels drains and subjects. Clusters that share one NATS each need their own.
+cluster: default
+retain: 400d
+
+# Required: a Secret with the key users.yaml.
+usersSecret: ""
+# A kubernetes.io/tls Secret, for HTTP and the embedded NATS server.
+tlsSecret: ""
+
+# Lets requests cordon, evict and scale, and grants the rights to.
+allowDrain: false
+# Keeps the node conditions DrainInProgress and Drained, and grants patch on nodes/status.
+nodeConditions: false
+# Grants get on nodes/proxy, which confirms force-deleted pods. It also allows running commands in containers.
+nodeCheck: false
+
+nats:
+  # An external cluster. With none, one replica embeds NATS and keeps its log on a volume.
+  urls: []
+  # A Secret with the keys user and password, of a user with the right to write.
+  loginSecret: ""
+  # Or a Secret with the key nats.creds.
+  credsSecret: ""
+  # A Secret with the key ca.crt.
+  caSecret: ""
+
+# With nats.urls only.
+replicas: 2
+
+# Without nats.urls only. The claim outlives the release.
+persistence:
+  size: 10Gi
+  storageClass: ""
+
+webhooks:
+  urls: []
+  # A Secret with the key secret, which signs them.
+  secret: ""
+
+extraArgs: []
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
