@@ -1,0 +1,56 @@
+# Prometheus rules. Every replica reports the same drains, so gauges take the max. A drain's outcome
+# is counted by one replica, so counters take the sum.
+groups:
+  - name: allclear
+    rules:
+      - alert: AllclearAbsent
+        expr: absent(allclear_acting)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No allclear replica is watching a cluster, or none can be scraped.
+      - alert: AllclearNotActing
+        expr: max by (cluster, orchestrator) (allclear_acting) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica acts for {{ $labels.orchestrator }} in {{ $labels.cluster }}, so no drain can end. Check NATS."
+      - alert: AllclearWatchStale
+        expr: max by (cluster, orchestrator) (allclear_watch_stale_seconds and allclear_acting == 1) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The acting replica cannot see {{ $labels.orchestrator }} in {{ $labels.cluster }}. Check the API and allclear's rights."
+      - alert: AllclearProjectorLagging
+        expr: max by (cluster, projector) (allclear_projector_lag_seconds) > 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.projector }} projector of {{ $labels.cluster }} is {{ $value | humanizeDuration }} behind the log."
+      - alert: AllclearDrainStuck
+        expr: max by (cluster) (allclear_oldest_open_drain_seconds) > 3600 and sum by (cluster) (allclear_open_drains) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A drain in {{ $labels.cluster }} has been open for {{ $value | humanizeDuration }}. allclear status names what holds it."
+      - alert: AllclearDrainNeedsAttention
+        expr: max by (cluster, reason) (allclear_blockers{reason=~"NodeUnreachable|Unverified|DisruptionBudget"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.reason }} has held drains in {{ $labels.cluster }} for 15 minutes. allclear status names the ways out."
+      - alert: AllclearDrainUnsuccessful
+        expr: sum by (cluster, state) (increase(allclear_drains_ended_total{state=~"failed|timed_out"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A drain in {{ $labels.cluster }} ended as {{ $labels.state }}."
+      - alert: AllclearDrainsSlow
+        expr: histogram_quantile(0.9, sum by (cluster, le) (rate(allclear_drain_duration_seconds_bucket{state="complete"}[6h]))) > 2048
+        labels: {severity: info}
+        annotations:
+          summary: "One drain in ten in {{ $labels.cluster }} takes over half an hour."
+      - alert: AllclearWorkloadsKilled
+        expr: sum by (cluster) (increase(allclear_workloads_killed_total[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Workloads in {{ $labels.cluster }} were cut off at the end of their grace period."
