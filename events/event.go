@@ -137,8 +137,6 @@ type Terms struct {
 	Policy   Policy    `json:"policy"`
 	Deadline time.Time `json:"deadline,omitzero"`
 	By       string    `json:"by,omitempty"`
-	// Batch ties together the drains of one command with several targets.
-	Batch string `json:"batch,omitempty"`
 }
 
 // Statement is a person's word, with who gave it and why.
@@ -152,12 +150,16 @@ type HookStage string
 
 // The stages, in their order. Only PreDrain bears on the verdict; the others are noted after it.
 const (
-	PreDrain  HookStage = "pre-drain"
+	PreDrain HookStage = "pre-drain"
+	// Cleared marks that a batch has seen the all-clear, and goes on to its follow-up.
+	Cleared   HookStage = "cleared"
 	PostDrain HookStage = "post-drain"
 	Reboot    HookStage = "reboot"
 	Restore   HookStage = "restore"
 	// Finished marks a batch's work on the target as done, so that a resumed batch skips it.
 	Finished HookStage = "finished"
+	// BatchClosed marks that the batch will not be resumed.
+	BatchClosed HookStage = "batch-closed"
 )
 
 // Hook is the outcome of a step that ran where the command was typed.
@@ -167,6 +169,10 @@ type Hook struct {
 	// Error is empty on success.
 	Error string `json:"error,omitempty"`
 	By    string `json:"by,omitempty"`
+	// Batch is the same whenever the same command is typed.
+	Batch string `json:"batch,omitempty"`
+	// Boot identifies the node's boot at the stage Cleared.
+	Boot string `json:"boot,omitempty"`
 }
 
 // Decision is a change of state.

@@ -79,6 +79,7 @@ type WorkloadVerdict struct {
 	Namespace string   `json:"namespace"`
 	Name      string   `json:"name"`
 	Host      string   `json:"host,omitempty"`
+	Owner     string   `json:"owner,omitempty"`
 	Status    Status   `json:"status"`
 	Evidence  Evidence `json:"evidence,omitempty"`
 	Detail    string   `json:"detail,omitempty"`

@@ -70,7 +70,7 @@ func (d *Drain) drainBlockers() []events.Blocker {
 	case !d.synced:
 		blockers = append(blockers, FirstRead)
 	}
-	if d.awaitsHook() {
+	if d.AwaitsHook() {
 		add(events.ReasonPreDrainHook, "the pre-drain hook has not finished; if its command was interrupted, run that again")
 	}
 	if d.synced && !d.target.Closed {

@@ -33,10 +33,11 @@ func (d *Drain) next() events.Decision {
 	return events.Decision{State: events.Waiting}
 }
 
-func (d *Drain) awaitsHook() bool { return d.opened.Policy.PreDrain && !d.preDrainDone }
+// AwaitsHook reports whether the drain may not touch the cluster until its pre-drain hook succeeds.
+func (d *Drain) AwaitsHook() bool { return d.opened.Policy.PreDrain && !d.preDrainDone }
 
 func (d *Drain) allAsked() bool {
-	return d.synced && d.target.Closed && !d.awaitsHook() && d.tally.Running == 0
+	return d.synced && d.target.Closed && !d.AwaitsHook() && d.tally.Running == 0
 }
 
 // settled reports whether every workload in scope has proof, and no more are admitted.

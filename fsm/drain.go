@@ -68,6 +68,9 @@ func (d *Drain) Apply(e *events.Event) error {
 	wasSettled := d.settled()
 	d.evolve(e)
 	d.trackReadiness(wasSettled)
+	if d.reportedDoneAt.IsZero() && d.allAsked() && d.tally.recordless > 0 && d.tally.recordless == d.tally.Left() {
+		d.reportedDoneAt = d.now // no record is left, which is all that other tools wait for
+	}
 	return nil
 }
 

@@ -33,6 +33,8 @@ type member struct {
 type tally struct {
 	events.Counts
 	attested, presumed int
+	// recordless counts the unproven workloads that the API no longer shows.
+	recordless int
 }
 
 func (t *tally) add(m *member, n int) {
@@ -48,6 +50,9 @@ func (t *tally) add(m *member, n int) {
 	case events.Ignored:
 		t.Ignored += n
 		return
+	}
+	if m.open() && (m.Recordless || m.Phase == events.PhaseVanished) {
+		t.recordless += n
 	}
 	if m.WasKilled() {
 		t.Killed += n

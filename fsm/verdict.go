@@ -24,7 +24,7 @@ func (d *Drain) Verdict() events.Verdict {
 	verdict.Counts.Blockers = len(verdict.Blockers)
 	for _, m := range d.order {
 		verdict.Workloads = append(verdict.Workloads, events.WorkloadVerdict{
-			UID: m.UID, Namespace: m.Namespace, Name: m.Name, Host: m.Host,
+			UID: m.UID, Namespace: m.Namespace, Name: m.Name, Host: m.Host, Owner: m.Owner,
 			Status: m.status, Evidence: m.evidence, Detail: cmp.Or(m.Ignored, m.Detail), Grace: m.Grace,
 			JoinedAt: m.joinedAt, AskedAt: m.askedAt, ProvenAt: m.provenAt, Exit: m.Exit,
 		})

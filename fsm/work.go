@@ -32,7 +32,7 @@ func (d *Drain) Work() Work {
 	if d.State().Ended() {
 		return Work{}
 	}
-	acting := d.opened.Policy.Act && d.synced && !d.awaitsHook()
+	acting := d.opened.Policy.Act && d.synced && !d.AwaitsHook()
 	work := Work{Close: acting && !d.target.Closed, Closed: d.target.Closed, Stale: d.stale != "", WakeAt: d.opened.Deadline}
 	wakeAt := func(at time.Time) {
 		if work.WakeAt.IsZero() || at.Before(work.WakeAt) {
@@ -83,7 +83,8 @@ func (d *Drain) othersLeft() bool {
 
 // Memory is what a watcher needs from the log to carry on where an earlier one stopped.
 type Memory struct {
-	Opened events.Opened
+	Opened    events.Opened
+	StartedAt time.Time
 	// Synced is set once the opening snapshot is whole.
 	Synced    bool
 	Position  uint64
@@ -94,7 +95,7 @@ type Memory struct {
 
 // Memory returns what the log holds for a watcher.
 func (d *Drain) Memory() Memory {
-	memory := Memory{Opened: d.opened, Synced: d.synced, Position: d.position, Target: d.target}
+	memory := Memory{Opened: d.opened, StartedAt: d.startedAt, Synced: d.synced, Position: d.position, Target: d.target}
 	for _, m := range d.order {
 		memory.Workloads = append(memory.Workloads, m.Workload)
 	}

@@ -98,6 +98,10 @@ func (played) Check(context.Context, wire.Request) (wire.Forecast, error) {
 	return wire.Forecast{}, errNoCluster
 }
 
+func (played) Machines(context.Context, wire.Request) ([]wire.Machine, error) {
+	return nil, errNoCluster
+}
+
 func (played) Tell(context.Context, wire.Word) (wire.Receipt, error) {
 	return wire.Receipt{}, errNoCluster
 }

@@ -67,17 +67,8 @@ func (s *Store) purge(ctx context.Context, name string, options ...jetstream.Str
 
 // Claimed returns the IDs of a cluster's drains that are open, or have yet to be announced.
 func (s *Store) Claimed(ctx context.Context, cluster string, orchestrator events.Orchestrator) ([]string, error) {
-	return s.claimed(ctx, claimScope(cluster, orchestrator)+"*")
-}
-
-// AllClaimed is Claimed for every cluster.
-func (s *Store) AllClaimed(ctx context.Context) ([]string, error) {
-	return s.claimed(ctx, claimPrefix+">")
-}
-
-func (s *Store) claimed(ctx context.Context, filter string) ([]string, error) {
 	var ids []string
-	for claim, err := range s.scan(ctx, claimStream, filter, 0) {
+	for claim, err := range s.scan(ctx, claimStream, claimScope(cluster, orchestrator)+"*", 0) {
 		if err != nil {
 			return nil, err
 		}

@@ -18,23 +18,23 @@ const (
 
 // Cell is one value that replicas share, changed only by compare and swap.
 type Cell struct {
-	store   *Store
-	subject string
+	store           *Store
+	stream, subject string
 }
 
 // Lease returns the cell that names the replica which acts for a cluster.
 func (s *Store) Lease(cluster string, orchestrator events.Orchestrator) Cell {
-	return Cell{s, servicePrefix + "lease." + digest.Of(cluster) + "." + string(orchestrator)}
+	return Cell{s, serviceStream, servicePrefix + "lease." + digest.Of(cluster) + "." + string(orchestrator)}
 }
 
 // Binding returns the cell that says which real cluster a name stands for.
 func (s *Store) Binding(cluster string, orchestrator events.Orchestrator) Cell {
-	return Cell{s, servicePrefix + "site." + digest.Of(cluster) + "." + string(orchestrator)}
+	return Cell{s, serviceStream, servicePrefix + "site." + digest.Of(cluster) + "." + string(orchestrator)}
 }
 
 // Get returns the value and its revision, which is zero if it has never been set.
 func (c Cell) Get(ctx context.Context) ([]byte, uint64, error) {
-	msg, err := c.store.last(ctx, serviceStream, c.subject)
+	msg, err := c.store.last(ctx, c.stream, c.subject)
 	if msg == nil {
 		return nil, 0, err
 	}

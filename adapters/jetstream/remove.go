@@ -5,7 +5,9 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -41,7 +43,29 @@ func (s *Store) Remove(ctx context.Context, opened events.Opened, outcomeSubject
 	return s.purge(ctx, logStream, jetstream.WithPurgeSubject(logPrefix+events.Token(opened.ID)))
 }
 
-func (s *Store) epoch() Cell { return Cell{s, servicePrefix + "epoch"} }
+// Readers need these, so they are in the status bucket.
+func (s *Store) epoch() Cell  { return Cell{s, statusStream, statusPrefix + "epoch"} }
+func (s *Store) pruned() Cell { return Cell{s, statusStream, statusPrefix + "pruned"} }
+
+// Generation returns the epoch, and the latest cutoff of a pruning in Unix milliseconds.
+func (s *Store) Generation(ctx context.Context) (epoch string, prunedBefore int64, err error) {
+	if epoch, err = s.Epoch(ctx); err != nil {
+		return "", 0, err
+	}
+	value, _, err := s.pruned().Get(ctx)
+	prunedBefore, _ = strconv.ParseInt(string(value), 10, 64)
+	return epoch, prunedBefore, err
+}
+
+// NotePruned tells copies of the log that drains which ended before the cutoff may be gone.
+func (s *Store) NotePruned(ctx context.Context, cutoff time.Time) error {
+	value, revision, err := s.pruned().Get(ctx)
+	if err == nil {
+		last, _ := strconv.ParseInt(string(value), 10, 64)
+		_, err = s.pruned().Swap(ctx, revision, strconv.AppendInt(nil, max(cutoff.UnixMilli(), last+1), 10))
+	}
+	return err
+}
 
 // Epoch identifies the log as it is since its last rebuild. A copy of it that was folded in another epoch is void.
 func (s *Store) Epoch(ctx context.Context) (string, error) {

@@ -107,22 +107,6 @@ func (s *Store) Pointers(ctx context.Context, cluster string, target events.Targ
 	return pointers, nil
 }
 
-// Statuses returns every drain's stored verdict, with its lists cut as in an announcement.
-func (s *Store) Statuses(ctx context.Context) ([]events.Verdict, error) {
-	var verdicts []events.Verdict
-	for msg, err := range s.scan(ctx, statusStream, statusPrefix+"drain.*", 0) {
-		if err != nil {
-			return nil, err
-		}
-		var verdict events.Verdict
-		if err := json.Unmarshal(msg.Data, &verdict); err != nil {
-			return nil, fmt.Errorf("the status bucket is damaged; run allclear rebuild: %w", err)
-		}
-		verdicts = append(verdicts, verdict)
-	}
-	return verdicts, nil
-}
-
 // Status returns a drain's stored verdict, and for how long the log has held something newer.
 func (s *Store) Status(ctx context.Context, id string) (verdict events.Verdict, lag time.Duration, err error) {
 	msg, err := s.last(ctx, statusStream, statusSubject(id))
@@ -131,7 +115,7 @@ func (s *Store) Status(ctx context.Context, id string) (verdict events.Verdict, 
 		projected, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
 		err = json.Unmarshal(msg.Data, &verdict)
 	}
-	if err != nil {
+	if err != nil || verdict.State.Ended() {
 		return verdict, 0, err
 	}
 	for next, err := range s.scan(ctx, logStream, logPrefix+events.Token(id), projected) {

@@ -51,16 +51,7 @@ func (r rules) describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	}
 
 	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner != nil {
-		w.Owner = owner.Kind + " " + pod.Namespace + "/" + owner.Name
-	}
-	for _, volume := range pod.Spec.Volumes {
-		if claim := volume.PersistentVolumeClaim; claim != nil {
-			w.Volumes = append(w.Volumes, claim.ClaimName)
-		} else if volume.Ephemeral != nil {
-			w.Volumes = append(w.Volumes, pod.Name+"-"+volume.Name)
-		}
-	}
+	w.Owner, w.Volumes = ownerOf(pod), claims(pod)
 	if !r.onNode {
 		w.Revision = cmp.Or(revisionOf(pod), previous.Revision)
 	}
@@ -90,24 +81,26 @@ const (
 
 func (r rules) classify(w *events.Workload, pod *corev1.Pod, owner *metav1.OwnerReference) {
 	daemon := owner != nil && owner.Kind == "DaemonSet"
-	switch {
+	switch w.Last = daemon && r.EvictDaemons; {
 	case daemon && !r.EvictDaemons:
 		w.Ignored = ignoredDaemon
-	case daemon:
-		w.Last = true
 	case w.Phase != events.PhaseRunning:
 	case owner == nil && !r.Force:
 		w.Protected = "has no controller to replace it, and needs --force"
 	case !r.DeleteEmptyDir && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }):
 		w.Protected = "keeps data in an emptyDir, and needs --delete-emptydir-data"
 	}
-	w.MayReturn = owner != nil && !daemon && (toleratesCordon(pod) || setBy(&pod.ObjectMeta, controllerManager, "spec", "nodeName"))
+	if daemon {
+		w.MayReturn = w.Last && tolerates(pod, daemonTaint)
+	} else if owner != nil {
+		w.MayReturn = tolerates(pod, corev1.TaintNodeUnschedulable) || setBy(&pod.ObjectMeta, controllerManager, "spec", "nodeName")
+	}
 }
 
-func toleratesCordon(pod *corev1.Pod) bool {
+func tolerates(pod *corev1.Pod, taint string) bool {
 	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
 		return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) &&
-			(t.Key == corev1.TaintNodeUnschedulable || t.Key == "" && t.Operator == corev1.TolerationOpExists)
+			(t.Key == taint || t.Key == "" && t.Operator == corev1.TolerationOpExists)
 	})
 }
 

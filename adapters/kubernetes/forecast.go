@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -38,12 +39,17 @@ func (a *Adapter) forecast(ctx context.Context, scope scope, rules rules, foreca
 	}
 	running := map[string][]trackedPod{} // by namespace
 	var longestLast events.Duration
+	var claimRights []right
 	_, err := listerOf[*corev1.Pod](a.client.CoreV1().Pods(namespace), fieldSelector).each(ctx, func(pod *corev1.Pod) error {
 		if admitted, err := scope.admits(ctx, pod); !admitted {
 			return err
 		}
 		w := rules.describe(pod, false, events.Workload{})
 		if rules.judge(w, forecast) {
+			if claimRight := (right{verb: "get", resource: "persistentvolumeclaims", namespace: w.Namespace}); len(w.Volumes) > 0 &&
+				!rules.SkipVolumes && !slices.Contains(claimRights, claimRight) {
+				claimRights = append(claimRights, claimRight)
+			}
 			if w.Phase == events.PhaseRunning {
 				w.Grace = cmp.Or(rules.GracePeriod, w.Grace)
 				running[w.Namespace] = append(running[w.Namespace], trackedPod{w, pod.Labels, podReady(pod)})
@@ -57,6 +63,11 @@ func (a *Adapter) forecast(ctx context.Context, scope scope, rules rules, foreca
 		return nil
 	})
 	forecast.Longest += longestLast + rules.Settle
+	if err == nil && len(claimRights) > 0 {
+		if err = a.require(ctx, append(claimRights, volumeRights...)); err != nil {
+			err = fmt.Errorf("%w, which --wait-volumes needs", err)
+		}
+	}
 	if err == nil && scope.evicts() {
 		err = a.forecastEvictions(ctx, rules, running, forecast)
 	}
@@ -81,7 +92,10 @@ func (r rules) judge(w events.Workload, forecast *wire.Forecast) bool {
 	if w.Protected != "" {
 		forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonProtected, Workload: label(w), Message: w.Protected})
 	}
-	if w.MayReturn {
+	if w.MayReturn && w.Last {
+		forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonReturning, Workload: label(w), Subject: w.Owner,
+			Message: "tolerates every taint, so --evict-daemonsets cannot keep it away; narrow its tolerations"})
+	} else if w.MayReturn {
 		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReturning, Workload: label(w), Subject: w.Owner,
 			Message: "tolerates a cordon or has a fixed node name, so its replacement may come back"})
 	}

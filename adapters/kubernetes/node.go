@@ -3,7 +3,9 @@ package kubernetes
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -25,11 +27,11 @@ const watchSkew = time.Second
 
 // nodeScope is a node's pods, or those of them that match a selector.
 type nodeScope struct {
-	client    clientset.Interface
-	target    events.Target
-	name, uid string
-	selector  labels.Selector
-	acting    bool
+	client                clientset.Interface
+	target                events.Target
+	name, uid             string
+	selector              labels.Selector
+	acting, evictsDaemons bool
 	// cordonedAt is the first revision at which the node was seen cordoned.
 	cordonedAt atomic.Uint64
 }
@@ -38,7 +40,7 @@ func newNodeScope(client clientset.Interface, opened events.Opened) (*nodeScope,
 	selector, err := labels.Parse(opened.Target.Selector)
 	return &nodeScope{
 		client: client, target: opened.Target, name: cmp.Or(opened.Target.Node, opened.Target.Name), uid: opened.UID,
-		selector: selector, acting: opened.Policy.Act,
+		selector: selector, acting: opened.Policy.Act, evictsDaemons: opened.Policy.EvictDaemons,
 	}, err
 }
 
@@ -98,6 +100,8 @@ func (s *nodeScope) observe(node *corev1.Node, rev uint64) []events.Event {
 	mark := drainMark(node)
 	state := events.TargetState{Rev: rev, Tool: mark.tool}
 	switch cordonedAt := s.cordonedAt.Load(); {
+	case node.Spec.Unschedulable && s.evictsDaemons && !slices.ContainsFunc(node.Spec.Taints, isDaemonTaint):
+		state.Closing, state.Detail = true, "the node lacks the taint "+daemonTaint+", which keeps DaemonSet pods away"
 	case node.Spec.Unschedulable:
 		state.Closed = true
 		s.cordonedAt.CompareAndSwap(0, rev)
@@ -131,13 +135,43 @@ func readiness(node *corev1.Node) corev1.NodeCondition {
 	return corev1.NodeCondition{}
 }
 
-func (s *nodeScope) patch(ctx context.Context, precondition, value string) (*corev1.Node, error) {
-	patch := fmt.Sprintf(`{"metadata":{%s},"spec":{"unschedulable":%s}}`, precondition, value)
-	return s.client.CoreV1().Nodes().Patch(ctx, s.name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: fieldManager})
+// daemonTaint keeps DaemonSet pods away, which tolerate a cordon.
+const daemonTaint = "allclear.io/draining"
+
+func isDaemonTaint(taint corev1.Taint) bool { return taint.Key == daemonTaint }
+
+// patch changes the spec, on a condition about the metadata.
+func (s *nodeScope) patch(ctx context.Context, condition, spec string) (*corev1.Node, error) {
+	patch := fmt.Appendf(nil, `{"metadata":{%s},"spec":{%s}}`, condition, spec)
+	return s.client.CoreV1().Nodes().Patch(ctx, s.name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+}
+
+// setDaemonTaint replaces the whole list, which is the only way to patch it.
+func (s *nodeScope) setDaemonTaint(ctx context.Context, wanted bool) error {
+	return onConflictRetry(func() error {
+		node, err := s.get(ctx)
+		if err != nil || string(node.UID) != s.uid || slices.ContainsFunc(node.Spec.Taints, isDaemonTaint) == wanted {
+			return err
+		}
+		taints := slices.DeleteFunc(node.Spec.Taints, isDaemonTaint)
+		if wanted {
+			taints = append(taints, corev1.Taint{Key: daemonTaint, Effect: corev1.TaintEffectNoSchedule})
+		}
+		list, err := json.Marshal(taints)
+		if err == nil {
+			_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), `"taints":`+string(list))
+		}
+		return err
+	})
 }
 
 func (s *nodeScope) close(ctx context.Context) ([]events.Event, error) {
-	node, err := s.patch(ctx, fmt.Sprintf(`"uid":%q`, s.uid), "true")
+	if s.evictsDaemons {
+		if err := s.setDaemonTaint(ctx, true); err != nil {
+			return nil, fmt.Errorf("tainting the node: %w", err)
+		}
+	}
+	node, err := s.patch(ctx, fmt.Sprintf(`"uid":%q`, s.uid), `"unschedulable":true`)
 	if err != nil {
 		return nil, fmt.Errorf("cordoning the node: %w", err)
 	}
@@ -147,6 +181,9 @@ func (s *nodeScope) close(ctx context.Context) ([]events.Event, error) {
 // restore goes by the field's manager. An annotation would outlive an uncordon by hand, and then
 // claim the next person's cordon.
 func (s *nodeScope) restore(ctx context.Context) (note string, err error) {
+	if err := s.setDaemonTaint(ctx, false); err != nil {
+		return "", err
+	}
 	err = onConflictRetry(func() error {
 		node, err := s.get(ctx)
 		switch {
@@ -159,7 +196,7 @@ func (s *nodeScope) restore(ctx context.Context) (note string, err error) {
 			return fmt.Errorf("node/%s was cordoned by something other than allclear, and stays so; kubectl uncordon overrides that", s.name)
 		}
 		note = "node/" + s.name + " uncordoned"
-		_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), "null")
+		_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), `"unschedulable":null`)
 		return err
 	})
 	return note, err

@@ -47,6 +47,18 @@ func (t *tracker) get(uid string) (trackedPod, bool) {
 	return pod, known
 }
 
+// inScope returns the pods that have joined and are not ignored, in the order of their UIDs.
+func (t *tracker) inScope() (pods []events.Workload) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, uid := range slices.Sorted(maps.Keys(t.known)) {
+		if pod := t.known[uid]; pod.Ignored == "" {
+			pods = append(pods, pod.Workload)
+		}
+	}
+	return pods
+}
+
 // see reports a pod in scope. Only the watch, which misses nothing, may move the position.
 func (t *tracker) see(pod *corev1.Pod, deleted, watched bool) {
 	t.mu.Lock()

@@ -34,6 +34,7 @@ type watcher struct {
 	view    *source.View
 	tracker *tracker
 	agents  *agents
+	volumes *volumeGate
 
 	work      atomic.Pointer[fsm.Work]
 	steered   source.Signal
@@ -53,6 +54,7 @@ func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
 	w.scope, w.fault = a.scope(memory)
 	w.view = source.NewView(w.tracker.stamp, podFeed, targetFeed)
 	w.agents, w.behind = newAgents(w), memory.Position > 0
+	w.volumes = &volumeGate{watcher: w, volumes: map[string]string{}}
 	w.work.Store(&fsm.Work{})
 	return w
 }
@@ -151,7 +153,7 @@ func (w *watcher) listPods(ctx context.Context, gap bool) (uint64, error) {
 func (w *watcher) act(ctx context.Context) {
 	evictor := newEvictor(w)
 	defer evictor.stop()
-	for closedIt := false; ; {
+	for closedIt, claimsRead := false, false; ; {
 		work := w.work.Load()
 		fresh := w.view.Fault(checkFeed) == nil
 		if work.CheckAfter == 0 {
@@ -165,6 +167,12 @@ func (w *watcher) act(ctx context.Context) {
 		}
 		if fresh && work.Close && !closedIt {
 			closedIt = w.close(ctx)
+		}
+		if fresh && !w.tracker.rules.SkipVolumes && !claimsRead && len(work.Open) > 0 {
+			claimsRead = true
+			patience, cancel := context.WithTimeout(ctx, contactTimeout)
+			_ = w.volumes.resolve(patience, work.Open) // the gate tries again, and reports the fault
+			cancel()
 		}
 		if workload, ok := w.scope.(*workloadScope); ok {
 			w.advise(work, workload.advice())
@@ -220,8 +228,27 @@ func (w *watcher) Check(ctx context.Context) (events.Check, error) {
 	return check, err
 }
 
+func (w *watcher) gates(ctx context.Context) (check events.Check, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if !w.tracker.rules.SkipVolumes {
+		if check.Holds, err = w.volumes.holds(ctx); err != nil {
+			return check, err
+		}
+	}
+	if w.tracker.rules.WaitReplacements {
+		holds, err := w.replacementHolds(ctx)
+		check.Holds = append(check.Holds, holds...)
+		return check, err
+	}
+	return check, nil
+}
+
 func (w *watcher) check(ctx context.Context) (events.Check, error) {
-	var check events.Check
+	check, err := w.gates(ctx)
+	if err != nil || len(check.Holds) > 0 {
+		return check, err
+	}
 	// The kubelet comes first, so that the list can tell its orphans from pods that are merely new.
 	running, asked := w.agents.lastWord(ctx)
 	// The target comes before the pods, so that the list holds every pod made while it was open.

@@ -184,13 +184,18 @@ func (a *Adapter) Forecast(ctx context.Context, target source.Resolved, policy e
 // ping asks a node's own agent. The server's "ready" can be half a minute out of date, and
 // StatusUpdatedAt is no heartbeat.
 func (a *Adapter) ping(ctx context.Context, nodeID string) error {
+	_, err := a.uptime(ctx, nodeID)
+	return err
+}
+
+func (a *Adapter) uptime(ctx context.Context, nodeID string) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	options := query(ctx, "")
 	options.Params = map[string]string{"node_id": nodeID}
 	var stats struct{ Uptime uint64 }
 	_, err := a.client.Raw().Query("/v1/client/stats", &stats, options)
-	return err
+	return time.Duration(stats.Uptime) * time.Second, err
 }
 
 func value[T any](pointer *T) (value T) {

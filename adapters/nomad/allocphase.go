@@ -34,7 +34,7 @@ func ended(alloc *api.Allocation) bool {
 func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 	w := events.Workload{
 		UID: alloc.ID, Namespace: alloc.Namespace, Name: alloc.Name, Host: alloc.NodeID, Rev: alloc.ModifyIndex,
-		Grace: events.Duration(grace(group(alloc))),
+		Owner: "job " + alloc.Namespace + "/" + alloc.JobID, Grace: events.Duration(grace(group(alloc))), Volumes: csiVolumes(alloc),
 	}
 	reachable := slices.ContainsFunc(shot.hosts, func(h events.Host) bool { return h.Name == alloc.NodeID && !h.Unreachable })
 	switch {
@@ -50,11 +50,6 @@ func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 		w.Phase, w.Detail = events.PhaseRunning, whyRunning(alloc, shot.node)
 		if system(alloc) && !value(alloc.DesiredTransition.Migrate) && shot.exempt != nil && shot.exempt(alloc) {
 			w.Ignored, w.Exempt = "a system job, which this drain exempts", true
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(group(alloc).Volumes)) {
-		if volume := group(alloc).Volumes[name]; volume.Type == "csi" {
-			w.Volumes = append(w.Volumes, volume.Source)
 		}
 	}
 	return w

@@ -171,7 +171,11 @@ func (w *watcher) read(ctx context.Context, final bool) (holds []events.Blocker,
 		w.holds = dataHolds
 		w.sink()
 	}
-	return append(holds, dataHolds...), nil
+	var gateHolds []events.Blocker
+	if final {
+		gateHolds, err = w.gateHolds(ctx, shot.allocs)
+	}
+	return slices.Concat(holds, dataHolds, gateHolds), err
 }
 
 func (w *watcher) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, holds []events.Blocker, err error) {

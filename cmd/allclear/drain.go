@@ -1,65 +1,84 @@
 package main
 
 import (
-	"context"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
+// drainFlags are the flags of drain, which check takes too.
+type drainFlags struct {
+	naming targetFlags
+	terms  policyFlags
+
+	maxUnavailable, preDrain, postDrain string
+	interval, rebootTimeout             time.Duration
+	restore, expectReboot, restart      bool
+}
+
+func (f *drainFlags) register(flags *pflag.FlagSet) {
+	f.naming.register(flags)
+	f.terms.register(flags, acting)
+	flags.StringVar(&f.maxUnavailable, "max-unavailable", "1", "how many targets are worked on at once: a count, or a percentage of them")
+	flags.DurationVar(&f.interval, "interval", 0, "a delay: pause this long after finishing one target, before starting the next")
+	flags.StringVar(&f.preDrain, "pre-drain", "", "shell command to run here before each target is touched; if it fails, the drain fails")
+	flags.StringVar(&f.postDrain, "post-drain", "", "shell command to run here once a target is complete; if it fails, the batch stops")
+	flags.BoolVar(&f.restore, "restore", false, "reopen each target after its post-drain hook")
+	flags.BoolVar(&f.expectReboot, "expect-reboot", false, "after the post-drain hook, wait until the node has booted anew and is ready")
+	flags.DurationVar(&f.rebootTimeout, "reboot-timeout", 0, "a limit, never a delay: give up on a reboot after this long, with exit code 3 (default none)")
+	flags.BoolVar(&f.restart, "restart", false, "do every target, even if an interrupted run of this command finished some")
+}
+
+// atOnce rounds a percentage down, but to no less than one.
+func (f *drainFlags) atOnce(targets int) (int, error) {
+	digits, percent := strings.CutSuffix(f.maxUnavailable, "%")
+	count, err := strconv.Atoi(digits)
+	if err != nil || count < 1 || percent && count > 100 {
+		return 0, wire.Usagef("--max-unavailable %q: give a count of 1 or more, or 1%% to 100%%", f.maxUnavailable)
+	}
+	if percent {
+		count = targets * count / 100
+	}
+	return max(min(count, targets), 1), nil
+}
+
 func (a *app) drainCommand() *cobra.Command {
-	var naming targetFlags
-	var terms policyFlags
+	var flags drainFlags
 	var dryRun string
 	cmd := &cobra.Command{
 		Use:   "drain TARGET...",
 		Short: "Ask the workloads to stop, then wait until they have",
 		Long: `Ask the workloads to stop, then wait until they have. It exits 0 only when all are proven stopped.
 
-Ctrl-C detaches, and the same command resumes. Several targets drain in order.`,
-		Example:           "  allclear drain node/NAME && switch-off NAME",
+Several targets drain in order, and the first that does not complete stops the rest.
+Ctrl-C detaches, and the same command resumes.
+
+--timeout and --reboot-timeout are limits: they never make anything take longer.
+--settle and --interval are delays: they always do.`,
+		Example: `  allclear drain node/NAME && switch-off NAME
+  allclear drain -l pool=web --post-drain 'patch-and-reboot "$ALLCLEAR_TARGET_NAME"' --expect-reboot --restore`,
 		ValidArgsFunction: completeKinds,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx := cmd.Context()
-			request, err := terms.request()
-			if err != nil {
-				return err
-			}
 			predictOnly, err := parseDryRun(dryRun)
 			if err != nil {
 				return err
 			}
-			targets, err := a.targets(args, &naming)
+			b, err := a.newBatch(cmd.Context(), args, &flags, acting)
 			if err != nil {
 				return err
 			}
-			s, err := a.connect(ctx, acting)
-			if err != nil {
-				return err
+			if predictOnly {
+				return b.vet(cmd.Context(), a.printForecast)
 			}
-			if predictOnly || len(targets) > 1 {
-				if err := a.vetAll(ctx, s, request, targets, predictOnly); err != nil || predictOnly {
-					return err
-				}
-			}
-			for _, request.Target = range targets {
-				receipt, err := a.open(ctx, s, request)
-				if err == nil {
-					err = a.follow(ctx, s, request, receipt, render.NewProgress(a.stderr))
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return nil
+			return b.run(cmd.Context())
 		},
 	}
-	naming.register(cmd.Flags())
-	terms.register(cmd.Flags(), acting)
+	flags.register(cmd.Flags())
 	cmd.Flags().StringVar(&dryRun, "dry-run", "none", "say what would be done, and change nothing: none, client or server")
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
 	return cmd
@@ -73,29 +92,4 @@ func parseDryRun(value string) (bool, error) {
 		return true, nil
 	}
 	return false, wire.Usagef("--dry-run %q: use none, client or server", value)
-}
-
-// vetAll makes every target's refusals come before any target is changed.
-func (a *app) vetAll(ctx context.Context, s *session, request wire.Request, targets []events.Target, show bool) error {
-	for _, request.Target = range targets {
-		forecast, err := s.service.Check(ctx, request)
-		if err == nil {
-			err = engine.Refusal(forecast)
-		}
-		if err == nil && show {
-			err = a.printForecast(forecast)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (a *app) printForecast(forecast wire.Forecast) error {
-	if a.output == formatJSON {
-		return render.JSON(a.stdout, forecast)
-	}
-	render.Forecast(a.stdout, forecast)
-	return nil
 }

@@ -1,17 +1,23 @@
 package main
 
 import (
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/when"
+	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/projectors"
 )
 
 func (a *app) historyCommand() *cobra.Command {
 	var naming targetFlags
+	var at string
 	cmd := &cobra.Command{
 		Use:               "history ID|TARGET",
 		Short:             "Show a drain's timeline, with the time per step and per blocker",
@@ -19,6 +25,16 @@ func (a *app) historyCommand() *cobra.Command {
 		Annotations:       map[string]string{extraFormats: string(formatJSONL)},
 		ValidArgsFunction: completeKinds,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			var moment time.Time
+			if at != "" {
+				first, last, err := when.Time(at, time.Now())
+				if err != nil {
+					return wire.Usagef("--at: %v", err)
+				}
+				if moment = first; !last.Equal(first) {
+					return wire.Usagef("--at %s is ambiguous: give the time of day too", at)
+				}
+			}
 			s, id, err := a.locate(cmd.Context(), args, &naming, observing)
 			if err != nil {
 				return err
@@ -27,11 +43,35 @@ func (a *app) historyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if at != "" {
+				return a.showAsOf(j.Log, moment)
+			}
 			return a.showHistory(j.Log, time.Now())
 		},
 	}
 	naming.register(cmd.Flags())
+	cmd.Flags().StringVar(&at, "at", "", "show the verdict as it stood at this time: 10m (ago), a local date and time, or RFC 3339")
 	return cmd
+}
+
+func (a *app) showAsOf(log []events.Event, moment time.Time) error {
+	if later := slices.IndexFunc(log, func(e events.Event) bool { return e.At.After(moment) }); later == 0 {
+		return fmt.Errorf("drain %s began only at %s; allclear list --until finds earlier ones", log[0].Opened.ID, log[0].At.Format(time.RFC3339Nano))
+	} else if later > 0 {
+		log = log[:later]
+	}
+	if a.output == formatJSONL {
+		return events.WriteLog(a.stdout, log)
+	}
+	drain, err := fsm.Fold(log)
+	if err != nil {
+		return err
+	}
+	if a.output == formatJSON {
+		return render.JSON(a.stdout, drain.Verdict())
+	}
+	render.Verdict(a.stdout, drain.Verdict(), moment)
+	return nil
 }
 
 func (a *app) showHistory(log []events.Event, now time.Time) error {

@@ -1,41 +1,116 @@
 package main
 
 import (
-	"slices"
-	"strconv"
+	"net/url"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/wire"
 )
 
+func registerFilters(flags *pflag.FlagSet) {
+	flags.String("since", "", "open at or after this time: 24h, 7d, a local date, or RFC 3339")
+	flags.String("until", "", "open at or before this time; a date includes that whole day")
+	flags.String("state", "", "states, with commas between; open means draining or waiting")
+	flags.String("target", "", "KIND/NAME, or a name of any kind")
+	flags.String("workload", "", "NAME or NAMESPACE/NAME of a workload in the drain; may end in *")
+	flags.String("blocker", "", "a reason that held it at any time, or a budget as NAMESPACE/NAME")
+	flags.Bool("killed", false, "only drains in which a workload was killed")
+	flags.String("evidence", "", "confirmed, attested or presumed")
+	flags.String("by", "", "part of the name of who asked, or the tool that drained")
+}
+
+// queryFrom reads the flags that were given, so --cluster and --namespace filter only then.
+func queryFrom(flags *pflag.FlagSet) (wire.Query, error) {
+	values := url.Values{}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			values.Set(flag.Name, flag.Value.String())
+		}
+	})
+	return wire.ParseQuery(values, time.Now())
+}
+
+func (a *app) auditor(s *session) (wire.Auditor, error) {
+	if remote, ok := s.service.(wire.Auditor); ok {
+		return remote, nil
+	}
+	return a.openAudit(s.store)
+}
+
+func (a *app) openAudit(store *jetstream.Store) (*sqlite.Audit, error) {
+	folder, err := a.dataFolder()
+	if err == nil {
+		err = os.MkdirAll(folder, 0o700)
+	}
+	if err != nil {
+		return nil, err
+	}
+	audit, err := sqlite.Open(filepath.Join(folder, "audit.sqlite"), store)
+	if err == nil {
+		a.closers = append(a.closers, audit.Close)
+	}
+	return audit, err
+}
+
 func (a *app) listCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "list",
-		Short: "List drains, newest first",
-		Args:  cobra.NoArgs,
+	cmd := &cobra.Command{
+		Use:         "list",
+		Short:       "List drains, newest first",
+		Example:     "  allclear list --since 7d --killed -o csv",
+		Annotations: map[string]string{extraFormats: string(formatCSV)},
+		Args:        cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := a.connect(cmd.Context(), observing)
+			ctx := cmd.Context()
+			query, err := queryFrom(cmd.Flags())
 			if err != nil {
 				return err
 			}
-			verdicts, err := s.store.Statuses(cmd.Context())
+			s, err := a.connect(ctx, observing)
 			if err != nil {
 				return err
 			}
-			slices.SortFunc(verdicts, func(a, b events.Verdict) int { return b.StartedAt.Compare(a.StartedAt) })
-			if a.output == formatJSON {
-				return render.JSON(a.stdout, append([]events.Verdict{}, verdicts...))
+			auditor, err := a.auditor(s)
+			if err != nil {
+				return err
 			}
-			rows := [][]string{{"ID", "CLUSTER", "TARGET", "STATE", "EVIDENCE", "TOOK", "KILLED", "BY"}}
-			for _, v := range verdicts {
-				rows = append(rows, []string{v.ID, v.Cluster, render.Target(v.Target), string(v.State), string(v.Evidence),
-					render.Duration(render.Elapsed(v, time.Now())), strconv.Itoa(v.Counts.Killed), v.By})
+			ids, more, err := wire.FindAll(ctx, auditor, query)
+			if err != nil {
+				return err
 			}
-			render.Table(a.stdout, rows)
-			return nil
+			verdicts, err := journal.Verdicts(ctx, s.store, ids)
+			if err != nil {
+				return err
+			}
+			if more {
+				defer render.Linef(a.stderr, "there are more: add --before %s, or --limit 0 for all", ids[len(ids)-1])
+			}
+			return a.printList(verdicts)
 		},
+	}
+	registerFilters(cmd.Flags())
+	cmd.Flags().Int("limit", 100, "drains on a page; 0 for all")
+	cmd.Flags().String("before", "", "the last ID of the previous page")
+	return cmd
+}
+
+func (a *app) printList(verdicts []events.Verdict) error {
+	switch a.output {
+	case formatJSON:
+		return render.JSON(a.stdout, verdicts)
+	case formatCSV:
+		return render.CSV(a.stdout, verdicts, time.Now())
+	default:
+		render.List(a.stdout, verdicts, time.Now())
+		return nil
 	}
 }

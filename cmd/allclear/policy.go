@@ -19,6 +19,7 @@ type policyFlags struct {
 	accept        string
 	ignoreDaemons bool
 	graceSeconds  int
+	waitVolumes   bool
 	waitData      bool
 	killAfter     time.Duration
 	noDeadline    bool
@@ -31,12 +32,17 @@ func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
 	flags.StringVar(&f.accept, "accept", string(events.Attested),
 		"weakest evidence that counts: attested, or presumed, which a hung container runtime can fool")
 	flags.BoolVar(&f.waitData, "wait-data", true, "Nomad: wait until each migrating ephemeral disk has been copied away")
+	flags.BoolVar(&f.waitVolumes, "wait-volumes", true, "wait until the workloads' volumes are detached; by default only for nodes")
+	flags.BoolVar(&f.policy.WaitReplacements, "wait-replacements", false, "wait until replacements are ready elsewhere; by default only between the nodes of a batch")
+	flags.DurationVar((*time.Duration)(&f.policy.Settle), "settle", 0, "a delay: pause this long after the last workload has stopped; any arrival restarts it")
+	flags.BoolVar(&f.policy.FailOnKilled, "fail-on-killed", false, "fail, with exit code 5, if a workload is killed at the end of its grace period")
 	if intent == observing {
 		return
 	}
 	flags.BoolVar(&f.policy.Force, "force", false, "Kubernetes: also evict pods that no controller would replace; Nomad: stop all allocations at once")
 	flags.BoolVar(&f.policy.DeleteEmptyDir, "delete-emptydir-data", false, "also evict pods with an emptyDir, whose data is lost")
 	flags.BoolVar(&f.ignoreDaemons, "ignore-daemonsets", true, "leave DaemonSet pods running; if false, refuse a node that has any")
+	flags.BoolVar(&f.policy.EvictDaemons, "evict-daemonsets", false, "evict DaemonSet pods too, last, and keep them away with a taint that restore removes")
 	flags.IntVar(&f.graceSeconds, "grace-period", -1, "seconds that each pod gets to stop, at least 1; if negative, the pod's own")
 	flags.BoolVar(&f.policy.DisableEviction, "disable-eviction", false, "delete pods in place of evicting them, which bypasses disruption budgets")
 	flags.DurationVar(&f.killAfter, "deadline", 0, "Nomad: stop what remains after this long (Nomad's default is 1h); unlike --timeout it kills work")
@@ -47,8 +53,8 @@ func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
 // request returns the terms as a request that has no target yet.
 func (f *policyFlags) request() (wire.Request, error) {
 	policy := f.policy
-	if f.timeout < 0 {
-		return wire.Request{}, wire.Usagef("--timeout cannot be negative")
+	if policy.SkipVolumes = !f.waitVolumes; f.timeout < 0 || policy.Settle < 0 {
+		return wire.Request{}, wire.Usagef("--timeout and --settle cannot be negative")
 	}
 	switch events.Evidence(f.accept) {
 	case events.Presumed:

@@ -133,6 +133,9 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	if s.Engine, err = a.newEngine(ctx, s.Conn, f.replicas, intent(f.allowDrain)); err != nil {
 		return err
 	}
+	if s.Audit, err = a.openAudit(s.Engine.Store); err != nil {
+		return err
+	}
 	a.log.Info().Str("nats", address).Stringer("http", s.HTTP.Addr()).Bool("allowDrain", f.allowDrain).Msg("serving")
 	return s.Run(ctx)
 }

@@ -27,7 +27,7 @@ type targetFlags struct {
 
 func (f *targetFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.podSelector, "pod-selector", "", "only the node's pods that match this label selector; its outcome is not the node's all-clear")
-	flags.StringVarP(&f.selector, "selector", "l", "", "label selector, after the word pods")
+	flags.StringVarP(&f.selector, "selector", "l", "", "label selector: of pods after the word pods, or else of the nodes to drain")
 	flags.BoolVar(&f.old, "old", false, "only a workload's pods of superseded revisions")
 }
 
@@ -70,6 +70,33 @@ func (a *app) selected(args []string, flags *targetFlags) ([]events.Target, erro
 		return nil, wire.Usagef("%v", err)
 	}
 	return []events.Target{target}, nil
+}
+
+// machineSelection reads -l SELECTOR, alone or after the word nodes or nomad-nodes.
+func machineSelection(args []string, flags *targetFlags) (events.Target, bool) {
+	kind := events.KindNode
+	if len(args) > 0 {
+		kind, _ = events.ParseKind(strings.Join(args, " "))
+	}
+	return events.Target{Kind: kind, Selector: flags.selector}, kind.IsMachine() && strings.TrimSpace(flags.selector) != ""
+}
+
+func (a *app) selectMachines(ctx context.Context, s *session, selection events.Target, flags *targetFlags) (targets []events.Target, err error) {
+	if _, err := kubernetes.Selection("", "", selection.Selector); err != nil {
+		return nil, wire.Usagef("%v", err)
+	}
+	machines, err := s.service.Machines(ctx, wire.Request{Target: selection})
+	if err == nil && len(machines) == 0 {
+		err = fmt.Errorf("no %s matches %q", selection.Kind, selection.Selector)
+	}
+	for _, machine := range machines {
+		target, err := a.qualify(machine.Target, flags)
+		if err != nil {
+			return nil, wire.Usagef("%v", err)
+		}
+		targets = append(targets, target)
+	}
+	return targets, err
 }
 
 func (a *app) qualify(target events.Target, flags *targetFlags) (events.Target, error) {

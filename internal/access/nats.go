@@ -51,7 +51,7 @@ func (u User) services() []string {
 	}
 	verbs := []string{"audit"}
 	if u.has(Request) {
-		verbs = append(verbs, "wait", "drain", "check", "cancel", "hook", "restore")
+		verbs = append(verbs, "wait", "drain", "check", "nodes", "cancel", "hook", "restore")
 	}
 	if u.has(Attest) {
 		verbs = append(verbs, "attest")

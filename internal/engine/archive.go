@@ -41,6 +41,11 @@ func (e *Engine) drains(ctx context.Context) iter.Seq2[*journal.Journal, error] 
 // Prune removes this cluster's drains that ended before the cutoff, each whole, and returns how many.
 // It keeps the latest drain of a machine that is still closed, which would otherwise be announced again.
 func (e *Engine) Prune(ctx context.Context, cutoff time.Time) (removed int, err error) {
+	defer func() {
+		if removed > 0 {
+			err = errors.Join(err, e.Store.NotePruned(context.WithoutCancel(ctx), cutoff))
+		}
+	}()
 	for j, err := range e.drains(ctx) {
 		if err != nil {
 			return removed, err

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
@@ -69,7 +70,26 @@ func (e *Engine) Check(ctx context.Context, request wire.Request) (wire.Forecast
 	if err != nil {
 		return wire.Forecast{}, err
 	}
-	return adapter.Forecast(ctx, resolved, request.Policy)
+	forecast, err := adapter.Forecast(ctx, resolved, effective(request))
+	forecast.UID = resolved.UID
+	return forecast, err
+}
+
+// effective applies the default that depends on the target: only nodes wait for volumes.
+func effective(request wire.Request) events.Policy {
+	if !request.Target.Kind.IsMachine() && !slices.Contains(request.Named, "wait-volumes") {
+		request.Policy.SkipVolumes = true
+	}
+	return request.Policy
+}
+
+// Machines implements wire.Service.
+func (e *Engine) Machines(ctx context.Context, request wire.Request) ([]wire.Machine, error) {
+	adapter, err := e.Adapter(request.Target.Kind.Orchestrator())
+	if err != nil {
+		return nil, err
+	}
+	return adapter.Machines(ctx, request.Target)
 }
 
 // Restore implements wire.Service. It first cancels a drain that is open, which would otherwise go on

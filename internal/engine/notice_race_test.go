@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"io"
 	"testing"
 
 	"github.com/allclear-io/allclear/events"
@@ -19,10 +20,10 @@ func TestAnOvertakenNoticeOpensNoSecondDrain(t *testing.T) {
 		Resolved: source.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true,
 	})
 	must(t, err)
-	verdicts, err := slow.Store.Statuses(t.Context())
+	drains, err := slow.Backup(t.Context(), io.Discard)
 	must(t, err)
 	claimed, err := slow.Store.Claimed(t.Context(), "default", node.Target.Kind.Orchestrator())
-	if must(t, err); standing != source.Drained || len(verdicts) != 1 || len(claimed) != 0 {
-		t.Fatalf("standing %v, with %d drains and the claims %v", standing, len(verdicts), claimed)
+	if must(t, err); standing != source.Drained || drains != 1 || len(claimed) != 0 {
+		t.Fatalf("standing %v, with %d drains and the claims %v", standing, drains, claimed)
 	}
 }

@@ -37,6 +37,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 	if request.Policy.Act && request.Target.Old {
 		return wire.Receipt{}, wire.Usagef("--old only waits: use allclear wait")
 	}
+	request.Policy = effective(request)
 	adapter, resolved, err := e.resolve(ctx, request.Target)
 	if errors.Is(err, source.ErrNotFound) {
 		return e.rejoinDeleted(ctx, adapter, request, err)
@@ -47,7 +48,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 	if err != nil {
 		return wire.Receipt{}, err
 	}
-	opened.Terms = events.Terms{Policy: request.Policy, By: request.By, Batch: request.Batch}
+	opened.Terms = events.Terms{Policy: request.Policy, By: request.By}
 	if request.Timeout > 0 {
 		opened.Deadline = time.Now().Add(time.Duration(request.Timeout)).UTC()
 	}

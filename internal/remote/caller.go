@@ -33,19 +33,25 @@ func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 	if request.Policy.Act {
 		verb = Drain
 	}
-	answer, err := call(ctx, c, request.Target, verb, request)
+	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), verb, request)
 	return answer.Receipt, err
 }
 
 // Check implements wire.Service.
 func (c *Caller) Check(ctx context.Context, request wire.Request) (wire.Forecast, error) {
-	answer, err := call(ctx, c, request.Target, Check, request)
+	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Check, request)
 	return answer.Forecast, err
+}
+
+// Machines implements wire.Service.
+func (c *Caller) Machines(ctx context.Context, request wire.Request) ([]wire.Machine, error) {
+	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), nodes, request)
+	return answer.Machines, err
 }
 
 // Restore implements wire.Service.
 func (c *Caller) Restore(ctx context.Context, request wire.Request) (wire.Receipt, error) {
-	answer, err := call(ctx, c, request.Target, Restore, request)
+	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Restore, request)
 	return answer.Receipt, err
 }
 
@@ -55,7 +61,7 @@ func (c *Caller) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error)
 	if err != nil {
 		return wire.Receipt{}, err
 	}
-	answer, err := call(ctx, c, j.Drain.Opened().Target, verbOf(word), word)
+	answer, err := call(ctx, c, j.Drain.Opened().Target.Kind.Orchestrator(), verbOf(word), word)
 	return answer.Receipt, err
 }
 
@@ -69,12 +75,11 @@ func verbOf(word wire.Word) Verb {
 	return Attest
 }
 
-func call[T wire.Request | wire.Word](ctx context.Context, c *Caller, target events.Target, verb Verb, request T) (reply, error) {
+func call[T wire.Request | wire.Word | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (reply, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return reply{}, err
 	}
-	orchestrator := target.Kind.Orchestrator()
 	subject := Subject(userToken(c.User), events.Token(c.Cluster), orchestrator, verb)
 	var msg *nats.Msg
 	// Another replica answers when the one that got the request is frozen or has just died.

@@ -23,6 +23,8 @@ const (
 	Attest  Verb = "attest"
 	Hook    Verb = "hook"
 	Restore Verb = "restore"
+	nodes   Verb = "nodes"
+	audit   Verb = "audit"
 )
 
 const (
@@ -58,8 +60,11 @@ func Options() []nats.Option {
 }
 
 type reply struct {
-	Receipt  wire.Receipt  `json:"receipt,omitzero"`
-	Forecast wire.Forecast `json:"forecast,omitzero"`
-	Error    string        `json:"error,omitempty"`
-	Usage    bool          `json:"usage,omitempty"`
+	Receipt  wire.Receipt   `json:"receipt,omitzero"`
+	Forecast wire.Forecast  `json:"forecast,omitzero"`
+	Machines []wire.Machine `json:"machines,omitempty"`
+	IDs      []string       `json:"ids,omitempty"`
+	Report   wire.Report    `json:"report,omitzero"`
+	Error    string         `json:"error,omitempty"`
+	Usage    bool           `json:"usage,omitempty"`
 }

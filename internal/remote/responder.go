@@ -29,8 +29,13 @@ const (
 
 // Respond answers one cluster's requests for one orchestrator, until the context ends.
 func Respond(ctx context.Context, conn *nats.Conn, cluster string, orchestrator events.Orchestrator, service wire.Service) error {
+	return respond(ctx, conn, Subject("*", events.Token(cluster), orchestrator, "*"), func(ctx context.Context, msg *nats.Msg) (reply, error) {
+		return dispatch(ctx, service, msg)
+	})
+}
+
+func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(context.Context, *nats.Msg) (reply, error)) error {
 	limiter := rate.NewLimiter(requestsPerSecond, requestBurst)
-	subject := Subject("*", events.Token(cluster), orchestrator, "*")
 	subscription, err := conn.QueueSubscribe(subject, "allclear", func(msg *nats.Msg) {
 		// The answer goes out with the service's rights, so a caller must not aim it at a log or an outcome.
 		if !strings.HasPrefix(msg.Reply, nats.InboxPrefix) && !strings.HasPrefix(msg.Reply, importedReplyPrefix) {
@@ -44,7 +49,7 @@ func Respond(ctx context.Context, conn *nats.Conn, cluster string, orchestrator 
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, workTimeout)
 			defer cancel()
-			result, err := dispatch(ctx, service, msg)
+			result, err := handle(ctx, msg)
 			answer(ctx, msg, result, err)
 		}()
 	})
@@ -107,6 +112,8 @@ func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result 
 		result.Receipt, err = service.Open(ctx, request)
 	case Check:
 		result.Forecast, err = service.Check(ctx, request)
+	case nodes:
+		result.Machines, err = service.Machines(ctx, request)
 	case Restore:
 		result.Receipt, err = service.Restore(ctx, request)
 	default:
@@ -124,7 +131,7 @@ func signed(userToken, claimed string) string {
 	return user + " (" + claimed + ")"
 }
 
-func decode[T wire.Request | wire.Word](body []byte) (T, error) {
+func decode[T wire.Request | wire.Word | auditRequest](body []byte) (T, error) {
 	var request T
 	if len(body) > maxRequestBytes {
 		return request, wire.Usagef("the request has %d bytes, and the limit is %d", len(body), maxRequestBytes)

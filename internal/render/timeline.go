@@ -27,28 +27,25 @@ func Timeline(w io.Writer, timeline projectors.Timeline, now time.Time) {
 	if verdict.Tool != "" {
 		Linef(w, "drained by %s", verdict.Tool)
 	}
-	section := func(rows [][]string) {
-		if len(rows) > 1 {
-			fmt.Fprintln(w)
-			Table(w, rows)
-		}
-	}
 
 	rows := [][]string{{"TIME", "STEP", "FROM"}}
 	for _, step := range timeline.Steps {
 		rows = append(rows, []string{Duration(step.To.Sub(step.From)), string(step.State), offset(step.From)})
 	}
 	for _, hook := range timeline.Hooks {
+		if hook.Took == 0 {
+			continue // a batch's bookmark
+		}
 		rows = append(rows, []string{Duration(hook.Took), string(hook.Stage) + ": " + cmp.Or(hook.Error, "ok"),
 			offset(hook.At.Add(-time.Duration(hook.Took)))})
 	}
-	section(rows)
+	section(w, rows)
 
 	rows = [][]string{{"TIME", "BLOCKER"}}
 	for _, hold := range timeline.Holds {
 		rows = append(rows, []string{Duration(hold.Total), Cause(hold.Reason, hold.Subject)})
 	}
-	section(rows)
+	section(w, rows)
 
 	rows = [][]string{{"WORKLOAD", "STATUS", "ASKED", "STOPPED", "GRACE", "DETAIL"}}
 	for _, workload := range verdict.Workloads {
@@ -59,7 +56,7 @@ func Timeline(w io.Writer, timeline projectors.Timeline, now time.Time) {
 		rows = append(rows, []string{label(workload), string(workload.Status), offset(workload.AskedAt),
 			offset(workload.ProvenAt), Duration(workload.Grace), detail})
 	}
-	section(rows)
+	section(w, rows)
 
 	fmt.Fprintln(w)
 	if done := verdict.ReportedDoneAt; !done.IsZero() {

@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/embedded"
@@ -92,6 +93,9 @@ func startWith(t *testing.T, s *Service, options *server.Options) fixture {
 	must(t, err)
 	must(t, store.Prepare(t.Context(), 1))
 	s.Engine = &engine.Engine{Store: store, Cluster: "default", Adapter: func(events.Orchestrator) (source.Adapter, error) { return fakeCluster{}, nil }}
+	s.Audit, err = sqlite.Open(t.TempDir()+"/audit", store)
+	must(t, err)
+	t.Cleanup(s.Audit.Close)
 	s.Orchestrators = []events.Orchestrator{events.Kubernetes}
 	s.HTTP, err = net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)

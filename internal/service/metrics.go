@@ -79,6 +79,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			set(m.stale, stale.Seconds(), string(p.orchestrator))
 		}
 	}
+	set(m.lag, max(time.Since(*m.service.auditedAt.Load())-auditInterval, 0).Seconds(), "audit")
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	open := map[events.State]int{events.Draining: 0, events.Waiting: 0}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/access"
 	"github.com/allclear-io/allclear/internal/engine"
@@ -23,7 +24,10 @@ import (
 	"github.com/allclear-io/allclear/internal/source"
 )
 
-const pruneInterval = time.Hour
+const (
+	pruneInterval = time.Hour
+	auditInterval = 10 * time.Second
+)
 
 // Service is one replica.
 type Service struct {
@@ -31,6 +35,7 @@ type Service struct {
 	Engine        *engine.Engine
 	Orchestrators []events.Orchestrator
 	HTTP          net.Listener
+	Audit         *sqlite.Audit
 	// Users guard HTTP, unless there are none.
 	Users    []access.User
 	Webhooks Webhooks
@@ -41,8 +46,9 @@ type Service struct {
 	// Rebind lets the cluster's name pass to another real cluster.
 	Rebind bool
 
-	posts   []*post
-	metrics *metrics
+	posts     []*post
+	metrics   *metrics
+	auditedAt atomic.Pointer[time.Time]
 }
 
 // post is the replica's duty for one orchestrator.
@@ -97,6 +103,11 @@ func (s *Service) Run(parent context.Context) error {
 			return nil
 		})
 	}
+	if err := remote.RespondToAudits(ctx, s.Conn, s.Audit); err != nil {
+		return err
+	}
+	s.auditedAt.Store(new(time.Now()))
+	group.Go(func() error { s.keepAudit(ctx); return nil })
 	group.Go(func() error { return s.serveHTTP(ctx) })
 	if err := group.Wait(); parent.Err() == nil {
 		return err
@@ -140,6 +151,17 @@ func (s *Service) sight(ctx context.Context, target events.Target) (source.Sight
 		}
 	}
 	return source.Sighting{}, nil
+}
+
+// keepAudit keeps the catch-up before each query short.
+func (s *Service) keepAudit(ctx context.Context) {
+	for ; ctx.Err() == nil; source.Pause(ctx, auditInterval) {
+		if began, err := time.Now(), s.Audit.CatchUp(ctx); err == nil {
+			s.auditedAt.Store(&began)
+		} else if ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("the audit database is falling behind")
+		}
+	}
 }
 
 func (s *Service) prune(ctx context.Context) {

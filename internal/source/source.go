@@ -39,6 +39,8 @@ type Adapter interface {
 	Resolve(ctx context.Context, target events.Target) (Resolved, error)
 	// Forecast changes nothing. It fails if the credentials lack a right that the policy needs.
 	Forecast(ctx context.Context, target Resolved, policy events.Policy) (wire.Forecast, error)
+	// Machines returns the nodes that the target's name or selector picks, in order.
+	Machines(ctx context.Context, target events.Target) ([]wire.Machine, error)
 	// Watch returns a watcher that carries on from what the log holds.
 	Watch(memory fsm.Memory, sink Sink) Watcher
 	// Halt stops whatever the orchestrator still does for a drain that ended unfinished. The target stays closed.

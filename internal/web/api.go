@@ -25,13 +25,14 @@ import (
 var openAPI []byte
 
 type api struct {
-	conn  *nats.Conn
-	store *jetstream.Store
+	conn    *nats.Conn
+	store   *jetstream.Store
+	auditor wire.Auditor
 }
 
 // Routes returns the API's routes.
-func Routes(conn *nats.Conn, store *jetstream.Store) *http.ServeMux {
-	a, routes := &api{conn, store}, http.NewServeMux()
+func Routes(conn *nats.Conn, store *jetstream.Store, auditor wire.Auditor) *http.ServeMux {
+	a, routes := &api{conn, store, auditor}, http.NewServeMux()
 	routes.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI)
@@ -49,12 +50,21 @@ func Routes(conn *nats.Conn, store *jetstream.Store) *http.ServeMux {
 		_ = events.WriteLog(w, j.Log) // the client has gone
 	}))
 	routes.HandleFunc("GET /v1/events", a.stream)
+	addPage(routes)
 	return routes
 }
 
 func (a *api) list(w http.ResponseWriter, r *http.Request) {
-	verdicts, err := a.store.Statuses(r.Context())
-	respond(w, append([]events.Verdict{}, verdicts...), err)
+	var ids []string
+	var verdicts []events.Verdict
+	query, err := wire.ParseQuery(r.URL.Query(), time.Now())
+	if err == nil {
+		ids, err = a.auditor.Find(r.Context(), query)
+	}
+	if err == nil {
+		verdicts, err = journal.Verdicts(r.Context(), a.store, ids)
+	}
+	respond(w, verdicts, err)
 }
 
 func (a *api) withDrain(show func(http.ResponseWriter, *journal.Journal)) http.HandlerFunc {

@@ -8,6 +8,21 @@ paths:
   /v1/drains:
     get:
       summary: Verdicts, newest first, with long lists cut
+      parameters:
+        - {name: since, in: query, schema: {type: string}, description: "24h, 7d, a date or RFC 3339"}
+        - {name: until, in: query, schema: {type: string}, description: "The same; a date includes that day"}
+        - {name: state, in: query, schema: {type: string}, description: "States with commas between, or open"}
+        - {name: cluster, in: query, schema: {type: string}, description: "The cluster's name"}
+        - {name: target, in: query, schema: {type: string}, description: "KIND/NAME or a name"}
+        - {name: namespace, in: query, schema: {type: string}, description: "The target's namespace"}
+        - {name: search, in: query, schema: {type: string}, description: "Part of a target's name or a drain's ID"}
+        - {name: workload, in: query, schema: {type: string}, description: "NAME or NAMESPACE/NAME; may end in *"}
+        - {name: blocker, in: query, schema: {type: string}, description: "A reason, or a budget as NAMESPACE/NAME"}
+        - {name: killed, in: query, schema: {type: string}, description: "true for drains with a kill"}
+        - {name: evidence, in: query, schema: {type: string}, description: "A grade"}
+        - {name: by, in: query, schema: {type: string}, description: "Who asked, or the tool"}
+        - {name: limit, in: query, schema: {type: string}, description: "100 by default, and at most 1000"}
+        - {name: before, in: query, schema: {type: string}, description: "The last ID of the previous page"}
       responses:
         "200":
           description: The verdicts

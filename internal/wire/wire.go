@@ -4,6 +4,7 @@ package wire
 import (
 	"context"
 	"fmt"
+	"strconv"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -14,6 +15,8 @@ type Service interface {
 	Open(ctx context.Context, request Request) (Receipt, error)
 	// Check predicts a drain, and changes nothing.
 	Check(ctx context.Context, request Request) (Forecast, error)
+	// Machines returns the nodes that the target's name or selector picks.
+	Machines(ctx context.Context, request Request) ([]Machine, error)
 	// Tell adds a person's or a hook's word to a drain.
 	Tell(ctx context.Context, word Word) (Receipt, error)
 	// Restore undoes allclear's own closing of the target.
@@ -28,7 +31,6 @@ type Request struct {
 	Named   []string        `json:"named,omitempty"`
 	Timeout events.Duration `json:"timeout,omitempty"`
 	By      string          `json:"by,omitempty"`
-	Batch   string          `json:"batch,omitempty"`
 }
 
 // Word is a cancellation, an attestation or a hook's outcome. Exactly one is set.
@@ -46,6 +48,24 @@ type Receipt struct {
 	Joined bool `json:"joined,omitempty"`
 	// Notes are for the person who asked.
 	Notes []string `json:"notes,omitempty"`
+}
+
+// Machine is a node as a batch needs it.
+type Machine struct {
+	Target events.Target `json:"target"`
+	// Boot is the boot ID, or where there is none the boot's time in Unix seconds.
+	Boot  string `json:"boot,omitempty"`
+	Ready bool   `json:"ready"`
+}
+
+// BootedSince reports whether the machine has restarted since it had that Boot.
+func (m Machine) BootedSince(boot string) bool {
+	const slack = 15 // seconds; a time worked out from an uptime wavers
+	before, err := strconv.ParseInt(boot, 10, 64)
+	if after, afterErr := strconv.ParseInt(m.Boot, 10, 64); err == nil && afterErr == nil && before > 1e9 {
+		return after > before+slack
+	}
+	return m.Boot != "" && m.Boot != boot
 }
 
 // Severity says what a finding means for a drain.
@@ -70,6 +90,7 @@ type Finding struct {
 // Forecast is what a drain would do.
 type Forecast struct {
 	Target events.Target `json:"target"`
+	UID    string        `json:"uid"`
 	// Stops and Ignores name the workloads in and out of scope.
 	Stops    []string  `json:"stops"`
 	Ignores  []string  `json:"ignores"`

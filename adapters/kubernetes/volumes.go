@@ -1,0 +1,112 @@
+package kubernetes
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+var volumeRights = []right{{verb: "list", group: "storage.k8s.io", resource: "volumeattachments"}}
+
+// volumeGate holds a drain until its workloads' volumes have been detached from their nodes.
+type volumeGate struct {
+	*watcher
+
+	mu sync.Mutex
+	// volumes holds each claim's volume, by "namespace/name". An ephemeral claim goes with its pod, so it is read early.
+	volumes map[string]string
+}
+
+func (g *volumeGate) resolve(ctx context.Context, workloads []events.Workload) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, w := range workloads {
+		for _, name := range w.Volumes {
+			if _, known := g.volumes[w.Namespace+"/"+name]; known || w.Host == "" {
+				continue
+			}
+			claim, err := g.adapter.client.CoreV1().PersistentVolumeClaims(w.Namespace).Get(ctx, name, metav1.GetOptions{})
+			if err == nil {
+				g.volumes[w.Namespace+"/"+name] = claim.Spec.VolumeName
+			} else if !apierrors.IsNotFound(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (g *volumeGate) holds(ctx context.Context) ([]events.Blocker, error) {
+	holds, err := g.attached(ctx)
+	if apierrors.IsForbidden(err) {
+		return []events.Blocker{{Reason: events.ReasonVolumeAttached,
+			Message: "cannot tell whether volumes are detached; grant the right, or use --wait-volumes=false: " + err.Error()}}, nil
+	}
+	return holds, err
+}
+
+func (g *volumeGate) attached(ctx context.Context) ([]events.Blocker, error) {
+	users := slices.DeleteFunc(g.tracker.inScope(), func(w events.Workload) bool { return len(w.Volumes) == 0 })
+	if err := g.resolve(ctx, users); err != nil || len(users) == 0 {
+		return nil, err
+	}
+	type place struct{ node, volume string }
+	attachments := map[place]*storagev1.VolumeAttachment{}
+	_, err := listerOf[*storagev1.VolumeAttachment](g.adapter.client.StorageV1().VolumeAttachments(), "").each(ctx, func(a *storagev1.VolumeAttachment) error {
+		if volume := a.Spec.Source.PersistentVolumeName; volume != nil {
+			attachments[place{a.Spec.NodeName, *volume}] = a
+		}
+		return nil
+	})
+	if err != nil || len(attachments) == 0 {
+		return nil, err
+	}
+	// A volume that a pod outside the scope still uses there will stay, and is not this drain's.
+	shared := map[place]bool{}
+	if _, err := g.pods().each(ctx, func(pod *corev1.Pod) error {
+		if known, joined := g.tracker.get(string(pod.UID)); !terminal(pod) && (!joined || known.Ignored != "") {
+			for _, claim := range claims(pod) {
+				shared[place{pod.Spec.NodeName, pod.Namespace + "/" + claim}] = true
+			}
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	var holds []events.Blocker
+	for _, w := range users {
+		for _, name := range w.Volumes {
+			claim := w.Namespace + "/" + name
+			attachment := attachments[place{w.Host, g.volumes[claim]}]
+			if attachment == nil || shared[place{w.Host, claim}] {
+				continue
+			}
+			message := "the volume " + g.volumes[claim] + " of its claim " + name + " is still attached to " + w.Host
+			if fault := attachment.Status.DetachError; fault != nil {
+				message += ", and detaching fails: " + fault.Message
+			}
+			holds = append(holds, events.Blocker{Reason: events.ReasonVolumeAttached, Workload: label(w), Subject: g.volumes[claim], Message: message})
+		}
+	}
+	return holds, nil
+}
+
+func claims(pod *corev1.Pod) (names []string) {
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			names = append(names, claim.ClaimName)
+		} else if volume.Ephemeral != nil {
+			names = append(names, pod.Name+"-"+volume.Name)
+		}
+	}
+	return names
+}

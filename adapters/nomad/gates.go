@@ -1,0 +1,105 @@
+package nomad
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// gateHolds returns what the volume and replacement gates hold, for allocations in scope that have stopped.
+func (w *watcher) gateHolds(ctx context.Context, allocs []*api.Allocation) (holds []events.Blocker, err error) {
+	groups := map[string]bool{}
+	for _, alloc := range allocs {
+		if workload, joined := w.known[alloc.ID]; !joined || workload.Ignored != "" {
+			continue
+		}
+		var found []events.Blocker
+		if !w.opened.Policy.SkipVolumes {
+			if found, err = w.claims(ctx, alloc); err != nil {
+				return nil, err
+			}
+			holds = append(holds, found...)
+		}
+		key := alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup
+		if w.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService && !groups[key] {
+			if found, err = w.replacements(ctx, alloc, key); err != nil {
+				return nil, err
+			}
+			holds, groups[key] = append(holds, found...), true
+		}
+	}
+	return holds, nil
+}
+
+// csiVolumes returns the IDs of the CSI volumes that the allocation claims.
+func csiVolumes(alloc *api.Allocation) (ids []string) {
+	volumes := group(alloc).Volumes
+	for _, name := range slices.Sorted(maps.Keys(volumes)) {
+		if volume := volumes[name]; volume.Type == "csi" && volume.PerAlloc {
+			ids = append(ids, volume.Source+alloc.Name[max(strings.LastIndex(alloc.Name, "["), 0):])
+		} else if volume.Type == "csi" {
+			ids = append(ids, volume.Source)
+		}
+	}
+	return ids
+}
+
+func (a *Adapter) claims(ctx context.Context, alloc *api.Allocation) (holds []events.Blocker, err error) {
+	for _, id := range csiVolumes(alloc) {
+		hold := events.Blocker{Reason: events.ReasonVolumeAttached, Workload: alloc.Namespace + "/" + alloc.Name, Subject: id,
+			Message: "its claim on the CSI volume " + id + " has not been released"}
+		volume, _, err := a.client.CSIVolumes().Info(id, query(ctx, alloc.Namespace))
+		switch {
+		case notFound(err):
+		case forbidden(err):
+			hold.Message = "cannot read the CSI volume " + id + "; grant csi-read-volume, or use --wait-volumes=false"
+			holds = append(holds, hold)
+		case err != nil:
+			return nil, err
+		default:
+			_, reads := volume.ReadAllocs[alloc.ID]
+			_, writes := volume.WriteAllocs[alloc.ID]
+			if reads || writes || slices.ContainsFunc(volume.Allocations, func(s *api.AllocationListStub) bool { return s.ID == alloc.ID }) {
+				holds = append(holds, hold)
+			}
+		}
+	}
+	return holds, nil
+}
+
+func (a *Adapter) replacements(ctx context.Context, alloc *api.Allocation, name string) ([]events.Blocker, error) {
+	job, _, err := a.client.Jobs().Info(alloc.JobID, query(ctx, alloc.Namespace))
+	if notFound(err) || err == nil && value(job.Stop) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	siblings, _, err := a.client.Jobs().Allocations(alloc.JobID, false, query(ctx, alloc.Namespace))
+	if err != nil {
+		return nil, err
+	}
+	wanted, placed, ready := value(group(&api.Allocation{Job: job, TaskGroup: alloc.TaskGroup}).Count), 0, 0
+	for _, sibling := range siblings {
+		running := sibling.ClientStatus == api.AllocClientStatusRunning
+		if sibling.TaskGroup == alloc.TaskGroup && sibling.DesiredStatus == api.AllocDesiredStatusRun &&
+			(running || sibling.ClientStatus == api.AllocClientStatusPending) {
+			if placed++; running && value(value(sibling.DeploymentStatus).Healthy) {
+				ready++
+			}
+		}
+	}
+	if ready >= wanted {
+		return nil, nil
+	}
+	message := fmt.Sprintf("%s has %d of %d allocations healthy", name, ready, wanted)
+	if placed < wanted {
+		message += fmt.Sprintf("; %d cannot be scheduled yet, and nomad job status says why", wanted-placed)
+	}
+	return []events.Blocker{{Reason: events.ReasonReplacementNotReady, Workload: alloc.Namespace + "/" + alloc.Name, Subject: name, Message: message}}, nil
+}

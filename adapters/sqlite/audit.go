@@ -1,0 +1,199 @@
+// Package sqlite projects the log into a database for audit queries. The database holds nothing
+// that the log does not, so it can be deleted at any time.
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"sync"
+	"time"
+
+	_ "modernc.org/sqlite" // the driver
+
+	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/projectors"
+)
+
+//go:embed schema.sql
+var schema string
+
+const drainsPerTransaction = 200
+
+// Audit implements wire.Auditor. Each query first catches up with the log. Processes can share the file.
+type Audit struct {
+	db    *sql.DB
+	store *jetstream.Store
+	mu    sync.Mutex // one catch-up at a time
+}
+
+// Open makes the database if it is missing.
+func Open(path string, store *jetstream.Store) (*Audit, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	address := url.URL{Scheme: "file", Path: filepath.ToSlash(path), OmitHost: true,
+		RawQuery: "_txlock=immediate&_pragma=busy_timeout(30000)&_pragma=journal_mode(wal)&_pragma=synchronous(normal)&_pragma=mmap_size(1073741824)"}
+	db, err := sql.Open("sqlite", address.String())
+	if err != nil {
+		return nil, err
+	}
+	a := &Audit{db: db, store: store}
+	if err := a.transact(context.Background(), func(tx *sql.Tx) error {
+		var version int
+		err := tx.QueryRow("PRAGMA user_version").Scan(&version)
+		if err == nil && version == 0 {
+			_, err = tx.Exec(schema)
+		}
+		return err
+	}); err != nil {
+		db.Close()
+		return nil, fmt.Errorf("the audit database %s, which is made again if you delete it: %w", path, err)
+	}
+	return a, nil
+}
+
+// Close leaves the database as one file.
+func (a *Audit) Close() { _ = a.db.Close() }
+
+func (a *Audit) transact(ctx context.Context, work func(*sql.Tx) error) error {
+	tx, err := a.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := work(tx); err != nil {
+		return errors.Join(err, tx.Rollback())
+	}
+	return tx.Commit()
+}
+
+// CatchUp applies what the log has gained or lost. Its position moves in the same transaction as the rows.
+func (a *Audit) CatchUp(ctx context.Context) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	position, err := a.reconcile(ctx)
+	if err != nil {
+		return err
+	}
+	changed := map[string]uint64{}
+	for record, err := range a.store.ReadAll(ctx, position) {
+		if err != nil {
+			return err
+		}
+		if changed[record.ID], position = record.Sequence, record.Sequence; len(changed) == drainsPerTransaction {
+			if err := a.project(ctx, changed, position); err != nil {
+				return err
+			}
+			clear(changed)
+		}
+	}
+	if len(changed) == 0 {
+		return nil
+	}
+	return a.project(ctx, changed, position)
+}
+
+// reconcile follows a rebuild or a pruning of the log, and returns where to read from.
+func (a *Audit) reconcile(ctx context.Context) (position uint64, err error) {
+	epoch, prunedBefore, err := a.store.Generation(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var ownEpoch string
+	var ownPruned int64
+	if err := a.db.QueryRowContext(ctx, "SELECT epoch, seq, pruned_before FROM progress").Scan(&ownEpoch, &position, &ownPruned); err != nil {
+		return 0, err
+	}
+	if ownEpoch != epoch {
+		return 0, a.transact(ctx, func(tx *sql.Tx) error {
+			_, err := tx.Exec("DELETE FROM drains; DELETE FROM workloads; DELETE FROM holds")
+			if err == nil {
+				_, err = tx.Exec("UPDATE progress SET epoch = ?, seq = 0, pruned_before = ?", epoch, prunedBefore)
+			}
+			return err
+		})
+	}
+	if ownPruned == prunedBefore {
+		return position, nil
+	}
+	ids, err := column[string](ctx, a.db, "SELECT id FROM drains WHERE ended_at <= ?", prunedBefore)
+	suspects := map[string]uint64{}
+	for _, id := range ids {
+		suspects[id] = 0
+	}
+	if err == nil {
+		err = a.project(ctx, suspects, position)
+	}
+	if err == nil {
+		_, err = a.db.ExecContext(ctx, "UPDATE progress SET pruned_before = ?", prunedBefore)
+	}
+	return position, err
+}
+
+// project writes drains again from their whole logs, which must reach the given sequences.
+func (a *Audit) project(ctx context.Context, drains map[string]uint64, position uint64) error {
+	journals := map[string]*journal.Journal{}
+	for id, sequence := range drains {
+		j := journal.New(a.store, id)
+		if err := j.Sync(ctx); errors.Is(err, events.ErrNewerFormat) {
+			continue // a newer release's drain must not stall the others
+		} else if err != nil {
+			return err
+		}
+		if j.Last > 0 && j.Last < sequence {
+			return errors.New("a replica of the log lags behind; try again")
+		}
+		journals[id] = j
+	}
+	return a.transact(ctx, func(tx *sql.Tx) error {
+		w, err := newWriter(tx)
+		if err != nil {
+			return err
+		}
+		for id, j := range journals {
+			var timeline projectors.Timeline
+			if len(j.Log) > 0 {
+				timeline, err = projectors.NewTimeline(j.Log, time.Now())
+			}
+			if err == nil {
+				err = w.replace(id, j.First, j.Last, &timeline)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		_, err = tx.Exec("UPDATE progress SET seq = max(seq, ?)", position)
+		return err
+	})
+}
+
+func column[T any](ctx context.Context, db *sql.DB, query string, args ...any) (values []T, err error) {
+	err = each(ctx, db, query, args, func(rows *sql.Rows) error {
+		var value T
+		err := rows.Scan(&value)
+		values = append(values, value)
+		return err
+	})
+	return values, err
+}
+
+func each(ctx context.Context, db *sql.DB, query string, args []any, scan func(*sql.Rows) error) error {
+	rows, err := db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}

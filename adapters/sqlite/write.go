@@ -1,0 +1,74 @@
+package sqlite
+
+import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/projectors"
+)
+
+// writer holds one transaction's statements.
+type writer struct {
+	tx                    *sql.Tx
+	drain, workload, hold *sql.Stmt
+}
+
+func newWriter(tx *sql.Tx) (*writer, error) {
+	var errs []error
+	insert := func(table string, columns int) *sql.Stmt {
+		statement, err := tx.Prepare("INSERT INTO " + table + " VALUES (?" + strings.Repeat(",?", columns-1) + ")")
+		errs = append(errs, err)
+		return statement
+	}
+	w := &writer{tx, insert("drains", 21), insert("workloads", 13), insert("holds", 4)}
+	return w, errors.Join(errs...)
+}
+
+func millis(at time.Time) sql.NullInt64 {
+	return sql.NullInt64{Int64: at.UnixMilli(), Valid: !at.IsZero()}
+}
+
+// replace writes a drain as of its last record, or with no first record removes it.
+func (w *writer) replace(id string, first, last uint64, timeline *projectors.Timeline) error {
+	var seq, projected uint64
+	err := w.tx.QueryRow("SELECT seq, last_seq FROM drains WHERE id = ?", id).Scan(&seq, &projected)
+	if err == nil && first > 0 && projected >= last {
+		return nil // another process has been here
+	}
+	if err == nil {
+		_, err = w.tx.Exec("DELETE FROM drains WHERE seq = ?1; DELETE FROM workloads WHERE drain = ?1; DELETE FROM holds WHERE drain = ?1", seq)
+	} else if errors.Is(err, sql.ErrNoRows) {
+		err = nil
+	}
+	if err != nil || first == 0 {
+		return err
+	}
+	v, batch := &timeline.Verdict, ""
+	for _, hook := range timeline.Hooks {
+		batch = cmp.Or(hook.Batch, batch)
+	}
+	slowest, waited := timeline.Slowest()
+	if _, err := w.drain.Exec(first, id, v.Cluster, string(v.Target.Kind), v.Target.Namespace, v.Target.Name, cmp.Or(v.Target.Alias, v.Target.Node),
+		string(v.State), string(v.Evidence), millis(v.StartedAt), millis(v.EndedAt),
+		timeline.Spent(events.Draining).Milliseconds(), timeline.Spent(events.Waiting).Milliseconds(), timeline.Early().Milliseconds(),
+		slowest, waited.Milliseconds(), v.Counts.Killed, v.By, v.Tool, batch, last); err != nil {
+		return err
+	}
+	for i, workload := range v.Workloads {
+		if _, err := w.workload.Exec(first, i, workload.UID, workload.Namespace, workload.Name, projectors.Family(workload),
+			string(workload.Status), string(workload.Evidence), millis(workload.AskedAt), millis(workload.ProvenAt),
+			time.Duration(workload.Grace).Milliseconds(), workload.ExitCode, workload.WasKilled() && workload.Status != events.Ignored); err != nil {
+			return err
+		}
+	}
+	for _, hold := range timeline.Holds {
+		if _, err := w.hold.Exec(first, string(hold.Reason), hold.Subject, time.Duration(hold.Total).Milliseconds()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

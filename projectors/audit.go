@@ -1,0 +1,58 @@
+package projectors
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Spent returns the time that the drain spent in a state.
+func (t *Timeline) Spent(state events.State) (total time.Duration) {
+	for _, step := range t.Steps {
+		if step.State == state {
+			total += step.To.Sub(step.From)
+		}
+	}
+	return total
+}
+
+// Slowest names the owner of the workload that the drain waited for longest, and how long that was.
+func (t *Timeline) Slowest() (owner string, waited time.Duration) {
+	for _, w := range t.Verdict.Workloads {
+		if took := cmp.Or(w.ProvenAt, t.Verdict.UpdatedAt).Sub(w.JoinedAt); w.Status != events.Ignored && took > waited {
+			owner, waited = Family(w), took
+		}
+	}
+	return owner, waited
+}
+
+// Family names what a workload belongs to, the same across its replacements and rollouts.
+func Family(w events.WorkloadVerdict) string {
+	if name, replicaSet := strings.CutPrefix(w.Owner, "ReplicaSet "); replicaSet && strings.Contains(name, "-") {
+		return name[:strings.LastIndex(name, "-")] // without the template's hash
+	}
+	_, name, _ := strings.Cut(w.Owner, " ")
+	return cmp.Or(name, w.Namespace+"/"+w.Name)
+}
+
+// Early returns how long workloads ran, or data moved, after the orchestrator called a complete drain done.
+func (t *Timeline) Early() time.Duration {
+	done := t.Verdict.ReportedDoneAt
+	if done.IsZero() || t.Verdict.State != events.Complete {
+		return 0
+	}
+	var early time.Duration
+	for _, w := range t.Verdict.Workloads {
+		if w.Status == events.Stopped {
+			early = max(early, min(w.ProvenAt.Sub(done), cmp.Or(w.StoppedAt, w.ProvenAt).Sub(done)))
+		}
+	}
+	for _, hold := range t.Holds {
+		if hold.Reason == events.ReasonDataMigrating {
+			early = max(early, hold.Spans[len(hold.Spans)-1].To.Sub(done))
+		}
+	}
+	return early
+}
