@@ -4,24 +4,32 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/web"
 	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/testharness"
 )
 
 func (a *app) demoCommand() *cobra.Command {
 	var speed float64
+	var address string
 	cmd := &cobra.Command{
 		Use:       "demo [RECORDING...]",
 		Short:     "Play recordings of real drains through the real pipeline; needs no cluster",
@@ -30,8 +38,15 @@ func (a *app) demoCommand() *cobra.Command {
 			if !(speed > 0) {
 				return wire.Usagef("--speed must be above zero")
 			}
+			listener, err := a.listenForDemo(address)
+			if err != nil {
+				return err
+			}
 			if len(names) == 0 {
 				names = []string{"sidecar", "force-deleted", "budget"}
+				if listener != nil {
+					names = []string{"uncordoned", "budget", "force-deleted", "killed", "sidecar", "nomad-deadline", "nomad-disk"}
+				}
 			}
 			server, err := testharness.StartServer()
 			if err != nil {
@@ -45,16 +60,95 @@ func (a *app) demoCommand() *cobra.Command {
 			a.closers = append(a.closers, conn.Close)
 			render.Linef(a.stderr, "These are recordings of real drains, played at %gx through embedded JetStream, "+
 				"the state machine and a subscriber. No cluster is touched.", speed)
-			for _, name := range names {
-				if err := a.playRecording(cmd.Context(), conn, name, speed); err != nil {
-					return err
+			play := func() error {
+				for _, name := range names {
+					if err := a.playRecording(cmd.Context(), conn, name, speed); err != nil {
+						return err
+					}
 				}
+				return nil
 			}
-			return nil
+			if listener == nil {
+				return play()
+			}
+			return a.serveDemo(cmd.Context(), listener, conn, play)
 		},
 	}
 	cmd.Flags().Float64Var(&speed, "speed", 10, "how many times faster than life to play")
+	cmd.Flags().StringVar(&address, "http", "", "loopback HOST:PORT at which to show the recordings on the web page, until Ctrl-C")
 	return cmd
+}
+
+// listenForDemo returns nil if no address is given.
+func (a *app) listenForDemo(address string) (net.Listener, error) {
+	if address == "" {
+		return nil, nil
+	}
+	host, _, err := splitAddress("--http", address)
+	if err != nil {
+		return nil, err
+	}
+	if !web.IsLoopback(host) {
+		return nil, wire.Usagef("--http %s is beyond loopback, and the demo has no credentials: use 127.0.0.1:PORT", address)
+	}
+	listener, err := net.Listen("tcp", address)
+	if err == nil {
+		a.closers = append(a.closers, func() { listener.Close() })
+	}
+	return listener, err
+}
+
+// serveDemo shows the web page while the recordings play, and afterwards until the context ends.
+func (a *app) serveDemo(ctx context.Context, listener net.Listener, conn *nats.Conn, play func() error) error {
+	store, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	folder, err := os.MkdirTemp("", "allclear-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(folder)
+	auditor, err := sqlite.Open(filepath.Join(folder, "audit.db"), store)
+	if err != nil {
+		return err
+	}
+	defer auditor.Close()
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	routes, served := web.LoopbackOnly(web.Routes(conn, store, auditor)), make(chan error, 1)
+	go func() {
+		served <- web.Serve(ctx, listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Allclear-Demo", "recordings") // the page then says so
+			routes.ServeHTTP(w, r)
+		}))
+	}()
+	render.Linef(a.stderr, "The page is at http://%s/", listener.Addr())
+	if err := play(); err != nil {
+		return err
+	}
+	if err := playStalled(ctx, store); err != nil {
+		return err
+	}
+	render.Linef(a.stderr, "One more recording is paused halfway, to show its blocker. See http://%s/ and end with Ctrl-C.", listener.Addr())
+	return <-served
+}
+
+// playStalled plays a recording up to where a budget holds it, as a new drain that has just got there.
+func playStalled(ctx context.Context, store *jetstream.Store) error {
+	log, err := testharness.Recording("budget")
+	if err != nil {
+		return err
+	}
+	log = log[:slices.IndexFunc(log, func(e events.Event) bool { return e.Type == events.TypeStall })+1]
+	log[0].Opened.ID = engine.NewID()
+	age := time.Since(log[len(log)-1].At)
+	for i := range log {
+		log[i].At = log[i].At.Add(age)
+	}
+	_, err = (&engine.Engine{Store: store}).Play(ctx, log, func(*journal.Journal, events.Event) {})
+	return err
 }
 
 func (a *app) playRecording(ctx context.Context, conn *nats.Conn, name string, speed float64) error {
