@@ -20,7 +20,7 @@ rules:
     verbs: [delete]
   # Only when pods have claims: wait for their volumes to detach.
   - apiGroups: [""]
-    resources: [persistentvolumeclaims]
+    resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]

@@ -24,6 +24,8 @@ type volumeGate struct {
 	volumes map[string]string
 }
 
+type place struct{ node, volume string }
+
 func (g *volumeGate) resolve(ctx context.Context, workloads []events.Workload) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -57,7 +59,6 @@ func (g *volumeGate) attached(ctx context.Context) ([]events.Blocker, error) {
 	if err := g.resolve(ctx, users); err != nil || len(users) == 0 {
 		return nil, err
 	}
-	type place struct{ node, volume string }
 	attachments := map[place]*storagev1.VolumeAttachment{}
 	_, err := listerOf[*storagev1.VolumeAttachment](g.adapter.client.StorageV1().VolumeAttachments(), "").each(ctx, func(a *storagev1.VolumeAttachment) error {
 		if volume := a.Spec.Source.PersistentVolumeName; volume != nil {
@@ -86,6 +87,11 @@ func (g *volumeGate) attached(ctx context.Context) ([]events.Blocker, error) {
 	for _, w := range users {
 		for _, name := range w.Volumes {
 			claim := w.Namespace + "/" + name
+			if _, known := g.volumes[claim]; !known {
+				if err := g.trace(ctx, claim, w.Host, attachments); err != nil {
+					return nil, err
+				}
+			}
 			attachment := attachments[place{w.Host, g.volumes[claim]}]
 			if attachment == nil || shared[place{w.Host, claim}] {
 				continue
@@ -98,6 +104,26 @@ func (g *volumeGate) attached(ctx context.Context) ([]events.Blocker, error) {
 		}
 	}
 	return holds, nil
+}
+
+// trace finds the volume of a claim that was deleted before this process read it, among those attached to a node.
+func (g *volumeGate) trace(ctx context.Context, claim, node string, attachments map[place]*storagev1.VolumeAttachment) error {
+	for at := range attachments {
+		if at.node != node {
+			continue
+		}
+		volume, err := g.adapter.client.CoreV1().PersistentVolumes().Get(ctx, at.volume, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if ref := volume.Spec.ClaimRef; ref != nil && ref.Namespace+"/"+ref.Name == claim {
+			g.volumes[claim] = at.volume
+			break
+		}
+	}
+	return nil
 }
 
 func claims(pod *corev1.Pod) (names []string) {
