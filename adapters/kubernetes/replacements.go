@@ -20,6 +20,8 @@ type brood struct {
 	stopped []events.Workload
 	// ready counts its pods that are Ready elsewhere, and fresh those of them made since the drain began.
 	ready, fresh int
+	// starting counts those made since then that are not Ready yet.
+	starting int
 	// trouble is why one of its pods is not ready.
 	trouble string
 }
@@ -49,7 +51,8 @@ func (w *watcher) replacementHolds(ctx context.Context) ([]events.Blocker, error
 	var holds []events.Blocker
 	for _, owner := range slices.Sorted(maps.Keys(broods)) {
 		b := broods[owner]
-		if b.fresh >= len(b.stopped) {
+		// Drains that run at once see the same new pods, so none can call a ready one its own while others start.
+		if b.fresh >= len(b.stopped) && b.starting == 0 {
 			continue
 		}
 		wanted, known, err := w.wanted(ctx, owner)
@@ -59,7 +62,7 @@ func (w *watcher) replacementHolds(ctx context.Context) ([]events.Blocker, error
 		if known && b.ready >= wanted {
 			continue
 		}
-		message := fmt.Sprintf("%s has %d of %d replacements ready", owner, b.fresh, len(b.stopped))
+		message := fmt.Sprintf("%s has %d of %d replacements ready", owner, b.fresh, max(len(b.stopped), b.fresh+b.starting))
 		if b.trouble != "" {
 			message += "; " + b.trouble
 		}
@@ -72,11 +75,15 @@ func (b *brood) add(pod *corev1.Pod, since time.Time) {
 	if pod.DeletionTimestamp != nil || terminal(pod) {
 		return
 	}
+	fresh := !pod.CreationTimestamp.Time.Before(since.Truncate(time.Second))
 	if podReady(pod) {
-		if b.ready++; !pod.CreationTimestamp.Time.Before(since.Truncate(time.Second)) {
+		if b.ready++; fresh {
 			b.fresh++
 		}
 		return
+	}
+	if fresh {
+		b.starting++
 	}
 	if b.trouble == "" {
 		b.trouble = pod.Name + " is not ready"
