@@ -171,6 +171,8 @@ type Hook struct {
 	By    string `json:"by,omitempty"`
 	// Batch is the same whenever the same command is typed.
 	Batch string `json:"batch,omitempty"`
+	// Run tells apart the commands that reach the stage Cleared of one drain. Only the first goes on.
+	Run string `json:"run,omitempty"`
 	// Boot identifies the node's boot at the stage Cleared.
 	Boot string `json:"boot,omitempty"`
 }

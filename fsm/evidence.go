@@ -76,7 +76,14 @@ func (d *Drain) observeHost(seen *events.Host) {
 	case before.Unreachable && !h.Unreachable, h.AliveAfter.After(h.attestedAt), before.Fenced && !h.Fenced:
 		h.attestation = nil
 	}
-	if wasOff != h.vouchedOff() || !h.AliveAfter.Equal(before.AliveAfter) {
+	if before.Unreachable && !h.Unreachable {
+		for _, m := range d.order {
+			if m.Host == h.Name && !m.vanishedAt.IsZero() {
+				m.vanishedAt = d.now // only now can its node learn of the deletion, and begin the grace period
+			}
+		}
+	}
+	if wasOff != h.vouchedOff() || before.Unreachable != h.Unreachable || !h.AliveAfter.Equal(before.AliveAfter) {
 		d.regradeAll()
 	}
 }

@@ -64,6 +64,7 @@ func TestRules(t *testing.T) {
 		"presumed":                     {presuming().After(31 * time.Second).Heartbeat().Check(), events.Complete, events.Presumed, ""},
 		"presumed needs the grace":     {presuming().After(29 * time.Second).Heartbeat().After(time.Hour).Check(), events.Waiting, "", events.ReasonUnverified},
 		"presumed needs a heartbeat":   {presuming().After(time.Hour).Check(), events.Waiting, "", events.ReasonUnverified},
+		"presumed after a partition":   {presuming().Unreachable().After(time.Hour).Heartbeat().Check(), events.Waiting, "", events.ReasonUnverified},
 		"unreachable":                  {plain("a").Asked("a").Unreachable().Check(), events.Waiting, "", events.ReasonNodeUnreachable},
 		"attested":                     {plain("a").Unreachable().Attest("off").Check(), events.Complete, events.Attested, ""},
 		"attested while reachable":     {plain("a").Asked("a").Attest("off").Unreachable().Check(), events.Waiting, "", events.ReasonNodeUnreachable},

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -155,9 +156,9 @@ func (t *turn) drain(ctx context.Context, request wire.Request) error {
 	return cmp.Or(<-unrecorded, err)
 }
 
-// noteCleared records the node's boot before any hook can end it.
+// noteCleared claims the follow-up, and records the node's boot before any hook can end it.
 func (t *turn) noteCleared(ctx context.Context) error {
-	hook := events.Hook{Stage: events.Cleared}
+	hook := events.Hook{Stage: events.Cleared, Run: rand.Text()}
 	if t.flags.expectReboot {
 		machine, err := t.machine(ctx)
 		if err != nil {
@@ -167,7 +168,24 @@ func (t *turn) noteCleared(ctx context.Context) error {
 			return fmt.Errorf("%s reports no boot ID, so a reboot could not be seen", render.Target(t.opened.Target))
 		}
 	}
-	return t.note(ctx, hook)
+	if err := t.note(ctx, hook); err != nil {
+		return err
+	}
+	for ctx.Err() == nil {
+		j, err := t.session.load(ctx, t.opened.ID)
+		if err != nil {
+			return err
+		}
+		for _, event := range j.Log {
+			if first := event.Hook; first != nil && first.Stage == events.Cleared && first.Run == hook.Run {
+				return nil
+			} else if first != nil && first.Stage == events.Cleared {
+				return fmt.Errorf("another command, run by %s, does the follow-up of drain %s", first.By, t.opened.ID)
+			}
+		}
+		source.Pause(ctx, 20*time.Millisecond) // a replica that lags answered
+	}
+	return ctx.Err()
 }
 
 func (t *turn) machine(ctx context.Context) (wire.Machine, error) {
