@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"runtime"
+	"slices"
+	"sync"
 )
 
 const (
@@ -29,42 +32,79 @@ func ReadLogs(r io.Reader) iter.Seq2[[]Event, error] { return readLogs(r, true) 
 
 func readLogs(r io.Reader, several bool) iter.Seq2[[]Event, error] {
 	return func(yield func([]Event, error) bool) {
-		lines := bufio.NewScanner(r)
-		lines.Buffer(make([]byte, 0, 64<<10), maxLineBytes)
 		var log []Event
-		number, size := 0, 0
-		for lines.Scan() {
-			number++
-			size += len(lines.Bytes()) + 1
-			line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
-			if len(line) == 0 && size <= maxLogBytes {
-				continue
-			}
-			event, err := ParseEvent(line)
-			if several && err == nil && event.Type == TypeOpened && len(log) > 0 {
+		size := 0
+		for line := range parsedLines(r) {
+			if several && line.err == nil && line.event.Type == TypeOpened && len(log) > 0 {
 				if !yield(log, nil) {
 					return
 				}
 				log, size = nil, 0
 			}
-			if size > maxLogBytes {
-				err = errors.New("the log is larger than 1 GiB")
-			} else if err == nil {
-				err = event.Follows(len(log))
+			if size += len(line.text) + 1; size > maxLogBytes {
+				line.err = errors.New("the log is larger than 1 GiB")
+			} else if line.err == nil {
+				line.err = line.event.Follows(len(log))
 			}
-			if err != nil {
-				yield(nil, fmt.Errorf("line %d: %w", number, err))
+			if line.err != nil {
+				yield(nil, fmt.Errorf("line %d: %w", line.number, line.err))
 				return
 			}
-			log = append(log, event)
+			log = append(log, line.event)
 		}
-		switch err := lines.Err(); {
-		case errors.Is(err, bufio.ErrTooLong):
-			yield(nil, fmt.Errorf("line %d: longer than 1 MiB", number+1))
-		case err != nil:
-			yield(nil, fmt.Errorf("line %d: %w", number+1, err))
-		case len(log) > 0:
+		if len(log) > 0 {
 			yield(log, nil)
+		}
+	}
+}
+
+type logLine struct {
+	number int
+	text   []byte
+	event  Event
+	err    error
+}
+
+// parsedLines yields the lines that are not blank, in order. It parses a chunk at a time on every
+// core, since decoding JSON is most of a replay.
+func parsedLines(r io.Reader) iter.Seq[*logLine] {
+	const chunkBytes = 1 << 20
+	return func(yield func(*logLine) bool) {
+		scanner := bufio.NewScanner(r)
+		scanner.Buffer(make([]byte, 0, 64<<10), maxLineBytes)
+		var chunk []logLine
+		var texts []byte
+		number := 0
+		for more := true; more; chunk, texts = chunk[:0], texts[:0] {
+			for len(texts) < chunkBytes {
+				if more = scanner.Scan(); !more {
+					break
+				}
+				number++
+				if text := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), []byte("\ufeff"))); len(text) > 0 {
+					texts = append(texts, text...)
+					chunk = append(chunk, logLine{number: number, text: texts[len(texts)-len(text):]})
+				}
+			}
+			var parsers sync.WaitGroup
+			for part := range slices.Chunk(chunk, len(chunk)/runtime.GOMAXPROCS(0)+1) {
+				parsers.Go(func() {
+					for i := range part {
+						part[i].event, part[i].err = ParseEvent(part[i].text)
+					}
+				})
+			}
+			parsers.Wait()
+			for i := range chunk {
+				if !yield(&chunk[i]) {
+					return
+				}
+			}
+		}
+		if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
+			yield(&logLine{number: number + 1, err: errors.New("longer than 1 MiB")})
+		} else if err != nil {
+			yield(&logLine{number: number + 1, err: err})
 		}
 	}
 }
