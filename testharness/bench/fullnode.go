@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+)
+
+const fullNodePods = 110
+
+type nodeDrain struct {
+	whole, tail time.Duration
+	reads       int
+}
+
+func measureFullNode(ctx context.Context, results *table) error {
+	client, err := unthrottledClient(os.Getenv("KUBECONFIG"))
+	if err != nil {
+		return err
+	}
+	ours, err := drainFullNodes(ctx, client, "allclear", 3, built("allclear"), "drain", "--data-dir", scratch("node"))
+	if err != nil {
+		return err
+	}
+	library, err := drainFullNodes(ctx, client, "library", 3, built("bench"), libraryPeer)
+	if err != nil {
+		return err
+	}
+	kubectl, err := drainFullNodes(ctx, client, "kubectl", 1, "kubectl", "drain", "--ignore-daemonsets")
+	if err != nil {
+		return err
+	}
+	results.add(row{"110-pod node, whole command", "6× faster than kubectl", span(ours.whole),
+		fmt.Sprintf("kubectl %s (%s)", span(kubectl.whole), times(kubectl.whole, ours.whole)), 6*ours.whole <= kubectl.whole, realServer})
+	results.add(row{"The same", "ahead of the unthrottled library", span(ours.whole),
+		"library " + span(library.whole), ours.whole < library.whole, realServer})
+	results.add(row{"Last pod gone to exit", "1/20 of kubectl's", span(ours.tail),
+		fmt.Sprintf("kubectl %s, library %s", span(kubectl.tail), span(library.tail)), 20*ours.tail <= kubectl.tail, realServer})
+	results.add(row{"Pod reads", "1/20 of kubectl's", strconv.Itoa(ours.reads),
+		fmt.Sprintf("kubectl %d, library %d", kubectl.reads, library.reads), 20*ours.reads <= kubectl.reads, realServer})
+	return nil
+}
+
+// drainFullNodes runs a command on fresh nodes, and returns the median of each figure.
+func drainFullNodes(ctx context.Context, client *kubernetes.Clientset, name string, rounds int, program string, args ...string) (nodeDrain, error) {
+	var wholes, tails []time.Duration
+	var reads []int
+	for round := range rounds {
+		d, err := drainFullNode(ctx, client, fmt.Sprintf("%s-%d", name, round), program, args)
+		if err != nil {
+			return d, err
+		}
+		wholes, tails, reads = append(wholes, d.whole), append(tails, d.tail), append(reads, d.reads)
+	}
+	slices.Sort(reads)
+	return nodeDrain{median(wholes), median(tails), reads[len(reads)/2]}, nil
+}
+
+func drainFullNode(ctx context.Context, client *kubernetes.Clientset, node, program string, args []string) (nodeDrain, error) {
+	k, err := newKubelet(ctx, client, node, fullNodePods)
+	if err != nil {
+		return nodeDrain{}, err
+	}
+	// The watch outlives this drain, because the server would count its end as the next one's read.
+	err = k.endWhenAsked(ctx)
+	before, countErr := podReads(ctx, client)
+	if err := cmp.Or(err, countErr); err != nil {
+		return nodeDrain{}, err
+	}
+	_, whole, err := timed(ctx, program, append(slices.Clone(args), node)...)
+	exited := time.Now()
+	if err != nil {
+		return nodeDrain{}, err
+	}
+	gone, err := k.lastGone(ctx)
+	time.Sleep(200 * time.Millisecond) // the server counts a watch once it has closed
+	after, countErr := podReads(ctx, client)
+	return nodeDrain{whole, exited.Sub(gone), after - before}, cmp.Or(err, countErr)
+}
+
+var podReadMetric = regexp.MustCompile(`(?m)^apiserver_request_total\{.*,resource="pods",.*subresource="",verb="(?:GET|LIST|WATCH)".*\} (\d+)$`)
+
+// podReads is the API server's own count of gets, lists and watches of pods.
+func podReads(ctx context.Context, client *kubernetes.Clientset) (total int, err error) {
+	metrics, err := client.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
+	for _, match := range podReadMetric.FindAllSubmatch(metrics, -1) {
+		count, _ := strconv.Atoi(string(match[1])) // the pattern admits only digits
+		total += count
+	}
+	return total, err
+}
