@@ -60,8 +60,8 @@ func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
 }
 
 func (w *watcher) Steer(work fsm.Work) {
-	w.work.Store(&work)
 	w.steeredAt.Store(new(time.Now()))
+	w.work.Store(&work)
 	w.steered.Raise()
 	w.agents.steered.Raise()
 }
