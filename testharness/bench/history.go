@@ -44,12 +44,12 @@ func measureHistory(ctx context.Context, results *table) error {
 			}
 		}
 	}
-	compare := func(measure string, few, many time.Duration, server string) {
+	compare := func(measure string, few, many time.Duration) {
 		results.add(row{measure + ", 5,000 stored drains", "at most 1.5× that with 500", fmt.Sprintf("%s (%s)", span(many), times(many, few)),
-			"500 drains: " + span(few), 2*many <= 3*few, server})
+			"500 drains: " + span(few), 2*many <= 3*few, fakeServer})
 	}
-	compare("`serve` start-up", median(small.startUp), median(large.startUp), fakeServer)
-	compare("One `status`", median(small.status), median(large.status), noServer)
+	compare("`serve` start-up", median(small.startUp), median(large.startUp))
+	compare("One `status`", median(small.status), median(large.status))
 	return nil
 }
 
@@ -68,7 +68,7 @@ func (h *storedHistory) fill(ctx context.Context) error {
 	started, _, _ := strings.Cut(opened.ID, "-")
 	for n := range h.drains {
 		opened.ID = started + "-" + strings.ToLower(base32.StdEncoding.EncodeToString(fmt.Appendf(nil, "%05d", n)))
-		opened.Target.Name, opened.UID, opened.Site = nodeName(n), "uid-"+nodeName(n), events.Site{}
+		opened.Target.Name, opened.UID, opened.Site = nodeName(n), "uid-"+nodeName(n), events.Site{Identity: []string{standInIdentity}}
 		if err := events.WriteLog(&backup, log); err != nil {
 			return err
 		}
@@ -82,7 +82,7 @@ func (h *storedHistory) fill(ctx context.Context) error {
 }
 
 func (h *storedHistory) sample(ctx context.Context, kubeconfig string) error {
-	_, took, err := timed(ctx, built("allclear"), "status", "node/"+nodeName(h.drains/2), "--data-dir", scratch(h.folder()))
+	_, took, err := timed(ctx, built("allclear"), "status", "node/"+nodeName(h.drains/2), "--kubeconfig", kubeconfig, "--data-dir", scratch(h.folder()))
 	if err != nil {
 		return err
 	}

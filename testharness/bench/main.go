@@ -48,7 +48,7 @@ func run(ctx context.Context, args []string) error {
 		}
 	}
 	results := newTable(os.Stdout)
-	var failures []error
+	var failure error
 	for _, s := range sections {
 		if len(args) > 0 && !slices.Contains(args, s.name) {
 			continue
@@ -56,9 +56,10 @@ func run(ctx context.Context, args []string) error {
 		ctx, cancel := context.WithTimeout(ctx, sectionTimeout)
 		if err := s.measure(ctx, results); err != nil {
 			results.unmeasured(s.name)
-			failures = append(failures, fmt.Errorf("%s: %w", s.name, err))
+			fmt.Fprintf(os.Stderr, "bench: %s: %v\n", s.name, err)
+			failure = errors.New("some targets are unmeasured")
 		}
 		cancel()
 	}
-	return errors.Join(failures...)
+	return failure
 }

@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
+const standInIdentity = "stand-in"
+
 // standIn serves a model over the Kubernetes API's protocol: protobuf, on HTTP/2 with TLS.
 type standIn struct {
 	*model
@@ -50,7 +52,7 @@ func (s *standIn) routes() http.Handler {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") })
 	routes.HandleFunc("GET /api/v1/namespaces/kube-system", func(w http.ResponseWriter, _ *http.Request) {
-		reply(w, "v1", "Namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{UID: "stand-in"}})
+		reply(w, "v1", "Namespace", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{UID: standInIdentity}})
 	})
 	routes.HandleFunc("POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, "authorization.k8s.io/v1", "SelfSubjectAccessReview",
