@@ -46,8 +46,8 @@ type cluster struct {
 	cutOff, off bool
 	// private is set where the credentials may not ask the node.
 	private bool
-	nodeRev     uint64
-	now         time.Time
+	nodeRev uint64
+	now     time.Time
 }
 
 func (c *cluster) update(w *workload) {
