@@ -70,6 +70,7 @@ func drainFullNode(ctx context.Context, client *kubernetes.Clientset, node, prog
 	}
 	// The watch outlives this drain, because the server would count its end as the next one's read.
 	err = k.endWhenAsked(ctx)
+	time.Sleep(100 * time.Millisecond) // until the watch has begun
 	before, countErr := podReads(ctx, client)
 	if err := cmp.Or(err, countErr); err != nil {
 		return nodeDrain{}, err
@@ -82,7 +83,7 @@ func drainFullNode(ctx context.Context, client *kubernetes.Clientset, node, prog
 	gone, err := k.lastGone(ctx)
 	time.Sleep(200 * time.Millisecond) // the server counts a watch once it has closed
 	after, countErr := podReads(ctx, client)
-	return nodeDrain{whole, exited.Sub(gone), after - before}, cmp.Or(err, countErr)
+	return nodeDrain{whole, exited.Sub(gone), after - before - int(k.endedWatches.Load())}, cmp.Or(err, countErr)
 }
 
 var podReadMetric = regexp.MustCompile(`(?m)^apiserver_request_total\{.*,resource="pods",.*subresource="",verb="(?:GET|LIST|WATCH)".*\} (\d+)$`)

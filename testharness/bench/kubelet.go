@@ -11,10 +11,12 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -35,6 +37,8 @@ type kubelet struct {
 	running map[types.UID]bool
 	// gone gets the time at which the last pod's record went.
 	gone chan time.Time
+	// endedWatches are in the server's count of pod reads, and are not the drain's.
+	endedWatches atomic.Int64
 }
 
 // newKubelet makes a node with running pods, and serves its list of them until the context ends.
@@ -102,27 +106,47 @@ func (k *kubelet) end(ctx context.Context, pod *corev1.Pod) error {
 	return k.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))
 }
 
-// watch calls asked once for each pod that is asked to stop.
+// watch calls asked once for each pod that is asked to stop. The server ends a watch that falls
+// behind on a busy machine, so it resumes.
 func (k *kubelet) watch(ctx context.Context, asked func(*corev1.Pod)) error {
-	watcher, err := k.client.CoreV1().Pods("").Watch(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + k.node, ResourceVersion: "0"})
+	pods, options := k.client.CoreV1().Pods(""), metav1.ListOptions{FieldSelector: "spec.nodeName=" + k.node}
+	list, err := pods.List(ctx, options)
 	if err != nil {
 		return err
 	}
+	options.ResourceVersion = list.ResourceVersion
 	go func() {
-		left, seen := len(k.pods), map[types.UID]bool{}
-		for event := range watcher.ResultChan() {
-			if pod, ok := event.Object.(*corev1.Pod); ok && pod.DeletionTimestamp != nil && !seen[pod.UID] {
-				seen[pod.UID] = true
-				asked(pod)
+		for left, seen := len(k.pods), map[types.UID]bool{}; ctx.Err() == nil; k.endedWatches.Add(1) {
+			watcher, err := pods.Watch(ctx, options)
+			if err != nil {
+				complain(ctx, err)
+				return
 			}
-			if event.Type == watch.Deleted {
-				if left--; left == 0 {
-					k.gone <- time.Now()
+			for event := range watcher.ResultChan() {
+				pod, ok := event.Object.(*corev1.Pod)
+				if !ok {
+					complain(ctx, apierrors.FromObject(event.Object))
+					return
+				}
+				if options.ResourceVersion = pod.ResourceVersion; pod.DeletionTimestamp != nil && !seen[pod.UID] {
+					seen[pod.UID] = true
+					asked(pod)
+				}
+				if event.Type == watch.Deleted {
+					if left--; left == 0 {
+						k.gone <- time.Now()
+					}
 				}
 			}
 		}
 	}()
 	return nil
+}
+
+func complain(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
+		fmt.Fprintln(os.Stderr, "bench: playing the kubelet:", err)
+	}
 }
 
 // endWhenAsked stops the pods at even steps from 1 to 2 s after their evictions, in a fixed mixed order.
@@ -132,9 +156,7 @@ func (k *kubelet) endWhenAsked(ctx context.Context) error {
 	return k.watch(ctx, func(pod *corev1.Pod) {
 		turn = (turn + stride) % len(k.pods)
 		time.AfterFunc(time.Second+time.Second*time.Duration(turn)/time.Duration(len(k.pods)), func() {
-			if err := k.end(ctx, pod); err != nil && ctx.Err() == nil {
-				fmt.Fprintln(os.Stderr, "bench: ending a pod:", err)
-			}
+			complain(ctx, k.end(ctx, pod))
 		})
 	})
 }
