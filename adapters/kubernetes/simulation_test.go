@@ -50,9 +50,7 @@ func (s simulated) List(records []simulator.Record, rev uint64, gap bool) {
 		listed[string(pod.UID)] = true
 		s.see(pod, false, false)
 	}
-	if gap {
-		s.sweep(listed, rev)
-	}
+	s.listed(listed, rev, gap)
 }
 
 func (s simulated) Change(record simulator.Record, deleted bool) {
@@ -63,6 +61,7 @@ func (s simulated) Fresh() { s.stamp(events.Event{Type: events.TypeView, View: &
 
 func (s simulated) Tend(work fsm.Work, running map[string]bool) {
 	s.adopt(work.Open)
+	s.giveUp()
 	answer := runningPods{}
 	for uid := range running {
 		answer[uid] = metav1.ObjectMeta{}
@@ -118,4 +117,11 @@ func TestSimulationCatchesTheClassicFaults(t *testing.T) {
 			}
 		}}
 	}}.Catch)
+}
+
+// In this seed one engine logs a pod, and the other then logs a position past the pod's deletion.
+func TestAPodGoneBeforeAnotherWatchersPositionIsNoticed(t *testing.T) {
+	if _, err := simulation(func(*corev1.Pod, bool) {}).Run(62333); err != nil {
+		t.Fatal(err)
+	}
 }

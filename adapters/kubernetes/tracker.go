@@ -21,6 +21,9 @@ type tracker struct {
 	known map[string]trackedPod // by UID: every pod that has joined, also once it is gone
 	// position is the revision up to which every change has been reported.
 	position uint64
+	// overdue holds the known pods that the list at overdueRev did not show.
+	overdue    []string
+	overdueRev uint64
 }
 
 type trackedPod struct {
@@ -85,16 +88,37 @@ func podReady(pod *corev1.Pod) bool {
 	})
 }
 
-// sweep follows a list that no watch leads up to: what it did not show is gone, with no word on how.
-func (t *tracker) sweep(listed map[string]bool, rev uint64) {
+// listed ends a list. After a gap, what it did not show is gone, with no word on how. Otherwise the
+// watch may yet say how, so those pods are only marked as overdue.
+func (t *tracker) listed(shown map[string]bool, rev uint64, gap bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, uid := range slices.Sorted(maps.Keys(t.known)) {
-		if !listed[uid] {
-			t.vanish(t.known[uid].Workload, rev)
+	t.overdue, t.overdueRev = nil, rev
+	for uid := range t.known {
+		if !shown[uid] {
+			t.overdue = append(t.overdue, uid)
 		}
 	}
-	t.position = max(t.position, rev)
+	if gap {
+		t.sweep()
+		t.position = max(t.position, rev)
+	}
+}
+
+// giveUp stops waiting for the watch to explain the overdue pods. It never will if the position that
+// it resumed from was logged by another watcher, which had not known them.
+func (t *tracker) giveUp() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sweep()
+}
+
+func (t *tracker) sweep() {
+	slices.Sort(t.overdue)
+	for _, uid := range t.overdue {
+		t.vanish(t.known[uid].Workload, t.overdueRev)
+	}
+	t.overdue = nil
 }
 
 // adopt finds the pods that another watcher put in the log, and that were gone before this one looked.

@@ -39,6 +39,7 @@ type watcher struct {
 	work      atomic.Pointer[fsm.Work]
 	steered   source.Signal
 	steeredAt atomic.Pointer[time.Time]
+	listedAt  atomic.Pointer[time.Time]
 	advised   bool
 
 	mu     sync.Mutex
@@ -143,8 +144,9 @@ func (w *watcher) listPods(ctx context.Context, gap bool) (uint64, error) {
 	if pods, fixes := w.scope.(*podScope); fixes && err == nil {
 		pods.listed()
 	}
-	if err == nil && gap {
-		w.tracker.sweep(listed, rev)
+	if err == nil {
+		w.listedAt.Store(new(time.Now()))
+		w.tracker.listed(listed, rev, gap)
 	}
 	return rev, err
 }
@@ -164,6 +166,9 @@ func (w *watcher) act(ctx context.Context) {
 		}
 		if fresh {
 			w.tracker.adopt(work.Open)
+			if time.Since(*w.listedAt.Load()) > 10*replayTime {
+				w.tracker.giveUp()
+			}
 		}
 		if fresh && work.Close && !closedIt {
 			closedIt = w.close(ctx)
