@@ -17,7 +17,9 @@ const (
 	// process or an outage of the store is no longer fresh.
 	checkShelfLife = 2 * time.Second
 	maxCheckPause  = time.Second
-	statusInterval = time.Second
+	statusInterval = 2 * time.Second
+	// largeDrain is the size from which the watcher's own pass over the work is worth spacing out.
+	largeDrain = 500
 )
 
 // Run works on a drain until its outcome has been announced, the context ends, or the store or the
@@ -80,7 +82,8 @@ func (r *runner) run(parent context.Context) error {
 	go func() { stop(r.watcher.Run(ctx)) }()
 
 	policy := j.Drain.Opened().Policy
-	var syncedAt, projectedAt time.Time
+	var syncedAt time.Time
+	projectedAt := time.Now()
 	projected, steered := j.Last, -1
 	var work fsm.Work
 	for {
@@ -102,11 +105,13 @@ func (r *runner) run(parent context.Context) error {
 		if time.Since(syncedAt) >= 2*journal.Recheck {
 			continue // frozen or cut off since the read
 		}
-		if steered != len(j.Log) {
+		if began := time.Now(); steered != len(j.Log) {
 			if steered, work = len(j.Log), j.Drain.Work(); !r.engine.MayAct {
 				work.Close, work.Stop = false, nil
 			}
-			r.watcher.Steer(work)
+			if r.watcher.Steer(work); len(work.Open) > largeDrain {
+				source.Yield(ctx, began.Add(-2*time.Millisecond))
+			}
 		}
 		pause := r.check(ctx, work.CheckAfter)
 		if projected != j.Last && time.Since(projectedAt) >= statusInterval {

@@ -53,7 +53,10 @@ func Follow(ctx context.Context, store *jetstream.Store, id string, changed func
 			return j.Drain.Verdict(), err
 		}
 		if ctx.Err() == nil && (err != nil || len(j.Log) > seen) {
-			changed(j, err)
+			began := time.Now()
+			if changed(j, err); !j.Drain.State().Ended() {
+				source.Yield(ctx, began)
+			}
 		}
 		if j.Drain.State().Ended() {
 			return j.Drain.Verdict(), nil

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -26,20 +27,31 @@ type noticer struct {
 	wake   source.Signal
 
 	mu sync.Mutex
-	// dirty machines need a look now, and watched ones at the start of a term.
-	dirty, watched map[string]bool
-	staleSince     time.Time
-	surveyed       bool
+	// dirty machines need a look now, later ones at the next recheck, and watched ones at the start of a term.
+	dirty, later, watched map[string]bool
+	staleSince            time.Time
+	surveyed              bool
 }
 
 func newNoticer(e *engine.Engine, fleet source.Fleet) *noticer {
-	return &noticer{engine: e, fleet: fleet, wake: source.NewSignal(), dirty: map[string]bool{}, watched: map[string]bool{}, staleSince: time.Now()}
+	return &noticer{engine: e, fleet: fleet, wake: source.NewSignal(), dirty: map[string]bool{}, later: map[string]bool{}, watched: map[string]bool{}, staleSince: time.Now()}
 }
 
 func (n *noticer) changed(key string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.dirty[key], n.watched[key] = true, true
+	// While its drain is in progress, a machine's every pod change would cost reads of the store.
+	if n.watched[key] = true; !n.later[key] {
+		n.dirty[key] = true
+		n.wake.Raise()
+	}
+}
+
+// ended has a machine looked at at once.
+func (n *noticer) ended(key string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.dirty[key] = true
 	n.wake.Raise()
 }
 
@@ -73,26 +85,26 @@ func (n *noticer) act(ctx context.Context) {
 		n.dirty[key] = true
 	}
 	n.mu.Unlock()
-	var again sync.Map
 	for recheckAt := time.Now(); ctx.Err() == nil; n.wake.Await(ctx, noticeRecheck) {
 		n.mu.Lock()
 		if time.Now().After(recheckAt) {
 			recheckAt = time.Now().Add(noticeRecheck)
-			for key := range again.Range {
-				n.dirty[key.(string)] = true
-			}
+			maps.Copy(n.dirty, n.later)
 		}
 		var keys map[string]bool
 		if n.staleSince.IsZero() {
 			keys, n.dirty = n.dirty, map[string]bool{}
+			maps.DeleteFunc(n.later, func(key string, _ bool) bool { return keys[key] })
 		}
 		n.mu.Unlock()
 		var workers errgroup.Group
 		workers.SetLimit(noticeWorkers)
 		for key := range keys {
 			workers.Go(func() error {
-				if again.Delete(key); !n.look(ctx, key) {
-					again.Store(key, true)
+				if !n.look(ctx, key) {
+					n.mu.Lock()
+					defer n.mu.Unlock()
+					n.later[key] = true
 				}
 				return nil
 			})

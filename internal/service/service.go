@@ -132,7 +132,7 @@ func (s *Service) act(ctx context.Context, p *post) {
 	for ctx.Err() == nil {
 		if err := supervise(ctx, s.Engine, p.orchestrator, func(verdict events.Verdict) {
 			if s.metrics.ended(verdict); p.noticer != nil && verdict.Target.Kind.IsMachine() {
-				p.noticer.changed(verdict.Target.Name)
+				p.noticer.ended(verdict.Target.Name)
 			}
 		}); err != nil {
 			log.Warn().Err(err).Msg("cannot follow the log")

@@ -38,3 +38,11 @@ func Pause(ctx context.Context, pause time.Duration) bool { return Signal(nil).A
 func BackOff(failures int, limit time.Duration) time.Duration {
 	return min(100*time.Millisecond<<min(failures, 16), limit)
 }
+
+// Yield follows work whose cost grows with a drain's size. It rests for a few times as long as that
+// took, so that more changes share the next pass. A small drain never rests.
+func Yield(ctx context.Context, began time.Time) {
+	if took := time.Since(began); took > 2*time.Millisecond {
+		Pause(ctx, min(4*took, 200*time.Millisecond))
+	}
+}
