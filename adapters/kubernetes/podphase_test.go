@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 )
 
 var askedAt = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -92,4 +93,11 @@ func TestACachedKubeletListProvesNothing(t *testing.T) {
 	if got := afterKubeletRead(listed, runningPods{}, nil, time.Second); listed.Phase != events.PhaseStopping || got.Phase != events.PhaseStopped {
 		t.Errorf("listed and then not: %s, %s", listed.Phase, got.Phase)
 	}
+}
+
+func TestAnUnplacedPodIsNotGivenUpOnWhileTheWatchLags(t *testing.T) {
+	memory := fsm.Memory{Position: 5, Workloads: []events.Workload{{UID: "u", Rev: 5, Phase: events.PhaseRunning}}}
+	lagging := newTracker(memory, func(observations ...events.Event) { t.Errorf("reported %+v", observations[0].Workload) })
+	lagging.listed(nil, 9, false)
+	lagging.giveUp()
 }

@@ -110,7 +110,17 @@ func (t *tracker) listed(shown map[string]bool, rev uint64, gap bool) {
 func (t *tracker) giveUp() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	// An unplaced pod would count as stopped, so it waits until the watch can no longer show it being placed.
+	var unplaced []string
+	t.overdue = slices.DeleteFunc(t.overdue, func(uid string) bool {
+		waits := t.known[uid].Host == "" && t.position < t.overdueRev
+		if waits {
+			unplaced = append(unplaced, uid)
+		}
+		return waits
+	})
 	t.sweep()
+	t.overdue = unplaced
 }
 
 func (t *tracker) sweep() {

@@ -87,7 +87,8 @@ func (g *volumeGate) attached(ctx context.Context) ([]events.Blocker, error) {
 	for _, w := range users {
 		for _, name := range w.Volumes {
 			claim := w.Namespace + "/" + name
-			if _, known := g.volumes[claim]; !known {
+			// In a drain that was resumed, the claim that was read may be a namesake of the pod's.
+			if volume, known := g.volumes[claim]; !known || len(g.memory.Workloads) > 0 && attachments[place{w.Host, volume}] == nil {
 				if err := g.trace(ctx, claim, w.Host, attachments); err != nil {
 					return nil, err
 				}
@@ -106,7 +107,7 @@ func (g *volumeGate) attached(ctx context.Context) ([]events.Blocker, error) {
 	return holds, nil
 }
 
-// trace finds the volume of a claim that was deleted before this process read it, among those attached to a node.
+// trace finds the volume of a claim that was deleted or replaced before this process read it, among those attached to a node.
 func (g *volumeGate) trace(ctx context.Context, claim, node string, attachments map[place]*storagev1.VolumeAttachment) error {
 	for at := range attachments {
 		if at.node != node {

@@ -57,7 +57,7 @@ func (c *cluster) update(w *workload) {
 }
 
 func (c *cluster) start(name string) {
-	w := &workload{Record: Record{UID: fmt.Sprint("uid-", len(c.workloads)), Name: name}, running: !c.off}
+	w := &workload{Record: Record{UID: fmt.Sprint("uid-", len(c.workloads)), Name: name}, running: true}
 	c.workloads = append(c.workloads, w)
 	c.update(w)
 }

@@ -68,6 +68,10 @@ func (c Config) Run(seed uint64) (events.Verdict, error) {
 		r.step()
 	}
 	r.calm()
+	for _, e := range r.engines { // a rival still holds observations, and perhaps a check, from before the outcome
+		e.sync()
+		e.commit(false)
+	}
 	verdict := r.conclude()
 	if r.fault != nil {
 		var log bytes.Buffer
@@ -115,12 +119,12 @@ func (r *run) step() {
 	case n < 191 && w != nil && !w.deleted && r.logged(w.UID): // a force delete of a workload that allclear could know of
 		w.deleted = true
 		c.update(w)
-	case n < 194 && w != nil && w.deleted && len(c.workloads) < 8 && !c.off: // a namesake that tolerates the cordon
+	case n < 194 && w != nil && w.deleted && len(c.workloads) < 8: // a namesake that tolerates the cordon
 		c.start(w.Name)
 	case n == 194 && c.cutOff && w != nil && !w.deleted && !w.Reported:
 		w.WrittenOff = true
 		c.update(w)
-	case n >= 195 && n < 199 && !c.off && (c.cutOff || n == 195):
+	case n >= 195 && n < 199 && (c.cutOff || n == 195):
 		c.cutOff = !c.cutOff
 		c.touchNode()
 	}
@@ -154,7 +158,7 @@ func (r *run) calm() {
 			r.must(errors.New("everything had stopped, and one read did not complete it"))
 		}
 		unproven := len(work.Open) > 0 && !slices.ContainsFunc(work.Open, func(w events.Workload) bool { return !fsm.Unaccounted(w) })
-		if round > 20 && unproven && !c.off {
+		if round > 20 && unproven && !c.off && (c.private || r.Polls) {
 			c.off = true
 			for _, w := range c.workloads {
 				w.running = false
