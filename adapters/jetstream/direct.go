@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	reconnectTries = 5
 	directBatch    = 1000
 	directMaxBytes = 8 << 20 // well under the point where the server drops a slow reader
 )
@@ -33,7 +34,7 @@ func (s *Store) direct(ctx context.Context, stream string, request directRequest
 	request.Batch, request.MaxBytes = directBatch, directMaxBytes
 	return func(yield func(*jetstream.RawStreamMsg, error) bool) {
 		for {
-			page, more, err := s.directPage(ctx, stream, request)
+			page, more, err := s.pageAcrossReconnects(ctx, stream, request)
 			if err != nil {
 				yield(nil, fmt.Errorf("reading stream %s: %w", stream, err))
 				return
@@ -46,6 +47,25 @@ func (s *Store) direct(ctx context.Context, stream string, request directRequest
 			if !more || len(page) == 0 {
 				return
 			}
+		}
+	}
+}
+
+// pageAcrossReconnects asks again when the connection was remade meanwhile, as it is whenever the
+// process that owns a data folder exits. So no reader has to expect that.
+func (s *Store) pageAcrossReconnects(ctx context.Context, stream string, request directRequest) ([]*jetstream.RawStreamMsg, bool, error) {
+	for tries := 1; ; tries++ {
+		reconnects := s.conn.Stats().Reconnects
+		page, more, err := s.directPage(ctx, stream, request)
+		if err == nil || tries == reconnectTries {
+			return page, more, err
+		}
+		for deadline := time.Now().Add(requestTimeout); s.conn.IsReconnecting() && ctx.Err() == nil && time.Now().Before(deadline); {
+			time.Sleep(10 * time.Millisecond)
+		}
+		remade := s.conn.Stats().Reconnects != reconnects || errors.Is(err, nats.ErrReconnectBufExceeded)
+		if ctx.Err() != nil || !s.conn.IsConnected() || !remade {
+			return nil, false, err
 		}
 	}
 }

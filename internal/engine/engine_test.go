@@ -222,3 +222,14 @@ func TestARetryInheritsWhatTheLastDrainCouldNotProve(t *testing.T) {
 		t.Fatalf("the third drain holds %+v", j.Drain.Verdict().Counts)
 	}
 }
+
+func TestAPlainReadOutlastsTheFoldersOwner(t *testing.T) {
+	dir := t.TempDir()
+	owner, guest := start(t, dir, "a"), start(t, dir, "a")
+	want, err := guest.Store.Epoch(t.Context())
+	must(t, err)
+	owner.exit()
+	if got, err := guest.Store.Epoch(t.Context()); got != want {
+		t.Fatalf("got %q, %v", got, err)
+	}
+}
