@@ -57,8 +57,11 @@ func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 
 func jobType(alloc *api.Allocation) string { return value(value(alloc.Job).Type) }
 
-func system(alloc *api.Allocation) bool {
-	return jobType(alloc) == api.JobTypeSystem || jobType(alloc) == api.JobTypeSysbatch
+func system(alloc *api.Allocation) bool { return jobType(alloc) == api.JobTypeSystem }
+
+// batch includes sysbatch, which Nomad's drain never exempts, and kills at its deadline.
+func batch(alloc *api.Allocation) bool {
+	return jobType(alloc) == api.JobTypeBatch || jobType(alloc) == api.JobTypeSysbatch
 }
 
 func group(alloc *api.Allocation) *api.TaskGroup {
@@ -112,7 +115,7 @@ func whyRunning(alloc *api.Allocation, node *api.Node) string {
 		return "marked for migration, which the scheduler has yet to carry out"
 	case system(alloc):
 		return "a system job, which runs until all other allocations have been told to stop" + until
-	case jobType(alloc) == api.JobTypeBatch:
+	case batch(alloc):
 		return "batch work, which runs until it finishes" + until
 	case value(alloc.DeploymentStatus).Healthy == nil:
 		return "it started recently, and Nomad counts it against the group's max_parallel until it has judged its health (min_healthy_time)" + until

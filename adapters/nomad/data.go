@@ -17,8 +17,9 @@ const (
 	downDetection = time.Minute
 )
 
+// migratesData leaves out the jobs that run on every node, whose allocations are never replaced elsewhere.
 func migratesData(alloc *api.Allocation) bool {
-	return value(value(group(alloc).EphemeralDisk).Migrate) && !system(alloc)
+	return value(value(group(alloc).EphemeralDisk).Migrate) && !system(alloc) && jobType(alloc) != api.JobTypeSysbatch
 }
 
 // dataGate follows ephemeral disks off a node. Nomad shows one fact about a copy: the linked

@@ -35,7 +35,7 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 		if shot.node == nil || w.Phase != events.PhaseRunning {
 			continue
 		}
-		if jobType(alloc) == api.JobTypeBatch && !opened.Policy.Force {
+		if batch(alloc) && !opened.Policy.Force {
 			forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: name,
 				Message: "is batch work, which stays until it finishes or Nomad's deadline passes"})
 		}
