@@ -3,6 +3,8 @@ package nomad
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -70,15 +72,24 @@ func (g *dataGate) judge(ctx context.Context, alloc *api.Allocation, shot *snaps
 		return hold, "", nil
 	default:
 		// A replacement also starts when the copy breaks off, long before Nomad calls the node down.
-		if err := g.ping(ctx, node.ID); errors.As(err, new(api.UnexpectedResponseError)) {
+		if err := g.ping(ctx, node.ID); clientGone(err) {
 			return lose("the node's client was gone when the replacement started, so the copy of its ephemeral disk may have broken off")
 		} else if err != nil {
 			hold.Message = "its replacement has started, but this node's client does not answer, so the copy may have broken off"
+			if refusal := (api.UnexpectedResponseError{}); errors.As(err, &refusal) {
+				hold.Message += fmt.Sprintf("; asking for its stats gave HTTP %d, and allclear keeps trying", refusal.StatusCode())
+			}
 			return hold, "", nil
 		}
 	}
 	g.moved[alloc.ID] = true
 	return events.Blocker{}, "", nil
+}
+
+// clientGone reports whether Nomad itself said that it has no way to the client. Any other error,
+// a proxy's 404 included, says nothing about the client.
+func clientGone(err error) bool {
+	return notFound(err) && (strings.Contains(err.Error(), "No path to node") || strings.Contains(err.Error(), "Unknown node"))
 }
 
 func firstStart(alloc *api.Allocation) (first time.Time) {
