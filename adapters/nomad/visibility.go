@@ -2,8 +2,8 @@ package nomad
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,24 +16,29 @@ const probeName = "allclear-probe"
 
 var policyWords = regexp.MustCompile(`[A-Za-z0-9*-]+`)
 
+var errPoliciesUnlisted = errors.New("this Nomad does not list those of a workload identity; " +
+	"set NOMAD_TOKEN to a token from nomad acl token create")
+
 // seesEverything fails unless the token may read jobs in every namespace. Nomad leaves the others out
 // of a node's allocations, and out of the list of namespaces, without a word. So the token must have a
 // wildcard rule, and no name in its policies may be a namespace that overrides that.
 func (a *Adapter) seesEverything(ctx context.Context) error {
 	token, _, err := a.client.ACLTokens().Self(query(ctx, ""))
-	if answered(err, http.StatusBadRequest) || err != nil && strings.Contains(err.Error(), "ACL support disabled") {
+	switch {
+	case says(err, "ACL support disabled"), err == nil && token.Type == "management":
 		return nil
-	}
-	if forbidden(err) || notFound(err) {
-		token, err = &api.ACLToken{Policies: []string{"anonymous"}}, nil
-	}
-	if err != nil || token.Type == "management" {
+	case err != nil && !noTokenRecord(err):
 		return err
 	}
 	if err := a.probe(ctx, "*"); err != nil {
 		return err
 	}
-	rules, err := a.rules(ctx, token)
+	var rules string
+	if token != nil {
+		rules, err = a.tokenRules(ctx, token)
+	} else {
+		rules, err = a.listedRules(ctx)
+	}
 	if err != nil {
 		return fmt.Errorf("cannot read the token's own policies, to see whether it is denied a namespace: %w", err)
 	}
@@ -43,6 +48,13 @@ func (a *Adapter) seesEverything(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func says(err error, words string) bool { return err != nil && strings.Contains(err.Error(), words) }
+
+// noTokenRecord reports whether the caller is a workload identity, or anonymous. Nomad 1.6 answers both with 500.
+func noTokenRecord(err error) bool {
+	return forbidden(err) || notFound(err) || says(err, "acl token lookup failed")
 }
 
 func (a *Adapter) probe(ctx context.Context, namespace string) error {
@@ -55,7 +67,7 @@ func (a *Adapter) probe(ctx context.Context, namespace string) error {
 	return err
 }
 
-func (a *Adapter) rules(ctx context.Context, token *api.ACLToken) (string, error) {
+func (a *Adapter) tokenRules(ctx context.Context, token *api.ACLToken) (string, error) {
 	names := slices.Clone(token.Policies)
 	for _, link := range token.Roles {
 		role, _, err := a.client.ACLRoles().Get(link.ID, query(ctx, ""))
@@ -74,6 +86,26 @@ func (a *Adapter) rules(ctx context.Context, token *api.ACLToken) (string, error
 		} else if !notFound(err) {
 			return "", err
 		}
+	}
+	return rules.String(), nil
+}
+
+// listedRules is for a caller with no token record. Nomad lists only the policies that apply to the caller.
+func (a *Adapter) listedRules(ctx context.Context) (string, error) {
+	stubs, _, err := a.client.ACLPolicies().List(query(ctx, ""))
+	// The wildcard probe has passed, so some policy applies, and an empty list hides it.
+	if noTokenRecord(err) || err == nil && len(stubs) == 0 {
+		return "", errPoliciesUnlisted
+	} else if err != nil {
+		return "", err
+	}
+	var rules strings.Builder
+	for _, stub := range stubs {
+		policy, _, err := a.client.ACLPolicies().Info(stub.Name, query(ctx, ""))
+		if err != nil {
+			return "", err
+		}
+		rules.WriteString(policy.Rules + "\n")
 	}
 	return rules.String(), nil
 }
