@@ -31,10 +31,16 @@ type Config struct {
 	Cluster string
 	// Options carry credentials and TLS settings.
 	Options []nats.Option
+	// SubscribeFromNow has Subscribe start a new name with the next outcome, and not the oldest one kept.
+	// Set it in a program that acts on all-clears. Where the service has a users file, that file decides.
+	SubscribeFromNow bool
 }
 
 // Client is a connection to the service. It is safe for concurrent use.
-type Client struct{ caller remote.Caller }
+type Client struct {
+	caller  remote.Caller
+	fromNow bool
+}
 
 // Connect opens a connection, which reconnects by itself until Close.
 func Connect(config Config) (*Client, error) {
@@ -47,7 +53,8 @@ func Connect(config Config) (*Client, error) {
 		conn.Close()
 		return nil, err
 	}
-	return &Client{remote.Caller{Conn: conn, Store: store, Cluster: cmp.Or(config.Cluster, "default"), User: user}}, nil
+	caller := remote.Caller{Conn: conn, Store: store, Cluster: cmp.Or(config.Cluster, "default"), User: user}
+	return &Client{caller: caller, fromNow: config.SubscribeFromNow}, nil
 }
 
 // Close ends the connection. Drains go on.
@@ -74,6 +81,9 @@ func (c *Client) Wait(ctx context.Context, target events.Target) (events.Verdict
 // the context ends. The server remembers the place under the name: a new name starts with the oldest
 // outcome kept, and one that returns misses nothing. An outcome comes again until handle returns nil.
 // It may come twice or late, so match its ID and check its EndedAt.
+//
+// The oldest all-clear may be for a machine that has long been back at work. To leave old outcomes
+// out, set [Config.SubscribeFromNow]. A name from the service's users file starts where that file says.
 func (c *Client) Subscribe(ctx context.Context, name, subject string, handle func(events.Verdict) error) error {
 	js, err := natsjs.New(c.caller.Conn)
 	if err != nil {
@@ -82,7 +92,11 @@ func (c *Client) Subscribe(ctx context.Context, name, subject string, handle fun
 	// With users, the service makes the consumers, and a subscriber may only use its own.
 	consumer, err := js.Consumer(ctx, events.OutcomeStream, name)
 	if errors.Is(err, natsjs.ErrConsumerNotFound) {
-		consumer, err = js.CreateConsumer(ctx, events.OutcomeStream, jetstream.SubscriberConfig(name, subject))
+		config := jetstream.SubscriberConfig(name, subject)
+		if c.fromNow {
+			config.DeliverPolicy = natsjs.DeliverNewPolicy
+		}
+		consumer, err = js.CreateConsumer(ctx, events.OutcomeStream, config)
 	}
 	if err == nil && consumer.CachedInfo().Config.FilterSubject != subject {
 		err = fmt.Errorf("that name is subscribed to %q", consumer.CachedInfo().Config.FilterSubject)

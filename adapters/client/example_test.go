@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/allclear-io/allclear/adapters/client"
 	"github.com/allclear-io/allclear/events"
@@ -56,16 +57,34 @@ func ExampleClient_Subscribe() {
 	allclear, stop := service()
 	defer stop()
 
-	// The outcome was announced before this subscriber existed, and still reaches it.
+	// The outcome was announced before this subscriber existed, and still reaches it. That suits a
+	// record of drains, but not a program that acts on them.
 	ctx, done := context.WithCancel(context.Background())
 	defer done()
-	err := allclear.Subscribe(ctx, "power-off", "drain.complete.default.node.>", func(verdict events.Verdict) error {
-		fmt.Println("switch off", verdict.Target.Name)
+	err := allclear.Subscribe(ctx, "ledger", "drain.complete.default.node.>", func(verdict events.Verdict) error {
+		fmt.Println("was drained:", verdict.Target.Name)
 		done()
 		return nil
 	})
 	fmt.Println(err)
 	// Output:
-	// switch off worker-1
+	// was drained: worker-1
 	// context canceled
+}
+
+func ExampleClient_Subscribe_powerOff() {
+	allclear, err := client.Connect(client.Config{URL: "nats://127.0.0.1:4222", SubscribeFromNow: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer allclear.Close()
+
+	err = allclear.Subscribe(context.Background(), "power-off", "drain.complete.default.node.>", func(verdict events.Verdict) error {
+		// A subscriber that was away gets what it missed, and the node may be back at work by now.
+		if time.Since(verdict.EndedAt) < time.Minute {
+			fmt.Println("switch off", verdict.Target.Name)
+		}
+		return nil
+	})
+	log.Print(err)
 }

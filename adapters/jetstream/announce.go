@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"context"
+	"errors"
 	"strconv"
 
 	"github.com/nats-io/nats.go"
@@ -74,9 +75,17 @@ func SubscriberConfig(name, subject string) jetstream.ConsumerConfig {
 	return jetstream.ConsumerConfig{Durable: name, FilterSubject: subject, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 1}
 }
 
-// Consumer makes or updates a durable consumer of outcomes.
+// Consumer makes or updates a durable consumer of outcomes. One that exists keeps its position.
 func (s *Store) Consumer(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	existing, err := s.js.Consumer(ctx, events.OutcomeStream, config.Durable)
+	if err == nil {
+		// NATS refuses an update that changes where a consumer started.
+		start := existing.CachedInfo().Config
+		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = start.DeliverPolicy, start.OptStartSeq, start.OptStartTime
+	} else if !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return nil, err
+	}
 	return s.js.CreateOrUpdateConsumer(ctx, events.OutcomeStream, config)
 }

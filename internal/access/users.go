@@ -4,6 +4,7 @@ package access
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -37,8 +38,24 @@ type User struct {
 	// Password is plain, or a bcrypt hash.
 	Password string  `json:"password"`
 	Rights   []Right `json:"rights"`
-	// Consumers are the user's durable consumers of outcomes: a subject by name.
-	Consumers map[string]string `json:"consumers,omitempty"`
+	// Consumers are the user's durable consumers of outcomes, by name.
+	Consumers map[string]Consumer `json:"consumers,omitempty"`
+}
+
+// Consumer is a durable consumer of outcomes. A users file may give its subject alone.
+type Consumer struct {
+	Subject string `json:"subject"`
+	// FromOldest has a new consumer start with the oldest outcome kept, and not from now.
+	FromOldest bool `json:"fromOldest"`
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (c *Consumer) UnmarshalJSON(text []byte) error {
+	if json.Unmarshal(text, &c.Subject) == nil {
+		return nil
+	}
+	type fields Consumer // without this method
+	return yaml.UnmarshalStrict(text, (*fields)(c))
 }
 
 func (u User) has(right Right) bool { return slices.Contains(u.Rights, right) }
@@ -76,8 +93,8 @@ func (u User) validate(taken map[string]bool) error {
 		return errors.New("the rights must be among read, request, attest and write")
 	}
 	taken[u.Name] = true
-	for name, subject := range u.Consumers {
-		if !plainName.MatchString(name) || taken["consumer "+name] || !strings.HasPrefix(subject, "drain.") {
+	for name, consumer := range u.Consumers {
+		if !plainName.MatchString(name) || taken["consumer "+name] || !strings.HasPrefix(consumer.Subject, "drain.") {
 			return fmt.Errorf("the consumer %q needs a plain, unique name and a subject below drain", name)
 		}
 		taken["consumer "+name] = true

@@ -27,7 +27,7 @@ func withUsers() *Service {
 		return access.User{Name: string(right), Password: string(right + right), Rights: []access.Right{right}}
 	}
 	reader := user(access.Read)
-	reader.Consumers = map[string]string{"power-off": "drain.complete.>"}
+	reader.Consumers = map[string]access.Consumer{"power-off": {Subject: "drain.complete.>"}}
 	return &Service{Users: []access.User{reader, user(access.Request), user(access.Attest), user(access.Write)}}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
@@ -76,15 +77,8 @@ func (s *Service) Run(parent context.Context) error {
 		}
 		s.posts = append(s.posts, p)
 	}
-	for _, user := range s.Users {
-		for name, subject := range user.Consumers {
-			if err := journal.Retry(ctx, func() error {
-				_, err := s.Engine.Store.Consumer(ctx, jetstream.SubscriberConfig(name, subject))
-				return err
-			}); err != nil {
-				return fmt.Errorf("the consumer %s: %w", name, err)
-			}
-		}
+	if err := s.makeConsumers(ctx); err != nil {
+		return err
 	}
 	s.metrics, s.Engine.Sight = newMetrics(s), s.sight
 	group, ctx := errgroup.WithContext(ctx)
@@ -111,6 +105,25 @@ func (s *Service) Run(parent context.Context) error {
 	group.Go(func() error { return s.serveHTTP(ctx) })
 	if err := group.Wait(); parent.Err() == nil {
 		return err
+	}
+	return nil
+}
+
+func (s *Service) makeConsumers(ctx context.Context) error {
+	for _, user := range s.Users {
+		for name, consumer := range user.Consumers {
+			config := jetstream.SubscriberConfig(name, consumer.Subject)
+			if !consumer.FromOldest {
+				// A new subscriber must not act on last year's all-clears.
+				config.DeliverPolicy = natsjs.DeliverNewPolicy
+			}
+			if err := journal.Retry(ctx, func() error {
+				_, err := s.Engine.Store.Consumer(ctx, config)
+				return err
+			}); err != nil {
+				return fmt.Errorf("the consumer %s: %w", name, err)
+			}
+		}
 	}
 	return nil
 }
