@@ -34,7 +34,7 @@ const (
 
 // Adapter is one Kubernetes cluster.
 type Adapter struct {
-	// NodeConditions has a survey keep the conditions DrainInProgress and Drained on nodes.
+	// NodeConditions has a survey keep AllclearDrained on nodes, and Drained and DrainInProgress unless another tool does.
 	NodeConditions bool
 
 	survey  atomic.Pointer[survey]

@@ -35,9 +35,9 @@ type surveyedNode struct {
 	closedAt                    time.Time
 	closed, marked, unreachable bool
 	// deletedAt is set for a closed node that is kept a while, in case no replica was acting when it went.
-	deletedAt time.Time
-	published source.Standing
-	pods      map[string]*surveyedPod
+	deletedAt  time.Time
+	conditions shownConditions
+	pods       map[string]*surveyedPod
 }
 
 // surveyedPod holds only what a later drain's log needs.
@@ -147,7 +147,7 @@ func (s *survey) seeNode(node *corev1.Node, deleted bool) {
 			n.closedAt = taint.TimeAdded.Time
 		}
 	}
-	if n.published = publishedStanding(node); closed || n.published != source.NotDrained {
+	if n.conditions = conditionsOf(node); closed || len(n.conditions.corrections(source.NotDrained)) > 0 {
 		s.changed(node.Name)
 	}
 }

@@ -45,7 +45,7 @@ It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variabl
 	flags.IntVar(&f.replicas, "stream-replicas", 0, "copies of each stream (default 3 on a NATS cluster, or else 1)")
 	flags.BoolVar(&f.allowDrain, "allow-drain", false, "let requests cordon, evict and scale with the service's rights")
 	flags.BoolVar(&f.notice, "notice", true, "observe the drains that other tools start")
-	flags.BoolVar(&a.nodeConditions, "node-conditions", false, "keep the conditions DrainInProgress and Drained on Kubernetes nodes")
+	flags.BoolVar(&a.nodeConditions, "node-conditions", false, "keep the condition AllclearDrained on Kubernetes nodes; also Drained and DrainInProgress, unless another tool writes them")
 	flags.StringVar(&f.users, "users", "", "file of users and their rights; needed to listen beyond loopback")
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "certificate for HTTP and the embedded NATS server")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "key of that certificate")

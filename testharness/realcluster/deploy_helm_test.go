@@ -92,7 +92,7 @@ spec:
 		k.kubectl(t, "drain", node1, "--force")
 		v := next()
 		requireClear(t, v, "confirmed", api)
-		k.kubectl(t, "wait", "--for=condition=Drained", "--timeout="+patience.String(), target1)
+		k.kubectl(t, "wait", "--for=condition=AllclearDrained", "--timeout="+patience.String(), target1)
 
 		// An upgrade that switches TLS on replaces the pod. The certificate names every address it may get.
 		succeeds(t, rigPath(), "sh", "-ec", `openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=allclear -keyout tls.key -out tls.crt \

@@ -12,7 +12,9 @@ import (
 func TestServeReadsMarks(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		r := startService(t, "--node-conditions")
-		drained := func(t *testing.T, node string) bool { return k.condition(t, node, "Drained") == corev1.ConditionTrue }
+		drained := func(t *testing.T, node string) bool {
+			return k.condition(t, node, "AllclearDrained") == corev1.ConditionTrue
+		}
 		// drainOnce cordons a new node, evicts its one pod, and waits for the all-clear.
 		drainOnce := func(t *testing.T, node string) noticed {
 			p := k.playPod(t, node, k.playNode(t, node))

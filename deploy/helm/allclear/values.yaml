@@ -14,7 +14,8 @@ tlsSecret: ""
 
 # Lets requests cordon, evict and scale, and grants the rights to.
 allowDrain: false
-# Keeps the node conditions DrainInProgress and Drained, and grants patch on nodes/status.
+# Keeps the node condition AllclearDrained, for kubectl wait, and grants patch on nodes/status.
+# Also keeps Drained and DrainInProgress, unless another tool writes them.
 nodeConditions: false
 # Grants get on nodes/proxy, which confirms force-deleted pods. It also allows running commands in containers.
 nodeCheck: false
