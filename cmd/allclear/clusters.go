@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 	"k8s.io/client-go/tools/clientcmd"
@@ -13,6 +16,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/nomad"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
 )
 
 var errNoKubeconfig = errors.New("no kubeconfig was found: set KUBECONFIG or --kubeconfig, or try allclear demo")
@@ -55,6 +59,9 @@ func (a *app) kubernetes() (source.Adapter, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
+	if err := a.checkLabel(config.Host); err != nil {
+		return nil, err
+	}
 	if *a.kube.Impersonate != "" {
 		config.Impersonate.UserName, config.Impersonate.Groups = *a.kube.Impersonate, *a.kube.ImpersonateGroup
 	}
@@ -64,6 +71,32 @@ func (a *app) kubernetes() (source.Adapter, error) {
 	}
 	adapter.NodeConditions = a.nodeConditions
 	return adapter, nil
+}
+
+// checkLabel refuses a --cluster that was meant as in kubectl, where it picks the cluster.
+func (a *app) checkLabel(server string) error {
+	if !a.clusterGiven {
+		return nil
+	}
+	config, err := a.kubeconfig().RawConfig()
+	if err != nil {
+		return fmt.Errorf("kubeconfig: %w", err)
+	}
+	name := a.cluster
+	if context := config.Contexts[name]; context != nil && config.Clusters[name] == nil {
+		name = context.Cluster
+	}
+	if named := config.Clusters[name]; named == nil || strings.TrimRight(named.Server, "/") == strings.TrimRight(server, "/") {
+		return nil
+	}
+	suggestion := "NAME"
+	for _, context := range slices.Sorted(maps.Keys(config.Contexts)) {
+		if config.Contexts[context].Cluster == name && (suggestion == "NAME" || context == a.cluster) {
+			suggestion = context
+		}
+	}
+	return wire.Usagef("--cluster only labels drains, and in your kubeconfig %q names another cluster than the one in use; "+
+		"to work on that cluster, give --context %s", a.cluster, suggestion)
 }
 
 // namespace returns the namespace for a target of the kind.

@@ -34,7 +34,7 @@ type app struct {
 	nats                               natsFlags
 	kube                               *genericclioptions.ConfigFlags
 
-	nodeConditions bool
+	clusterGiven, nodeConditions bool
 
 	mu       sync.Mutex
 	adapters map[events.Orchestrator]source.Adapter
@@ -76,7 +76,7 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.server, "server", "", "NATS URLs of allclear serve; without it the command keeps its own log in --data-dir")
 	flags.StringVar(&a.dataDir, "data-dir", "", "folder of the embedded log (default $XDG_STATE_HOME/allclear)")
-	flags.StringVar(&a.cluster, "cluster", "default", "name that labels drains and subjects")
+	flags.StringVar(&a.cluster, "cluster", "default", "name that labels drains and subjects; --context picks the Kubernetes cluster")
 	flags.StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVarP((*string)(&a.output), "output", "o", string(formatText), "text or json; also jsonl for history, and csv for list")
 	a.nats.register(flags)
@@ -118,6 +118,7 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	if a.cluster == "" || len(a.cluster) > 128 {
 		return wire.Usagef("--cluster needs a name of 1 to 128 bytes")
 	}
+	a.clusterGiven = cmd.Root().PersistentFlags().Changed("cluster")
 	level, err := zerolog.ParseLevel(a.logLevel)
 	if err != nil {
 		return wire.Usagef("--log-level %q: use debug, info, warn or error", a.logLevel)
