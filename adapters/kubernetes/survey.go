@@ -20,6 +20,8 @@ const deletedNodeMemory = 10 * time.Minute
 // pods whose records went before their drain was noticed.
 type survey struct {
 	changed func(node string)
+	// readNodeRev returns a node's revision by a consistent read.
+	readNodeRev func(ctx context.Context, name string) (uint64, error)
 
 	mu    sync.Mutex
 	nodes map[string]*surveyedNode
@@ -45,10 +47,12 @@ type surveyedPod struct {
 	namespace unique.Handle[string]
 	name      string
 	rev       uint64
-	// evictedRev is the revision at which it was first seen evicted.
-	evictedRev uint64
-	grace      events.Duration
-	phase      events.Phase
+	// nodeRevAtChange and nodeRevAtEviction are its node's revisions when it last changed, and when it
+	// was first seen evicted, if it was. They place it before or after the node's closing. Its own
+	// revision cannot, because pods and nodes may be in different stores.
+	nodeRevAtChange, nodeRevAtEviction uint64
+	grace                              events.Duration
+	phase                              events.Phase
 	// end is set once its record is gone.
 	end *podEnd
 }
@@ -73,6 +77,10 @@ func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(
 		return explain(err)
 	}
 	s := &survey{changed: changed, nodes: map[string]*surveyedNode{}, buried: map[*surveyedNode]bool{}}
+	s.readNodeRev = func(ctx context.Context, name string) (uint64, error) {
+		_, rev, _, err := getOne(ctx, listerOf[*corev1.Node](a.client.CoreV1().Nodes(), byName(name)))
+		return rev, err
+	}
 	a.survey.Store(s)
 	view := source.NewHealth(health, podFeed, targetFeed)
 	defer a.pulse.subscribe(a.client, view.Of(serverFeed))()
@@ -155,10 +163,13 @@ func (s *survey) seeNode(node *corev1.Node, deleted bool) {
 func (s *survey) followPods(ctx context.Context, pods lister[*corev1.Pod], health func(error)) {
 	feed[*corev1.Pod]{
 		lister: pods, health: health,
-		changed: func(pod *corev1.Pod, deleted bool) error { s.seePod(pod, deleted, true); return nil },
+		changed: func(pod *corev1.Pod, deleted bool) error { return s.seePod(ctx, pod, deleted, true) },
 		list: func(ctx context.Context, _ bool) (uint64, error) {
 			listed := map[string]bool{}
-			rev, err := pods.each(ctx, func(pod *corev1.Pod) error { listed[string(pod.UID)] = true; s.seePod(pod, false, false); return nil })
+			rev, err := pods.each(ctx, func(pod *corev1.Pod) error {
+				listed[string(pod.UID)] = true
+				return s.seePod(ctx, pod, false, false)
+			})
 			if err == nil {
 				s.sweep(listed, rev)
 			}
@@ -167,14 +178,40 @@ func (s *survey) followPods(ctx context.Context, pods lister[*corev1.Pod], healt
 	}.run(ctx)
 }
 
-func (s *survey) seePod(pod *corev1.Pod, deleted, watched bool) {
+func evicted(pod *corev1.Pod) bool {
+	return hasCondition(pod, corev1.DisruptionTarget, "EvictionByEvictionAPI")
+}
+
+// mayHaveOvertakenClosing reports whether the pod brings news of an eviction from a node that is not
+// known to be closed. The node watch may be the slower of the two.
+func (s *survey) mayHaveOvertakenClosing(pod *corev1.Pod) bool {
+	if pod.Spec.NodeName == "" || exempt(pod) || !evicted(pod) {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := s.nodes[pod.Spec.NodeName]
+	if n == nil {
+		return true
+	}
+	p := n.pods[string(pod.UID)]
+	return !n.closed && (p == nil || p.nodeRevAtEviction == 0)
+}
+
+func (s *survey) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bool) (err error) {
+	var nodeRev uint64
+	if s.mayHaveOvertakenClosing(pod) {
+		if nodeRev, err = s.readNodeRev(ctx, pod.Spec.NodeName); err != nil {
+			return err
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if watched {
 		s.position = revision(pod.ResourceVersion)
 	}
 	if pod.Spec.NodeName == "" || exempt(pod) {
-		return
+		return nil
 	}
 	n, uid := s.node(pod.Spec.NodeName), string(pod.UID)
 	p := n.pods[uid]
@@ -194,12 +231,14 @@ func (s *survey) seePod(pod *corev1.Pod, deleted, watched bool) {
 			s.bury(n, p, w)
 		}
 	}
-	if p.evictedRev == 0 && hasCondition(pod, corev1.DisruptionTarget, "EvictionByEvictionAPI") {
-		p.evictedRev = p.rev
+	p.nodeRevAtChange = max(p.nodeRevAtChange, n.rev, nodeRev)
+	if p.nodeRevAtEviction == 0 && evicted(pod) {
+		p.nodeRevAtEviction = p.nodeRevAtChange
 	}
 	if n.closed {
 		s.changed(pod.Spec.NodeName)
 	}
+	return nil
 }
 
 func (s *survey) bury(n *surveyedNode, p *surveyedPod, w events.Workload) {
@@ -268,13 +307,13 @@ func (a *Adapter) Sight(_ context.Context, name string) (source.Sighting, error)
 	sighting.UID, sighting.Rev, sighting.Closed, sighting.ClosedRev, sighting.ClosedAt = n.uid, n.rev, n.closed, n.closedRev, n.closedAt
 	for _, uid := range slices.Sorted(maps.Keys(n.pods)) {
 		p := n.pods[uid]
-		if p.evictedRev > n.closedRev {
+		if p.nodeRevAtEviction != 0 && p.nodeRevAtEviction >= n.closedRev {
 			sighting.Evicted = append(sighting.Evicted, uid)
 		}
 		if p.phase != events.PhaseStopped {
 			sighting.Live = append(sighting.Live, p.workload(uid, name))
 		}
-		if p.end != nil && (p.phase != events.PhaseStopped || n.closed && p.rev > n.closedRev) {
+		if p.end != nil && (p.phase != events.PhaseStopped || n.closed && p.nodeRevAtChange >= n.closedRev) {
 			sighting.Seen = append(sighting.Seen, source.Workload(p.end.Workload))
 		} else if p.end == nil && p.phase == events.PhaseStopping {
 			sighting.Seen = append(sighting.Seen, source.Workload(p.workload(uid, name)))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,12 +16,12 @@ import (
 )
 
 // sibling starts a second API server on its own part of etcd, and returns the variable that selects it.
-func (k cluster) sibling(t *testing.T) (cluster, string) {
+func (k cluster) sibling(t *testing.T, flags ...string) (cluster, string) {
 	t.Helper()
 	commandLine, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", programID(t, "kube-apiserver")))
 	must(t, err)
 	args := strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")
-	spawn(t, exec.Command(args[0], append(args[1:], "--etcd-prefix=/sibling", "--secure-port=444")...))
+	spawn(t, exec.Command(args[0], slices.Concat(args[1:], []string{"--etcd-prefix=/sibling", "--secure-port=444"}, flags)...))
 	variable := k.kubeconfig(t, func(c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { c.Server = "https://127.0.0.1:444" })
 	config, err := clientcmd.BuildConfigFromFlags("", strings.TrimPrefix(variable, "KUBECONFIG="))
 	must(t, err)
