@@ -1,4 +1,4 @@
-# Bind allclear to whoever drains nodes. Bind allclear-node-check as well only if you accept its risk.
+# Bind allclear to whoever drains nodes. Bind allclear-node-list as well, or, if you accept its risk, allclear-node-check.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -18,7 +18,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  # Only when pods have claims: wait for their volumes to detach.
+  # Wait for the node's volumes to detach.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
@@ -29,8 +29,8 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
-  # Optional: the node's heartbeat, for --accept presumed. Only kube-node-lease is read, so a Role
-  # in that namespace can take this rule's place.
+  # The node's heartbeat, which shows that the machine is alive. Only kube-node-lease is read, so a
+  # Role in that namespace can take this rule's place.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get]
@@ -40,7 +40,18 @@ rules:
     resourceNames: [kube-system]
     verbs: [get]
 ---
-# Lets allclear ask the kubelet what still runs, which confirms force-deleted pods. The right opens
+# Lets allclear ask the kubelet directly what still runs, which finds force-deleted pods. It needs
+# Kubernetes 1.33, a route to the kubelet, and a kubelet certificate that the cluster's authority signed.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: allclear-node-list
+rules:
+  - apiGroups: [""]
+    resources: [nodes/pods]
+    verbs: [get]
+---
+# The same through the API server, for where the direct way does not work. This right opens
 # the whole kubelet API, running commands in containers included, so allclear never requires it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -45,6 +45,13 @@ type Event struct {
 	Type Type      `json:"type"`
 	// Position is where a watch can resume: the log holds every change that matters up to it.
 	Position uint64 `json:"position,omitempty"`
+	// Rules, unless zero, is the version of the rules that decide the drain from this event on.
+	// A log that names none is decided by version 1.
+	Rules int `json:"rules,omitempty"`
+	// Heard is the sign of life that the drained machine gave with this event.
+	Heard Sign `json:"heard,omitempty"`
+	// Gap is set when changes may have been missed, so that earlier signs of life no longer count.
+	Gap bool `json:"gap,omitempty"`
 
 	Opened   *Opened      `json:"opened,omitempty"`
 	TakeOver *Terms       `json:"takeover,omitempty"`

@@ -23,6 +23,23 @@ func (p Phase) known() bool {
 	return p == PhaseRunning || p == PhaseStopping || p == PhaseStopped || p == PhaseVanished || p == PhaseLost
 }
 
+// Sign is how a drain has heard from its machine.
+type Sign string
+
+// The signs. Later releases may add some.
+const (
+	// SignList is the kubelet's own list of what runs.
+	SignList Sign = "list"
+	// SignStop is a stop that the node's agent reported.
+	SignStop Sign = "stop"
+	// SignLease is a renewal of the node's lease, or of its status.
+	SignLease Sign = "lease"
+	// SignClient is an answer from Nomad's client.
+	SignClient Sign = "client"
+	// SignReadiness is only the orchestrator's opinion of the node, for credentials that may hear nothing else.
+	SignReadiness Sign = "readiness"
+)
+
 // Workload is one observation of a pod or an allocation.
 type Workload struct {
 	UID       string `json:"uid"`
@@ -51,6 +68,19 @@ type Workload struct {
 	MayReturn bool `json:"mayReturn,omitempty"`
 	// Recordless is set while the node's agent runs it although its record is gone.
 	Recordless bool `json:"recordless,omitempty"`
+	// Disputed is set once the node's own list has shown it running after its record said that it had
+	// stopped. From then on, only that list speaks for it.
+	Disputed bool `json:"disputed,omitempty"`
+	// Untracked is set once the node's agent has lost track of its process, which may outlive any report.
+	Untracked bool `json:"untracked,omitempty"`
+	// Inherited is set while only an earlier drain has seen it.
+	Inherited bool `json:"inherited,omitempty"`
+	// LastBoot is the boot of its host in which it was asked to stop. No later boot starts it again.
+	LastBoot string `json:"lastBoot,omitempty"`
+	// DeletedAt is when it was asked to stop, by the orchestrator's clock.
+	DeletedAt time.Time `json:"deletedAt,omitzero"`
+	// Peers is how many workloads its owner had before it was asked to stop, where that was counted.
+	Peers int `json:"peers,omitempty"`
 	// Grace is the longest that it may take to stop once asked.
 	Grace   Duration `json:"grace,omitempty"`
 	Volumes []string `json:"volumes,omitempty"`
@@ -148,6 +178,10 @@ type Check struct {
 	After int `json:"after"`
 	// NodeChecked is set when the node's own agent was asked what it runs, and answered.
 	NodeChecked bool `json:"nodeChecked,omitempty"`
+	// Unanswered is why the node's own agent gave no answer.
+	Unanswered string `json:"unanswered,omitempty"`
+	// RuntimeDown is set when the agent answers, but cannot say what runs.
+	RuntimeDown bool `json:"runtimeDown,omitempty"`
 	// Holds are the gates that have not passed.
 	Holds []Blocker `json:"holds,omitempty"`
 }

@@ -34,6 +34,8 @@ type Policy struct {
 	SkipData         bool     `json:"skipData,omitempty"`
 	WaitReplacements bool     `json:"waitReplacements,omitempty"`
 	Settle           Duration `json:"settle,omitempty"`
+	// RequireNodeCheck makes the kubelet's own list a condition of complete.
+	RequireNodeCheck bool `json:"requireNodeCheck,omitempty"`
 	// PreDrain keeps the drain from touching the cluster until a pre-drain hook has succeeded.
 	PreDrain bool `json:"preDrain,omitempty"`
 

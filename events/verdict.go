@@ -112,7 +112,7 @@ type Verdict struct {
 	Target  Target `json:"target"`
 	State   State  `json:"state"`
 	Subject string `json:"subject"`
-	// Evidence is the weakest grade among the workloads. Only a complete verdict has it.
+	// Evidence is the weakest grade among the workloads and the machine. Only a complete verdict has it.
 	Evidence Evidence `json:"evidence,omitempty"`
 	// Reason says why a drain ended without completing.
 	Reason      string    `json:"reason,omitempty"`
@@ -123,6 +123,8 @@ type Verdict struct {
 	NodeChecked bool      `json:"nodeChecked"`
 	By          string    `json:"by,omitempty"`
 	Tool        string    `json:"tool,omitempty"`
+	// Heard is how a node's drain heard from the machine. It is empty if it has not.
+	Heard Sign `json:"heard,omitempty"`
 	// ReportedDoneAt is when the orchestrator itself called the drain done.
 	ReportedDoneAt time.Time `json:"reportedDoneAt,omitzero"`
 	// Attestations are those that the verdict rests on.

@@ -76,6 +76,9 @@ func (d *Drain) drainBlockers() []events.Blocker {
 	if d.synced && !d.target.Closed {
 		add(events.ReasonTargetOpen, cmp.Or(d.target.Detail, "the target still admits work"))
 	}
+	if d.unheardOf() && d.tally.Left() == 0 && (d.readyAt == 0 || !slices.Contains(d.check.Holds, d.unreachableHold())) {
+		blockers = append(blockers, d.unreachableHold())
+	}
 	switch {
 	case !d.settled():
 		for _, m := range d.order {
@@ -89,7 +92,7 @@ func (d *Drain) drainBlockers() []events.Blocker {
 		add(events.ReasonSettling, "pausing briefly, because a controller may put a stopped workload back")
 	case len(d.check.Holds) > 0:
 		blockers = append(blockers, d.check.Holds...)
-	case d.stale == "":
+	case d.stale == "" && !d.unheardOf():
 		add(events.ReasonFinalCheck, "everything has stopped; a running drain, wait or serve reads the target once more")
 	}
 	return blockers
@@ -116,8 +119,7 @@ func (d *Drain) causeFor(m *member) Cause {
 func (d *Drain) explain(m *member, cause Cause) string {
 	switch {
 	case cause.Reason == events.ReasonNodeUnreachable:
-		return fmt.Sprintf("%s is unreachable, so nothing can report a stop; bring it back, or if it is off run: "+
-			"allclear attest %s --reason TEXT", m.Host, d.opened.ID)
+		return fmt.Sprintf("%s is unreachable, so nothing can report a stop; bring it back, or if it is off run: %s", m.Host, d.attestCommand())
 	case cause.Reason == events.ReasonUnverified:
 		return d.waysOut(m)
 	case cause.Reason == events.ReasonProtected:
@@ -142,6 +144,13 @@ func (d *Drain) explain(m *member, cause Cause) string {
 func (d *Drain) waysOut(m *member) string {
 	message := cmp.Or(m.Detail, "its node reported no stop") + "; "
 	switch {
+	case m.Untracked:
+		return cmp.Or(m.Detail, "its node lost track of its process") +
+			"; look on the node, end the process if it still runs, and then run: " + d.attestCommand()
+	case m.Host == "" && d.opened.Policy.AcceptPresumed:
+		return message + "it is presumed stopped at " + m.graceEnd().Format(time.RFC3339)
+	case m.Host == "":
+		return message + "cancel, and start again with --accept presumed"
 	case m.Phase == events.PhaseLost:
 		message += "wait for the node to report"
 	case d.opened.Policy.AcceptPresumed:

@@ -10,7 +10,7 @@ import (
 // Decide returns the change of state that is due, if one is. Apply it, then ask again.
 func (d *Drain) Decide() (events.Decision, bool) {
 	next := d.next()
-	return next, d.count > 0 && next.State != d.State() && allowed(d.State(), next.State)
+	return next, d.count > 0 && d.rules <= Rules && next.State != d.State() && allowed(d.State(), next.State)
 }
 
 func (d *Drain) next() events.Decision {
@@ -23,6 +23,8 @@ func (d *Drain) next() events.Decision {
 	case d.target.Gone && d.opened.Target.Kind.IsMachine() && d.synced && d.tally.Left() > 0:
 		return events.Decision{State: events.Failed, Reason: fmt.Sprintf(
 			"the node was deleted or replaced while %d on it had no proof of stopping", d.tally.Left())}
+	case d.target.Gone && d.cancellation == "" && d.silentAtLastCheck():
+		return events.Decision{State: events.Failed, Reason: "the node was deleted before it had been heard from"}
 	case d.cancellation != "":
 		return events.Decision{State: events.Cancelled, Reason: d.cancellation}
 	case !d.allAsked():
@@ -45,7 +47,7 @@ func (d *Drain) settled() bool { return d.allAsked() && d.tally.Left() == 0 }
 
 // proven reports whether a read that began after everything else was in place found nothing new.
 func (d *Drain) proven() bool {
-	return d.readyAt > 0 && d.check.After >= d.readyAt && len(d.check.Holds) == 0 && d.stale == ""
+	return d.readyAt > 0 && d.check.After >= d.readyAt && len(d.check.Holds) == 0 && d.stale == "" && d.lastCheckHold().Reason == ""
 }
 
 func (d *Drain) trackReadiness(wasSettled bool) {
@@ -60,17 +62,11 @@ func (d *Drain) trackReadiness(wasSettled bool) {
 	}
 }
 
-func (d *Drain) stayQuietFor(pause time.Duration) {
-	if until := d.now.Add(pause); until.After(d.quietUntil) {
-		d.quietUntil = until
-	}
-}
-
 func (d *Drain) weakestEvidence() events.Evidence {
 	switch {
 	case d.tally.presumed > 0:
 		return events.Presumed
-	case d.tally.attested > 0:
+	case d.tally.attested > 0 || d.machine().vouchedOff():
 		return events.Attested
 	}
 	return events.Confirmed

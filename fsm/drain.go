@@ -18,6 +18,7 @@ type Drain struct {
 	decision events.Decision
 	count    int // events applied
 	position uint64
+	rules    int
 
 	startedAt, now, endedAt time.Time
 
@@ -40,6 +41,11 @@ type Drain struct {
 	// readyAt is the event since which nothing but the final check has been outstanding, or zero.
 	readyAt int
 	check   events.Check
+	pauses  []Pause
+
+	// heard is the machine's sign of life since the drain began, or since the last gap. checkSign came with the check.
+	heard, checkSign events.Sign
+	placeholderHolds bool
 
 	preDrainDone bool
 	failure      string
@@ -66,7 +72,9 @@ func (d *Drain) Apply(e *events.Event) error {
 	}
 	d.position = max(d.position, e.Position)
 	wasSettled := d.settled()
+	d.observeRules(e)
 	d.evolve(e)
+	d.observeContact(e)
 	d.trackReadiness(wasSettled)
 	if d.reportedDoneAt.IsZero() && d.allAsked() && d.tally.recordless > 0 && d.tally.recordless == d.tally.Left() {
 		d.reportedDoneAt = d.now // no record is left, which is all that other tools wait for
@@ -81,10 +89,10 @@ func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
 		now = d.now
 	}
 	e.Format, e.N, e.At = events.Format, d.count+1, now
-	if err := e.Validate(); err != nil {
+	if err := cmp.Or(e.Validate(), d.canDecide()); err != nil {
 		return nil, err
 	}
-	if !d.matters(&e) {
+	if d.amend(&e); !d.matters(&e) {
 		return nil, nil
 	}
 	recorded := []events.Event{e}
@@ -92,13 +100,41 @@ func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
 		if err := d.Apply(&recorded[len(recorded)-1]); err != nil {
 			return nil, err
 		}
-		decision, due := d.Decide()
+		next, due := d.placeholderChange()
 		if !due {
-			return recorded, nil
+			decision, due := d.Decide()
+			if !due {
+				return recorded, nil
+			}
+			next = events.Event{Type: events.TypeDecision, Decision: &decision}
 		}
-		recorded = append(recorded, events.Event{
-			Format: events.Format, N: d.count + 1, At: now, Type: events.TypeDecision, Decision: &decision,
-		})
+		next.Format, next.N, next.At = events.Format, d.count+1, now
+		recorded = append(recorded, next)
+	}
+}
+
+// amend adds to an observation what the drain knows and its watcher may not. It is stored so,
+// which lets an earlier release read the same from it.
+func (d *Drain) amend(e *events.Event) {
+	switch {
+	case d.rules <= firstRules:
+	case e.Type == events.TypeCheck && len(e.Check.Holds) == 0:
+		if hold := d.machineHold(e.Check, e.Heard); hold.Reason != "" {
+			e.Check = new(*e.Check)
+			e.Check.Holds = []events.Blocker{hold}
+		}
+	case e.Type == events.TypeWorkload && d.members[e.Workload.UID] != nil:
+		e.Workload = new(d.members[e.Workload.UID].placed(*e.Workload))
+	case e.Type == events.TypeTarget:
+		// Only the watcher that closed the target has the receipt, and its observation may be the older.
+		seen := *e.Target
+		if seen.Rev < d.target.Rev {
+			seen = d.target
+		}
+		if seen.Receipt = cmp.Or(e.Target.Receipt, d.target.Receipt); seen.ReportedDone && d.target.ReportedDone {
+			seen.ReportedDoneAt = d.target.ReportedDoneAt
+		}
+		e.Target = &seen
 	}
 }
 
@@ -106,10 +142,13 @@ func (d *Drain) matters(e *events.Event) bool {
 	if d.State().Ended() {
 		return e.Type == events.TypeHook
 	}
+	if d.changesContact(e) {
+		return true
+	}
 	switch e.Type {
 	case events.TypeWorkload:
 		known := d.members[e.Workload.UID]
-		return known == nil || known.changedBy(e.Workload)
+		return !isPlaceholder(e) && (known == nil || known.changedBy(e.Workload))
 	case events.TypeTarget:
 		seen := *e.Target
 		seen.Rev = d.target.Rev
@@ -124,12 +163,18 @@ func (d *Drain) matters(e *events.Event) bool {
 	case events.TypeView:
 		return e.View.Stale != d.stale || !d.synced && e.View.Stale == ""
 	case events.TypeCheck:
-		repeats := len(e.Check.Holds) > 0 && slices.Equal(e.Check.Holds, d.check.Holds) && d.stale == ""
-		return d.readyAt > 0 && e.Check.After >= d.readyAt && !repeats
+		return d.readyAt > 0 && e.Check.After >= d.readyAt && !d.repeatedBy(e.Check)
 	case events.TypeTakeOver:
-		return !d.opened.Policy.Act
+		return e.TakeOver.Policy != d.opened.Policy
+	case events.TypeTick:
+		return e.Heard == "" && !e.Gap && (e.Rules == 0 || e.Rules > d.rules)
 	}
 	return true
+}
+
+// repeatedBy reports whether a check is held just as the last one is.
+func (d *Drain) repeatedBy(check *events.Check) bool {
+	return len(check.Holds) > 0 && slices.Equal(check.Holds, d.check.Holds) && d.stale == "" && d.check.After >= d.readyAt
 }
 
 func (d *Drain) evolve(e *events.Event) {
@@ -138,15 +183,17 @@ func (d *Drain) evolve(e *events.Event) {
 		d.opened, d.startedAt = *e.Opened, e.At
 		d.members, d.hosts, d.arrivals = map[string]*member{}, map[string]*host{}, map[string]int{}
 	case events.TypeTakeOver:
-		d.opened.Terms, d.readyAt = *e.TakeOver, 0
-		d.quietUntil = d.now.Add(time.Duration(d.opened.Policy.Settle))
-		d.regradeAll()
+		d.takeOver(*e.TakeOver)
 	case events.TypeTarget:
 		d.observeTarget(e.Target)
 	case events.TypeHost:
 		d.observeHost(e.Host)
 	case events.TypeWorkload:
-		d.observeWorkload(e.Workload)
+		if isPlaceholder(e) {
+			d.placeholderHolds = e.Workload.Phase != events.PhaseStopped
+		} else {
+			d.observeWorkload(e.Workload)
+		}
 	case events.TypeStall:
 		if m := d.members[e.Stall.UID]; m != nil {
 			m.stall = e.Stall.Blocker
@@ -156,12 +203,15 @@ func (d *Drain) evolve(e *events.Event) {
 		d.synced = d.synced || d.stale == ""
 		d.readyAt = 0 // a read that began before the break proves nothing about the time since
 	case events.TypeCheck:
-		d.check = *e.Check
+		d.check, d.checkSign = *e.Check, e.Heard
 		if e.Check.After >= d.readyAt && d.readyAt > 0 {
+			d.endPauses(e.Check)
 			d.stale = "" // whoever made this read can see the cluster, even if another watcher cannot
 		}
 	case events.TypeAttest:
-		d.attest(*e.Attest)
+		if d.attest(*e.Attest); d.speaksForMachine() {
+			d.readyAt = 0 // the machine gets one more chance to answer
+		}
 	case events.TypeCancel:
 		d.cancellation = "cancelled by " + e.Cancel.By
 		if e.Cancel.Reason != "" {
@@ -178,6 +228,22 @@ func (d *Drain) evolve(e *events.Event) {
 			d.endedAt = d.now
 		}
 	case events.TypeTick:
+		d.presumeUnplaced()
+	}
+}
+
+func (d *Drain) takeOver(terms events.Terms) {
+	// An earlier release would drop this gate, which it does not know.
+	terms.Policy.RequireNodeCheck = terms.Policy.RequireNodeCheck || d.opened.Policy.RequireNodeCheck
+	if d.opened.Terms, d.readyAt = terms, 0; d.rules == firstRules {
+		d.quietUntil = time.Time{}
+	}
+	d.stayQuietFor(time.Duration(terms.Policy.Settle))
+	d.regradeAll()
+	if d.rules > firstRules {
+		for _, m := range d.order {
+			d.failFor(m)
+		}
 	}
 }
 

@@ -25,6 +25,10 @@ type member struct {
 	evidence events.Evidence
 	// arrival counts this workload among its owner's late arrivals. It is zero for the opening snapshot.
 	arrival int
+	// attestation is a person's word that an untracked workload has gone.
+	attestation *events.Statement
+	// vanishedN is the event at vanishedAt.
+	vanishedN int
 
 	joinedAt, askedAt, vanishedAt, provenAt time.Time
 }
@@ -79,6 +83,12 @@ func (m *member) open() bool { return m.status != events.Stopped && m.status != 
 // to one log, and either may lag.
 func (m *member) supersededBy(seen *events.Workload) bool {
 	switch {
+	case seen.Disputed:
+		return true
+	case m.Disputed && m.Phase != events.PhaseStopped:
+		return false
+	case m.Host == "" && seen.Host != "" && seen.Phase == events.PhaseVanished:
+		return true // it was placed after all
 	case m.Phase == events.PhaseStopped && (seen.Phase == events.PhaseVanished || seen.Recordless):
 		return false // the proof outlives the record
 	case m.Phase == events.PhaseStopped && seen.Phase != events.PhaseStopped:
@@ -89,12 +99,28 @@ func (m *member) supersededBy(seen *events.Workload) bool {
 	return seen.Rev >= m.Rev
 }
 
+// placed reconciles two watchers of which only one saw the workload get a node. The other's word
+// that it has gone then says nothing of a stop, whichever of them wrote first.
+func (m *member) placed(seen events.Workload) events.Workload {
+	gone := func(w events.Workload) bool { return w.Phase == events.PhaseStopped || w.Phase == events.PhaseVanished }
+	switch {
+	case m.Host != "" && seen.Host == "" && gone(seen):
+	case m.Host == "" && seen.Host != "" && gone(m.Workload) && seen.Phase != events.PhaseStopped:
+		seen.Rev = max(seen.Rev, m.Rev+1)
+	default:
+		return seen
+	}
+	seen.Host, seen.Phase, seen.Detail = cmp.Or(seen.Host, m.Host), events.PhaseVanished, "its record went before its node reported a stop"
+	return seen
+}
+
 // merged returns what is known once the observation is taken.
 func (m *member) merged(seen *events.Workload) events.Workload {
 	next := *seen
 	next.Rev = max(next.Rev, m.Rev)
-	// One that has joined never leaves. One known only from the node's agent has yet to be classified.
-	if m.Ignored == "" && m.Rev > 0 && !seen.Exempt {
+	next.Untracked, next.LastBoot, next.Peers = next.Untracked || m.Untracked, cmp.Or(next.LastBoot, m.LastBoot), cmp.Or(m.Peers, next.Peers)
+	// One that has joined never leaves. One known only from the node's agent, or from an earlier drain, has yet to be classified.
+	if m.Ignored == "" && m.Rev > 0 && !m.Inherited && !seen.Exempt {
 		next.Ignored = ""
 	}
 	return next
@@ -133,9 +159,14 @@ func (d *Drain) observeWorkload(seen *events.Workload) {
 		m.askedAt = d.now
 	}
 	if m.vanishedAt.IsZero() && (m.Phase == events.PhaseVanished || m.Recordless) {
-		m.vanishedAt = d.now
+		m.vanishedAt, m.vanishedN = d.now, d.count
 	}
 	d.regrade(m)
+	d.failFor(m)
+}
+
+// failFor fails the drain if what became of the workload means that it cannot succeed.
+func (d *Drain) failFor(m *member) {
 	if m.Ignored != "" {
 		return
 	}
@@ -165,7 +196,7 @@ func (d *Drain) join(seen *events.Workload) *member {
 // regrade grades a member that is not in the tally, and adds it.
 func (d *Drain) regrade(m *member) {
 	wasOpen := m.status != "" && m.open()
-	m.status, m.evidence = grade(m, d.hosts[m.Host], d.opened.Policy)
+	m.status, m.evidence = grade(m, d.hosts[m.Host], d.opened.Policy, d.now)
 	d.tally.add(m, 1)
 	if m.status != events.Stopped {
 		m.provenAt = time.Time{}
@@ -181,6 +212,13 @@ func (d *Drain) regradeAll() {
 	for _, m := range d.order {
 		d.tally.add(m, -1)
 		d.regrade(m)
+	}
+}
+
+// presumeUnplaced regrades the workloads for which time alone counts.
+func (d *Drain) presumeUnplaced() {
+	if d.opened.Policy.AcceptPresumed && d.tally.Unverified > 0 {
+		d.regradeAll()
 	}
 }
 

@@ -13,9 +13,12 @@ var ErrDisagrees = errors.New("the rules disagree with the log")
 // Audit applies the next event of a log as Apply does, but first decides again: a decision must be
 // the one that is due, and no other event may come while one is.
 func (d *Drain) Audit(e *events.Event) error {
+	if err := d.canDecide(); err != nil {
+		return err
+	}
 	decision, due := d.Decide()
 	if e.Type != events.TypeDecision || e.Decision == nil {
-		if due {
+		if due && !isPlaceholder(e) {
 			return fmt.Errorf("%w: %s was due, and is not recorded", ErrDisagrees, decision.State)
 		}
 		return d.Apply(e)

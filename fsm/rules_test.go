@@ -49,6 +49,7 @@ func TestRules(t *testing.T) {
 		evidence events.Evidence
 		blocker  events.Reason
 	}{
+		"an unreachable, empty node":    {plain().Unreachable().Check(), events.Waiting, "", events.ReasonNodeUnreachable},
 		"an empty scope is confirmed":   {plain().Check(), events.Complete, events.Confirmed, ""},
 		"not asked":                     {plain("a").Check(), events.Draining, "", events.ReasonRunning},
 		"asked is not stopped":          {plain("a").Asked("a").Check(), events.Waiting, "", events.ReasonStopping},

@@ -16,7 +16,7 @@ func (d *Drain) Verdict() events.Verdict {
 		Evidence: d.decision.Evidence, Reason: d.decision.Reason,
 		StartedAt: d.startedAt, UpdatedAt: d.now, EndedAt: d.endedAt, Deadline: d.opened.Deadline,
 		NodeChecked: d.State() == events.Complete && d.check.NodeChecked,
-		By:          d.opened.By, Tool: d.tool, ReportedDoneAt: d.reportedDoneAt,
+		Heard:       d.contact(), By: d.opened.By, Tool: d.tool, ReportedDoneAt: d.reportedDoneAt,
 		Policy: d.opened.Policy, Counts: d.tally.Counts,
 		Workloads: make([]events.WorkloadVerdict, 0, len(d.order)),
 		Blockers:  d.Blockers(),
@@ -33,8 +33,13 @@ func (d *Drain) Verdict() events.Verdict {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	for _, name := range d.hostNames() {
-		if h := d.hosts[name]; h.vouchedOff() && d.tally.attested > 0 {
+		if h := d.hosts[name]; h.vouchedOff() && (d.tally.attested > 0 || h == d.machine()) {
 			verdict.Attestations = append(verdict.Attestations, *h.attestation)
+		}
+	}
+	for _, m := range d.order {
+		if m.attestation != nil && !slices.Contains(verdict.Attestations, *m.attestation) {
+			verdict.Attestations = append(verdict.Attestations, *m.attestation)
 		}
 	}
 	return verdict

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -21,6 +22,10 @@ type Work struct {
 	Open []events.Workload
 	// Heartbeats lists the machines whose next sign of life would change a grade.
 	Heartbeats []string
+	// Listen is set while the drained machine has yet to be heard from, and Off while it is said to be off.
+	Listen, Off bool
+	// Pauses are those that the engine has yet to see out.
+	Pauses []Pause
 	// CheckAfter, unless zero, asks for a fresh consistent read, and is the After of its result.
 	CheckAfter int
 	// WakeAt, unless zero, is when the drain needs a tick.
@@ -46,13 +51,21 @@ func (d *Drain) Work() Work {
 	}
 	othersLeft := d.othersLeft()
 	listening := map[string]bool{}
+	work.Listen, work.Off, work.Pauses = d.speaksForMachine() && d.heard == "", d.machine().vouchedOff(), slices.Clone(d.pauses)
+	if h := d.machine(); h != nil && h.attestation != nil {
+		listening[h.Name], work.Heartbeats = true, []string{h.Name}
+	}
 	for _, m := range d.order {
 		if m.status == events.Ignored || m.evidence == events.Confirmed {
 			continue
 		}
 		work.Open = append(work.Open, m.Workload)
 		h := d.hosts[m.Host]
-		presuming := m.Phase == events.PhaseVanished && !m.presumable(h) && !d.now.Before(m.graceEnd())
+		unpresumed := m.Phase == events.PhaseVanished && !m.Untracked && m.Host != "" && !m.presumable(h, d.now)
+		presuming := unpresumed && !d.now.Before(m.graceEnd())
+		if unpresumed && !h.vouchedOff() || m.Host == "" && m.evidence == events.Presumed {
+			work.Pauses = append(work.Pauses, Pause{Since: m.vanishedN, For: time.Duration(m.Grace), Host: m.Host})
+		}
 		if m.Phase == events.PhaseVanished && d.now.Before(m.graceEnd()) {
 			wakeAt(m.graceEnd())
 		}
@@ -107,17 +120,22 @@ func (d *Drain) Memory() Memory {
 
 // Unaccounted reports whether a workload may still run although its record no longer says so.
 func Unaccounted(w events.Workload) bool {
-	return w.Recordless || w.Phase == events.PhaseVanished || w.Phase == events.PhaseLost
+	return w.Recordless || w.Untracked && w.Phase == events.PhaseStopped || w.Phase == events.PhaseVanished || w.Phase == events.PhaseLost
 }
 
-// Leftovers returns the workloads that a drain ended without accounting for. The cluster may have
-// no record of them, so the target's next drain inherits them.
+// Leftovers returns the workloads that a drain ended without their node's word for. Their records
+// may go at any time, so the target's next drain inherits them.
 func (d *Drain) Leftovers() []events.Workload {
 	var left []events.Workload
 	for _, m := range d.order {
-		if m.open() && Unaccounted(m.Workload) {
-			left = append(left, m.Workload)
+		if m.status == events.Ignored || m.evidence == events.Confirmed {
+			continue
 		}
+		w := m.Workload
+		if h := d.hosts[m.Host]; h != nil && w.Phase != events.PhaseRunning && w.LastBoot == "" {
+			w.LastBoot = h.BootID
+		}
+		left = append(left, w)
 	}
 	return left
 }

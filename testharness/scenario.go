@@ -22,6 +22,7 @@ type Scenario struct {
 	now       time.Time
 	rev       uint64
 	host      string
+	silent    bool // the node answers no read
 	workloads map[string]events.Workload
 }
 
@@ -42,14 +43,21 @@ func NewScenarioWith(terms events.Terms, target string, workloads ...string) *Sc
 		parsed.Namespace, s.host = "default", "node-1"
 	}
 	opened := events.Opened{ID: engine.NewID(), Cluster: "default", Target: parsed, UID: target, Terms: terms}
-	return s.Observe(events.Event{Type: events.TypeOpened, Opened: &opened}).
+	return s.Observe(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: fsm.Rules}).
 		Observe(source.Target(events.TargetState{Closed: true})).
 		Arrives(workloads...).
 		Observe(events.Event{Type: events.TypeView, View: &events.View{}})
 }
 
-// Observe records any event, for what the other methods do not cover.
+// Observe records any event, for what the other methods do not cover. A check hears from the
+// node unless that is unreachable.
 func (s *Scenario) Observe(event events.Event) *Scenario {
+	if event.Host != nil && event.Host.Name == s.host {
+		s.silent = event.Host.Unreachable
+	}
+	if event.Check != nil && event.Heard == "" && !s.silent {
+		event.Heard = events.SignLease
+	}
 	recorded, err := s.drain.Record(event, s.now)
 	if err != nil {
 		panic(err)
@@ -68,7 +76,11 @@ func (s *Scenario) change(names []string, change func(*events.Workload)) *Scenar
 		w.Rev = s.rev
 		change(&w)
 		s.workloads[name] = w
-		s.Observe(source.Workload(w))
+		event := source.Workload(w)
+		if w.Phase == events.PhaseStopped && !s.silent {
+			event.Heard = events.SignStop
+		}
+		s.Observe(event)
 	}
 	return s
 }

@@ -71,6 +71,9 @@ func (c *Client) Wait(ctx context.Context, target events.Target) (events.Verdict
 		return events.Verdict{}, err
 	}
 	verdict, err := journal.Follow(ctx, c.caller.Store, receipt.ID, func(*journal.Journal, error) {})
+	if err == nil && receipt.Shortchanged(verdict) {
+		return c.Wait(ctx, target)
+	}
 	if err == nil && verdict.State != events.Complete {
 		err = fmt.Errorf("%w: %s: %s", ErrNotComplete, verdict.State, verdict.Reason)
 	}

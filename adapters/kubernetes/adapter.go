@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"strconv"
 	"sync"
@@ -37,9 +38,11 @@ type Adapter struct {
 	// NodeConditions has a survey keep AllclearDrained on nodes, and Drained and DrainInProgress unless another tool does.
 	NodeConditions bool
 
-	survey  atomic.Pointer[survey]
-	client  clientset.Interface
-	host    string
+	survey atomic.Pointer[survey]
+	client clientset.Interface
+	host   string
+	// direct reaches kubelets without the API server.
+	direct  func() (*http.Client, error)
 	budgets budgetCaches
 	pulse   pulse
 
@@ -59,7 +62,7 @@ func New(config *rest.Config) (*Adapter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Adapter{client: client, host: config.Host}, nil
+	return &Adapter{client: client, host: config.Host, direct: sync.OnceValues(func() (*http.Client, error) { return directClient(config) })}, nil
 }
 
 // Endpoint implements source.Adapter.

@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,10 @@ func (r rules) describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	}
 	w.Phase, w.Detail = podPhase(pod, deleted)
 
+	if w.DeletedAt, w.Peers = previous.DeletedAt, previous.Peers; w.DeletedAt.IsZero() && pod.DeletionTimestamp != nil {
+		askedAt, _ := askedToStopAt(pod)
+		w.DeletedAt = cmp.Or(askedAt, pod.DeletionTimestamp.Time).UTC()
+	}
 	own := ownGrace(pod)
 	grace := own
 	if given := pod.DeletionGracePeriodSeconds; given != nil && *given > 0 {
@@ -92,9 +97,17 @@ func (r rules) classify(w *events.Workload, pod *corev1.Pod, owner *metav1.Owner
 	}
 	if daemon {
 		w.MayReturn = w.Last && tolerates(pod, daemonTaint)
-	} else if owner != nil {
-		w.MayReturn = tolerates(pod, corev1.TaintNodeUnschedulable) || setBy(&pod.ObjectMeta, controllerManager, "spec", "nodeName")
+	} else if len(pod.OwnerReferences) > 0 {
+		w.MayReturn = tolerates(pod, corev1.TaintNodeUnschedulable) || pinned(pod)
 	}
+}
+
+// pinned reports whether the pod may have been made with its node's name, which a cordon does not stop.
+// A scheduler's binding leaves that field without a manager.
+func pinned(pod *corev1.Pod) bool {
+	return len(pod.ManagedFields) == 0 || slices.ContainsFunc(pod.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:nodeName"`)
+	})
 }
 
 func tolerates(pod *corev1.Pod, taint string) bool {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"sync"
 	"time"
 
@@ -24,8 +23,6 @@ const (
 	// evictionRest is the longest pause between tries. A change in a budget ends it at once.
 	evictionRest = 5 * time.Second
 )
-
-var errOutOfTouch = errors.New("the drain may have ended since the log was last read")
 
 // evictor keeps one loop going for each pod that is to be asked to stop.
 type evictor struct {
@@ -97,7 +94,6 @@ func (e *evictor) persist(ctx context.Context, w events.Workload) {
 			if _, known := e.budgets.in(w.Namespace); known && changed != nil {
 				pause = evictionRest
 			}
-		case errors.Is(err, errOutOfTouch):
 		case apierrors.IsConflict(err): // a namesake has replaced it, or evictions raced for one budget
 		default:
 			e.sink(source.Stall(w.UID, e.blame(w, err, events.ReasonEvictionRefused)))
@@ -134,8 +130,8 @@ func (e *evictor) evict(ctx context.Context, w events.Workload) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if time.Since(*e.steeredAt.Load()) > source.WorkShelfLife {
-		return errOutOfTouch
+	if err := e.orders.Load().Confirm(ctx); err != nil {
+		return err
 	}
 	// Without the UID, a retry would evict a StatefulSet's replacement of the same name.
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID)}

@@ -34,6 +34,9 @@ func (a *Adapter) forecast(ctx context.Context, scope scope, rules rules, foreca
 	if err := a.require(ctx, rights); err != nil {
 		return err
 	}
+	if err := a.requireNodeCheck(ctx, rules, forecast.Target.Name); err != nil {
+		return err
+	}
 	if !rules.Act {
 		return scope.predict(ctx, forecast)
 	}
@@ -52,7 +55,7 @@ func (a *Adapter) forecast(ctx context.Context, scope scope, rules rules, foreca
 			}
 			if w.Phase == events.PhaseRunning {
 				w.Grace = cmp.Or(rules.GracePeriod, w.Grace)
-				running[w.Namespace] = append(running[w.Namespace], trackedPod{w, pod.Labels, podReady(pod)})
+				running[w.Namespace] = append(running[w.Namespace], trackedPod{Workload: w, labels: pod.Labels, ready: podReady(pod)})
 			}
 			if w.Last {
 				longestLast = max(longestLast, w.Grace)

@@ -2,9 +2,11 @@ package kubernetes
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/events"
@@ -20,32 +22,47 @@ type heartbeat struct {
 }
 
 func (a *agents) listenForHeartbeats(ctx context.Context) {
-	for source.Pause(ctx, time.Second) {
-		for _, host := range a.work.Load().Heartbeats {
+	for pause := 50 * time.Millisecond; source.Pause(ctx, pause); pause = time.Second {
+		work := a.orders.Load()
+		for _, host := range work.Heartbeats {
 			a.listen(ctx, host)
+		}
+		if work.Listen && !slices.Contains(work.Heartbeats, a.node) {
+			a.listen(ctx, a.node)
 		}
 	}
 }
 
-func (a *agents) listen(ctx context.Context, host string) {
+// listen reports any change in the node's heartbeat, and returns false if its lease may not be read.
+func (a *agents) listen(ctx context.Context, host string) (mayReadLease bool) {
 	if !a.sameMachine(ctx, host) {
-		return
+		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
 	a.beatMu.Lock()
 	defer a.beatMu.Unlock()
-	beat := heartbeat{readAt: time.Now().UTC()}
-	client := a.adapter.client
-	if lease, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, host, metav1.GetOptions{}); err == nil && lease.Spec.RenewTime != nil {
+	beat, client := heartbeat{readAt: time.Now()}, a.adapter.client
+	lease, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, host, metav1.GetOptions{})
+	if mayReadLease = !apierrors.IsForbidden(err); err == nil && lease.Spec.RenewTime != nil {
 		beat.value, beat.leased = lease.Spec.RenewTime.Time, true
 	} else if node, err := client.CoreV1().Nodes().Get(ctx, host, metav1.GetOptions{}); err == nil {
 		beat.value = readiness(node).LastHeartbeatTime.Time // renewed only every five minutes
 	} else {
-		return
+		return mayReadLease
 	}
-	if last, heard := a.beats[host]; heard && last.leased == beat.leased && !last.value.Equal(beat.value) {
-		a.sink(source.Host(events.Host{Name: host, AliveAfter: last.readAt}))
+	if last, heard := a.beats[host]; heard && last.leased == beat.leased && !last.value.Equal(beat.value) && time.Since(last.readAt) < beatMemory {
+		if slices.Contains(a.orders.Load().Heartbeats, host) {
+			a.sink(source.Host(events.Host{Name: host, AliveAfter: last.readAt.UTC()}))
+		}
+		if a.whole {
+			a.sink(source.Heard(events.SignLease))
+			a.sink()
+		}
 	}
 	a.beats[host] = beat
+	return mayReadLease
 }
+
+// beatMemory is how long a heartbeat is worth comparing with. A change since an older one may be old too.
+const beatMemory = 30 * time.Second

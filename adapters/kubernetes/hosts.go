@@ -21,7 +21,7 @@ const (
 func (a *agents) lookAtHosts(ctx context.Context) {
 	for a.node == "" && source.Pause(ctx, hostInterval) {
 		hosts := map[string]bool{}
-		for _, w := range a.work.Load().Open {
+		for _, w := range a.orders.Load().Open {
 			if w.Host != "" && w.Phase != events.PhaseRunning {
 				hosts[w.Host] = true
 			}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,10 +19,6 @@ import (
 	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
 )
-
-// watchSkew lets the pod watch catch up before a node's deletion is reported. Tools delete a node
-// right after its last pod, and the two watches are not ordered.
-const watchSkew = time.Second
 
 // nodeScope is a node's pods, or those of them that match a selector.
 type nodeScope struct {
@@ -81,7 +76,7 @@ func (s *nodeScope) read(ctx context.Context) ([]events.Event, error) {
 func (s *nodeScope) follow(ctx context.Context, w *watcher) {
 	followOne(ctx, listerOf[*corev1.Node](s.client.CoreV1().Nodes(), byName(s.name)), w.health(targetFeed), func(node *corev1.Node, rev uint64) {
 		if node == nil || string(node.UID) != s.uid {
-			source.Pause(ctx, watchSkew)
+			w.awaitPodWatch(ctx)
 		}
 		w.reportTarget(s.observe(node, rev)...)
 	})
@@ -147,7 +142,7 @@ func (s *nodeScope) patch(ctx context.Context, condition, spec string) (*corev1.
 }
 
 // setDaemonTaint replaces the whole list, which is the only way to patch it.
-func (s *nodeScope) setDaemonTaint(ctx context.Context, wanted bool) error {
+func (s *nodeScope) setDaemonTaint(ctx context.Context, wanted bool, confirm source.Confirm) error {
 	return onConflictRetry(func() error {
 		node, err := s.get(ctx)
 		if err != nil || string(node.UID) != s.uid || slices.ContainsFunc(node.Spec.Taints, isDaemonTaint) == wanted {
@@ -158,18 +153,21 @@ func (s *nodeScope) setDaemonTaint(ctx context.Context, wanted bool) error {
 			taints = append(taints, corev1.Taint{Key: daemonTaint, Effect: corev1.TaintEffectNoSchedule})
 		}
 		list, err := json.Marshal(taints)
-		if err == nil {
+		if err = cmp.Or(err, confirm(ctx)); err == nil {
 			_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), `"taints":`+string(list))
 		}
 		return err
 	})
 }
 
-func (s *nodeScope) close(ctx context.Context) ([]events.Event, error) {
+func (s *nodeScope) close(ctx context.Context, confirm source.Confirm) ([]events.Event, error) {
 	if s.evictsDaemons {
-		if err := s.setDaemonTaint(ctx, true); err != nil {
+		if err := s.setDaemonTaint(ctx, true, confirm); err != nil {
 			return nil, fmt.Errorf("tainting the node: %w", err)
 		}
+	}
+	if err := confirm(ctx); err != nil {
+		return nil, err
 	}
 	node, err := s.patch(ctx, fmt.Sprintf(`"uid":%q`, s.uid), `"unschedulable":true`)
 	if err != nil {
@@ -181,7 +179,7 @@ func (s *nodeScope) close(ctx context.Context) ([]events.Event, error) {
 // restore goes by the field's manager. An annotation would outlive an uncordon by hand, and then
 // claim the next person's cordon.
 func (s *nodeScope) restore(ctx context.Context) (note string, err error) {
-	if err := s.setDaemonTaint(ctx, false); err != nil {
+	if err := s.setDaemonTaint(ctx, false, context.Context.Err); err != nil {
 		return "", err
 	}
 	err = onConflictRetry(func() error {
@@ -207,9 +205,9 @@ func (s *nodeScope) predict(ctx context.Context, forecast *wire.Forecast) error 
 	if err != nil {
 		return err
 	}
-	if host := describeHost(node); host.Unreachable && !host.Fenced && len(forecast.Stops) > 0 {
+	if host := describeHost(node); host.Unreachable && !host.Fenced && (len(forecast.Stops) > 0 || s.target.Kind.IsMachine()) {
 		forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: s.name,
-			Message: s.name + " is unreachable, so nothing can report a stop until it returns or is attested"})
+			Message: s.name + " is unreachable, so nothing can say what runs there until it returns or is attested"})
 	}
 	return nil
 }

@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	controllerManager = "kube-controller-manager"
-	sigkillExitCode   = 137
+	sigkillExitCode = 137
 	// kubeletSlack is the least time that the kubelet gives a container, whatever its grace period,
 	// and covers times that the API rounds to seconds.
 	kubeletSlack = 2 * time.Second
@@ -39,7 +38,7 @@ func podPhase(pod *corev1.Pod, deleted bool) (events.Phase, string) {
 	return events.PhaseRunning, "" // also in a crash loop, when no container runs for a moment
 }
 
-const proxyHint = "the kubelet can confirm it, through the right to get nodes/proxy"
+const proxyHint = "the kubelet can confirm it, through the right to get nodes/pods or nodes/proxy"
 
 func inGracePeriod(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds > 0
@@ -65,10 +64,19 @@ func kubeletReportedEnd(pod *corev1.Pod) bool {
 	if pod.Status.Phase == corev1.PodSucceeded || hasCondition(pod, corev1.ContainersReady, "PodFailed") {
 		return true
 	}
-	if hasCondition(pod, corev1.DisruptionTarget, "DeletionByPodGC") || setBy(&pod.ObjectMeta, controllerManager, "status", "phase") {
-		return false
+	if hasCondition(pod, corev1.DisruptionTarget, "DeletionByPodGC") || hasCondition(pod, corev1.ContainersReady, "ContainersNotReady") {
+		return false // the kubelet's last word was of a pod that it meant to start again
 	}
-	return exited || pod.Status.Reason != "" // a pod that the kubelet refused has a reason and no containers
+	return exited || pod.Status.Reason != "" && pod.Status.Reason != "NodeLost" // a pod that the kubelet refused has a reason and no containers
+}
+
+// reportedInFull reports whether a pod's end has all the detail that a kubelet gives once it has seen
+// each container exit. A kubelet's list that is a moment older does not contradict that.
+func reportedInFull(pod *corev1.Pod) bool {
+	return (hasCondition(pod, corev1.ContainersReady, "PodCompleted") || hasCondition(pod, corev1.ContainersReady, "PodFailed")) &&
+		!slices.ContainsFunc(containers(pod), func(c corev1.ContainerStatus) bool {
+			return c.State.Terminated == nil || c.State.Terminated.FinishedAt.IsZero() || c.State.Terminated.ContainerID == ""
+		})
 }
 
 func hasCondition(pod *corev1.Pod, kind corev1.PodConditionType, reason string) bool {

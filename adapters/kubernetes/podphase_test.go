@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/fsm"
 )
 
 var askedAt = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -55,6 +54,9 @@ func TestPodPhase(t *testing.T) {
 		"collected in a crash loop": {with(testPod(corev1.PodFailed, 0, exited(1, "Error", 0)), func(p *corev1.Pod) {
 			p.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: "DeletionByPodGC"}}
 		}), true, events.PhaseVanished},
+		"collected in a crash loop, with no mark": {with(testPod(corev1.PodFailed, 0, exited(1, "Error", 0)), func(p *corev1.Pod) {
+			p.Status.Conditions = []corev1.PodCondition{{Type: corev1.ContainersReady, Reason: "ContainersNotReady"}}
+		}), true, events.PhaseVanished},
 		"sidecar runs": {with(testPod(corev1.PodSucceeded, 0, done), func(p *corev1.Pod) {
 			p.Status.InitContainerStatuses = []corev1.ContainerStatus{stillRunning}
 		}), false, events.PhaseLost},
@@ -93,11 +95,4 @@ func TestACachedKubeletListProvesNothing(t *testing.T) {
 	if got := afterKubeletRead(listed, runningPods{}, nil, time.Second); listed.Phase != events.PhaseStopping || got.Phase != events.PhaseStopped {
 		t.Errorf("listed and then not: %s, %s", listed.Phase, got.Phase)
 	}
-}
-
-func TestAnUnplacedPodIsNotGivenUpOnWhileTheWatchLags(t *testing.T) {
-	memory := fsm.Memory{Position: 5, Workloads: []events.Workload{{UID: "u", Rev: 5, Phase: events.PhaseRunning}}}
-	lagging := newTracker(memory, func(observations ...events.Event) { t.Errorf("reported %+v", observations[0].Workload) })
-	lagging.listed(nil, 9, false)
-	lagging.giveUp()
 }

@@ -77,7 +77,9 @@ func (s *podScope) follow(ctx context.Context, w *watcher) {
 	w.health(targetFeed)(nil)
 }
 
-func (s *podScope) close(ctx context.Context) ([]events.Event, error) { return s.read(ctx) }
+func (s *podScope) close(ctx context.Context, _ source.Confirm) ([]events.Event, error) {
+	return s.read(ctx)
+}
 
 func (s *podScope) restore(context.Context) (string, error) {
 	return "evicting pods closes nothing; nothing to undo", nil

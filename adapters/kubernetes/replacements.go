@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -17,82 +18,156 @@ import (
 
 // brood is the pods of one owner.
 type brood struct {
-	stopped []events.Workload
-	// ready counts its pods that are Ready elsewhere, and fresh those of them made since the drain began.
-	ready, fresh int
-	// starting counts those made since then that are not Ready yet.
-	starting int
-	// trouble is why one of its pods is not ready.
-	trouble string
+	// drained are those in the drain's scope, and others the rest that have not finished.
+	drained []events.Workload
+	others  []*corev1.Pod
 }
 
-// replacementHolds holds a drain until each owner has made up for its stopped pods, or has all that
-// it wants. So an owner that was short of pods before the drain does not hold it for that.
-func (w *watcher) replacementHolds(ctx context.Context) ([]events.Blocker, error) {
+func (w *watcher) broods(ctx context.Context) (map[string]*brood, error) {
 	broods, namespaces := map[string]*brood{}, map[string]bool{}
 	for _, pod := range w.tracker.inScope() {
 		if kind, _, _ := strings.Cut(pod.Owner, " "); kind != "" && kind != "Job" && kind != "DaemonSet" {
 			if broods[pod.Owner] == nil {
 				broods[pod.Owner] = &brood{}
 			}
-			broods[pod.Owner].stopped, namespaces[pod.Namespace] = append(broods[pod.Owner].stopped, pod), true
+			broods[pod.Owner].drained, namespaces[pod.Namespace] = append(broods[pod.Owner].drained, pod), true
 		}
 	}
 	for namespace := range namespaces {
 		if _, err := listerOf[*corev1.Pod](w.adapter.client.CoreV1().Pods(namespace), "").each(ctx, func(pod *corev1.Pod) error {
-			if _, drained := w.tracker.get(string(pod.UID)); !drained && broods[ownerOf(pod)] != nil {
-				broods[ownerOf(pod)].add(pod, w.memory.StartedAt)
+			b := broods[ownerOf(pod)]
+			if _, drained := w.tracker.get(string(pod.UID)); !drained && b != nil && !terminal(pod) {
+				b.others = append(b.others, pod)
 			}
 			return nil
 		}); err != nil {
 			return nil, err
 		}
 	}
+	return broods, nil
+}
+
+// countPeers logs each owner's size before its pods are asked to stop. If it cannot, the gate goes by what the owner wants.
+func (w *watcher) countPeers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	broods, _ := w.broods(ctx)
+	for owner, b := range broods {
+		w.tracker.count(owner, b.size())
+	}
+}
+
+// size counts a pod that is terminating, here or under another drain, unless a newer one stands in for it.
+func (b *brood) size() int {
+	var size, leaving, standIns int
+	var firstLeft time.Time
+	leaves := func(at time.Time) {
+		if leaving++; firstLeft.IsZero() || at.Before(firstLeft) {
+			firstLeft = at
+		}
+	}
+	for _, pod := range b.drained {
+		if pod.Phase == events.PhaseRunning {
+			size++
+		} else if !pod.DeletedAt.IsZero() {
+			leaves(pod.DeletedAt)
+		}
+	}
+	for _, pod := range b.others {
+		if at, _ := askedToStopAt(pod); pod.DeletionTimestamp != nil {
+			leaves(cmp.Or(at, pod.DeletionTimestamp.Time))
+		}
+	}
+	for _, pod := range b.others {
+		if pod.DeletionTimestamp == nil {
+			if size++; leaving > 0 && !pod.CreationTimestamp.Time.Before(firstLeft) {
+				standIns++
+			}
+		}
+	}
+	return size + max(leaving-standIns, 0)
+}
+
+// replacementHolds holds a drain until each owner has made up for its stopped pods, or has all that
+// it wants. So an owner that was short of pods before the drain does not hold it for that.
+func (w *watcher) replacementHolds(ctx context.Context) ([]events.Blocker, error) {
+	broods, err := w.broods(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var holds []events.Blocker
 	for _, owner := range slices.Sorted(maps.Keys(broods)) {
-		b := broods[owner]
-		// Drains that run at once see the same new pods, so none can call a ready one its own while others start.
-		if b.fresh >= len(b.stopped) && b.starting == 0 {
-			continue
-		}
 		wanted, known, err := w.wanted(ctx, owner)
 		if err != nil {
 			return nil, err
 		}
-		if known && b.ready >= wanted {
-			continue
+		if b := broods[owner]; !b.replaced(wanted, known) {
+			holds = append(holds, events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: label(b.drained[0]), Subject: owner,
+				Message: owner + " has " + b.shortfall(wanted, known)})
 		}
-		message := fmt.Sprintf("%s has %d of %d replacements ready", owner, b.fresh, max(len(b.stopped), b.fresh+b.starting))
-		if b.trouble != "" {
-			message += "; " + b.trouble
-		}
-		holds = append(holds, events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: label(b.stopped[0]), Subject: owner, Message: message})
 	}
 	return holds, nil
 }
 
-func (b *brood) add(pod *corev1.Pod, since time.Time) {
-	if pod.DeletionTimestamp != nil || terminal(pod) {
-		return
-	}
-	fresh := !pod.CreationTimestamp.Time.Before(since.Truncate(time.Second))
-	if podReady(pod) {
-		if b.ready++; fresh {
-			b.fresh++
-		}
-		return
-	}
-	if fresh {
-		b.starting++
-	}
-	if b.trouble == "" {
-		b.trouble = pod.Name + " is not ready"
-	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			b.trouble = pod.Name + " cannot be scheduled: " + condition.Message
+// replacements is a brood's pods elsewhere. Those made since its first pod here was asked to stop are
+// either fresh or still starting. Both times are the API server's, so no other clock, and no retry, matters.
+type replacements struct {
+	placed, ready, fresh, starting int
+	// peers is the owner's size before, and needed how many pods it must have again.
+	peers, needed int
+	trouble       string
+}
+
+func (b *brood) count(wanted int, known bool) (r replacements) {
+	var since time.Time
+	for _, pod := range b.drained {
+		if r.peers = max(r.peers, pod.Peers); !pod.DeletedAt.IsZero() && (since.IsZero() || pod.DeletedAt.Before(since)) {
+			since = pod.DeletedAt
 		}
 	}
+	if r.needed = r.peers; known {
+		r.needed = min(wanted, cmp.Or(r.peers, wanted))
+	}
+	for _, pod := range b.others {
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		fresh := !pod.CreationTimestamp.Time.Before(since)
+		if r.placed++; podReady(pod) {
+			if r.ready++; fresh {
+				r.fresh++
+			}
+			continue
+		}
+		if fresh {
+			r.starting++
+		}
+		r.trouble = cmp.Or(r.trouble, "; "+pod.Name+" is not ready")
+		for _, condition := range pod.Status.Conditions {
+			if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+				r.trouble = "; " + pod.Name + " cannot be scheduled: " + condition.Message
+			}
+		}
+	}
+	return r
+}
+
+func (b *brood) replaced(wanted int, known bool) bool {
+	r := b.count(wanted, known)
+	if known && r.ready >= wanted || !known && r.peers > 0 && r.ready >= r.peers {
+		return true
+	}
+	// Drains that run at once see the same new pods, so none can call a ready one its own while others start or are yet to be made.
+	return r.fresh >= len(b.drained) && r.starting == 0 && r.placed >= r.needed
+}
+
+func (b *brood) shortfall(wanted int, known bool) string {
+	r := b.count(wanted, known)
+	unmade := max(r.needed-r.placed, 0)
+	if unmade > 0 && r.trouble == "" {
+		r.trouble = fmt.Sprintf("; its controller has yet to make %d", unmade)
+	}
+	return fmt.Sprintf("%d of %d replacements ready%s", r.fresh, max(len(b.drained), r.fresh+r.starting+unmade), r.trouble)
 }
 
 // wanted returns an owner's replica count, where its kind and the credentials allow.

@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -63,4 +64,17 @@ func (a *Adapter) require(ctx context.Context, rights []right) error {
 		names[i] = r.String()
 	}
 	return fmt.Errorf("the Kubernetes credentials lack the RBAC right to %s", strings.Join(names, ", and to "))
+}
+
+// requireNodeCheck fails if the policy needs the kubelet's list, and the credentials have neither right to it.
+func (a *Adapter) requireNodeCheck(ctx context.Context, rules rules, node string) error {
+	if !rules.RequireNodeCheck {
+		return nil
+	}
+	either := []right{{verb: "get", resource: "nodes/pods", name: node}, {verb: "get", resource: "nodes/proxy", name: node}}
+	lacking, err := a.missing(ctx, either)
+	if len(lacking) == len(either) {
+		return errors.New("the Kubernetes credentials lack the RBAC right to get nodes/pods or nodes/proxy, which --require-node-check needs")
+	}
+	return err
 }

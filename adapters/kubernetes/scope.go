@@ -30,7 +30,7 @@ type scope interface {
 	// follow reports the target's state and each change, until the context ends.
 	follow(ctx context.Context, w *watcher)
 	// close closes the target to new work, and returns its state.
-	close(ctx context.Context) ([]events.Event, error)
+	close(ctx context.Context, confirm source.Confirm) ([]events.Event, error)
 	restore(ctx context.Context) (string, error)
 	// predict adds what the target itself means for a drain.
 	predict(ctx context.Context, forecast *wire.Forecast) error

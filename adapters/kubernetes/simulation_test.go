@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/allclear-io/allclear/events"
@@ -64,7 +63,7 @@ func (s simulated) Tend(work fsm.Work, running map[string]bool) {
 	s.giveUp()
 	answer := runningPods{}
 	for uid := range running {
-		answer[uid] = metav1.ObjectMeta{}
+		answer[uid] = runningPod{containers: true}
 	}
 	for _, w := range work.Open {
 		if fsm.Unaccounted(w) && running != nil {

@@ -53,6 +53,9 @@ type surveyedPod struct {
 	nodeRevAtChange, nodeRevAtEviction uint64
 	grace                              events.Duration
 	phase                              events.Phase
+	// reported is set once the kubelet has reported its end, and nodeRevAtReport only if the watch showed that happen.
+	reported        bool
+	nodeRevAtReport uint64
 	// end is set once its record is gone.
 	end *podEnd
 }
@@ -232,6 +235,11 @@ func (s *survey) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched b
 		}
 	}
 	p.nodeRevAtChange = max(p.nodeRevAtChange, n.rev, nodeRev)
+	if !p.reported && kubeletReportedEnd(pod) {
+		if p.reported = true; watched {
+			p.nodeRevAtReport = p.nodeRevAtChange
+		}
+	}
 	if p.nodeRevAtEviction == 0 && evicted(pod) {
 		p.nodeRevAtEviction = p.nodeRevAtChange
 	}
@@ -256,7 +264,7 @@ func (s *survey) sweep(listed map[string]bool, rev uint64) {
 	s.position = rev
 	for name, n := range s.nodes {
 		for uid, p := range n.pods {
-			if !listed[uid] && p.end == nil {
+			if p.nodeRevAtReport = 0; !listed[uid] && p.end == nil {
 				w := p.workload(uid, name)
 				if w.Phase != events.PhaseStopped {
 					w = vanishedInGap(w, rev)
@@ -317,6 +325,12 @@ func (a *Adapter) Sight(_ context.Context, name string) (source.Sighting, error)
 			sighting.Seen = append(sighting.Seen, source.Workload(p.end.Workload))
 		} else if p.end == nil && p.phase == events.PhaseStopping {
 			sighting.Seen = append(sighting.Seen, source.Workload(p.workload(uid, name)))
+		} else {
+			continue
+		}
+		// A drain that another tool runs began with the closing.
+		if n.closed && p.nodeRevAtReport != 0 && p.nodeRevAtReport >= n.closedRev {
+			sighting.Seen[len(sighting.Seen)-1].Heard = events.SignStop
 		}
 	}
 	sighting.Unreachable = n.unreachable || !n.deletedAt.IsZero()

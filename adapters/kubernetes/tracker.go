@@ -1,9 +1,11 @@
 package kubernetes
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -24,21 +26,37 @@ type tracker struct {
 	// overdue holds the known pods that the list at overdueRev did not show.
 	overdue    []string
 	overdueRev uint64
+	// hearsAfter is the revision after which a kubelet's report counts as having heard from its node.
+	// It is zero until a list has set it.
+	hearsAfter uint64
+	// static holds the UIDs by which the kubelet knows static pods.
+	static map[string]bool
 }
 
 type trackedPod struct {
 	events.Workload
 	labels map[string]string
 	ready  bool
+	// watched is set once this tracker has seen its record, so that its own watch will show how it ends.
+	watched bool
+	// reportedAt is when this tracker learnt that the kubelet had reported its end, and inFull is reportedInFull.
+	reportedAt time.Time
+	inFull     bool
 }
 
 func newTracker(memory fsm.Memory, sink source.Sink) *tracker {
 	t := &tracker{
 		rules: rulesFor(memory.Opened.Target, memory.Opened.Policy), sink: sink,
-		known: map[string]trackedPod{}, position: memory.Position,
+		known: map[string]trackedPod{}, position: memory.Position, hearsAfter: memory.Position, static: map[string]bool{},
 	}
 	for _, w := range memory.Workloads {
-		t.known[w.UID] = trackedPod{Workload: w}
+		pod := trackedPod{Workload: w}
+		if w.Phase == events.PhaseStopped || w.Killed != nil {
+			pod.reportedAt = time.Now()
+		}
+		if t.known[w.UID] = pod; w.Inherited && !memory.Synced {
+			t.hearsAfter = 0 // the position is an earlier drain's
+		}
 	}
 	return t
 }
@@ -74,12 +92,60 @@ func (t *tracker) see(pod *corev1.Pod, deleted, watched bool) {
 		return
 	}
 	w := t.rules.describe(pod, deleted, previous.Workload)
-	t.known[w.UID] = trackedPod{w, pod.Labels, podReady(pod)}
-	event := source.Workload(w)
-	if watched {
+	next, event := trackedPod{Workload: w, labels: pod.Labels, ready: podReady(pod), watched: true}, source.Workload(w)
+	if kubeletReportedEnd(pod) && w.Host != "" {
+		next.reportedAt, next.inFull = cmp.Or(previous.reportedAt, time.Now()), reportedInFull(pod)
+		if previous.reportedAt.IsZero() && t.hearsAfter > 0 && rev > t.hearsAfter {
+			event.Heard = events.SignStop
+		}
+	}
+	if t.known[w.UID] = next; watched {
 		event.Position = rev
 	}
+	if uid, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
+		t.static[uid] = true
+	}
 	t.sink(event)
+}
+
+func (t *tracker) mirrors(uid string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.static[uid]
+}
+
+// dispute returns the pods that count as stopped, and whose containers a kubelet's list shows. The list
+// may be as old as the cutoff, so for a later report it is undecided, unless that report was a full one.
+func (t *tracker) dispute(running runningPods, open []events.Workload, cutoff time.Time) (disputed []events.Workload, undecided bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for uid, listed := range running {
+		switch pod, known := t.known[uid]; {
+		case !known || !listed.containers || pod.Ignored != "" || slices.ContainsFunc(open, func(w events.Workload) bool { return w.UID == uid }):
+		case pod.Phase == events.PhaseRunning || pod.Phase == events.PhaseStopping && !pod.Recordless:
+			// It has arrived since the orders were given.
+		case pod.reportedAt.After(cutoff):
+			undecided = undecided || !pod.inFull
+		default:
+			w := pod.Workload
+			w.Phase, w.Recordless, w.Disputed, w.Detail, w.Exit = events.PhaseStopping, true, true, disputedDetail, events.Exit{}
+			disputed = append(disputed, w)
+		}
+	}
+	return disputed, undecided
+}
+
+// count notes how many pods an owner has, on those of its pods that have yet to be asked to stop.
+func (t *tracker) count(owner string, peers int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for uid, pod := range t.known {
+		if pod.Owner == owner && pod.Peers == 0 && pod.Phase == events.PhaseRunning && pod.watched {
+			pod.Peers = peers
+			t.known[uid] = pod
+			t.sink(source.Workload(pod.Workload))
+		}
+	}
 }
 
 func podReady(pod *corev1.Pod) bool {
@@ -99,28 +165,37 @@ func (t *tracker) listed(shown map[string]bool, rev uint64, gap bool) {
 			t.overdue = append(t.overdue, uid)
 		}
 	}
+	if gap || t.hearsAfter == 0 {
+		t.hearsAfter = rev
+	}
 	if gap {
 		t.sweep()
+		t.sink(source.Gap())
 		t.position = max(t.position, rev)
 	}
 }
 
-// giveUp stops waiting for the watch to explain the overdue pods. It never will if the position that
-// it resumed from was logged by another watcher, which had not known them.
+// awaitsWatch reports whether the watch has yet to show how a pod ended that the last list missed.
+func (t *tracker) awaitsWatch() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.overdue, func(uid string) bool { return unexplained(t.known[uid].Workload, t.overdueRev) })
+}
+
+// giveUp stops waiting for the watch to explain the overdue pods that only the log knows. It never will
+// if the position that it resumed from was logged by another watcher, which had not known them.
 func (t *tracker) giveUp() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// An unplaced pod would count as stopped, so it waits until the watch can no longer show it being placed.
-	var unplaced []string
+	var watched []string
 	t.overdue = slices.DeleteFunc(t.overdue, func(uid string) bool {
-		waits := t.known[uid].Host == "" && t.position < t.overdueRev
-		if waits {
-			unplaced = append(unplaced, uid)
+		if t.known[uid].watched {
+			watched = append(watched, uid)
 		}
-		return waits
+		return t.known[uid].watched
 	})
 	t.sweep()
-	t.overdue = unplaced
+	t.overdue = watched
 }
 
 func (t *tracker) sweep() {
@@ -143,7 +218,7 @@ func (t *tracker) adopt(open []events.Workload) {
 }
 
 func (t *tracker) vanish(w events.Workload, rev uint64) {
-	if w.Rev == 0 || w.Rev > rev || w.Recordless || w.Phase == events.PhaseStopped || w.Phase == events.PhaseVanished {
+	if !unexplained(w, rev) {
 		return
 	}
 	w = vanishedInGap(w, rev)
@@ -151,12 +226,17 @@ func (t *tracker) vanish(w events.Workload, rev uint64) {
 	t.sink(source.Workload(w))
 }
 
+// unexplained reports whether it is news that a list at the revision does not show the pod.
+func unexplained(w events.Workload, rev uint64) bool {
+	return w.Rev != 0 && w.Rev <= rev && !w.Recordless && w.Phase != events.PhaseStopped && w.Phase != events.PhaseVanished
+}
+
 // vanishedInGap is the rule for a pod that a list no longer shows, and whose end no watch saw.
 func vanishedInGap(w events.Workload, rev uint64) events.Workload {
 	w.Rev, w.Protected = rev, ""
 	switch {
 	case w.Host == "":
-		w.Phase, w.Detail = events.PhaseStopped, "never seen placed on a node"
+		w.Phase, w.Detail = events.PhaseVanished, "its record went while allclear was not watching, and it may have been placed on a node first"
 	case w.Killed != nil:
 		w.Phase, w.Detail = events.PhaseStopped, "" // the kubelet had reported its end, and only the release was missed
 	default:

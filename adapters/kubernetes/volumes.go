@@ -9,6 +9,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -46,7 +47,11 @@ func (g *volumeGate) resolve(ctx context.Context, workloads []events.Workload) e
 }
 
 func (g *volumeGate) holds(ctx context.Context) ([]events.Blocker, error) {
-	holds, err := g.attached(ctx)
+	attached := g.attached
+	if g.agents.whole {
+		attached = g.attachedToNode
+	}
+	holds, err := attached(ctx)
 	if apierrors.IsForbidden(err) {
 		return []events.Blocker{{Reason: events.ReasonVolumeAttached,
 			Message: "cannot tell whether volumes are detached; grant the right, or use --wait-volumes=false: " + err.Error()}}, nil
@@ -97,14 +102,23 @@ func (g *volumeGate) attached(ctx context.Context) ([]events.Blocker, error) {
 			if attachment == nil || shared[place{w.Host, claim}] {
 				continue
 			}
-			message := "the volume " + g.volumes[claim] + " of its claim " + name + " is still attached to " + w.Host
-			if fault := attachment.Status.DetachError; fault != nil {
-				message += ", and detaching fails: " + fault.Message
-			}
-			holds = append(holds, events.Blocker{Reason: events.ReasonVolumeAttached, Workload: label(w), Subject: g.volumes[claim], Message: message})
+			holds = append(holds, attachmentHold(attachment, label(w), name))
 		}
 	}
 	return holds, nil
+}
+
+// attachmentHold names the workload and its claim, if they are known.
+func attachmentHold(attachment *storagev1.VolumeAttachment, workload, claim string) events.Blocker {
+	volume := ptr.Deref(attachment.Spec.Source.PersistentVolumeName, attachment.Name)
+	message := "the volume " + volume
+	if claim != "" {
+		message += " of its claim " + claim
+	}
+	if message += " is still attached to " + attachment.Spec.NodeName; attachment.Status.DetachError != nil {
+		message += ", and detaching fails: " + attachment.Status.DetachError.Message
+	}
+	return events.Blocker{Reason: events.ReasonVolumeAttached, Workload: workload, Subject: volume, Message: message}
 }
 
 // trace finds the volume of a claim that was deleted or replaced before this process read it, among those attached to a node.

@@ -24,6 +24,9 @@ const (
 // replayTime is what a resumed watch gets to deliver its backlog. The protocol does not mark the end.
 const replayTime = 300 * time.Millisecond
 
+// replayPatience is how long a pod that only the log knows waits for that backlog to explain it.
+const replayPatience = 10 * replayTime
+
 // watcher implements source.Watcher for one drain.
 type watcher struct {
 	adapter *Adapter
@@ -36,11 +39,10 @@ type watcher struct {
 	agents  *agents
 	volumes *volumeGate
 
-	work      atomic.Pointer[fsm.Work]
-	steered   source.Signal
-	steeredAt atomic.Pointer[time.Time]
-	listedAt  atomic.Pointer[time.Time]
-	advised   bool
+	orders   atomic.Pointer[source.Orders]
+	steered  source.Signal
+	listedAt atomic.Pointer[time.Time]
+	advised  bool
 
 	mu     sync.Mutex
 	target events.TargetState // as this watcher last saw it, which the log may not have yet
@@ -56,13 +58,12 @@ func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
 	w.view = source.NewView(w.tracker.stamp, podFeed, targetFeed)
 	w.agents, w.behind = newAgents(w), memory.Position > 0
 	w.volumes = &volumeGate{watcher: w, volumes: map[string]string{}}
-	w.work.Store(&fsm.Work{})
+	w.orders.Store(&source.Orders{})
 	return w
 }
 
-func (w *watcher) Steer(work fsm.Work) {
-	w.steeredAt.Store(new(time.Now()))
-	w.work.Store(&work)
+func (w *watcher) Steer(orders source.Orders) {
+	w.orders.Store(&orders)
 	w.steered.Raise()
 	w.agents.steered.Raise()
 }
@@ -81,6 +82,7 @@ func (w *watcher) Run(ctx context.Context) error {
 			changed: func(pod *corev1.Pod, deleted bool) error { return w.seePod(ctx, pod, deleted, true) },
 		}.run(ctx)
 	})
+	loops.Go(func() { w.agents.survey(ctx) })
 	loops.Go(func() { w.agents.askKubelets(ctx) })
 	loops.Go(func() { w.agents.listenForHeartbeats(ctx) })
 	loops.Go(func() { w.agents.lookAtHosts(ctx) })
@@ -151,12 +153,27 @@ func (w *watcher) listPods(ctx context.Context, gap bool) (uint64, error) {
 	return rev, err
 }
 
+// awaitPodWatch returns once the pod watch has shown all that happened before now. Tools delete a node
+// right after its last pod, and the two watches are not ordered.
+func (w *watcher) awaitPodWatch(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute) // a watch that has died without a word
+	defer cancel()
+	for _, err := w.listPods(ctx, false); err != nil && source.Pause(ctx, maxRetryPause); {
+		_, err = w.listPods(ctx, false)
+	}
+	for began := time.Now(); w.tracker.awaitsWatch() && source.Pause(ctx, 20*time.Millisecond); {
+		if time.Since(began) > replayPatience {
+			w.tracker.giveUp()
+		}
+	}
+}
+
 // act carries out the drain's work, and only on a target that this watcher itself sees as closed.
 func (w *watcher) act(ctx context.Context) {
 	evictor := newEvictor(w)
 	defer evictor.stop()
-	for closedIt, claimsRead := false, false; ; {
-		work := w.work.Load()
+	for closedIt, claimsRead, peersCounted := false, false, false; ; {
+		work := &w.orders.Load().Work
 		fresh := w.view.Fault(checkFeed) == nil
 		if work.CheckAfter == 0 {
 			w.view.Set(checkFeed, nil)
@@ -166,7 +183,7 @@ func (w *watcher) act(ctx context.Context) {
 		}
 		if fresh {
 			w.tracker.adopt(work.Open)
-			if time.Since(*w.listedAt.Load()) > 10*replayTime {
+			if time.Since(*w.listedAt.Load()) > replayPatience {
 				w.tracker.giveUp()
 			}
 		}
@@ -178,6 +195,10 @@ func (w *watcher) act(ctx context.Context) {
 			patience, cancel := context.WithTimeout(ctx, contactTimeout)
 			_ = w.volumes.resolve(patience, work.Open) // the gate tries again, and reports the fault
 			cancel()
+		}
+		if fresh && w.tracker.rules.WaitReplacements && !peersCounted && len(work.Open) > 0 {
+			peersCounted = true
+			w.countPeers(ctx)
 		}
 		if workload, ok := w.scope.(*workloadScope); ok {
 			w.advise(work, workload.advice())
@@ -206,7 +227,7 @@ func (w *watcher) advise(work *fsm.Work, advice string) {
 func (w *watcher) close(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	observations, err := w.scope.close(ctx)
+	observations, err := w.scope.close(ctx, w.orders.Load().Confirm)
 	if err != nil {
 		w.mu.Lock()
 		state := w.target
@@ -218,19 +239,19 @@ func (w *watcher) close(ctx context.Context) bool {
 	return err == nil
 }
 
-func (w *watcher) Check(ctx context.Context) (events.Check, error) {
+func (w *watcher) Check(ctx context.Context) (events.Check, events.Sign, error) {
 	if err := w.view.Fault(checkFeed); err != nil {
-		return events.Check{}, err
+		return events.Check{}, "", err
 	}
 	w.mu.Lock()
 	caughtUpAt := w.caughtUpAt
 	w.mu.Unlock()
 	source.Pause(ctx, time.Until(caughtUpAt))
-	check, err := w.check(ctx)
+	check, heard, err := w.check(ctx)
 	if ctx.Err() == nil {
 		w.view.Set(checkFeed, explain(err))
 	}
-	return check, err
+	return check, heard, err
 }
 
 func (w *watcher) gates(ctx context.Context) (check events.Check, err error) {
@@ -249,26 +270,26 @@ func (w *watcher) gates(ctx context.Context) (check events.Check, err error) {
 	return check, nil
 }
 
-func (w *watcher) check(ctx context.Context) (events.Check, error) {
+func (w *watcher) check(ctx context.Context) (events.Check, events.Sign, error) {
 	check, err := w.gates(ctx)
 	if err != nil || len(check.Holds) > 0 {
-		return check, err
+		return check, "", err
 	}
 	// The kubelet comes first, so that the list can tell its orphans from pods that are merely new.
-	running, asked := w.agents.lastWord(ctx)
+	answer := w.agents.lastWord(ctx)
+	heard := w.agents.describeAnswer(ctx, answer, &check)
 	// The target comes before the pods, so that the list holds every pod made while it was open.
 	observations, err := w.scope.read(ctx)
 	if err != nil {
-		return check, err
+		return check, "", err
 	}
 	w.reportTarget(observations...)
 	if _, err := w.listPods(ctx, false); err != nil {
-		return check, err
+		return check, "", err
 	}
-	w.agents.reportOrphans(running)
+	w.agents.reportOrphans(ctx, answer.running, true)
 	if workload, ok := w.scope.(*workloadScope); ok {
 		check.Holds = append(check.Holds, workload.holds()...)
 	}
-	check.NodeChecked = asked && w.agents.whole
-	return check, nil
+	return check, heard, nil
 }

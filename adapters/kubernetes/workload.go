@@ -257,11 +257,14 @@ func (s *workloadScope) scale(ctx context.Context, head *controller, replicas in
 		head.ResourceVersion, replicasAnnotation, annotation, replicas))
 }
 
-func (s *workloadScope) close(ctx context.Context) ([]events.Event, error) {
+func (s *workloadScope) close(ctx context.Context, confirm source.Confirm) ([]events.Event, error) {
 	var closedAfter uint64
 	err := onConflictRetry(func() error {
 		head, err := s.own.get(ctx, s.opened.Target.Name)
 		if err != nil || string(head.UID) != s.opened.UID || head.replicas == 0 {
+			return err
+		}
+		if err := confirm(ctx); err != nil {
 			return err
 		}
 		closedAfter = revision(head.ResourceVersion)

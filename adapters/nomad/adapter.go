@@ -47,7 +47,7 @@ type scope interface {
 	// read returns the target and its allocations, consistently. The last state is the drain's memory of it.
 	read(ctx context.Context, last events.TargetState) (snapshot, error)
 	// close closes the target, and returns the state to remember.
-	close(ctx context.Context, last events.TargetState) (events.TargetState, error)
+	close(ctx context.Context, last events.TargetState, confirm source.Confirm) (events.TargetState, error)
 	// holds returns what could still bring work to a target whose allocations have stopped.
 	holds(ctx context.Context) ([]events.Blocker, error)
 }
@@ -60,6 +60,8 @@ type snapshot struct {
 	index  uint64
 	// node is set for a node that exists.
 	node *api.Node
+	// bootedAt holds, by ID, the boots of the nodes that have lost a task.
+	bootedAt map[string]time.Time
 	// exempt reports whether the drain leaves a system job's allocation running. It may be nil.
 	exempt func(*api.Allocation) bool
 }
@@ -184,18 +186,21 @@ func (a *Adapter) Forecast(ctx context.Context, target source.Resolved, policy e
 // ping asks a node's own agent. The server's "ready" can be half a minute out of date, and
 // StatusUpdatedAt is no heartbeat.
 func (a *Adapter) ping(ctx context.Context, nodeID string) error {
-	_, err := a.uptime(ctx, nodeID)
+	_, err := a.stats(ctx, nodeID)
 	return err
 }
 
-func (a *Adapter) uptime(ctx context.Context, nodeID string) (time.Duration, error) {
+// clientStats has the node's own time in nanoseconds, and its uptime in seconds.
+type clientStats struct{ Timestamp, Uptime int64 }
+
+func (a *Adapter) stats(ctx context.Context, nodeID string) (clientStats, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	options := query(ctx, "")
 	options.Params = map[string]string{"node_id": nodeID}
-	var stats struct{ Uptime uint64 }
+	var stats clientStats
 	_, err := a.client.Raw().Query("/v1/client/stats", &stats, options)
-	return time.Duration(stats.Uptime) * time.Second, err
+	return stats, err
 }
 
 func value[T any](pointer *T) (value T) {

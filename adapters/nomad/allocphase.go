@@ -37,7 +37,10 @@ func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 		Owner: "job " + alloc.Namespace + "/" + alloc.JobID, Grace: events.Duration(grace(group(alloc))), Volumes: csiVolumes(alloc),
 	}
 	reachable := slices.ContainsFunc(shot.hosts, func(h events.Host) bool { return h.Name == alloc.NodeID && !h.Unreachable })
-	switch {
+	task, untracked := lostTask(alloc, shot.bootedAt[alloc.NodeID])
+	switch w.Untracked = untracked; {
+	case ended(alloc) && untracked:
+		w.Phase, w.Detail = events.PhaseLost, "Nomad calls it dead, but its driver lost the task "+task+", whose process may run on"
 	case ended(alloc):
 		w.Phase, w.Exit = events.PhaseStopped, exit(alloc)
 	case alloc.ClientStatus == api.AllocClientStatusLost && reachable:

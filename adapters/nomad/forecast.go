@@ -22,9 +22,14 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 	if err != nil {
 		return err
 	}
+	shot.bootedAt = a.bootTimes(ctx, shot.allocs, nil)
 	for _, alloc := range shot.allocs {
 		w := describe(alloc, &shot)
 		name := w.Namespace + "/" + w.Name
+		if w.Untracked && w.Ignored == "" {
+			forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonUnverified, Workload: name,
+				Message: "has a task that its driver lost, so someone must look for its process and attest that it has gone"})
+		}
 		if w.Ignored != "" {
 			forecast.Ignores = append(forecast.Ignores, name)
 		}
@@ -51,9 +56,9 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 		}
 	}
 	for _, host := range shot.hosts {
-		if host.Unreachable && len(forecast.Stops) > 0 {
+		if host.Unreachable && (len(forecast.Stops) > 0 || opened.Target.Kind.IsMachine()) {
 			forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: host.Name,
-				Message: fmt.Sprintf("node %.8s is down, so nothing can report a stop until it returns or is attested", host.Name)})
+				Message: fmt.Sprintf("node %.8s is down, so nothing can say what runs there until it returns or is attested", host.Name)})
 		}
 	}
 	forecast.Longest += opened.Policy.Settle

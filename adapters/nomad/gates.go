@@ -16,7 +16,9 @@ import (
 func (w *watcher) gateHolds(ctx context.Context, allocs []*api.Allocation) (holds []events.Blocker, err error) {
 	groups := map[string]bool{}
 	for _, alloc := range allocs {
-		if workload, joined := w.known[alloc.ID]; !joined || workload.Ignored != "" {
+		// A node's volumes count whether or not the drain saw the allocation that claimed them.
+		workload, joined := w.known[alloc.ID]
+		if workload.Ignored != "" || !joined && !w.opened.Target.Kind.IsMachine() {
 			continue
 		}
 		var found []events.Blocker
@@ -27,7 +29,7 @@ func (w *watcher) gateHolds(ctx context.Context, allocs []*api.Allocation) (hold
 			holds = append(holds, found...)
 		}
 		key := alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup
-		if w.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService && !groups[key] {
+		if joined && w.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService && !groups[key] {
 			if found, err = w.replacements(ctx, alloc, key); err != nil {
 				return nil, err
 			}

@@ -49,7 +49,7 @@ func (s *jobScope) children(ctx context.Context) ([]*api.JobListStub, error) {
 
 func active(child *api.JobListStub) bool { return !child.Stop && child.Status != jobDead }
 
-func (s *jobScope) read(ctx context.Context, last events.TargetState) (snapshot, error) {
+func (s *jobScope) read(ctx context.Context, _ events.TargetState) (snapshot, error) {
 	name := s.opened.Target.Name
 	job, _, err := s.client.Jobs().Info(name, s.query(ctx))
 	if err != nil && !notFound(err) {
@@ -59,7 +59,7 @@ func (s *jobScope) read(ctx context.Context, last events.TargetState) (snapshot,
 	if err != nil {
 		return snapshot{}, err
 	}
-	shot := snapshot{target: s.state(job, children, last)}
+	shot := snapshot{target: s.state(job, children)}
 	stubs, meta, err := s.allocations(ctx, job)
 	if err != nil {
 		return snapshot{}, err
@@ -92,11 +92,11 @@ func (s *jobScope) allocations(ctx context.Context, job *api.Job) ([]*api.Alloca
 	}), meta, err
 }
 
-func (s *jobScope) state(job *api.Job, children []*api.JobListStub, last events.TargetState) events.TargetState {
+func (s *jobScope) state(job *api.Job, children []*api.JobListStub) events.TargetState {
 	if job == nil {
 		return events.TargetState{Rev: source.GoneRev, Closed: true, Gone: true, Detail: "the job was purged"}
 	}
-	state := events.TargetState{Rev: value(job.ModifyIndex), Closed: value(job.Stop), Receipt: last.Receipt}
+	state := events.TargetState{Rev: value(job.ModifyIndex), Closed: value(job.Stop)}
 	switch {
 	case !strings.HasSuffix(s.opened.UID, incarnation(job)):
 		state.Rev, state.Abandoned, state.Detail = source.GoneRev, true, "the job was replaced by another of the same name"
@@ -139,14 +139,21 @@ func (s *jobScope) hosts(ctx context.Context, allocs []*api.Allocation) ([]event
 }
 
 // close stops the children too, which Nomad would leave running.
-func (s *jobScope) close(ctx context.Context, last events.TargetState) (events.TargetState, error) {
+func (s *jobScope) close(ctx context.Context, last events.TargetState, confirm source.Confirm) (events.TargetState, error) {
 	target := s.opened.Target
 	job, _, err := s.client.Jobs().Info(target.Name, s.query(ctx))
 	if err != nil {
 		return last, err
 	}
+	stop := func(id string) error {
+		err := confirm(ctx)
+		if err == nil {
+			_, _, err = s.client.Jobs().Deregister(id, false, write(ctx, target.Namespace))
+		}
+		return err
+	}
 	if !value(job.Stop) {
-		if _, _, err := s.client.Jobs().Deregister(target.Name, false, write(ctx, target.Namespace)); err != nil {
+		if err := stop(target.Name); err != nil {
 			return last, err
 		}
 		last.Receipt = strconv.FormatUint(value(job.Version), 10)
@@ -154,7 +161,7 @@ func (s *jobScope) close(ctx context.Context, last events.TargetState) (events.T
 	children, err := s.children(ctx)
 	for _, child := range children {
 		if err == nil && active(child) {
-			_, _, err = s.client.Jobs().Deregister(child.ID, false, write(ctx, target.Namespace))
+			err = stop(child.ID)
 		}
 	}
 	return last, err

@@ -39,8 +39,8 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 		}
 		machine := wire.Machine{Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, Ready: node.Status == api.NodeStatusReady}
 		if target.Name != "" { // Nomad has no boot ID, so the time of the boot stands in
-			if uptime, err := a.uptime(ctx, node.ID); err == nil {
-				machine.Boot = strconv.FormatInt(time.Now().Add(-uptime).Unix(), 10)
+			if stats, err := a.stats(ctx, node.ID); err == nil {
+				machine.Boot = strconv.FormatInt(time.Now().Unix()-stats.Uptime, 10)
 			}
 		}
 		machines = append(machines, machine)

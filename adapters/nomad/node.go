@@ -175,7 +175,7 @@ func (s *nodeScope) spec(running *api.DrainStrategy) *api.DrainSpec {
 	return spec
 }
 
-func (s *nodeScope) close(ctx context.Context, last events.TargetState) (events.TargetState, error) {
+func (s *nodeScope) close(ctx context.Context, last events.TargetState, confirm source.Confirm) (events.TargetState, error) {
 	node, err := s.get(ctx)
 	if err != nil {
 		return last, err
@@ -194,6 +194,9 @@ func (s *nodeScope) close(ctx context.Context, last events.TargetState) (events.
 		meta[metaClosed] = "true"
 	}
 	meta[metaDrain] = s.opened.ID
+	if err := confirm(ctx); err != nil {
+		return last, err
+	}
 	_, err = s.client.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{DrainSpec: s.spec(node.DrainStrategy), Meta: meta}, write(ctx, ""))
 	return last, err
 }

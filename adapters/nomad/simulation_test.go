@@ -51,7 +51,7 @@ func (s *simulated) Fresh() {
 	s.view.Reassert()
 }
 
-func (s *simulated) Tend(work fsm.Work, _ map[string]bool) { s.Steer(work) }
+func (s *simulated) Tend(work fsm.Work, _ map[string]bool) { s.Steer(source.Orders{Work: work}) }
 
 func simulation(trustsDesire bool) simulator.Config {
 	return simulator.Config{Polls: true, Watcher: func(memory fsm.Memory, sink source.Sink) simulator.Logic {

@@ -31,7 +31,7 @@ type watcher struct {
 	sink   source.Sink
 	view   *source.View
 	wake   source.Signal
-	work   atomic.Pointer[fsm.Work]
+	orders atomic.Pointer[source.Orders]
 	// jobs are those with an allocation in scope, whose replacements run elsewhere.
 	jobs sync.Map
 
@@ -41,7 +41,10 @@ type watcher struct {
 	data      dataGate
 	holds     []events.Blocker
 	visibleAt time.Time
+	bootedAt  map[string]time.Time
 	closedIt  bool
+	// watching is set while the last read succeeded, so that the next shows what has changed since.
+	watching bool
 }
 
 func newWatcher(a *Adapter, memory fsm.Memory, sink source.Sink) *watcher {
@@ -54,12 +57,12 @@ func newWatcher(a *Adapter, memory fsm.Memory, sink source.Sink) *watcher {
 	for _, workload := range memory.Workloads {
 		w.known[workload.UID], w.data.live[workload.UID] = workload, workload.Phase != events.PhaseStopped
 	}
-	w.work.Store(&fsm.Work{})
+	w.orders.Store(&source.Orders{})
 	return w
 }
 
-func (w *watcher) Steer(work fsm.Work) {
-	if w.work.Store(&work); work.Close {
+func (w *watcher) Steer(orders source.Orders) {
+	if w.orders.Store(&orders); orders.Close {
 		w.wake.Raise()
 	}
 }
@@ -77,7 +80,7 @@ func (w *watcher) Run(ctx context.Context) error {
 	})()
 	for {
 		_, err := w.refresh(ctx, false)
-		work := w.work.Load()
+		work := w.orders.Load()
 		if err == nil && work.Close {
 			if err := w.close(ctx); forbidden(err) {
 				return w.explain(err)
@@ -101,7 +104,8 @@ func (w *watcher) close(ctx context.Context) (err error) {
 	if w.target.Closed || w.target.Abandoned || w.closedIt && !w.target.Closing {
 		return nil // the log is about to show it
 	}
-	if w.target, err = w.scope.close(ctx, w.target); err != nil {
+	if w.target, err = w.scope.close(ctx, w.target, w.orders.Load().Confirm); err != nil {
+		w.sink(source.Target(w.target)) // it may hold the receipt for the part that was done
 		w.view.Set(readFeed, w.explain(err))
 		return err
 	}
@@ -112,7 +116,7 @@ func (w *watcher) close(ctx context.Context) (err error) {
 	return nil
 }
 
-func (w *watcher) listen(ctx context.Context, work *fsm.Work) {
+func (w *watcher) listen(ctx context.Context, work *source.Orders) {
 	for _, host := range work.Heartbeats {
 		if began := time.Now(); w.ping(ctx, host) == nil {
 			w.sink(source.Host(events.Host{Name: host, AliveAfter: began.UTC()}))
@@ -120,10 +124,26 @@ func (w *watcher) listen(ctx context.Context, work *fsm.Work) {
 	}
 }
 
-func (w *watcher) Check(ctx context.Context) (events.Check, error) {
-	w.listen(ctx, w.work.Load())
+// hear asks the drained node's client, unless the drain has heard from it.
+func (w *watcher) hear(ctx context.Context) (sign events.Sign, unanswered string) {
+	if !w.orders.Load().Listen {
+		return "", ""
+	}
+	switch err := w.ping(ctx, w.opened.UID); {
+	case err == nil:
+		return events.SignClient, ""
+	case forbidden(err):
+		return events.SignReadiness, ""
+	}
+	return "", "its client does not answer"
+}
+
+func (w *watcher) Check(ctx context.Context) (events.Check, events.Sign, error) {
+	w.listen(ctx, w.orders.Load())
+	// The client comes first, so that the read shows whatever it has reported since it came back.
+	heard, unanswered := w.hear(ctx)
 	holds, err := w.refresh(ctx, true)
-	return events.Check{Holds: holds}, err
+	return events.Check{Holds: holds, Unanswered: unanswered}, heard, err
 }
 
 // refresh reads the target, reports what it finds, and returns the gates that hold.
@@ -133,7 +153,7 @@ func (w *watcher) refresh(parent context.Context, final bool) ([]events.Blocker,
 	ctx, cancel := context.WithTimeout(parent, requestTimeout)
 	defer cancel()
 	holds, err := w.read(ctx, final)
-	if parent.Err() == nil {
+	if w.watching = err == nil; parent.Err() == nil {
 		w.view.Set(readFeed, w.explain(err))
 	}
 	return holds, err
@@ -156,7 +176,12 @@ func (w *watcher) read(ctx context.Context, final bool) (holds []events.Blocker,
 	if err != nil {
 		return nil, err
 	}
+	w.bootedAt = w.bootTimes(ctx, shot.allocs, w.bootedAt)
+	shot.bootedAt = w.bootedAt
 	var observations []events.Event
+	if !w.watching {
+		observations = append(observations, source.Gap()) // Nomad has no history to resume from
+	}
 	for _, host := range shot.hosts {
 		observations = append(observations, source.Host(host))
 	}
@@ -179,7 +204,7 @@ func (w *watcher) read(ctx context.Context, final bool) (holds []events.Blocker,
 }
 
 func (w *watcher) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, holds []events.Blocker, err error) {
-	open := w.work.Load().Open
+	open := w.orders.Load().Open
 	var stalls []events.Event
 	listed, inLog := map[string]events.Workload{}, map[string]bool{}
 	for _, workload := range open {
@@ -199,8 +224,12 @@ func (w *watcher) describeAll(ctx context.Context, shot *snapshot) (seen []event
 			}
 		}
 		// Nomad keeps finished allocations for hours. Those that were over before the drain are not its business.
-		if _, joined := w.known[alloc.ID]; joined || inLog[alloc.ID] || !ended(alloc) || shot.changedInDrain(alloc) {
-			listed[alloc.ID], seen = workload, append(seen, source.Workload(workload))
+		if before, joined := w.known[alloc.ID]; joined || inLog[alloc.ID] || workload.Phase != events.PhaseStopped || shot.changedInDrain(alloc) {
+			event := source.Workload(workload)
+			if w.watching && joined && before.Phase != events.PhaseStopped && workload.Phase == events.PhaseStopped {
+				event.Heard = events.SignStop
+			}
+			listed[alloc.ID], seen = workload, append(seen, event)
 		}
 		w.jobs.Store(alloc.JobID, true)
 	}

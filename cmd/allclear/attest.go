@@ -21,15 +21,16 @@ func (a *app) attestCommand() *cobra.Command {
 	var reason string
 	cmd := &cobra.Command{
 		Use:   "attest ID|TARGET --reason TEXT",
-		Short: "Vouch that a drain's unreachable machine is off",
+		Short: "Vouch that a drain's unreachable machine is off, or that a lost task has gone",
 		Long: `Vouch that a drain's unreachable machine is off. Your name and reason go into the log.
 It counts only while the machine is unreachable, and a later heartbeat voids it.
+If Nomad's driver has lost a task, it vouches that you have seen that process gone, and the node may be up.
 Exit code 0 says that it was recorded; gate on drain or wait.`,
 		ValidArgsFunction: completeKinds,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			if strings.TrimSpace(reason) == "" {
-				return wire.Usagef("--reason must say how you know that the machine is off")
+				return wire.Usagef("--reason must say how you know that the machine is off, or the task has gone")
 			}
 			s, id, err := a.locate(ctx, args, &naming, observing)
 			if err != nil {
@@ -51,7 +52,7 @@ Exit code 0 says that it was recorded; gate on drain or wait.`,
 		},
 	}
 	naming.register(cmd.Flags())
-	cmd.Flags().StringVar(&reason, "reason", "", "how you know that the machine is off")
+	cmd.Flags().StringVar(&reason, "reason", "", "how you know that the machine is off, or the task has gone")
 	return cmd
 }
 

@@ -32,6 +32,8 @@ func (a *app) printNotes(receipt wire.Receipt) {
 	}
 }
 
+var errShortchanged = errors.New("another command took the drain over, and switched off a gate that this one waits for")
+
 // follow shows a drain to its end, and prints the verdict. It returns nil only if the drain is complete.
 func (a *app) follow(ctx context.Context, s *session, request wire.Request, receipt wire.Receipt, progress render.Progress) error {
 	patience := ctx
@@ -62,6 +64,8 @@ func (a *app) follow(ctx context.Context, s *session, request wire.Request, rece
 		return exitInterrupted
 	case err != nil && patience.Err() == nil, verdict.ID == "":
 		return errors.Join(err, patience.Err())
+	case receipt.Shortchanged(verdict):
+		return errShortchanged
 	}
 	if err := a.printVerdict(verdict); err != nil {
 		return err

@@ -36,6 +36,7 @@ func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
 	flags.BoolVar(&f.policy.WaitReplacements, "wait-replacements", false, "wait until replacements are ready elsewhere; by default only between the nodes of a batch")
 	flags.DurationVar((*time.Duration)(&f.policy.Settle), "settle", 0, "a delay: pause this long after the last workload has stopped; any arrival restarts it")
 	flags.BoolVar(&f.policy.FailOnKilled, "fail-on-killed", false, "fail, with exit code 5, if a workload is killed at the end of its grace period")
+	flags.BoolVar(&f.policy.RequireNodeCheck, "require-node-check", false, "complete only once the kubelet's own list shows that nothing is left on the node")
 	if intent == observing {
 		return
 	}

@@ -25,7 +25,7 @@ type serveFlags struct {
 	listen, http, nats, users, tlsCert, tlsKey, secretFile, retain string
 	webhooks                                                       []string
 	replicas                                                       int
-	allowDrain, notice, rebind                                     bool
+	allowDrain, notice, rebind, requireNodeCheck                   bool
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -46,6 +46,7 @@ It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variabl
 	flags.BoolVar(&f.allowDrain, "allow-drain", false, "let requests cordon, evict and scale with the service's rights")
 	flags.BoolVar(&f.notice, "notice", true, "observe the drains that other tools start")
 	flags.BoolVar(&a.nodeConditions, "node-conditions", false, "keep the condition AllclearDrained on Kubernetes nodes; also Drained and DrainInProgress, unless another tool writes them")
+	flags.BoolVar(&f.requireNodeCheck, "require-node-check", false, "announce no Kubernetes node as complete without its kubelet's own list")
 	flags.StringVar(&f.users, "users", "", "file of users and their rights; needed to listen beyond loopback")
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "certificate for HTTP and the embedded NATS server")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "key of that certificate")
@@ -133,6 +134,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	if s.Engine, err = a.newEngine(ctx, s.Conn, f.replicas, intent(f.allowDrain)); err != nil {
 		return err
 	}
+	s.Engine.RequireNodeCheck = f.requireNodeCheck
 	if s.Audit, err = a.openAudit(s.Engine.Store); err != nil {
 		return err
 	}

@@ -1,8 +1,12 @@
 package main
 
 import (
+	"errors"
+	"time"
+
 	"github.com/spf13/cobra"
 
+	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/render"
 )
 
@@ -26,11 +30,18 @@ func (a *app) waitCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			receipt, err := a.open(cmd.Context(), s, request)
-			if err != nil {
-				return err
+			for deadline := time.Now().Add(time.Duration(request.Timeout)); ; {
+				receipt, err := a.open(cmd.Context(), s, request)
+				if err != nil {
+					return err
+				}
+				if err = a.follow(cmd.Context(), s, request, receipt, render.NewProgress(a.stderr)); !errors.Is(err, errShortchanged) {
+					return err
+				}
+				if render.Linef(a.stderr, "%v", err); request.Timeout > 0 {
+					request.Timeout = events.Duration(max(time.Until(deadline), time.Millisecond))
+				}
 			}
-			return a.follow(cmd.Context(), s, request, receipt, render.NewProgress(a.stderr))
 		},
 	}
 	naming.register(cmd.Flags())

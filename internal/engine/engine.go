@@ -26,7 +26,11 @@ type Engine struct {
 	Sight func(context.Context, events.Target) (source.Sighting, error)
 	// MayAct allows changes to clusters.
 	MayAct bool
+	// RequireNodeCheck adds that gate to every drain of a Kubernetes node that this engine opens.
+	RequireNodeCheck bool
 }
+
+var errNodeCheckNeedsNode = wire.Usagef("--require-node-check needs a whole Kubernetes node, since only that has a list of its own")
 
 var errObserveOnly = errors.New("this service only observes: use allclear wait, or start serve with --allow-drain")
 
@@ -66,17 +70,23 @@ func Site(ctx context.Context, adapter source.Adapter) (events.Site, error) {
 
 // Check implements wire.Service.
 func (e *Engine) Check(ctx context.Context, request wire.Request) (wire.Forecast, error) {
+	if request.Policy.RequireNodeCheck && request.Target.Kind != events.KindNode {
+		return wire.Forecast{}, errNodeCheckNeedsNode
+	}
 	adapter, resolved, err := e.resolve(ctx, request.Target)
 	if err != nil {
 		return wire.Forecast{}, err
 	}
-	forecast, err := adapter.Forecast(ctx, resolved, effective(request))
+	forecast, err := adapter.Forecast(ctx, resolved, e.effective(request))
 	forecast.UID = resolved.UID
 	return forecast, err
 }
 
-// effective applies the default that depends on the target: only nodes wait for volumes.
-func effective(request wire.Request) events.Policy {
+// effective applies the defaults that depend on the target: only nodes wait for volumes, or have a kubelet.
+func (e *Engine) effective(request wire.Request) events.Policy {
+	if e.RequireNodeCheck && request.Target.Kind == events.KindNode {
+		request.Policy.RequireNodeCheck = true
+	}
 	if !request.Target.Kind.IsMachine() && !slices.Contains(request.Named, "wait-volumes") {
 		request.Policy.SkipVolumes = true
 	}
@@ -125,7 +135,7 @@ func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Receip
 var errEnded = errors.New("has already ended")
 
 // ErrNothingToAttest marks an attestation that would not count.
-var ErrNothingToAttest = errors.New("waits on no unreachable node, and an attestation counts only for one")
+var ErrNothingToAttest = errors.New("waits on no unreachable node and no lost task, and an attestation counts only for those")
 
 // Tell implements wire.Service.
 func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error) {
@@ -146,6 +156,9 @@ func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error)
 			receipt.Notes = nil
 			for _, name := range j.Drain.Attestable() {
 				receipt.Notes = append(receipt.Notes, "attested that "+name+" is off")
+			}
+			for _, label := range j.Drain.AttestableWorkloads() {
+				receipt.Notes = append(receipt.Notes, "attested that no process of "+label+" is left")
 			}
 		}
 		return []events.Event{event}, err
@@ -180,7 +193,7 @@ func wordEvent(word wire.Word, j *journal.Journal) (events.Event, error) {
 	if state := j.Drain.State(); state.Ended() {
 		return event, fmt.Errorf("drain %s %w: %s", word.ID, errEnded, state)
 	}
-	if word.Attest != nil && len(j.Drain.Attestable()) == 0 {
+	if word.Attest != nil && len(j.Drain.Attestable())+len(j.Drain.AttestableWorkloads()) == 0 {
 		return event, fmt.Errorf("drain %s %w; a node that is off shows as unreachable within about a minute",
 			word.ID, ErrNothingToAttest)
 	}

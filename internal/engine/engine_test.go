@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -27,6 +28,7 @@ type emptyNode struct {
 	source.Adapter
 	name string
 	sink source.Sink
+	off  bool
 }
 
 func (n emptyNode) Endpoint() string                           { return n.name }
@@ -38,9 +40,16 @@ func (n emptyNode) Resolve(_ context.Context, target events.Target) (source.Reso
 func (emptyNode) Forecast(context.Context, source.Resolved, events.Policy) (wire.Forecast, error) {
 	return wire.Forecast{}, nil
 }
-func (emptyNode) Watch(_ fsm.Memory, sink source.Sink) source.Watcher { return emptyNode{sink: sink} }
-func (emptyNode) Steer(fsm.Work)                                      {}
-func (emptyNode) Check(context.Context) (events.Check, error)         { return events.Check{}, nil }
+func (emptyNode) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
+	return emptyNode{sink: sink, off: slices.ContainsFunc(memory.Hosts, func(h events.Host) bool { return h.Unreachable })}
+}
+func (emptyNode) Steer(source.Orders) {}
+func (n emptyNode) Check(context.Context) (events.Check, events.Sign, error) {
+	if n.off {
+		return events.Check{}, "", nil
+	}
+	return events.Check{}, events.SignList, nil
+}
 func (n emptyNode) Run(ctx context.Context) error {
 	n.sink(source.Target(events.TargetState{Closed: true}), events.Event{Type: events.TypeView, View: &events.View{}})
 	<-ctx.Done()

@@ -1,41 +1,43 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/source"
 )
 
 const (
 	presumedEarlier = "presumed stopped by an earlier drain"
-	// retryWindow is how long after an unfinished drain the next is taken for a retry of it.
+	// retryWindow is how long after a drain the next is taken for a retry of it.
 	retryWindow = 24 * time.Hour
 )
 
-// inherit corrects a drain's first observations by what the target's last drain knew. What that left
-// unproven is added, so that a retry does not complete on an empty scope, and what it proved stays proven.
-// An attestation is not handed on: nothing watched for the heartbeat that would void it.
-func inherit(last *journal.Journal, first []events.Event) []events.Event {
-	if last == nil {
-		return first
-	}
-	var inherited []events.Event
-	if receipt := last.Drain.Memory().Target.Receipt; receipt != "" {
-		inherited = append(inherited, source.Target(events.TargetState{Receipt: receipt}))
-	}
-	for _, w := range last.Drain.Leftovers() {
-		w.Failure = "" // that ended the last drain; this one starts in the knowledge of it
-		inherited = append(inherited, source.Workload(w))
-	}
-	verdict, memory := last.Drain.Verdict(), last.Drain.Memory()
+// inherit corrects a drain's first observations by what the target's last drain knew. What that lacked
+// the node's word for is added, so that a retry does not complete on an empty scope, and what it proved
+// stays proven. The word that a machine was off is not handed on: nothing watched for the heartbeat that would void it.
+func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now time.Time) []events.Event {
+	verdict, memory := last.Verdict(), last.Memory()
+	retry := now.Sub(verdict.EndedAt) < retryWindow
 	known := map[string]events.WorkloadVerdict{}
 	for _, w := range verdict.Workloads {
 		known[w.UID] = w
 	}
+	var inherited []events.Event
+	if receipt := memory.Target.Receipt; receipt != "" {
+		inherited = append(inherited, source.Target(events.TargetState{Receipt: receipt}))
+	}
+	unproven := leftovers(last, known, retry)
+	inherited = append(inherited, unproven...)
+	if len(unproven) > 0 && !slices.ContainsFunc(first, func(e events.Event) bool { return e.Position > 0 }) {
+		// A watch from there shows how they ended, if the cluster still remembers.
+		inherited = append(inherited, events.Event{Type: events.TypeTick, Position: memory.Position})
+	}
 	// A retry must pass the gates for what the last try stopped.
-	if verdict.State != events.Complete && memory.Target.Closed && verdict.Target.Kind.IsMachine() && time.Since(verdict.EndedAt) < retryWindow {
+	gatesLeft := verdict.State != events.Complete || withGates(verdict.Policy, policy, nil) != verdict.Policy
+	if retry && gatesLeft && memory.Target.Closed && verdict.Target.Kind.IsMachine() {
 		for _, w := range memory.Workloads {
 			if w.Failure = ""; known[w.UID].Evidence == events.Confirmed {
 				first = append([]events.Event{source.Workload(w)}, first...)
@@ -46,8 +48,8 @@ func inherit(last *journal.Journal, first []events.Event) []events.Event {
 		if event.Workload != nil {
 			w := *event.Workload
 			if before := known[w.UID]; before.Evidence == events.Confirmed {
-				w.Phase, w.Detail, w.Exit = events.PhaseStopped, "stopped in an earlier drain", events.Exit{}
-			} else if before.Evidence == events.Presumed || before.Detail == presumedEarlier {
+				w.Phase, w.Detail, w.Exit, event.Heard = events.PhaseStopped, "stopped in an earlier drain", events.Exit{}, ""
+			} else if before.Evidence == events.Presumed && !retry || before.Detail == presumedEarlier {
 				w.Ignored = presumedEarlier
 			}
 			event.Workload = &w
@@ -55,4 +57,31 @@ func inherit(last *journal.Journal, first []events.Event) []events.Event {
 		inherited = append(inherited, event)
 	}
 	return inherited
+}
+
+// leftovers returns the workloads that the next drain must still account for.
+func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry bool) []events.Event {
+	verdict := last.Verdict()
+	var vouched, unproven []events.Event
+	for _, w := range last.Leftovers() {
+		evidence, daemon := known[w.UID].Evidence, w.Last
+		// The rest was the last drain's own: its failure, its flags and its rollout.
+		w.Inherited, w.Failure, w.Protected, w.Last, w.Revision = true, "", "", false, ""
+		switch {
+		case w.Phase == events.PhaseRunning && (!retry || daemon || !verdict.Target.Kind.IsMachine()):
+			// Never asked to stop, so by now it is like any workload that no drain has seen.
+		case evidence == events.Presumed && !retry:
+		case evidence == events.Attested && w.Untracked:
+			// A process that someone saw to be gone stays gone. The word is needed for as long as its record lasts.
+			if retry && w.Phase != events.PhaseVanished {
+				vouched = append(vouched, source.Workload(w))
+			}
+		default:
+			unproven = append(unproven, source.Workload(w))
+		}
+	}
+	if len(vouched) > 0 {
+		vouched = append(vouched, events.Event{Type: events.TypeAttest, Attest: &verdict.Attestations[len(verdict.Attestations)-1]})
+	}
+	return append(vouched, unproven...)
 }

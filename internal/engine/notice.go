@@ -10,6 +10,7 @@ import (
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // closingSlack covers the cluster's clock, and a controller that stamps a closing a little after it.
@@ -55,7 +56,12 @@ func (e *Engine) openNoticed(ctx context.Context, sighting source.Sighting, need
 	if err != nil {
 		return err
 	}
-	opened.By = "allclear serve"
+	opened.By, opened.Policy = "allclear serve", e.effective(wire.Request{Target: opened.Target})
+	if last, err := e.previous(ctx, opened); err != nil {
+		return err
+	} else if last != nil && last.Drain.State() == events.TimedOut && !closedAgain(sighting, last.Drain) {
+		opened.Policy = withGates(opened.Policy, last.Drain.Opened().Policy, nil) // this drain finishes that one's work
+	}
 	// The closing is logged at once, so that a mark which is taken back cancels the drain.
 	closed := source.Target(events.TargetState{Rev: sighting.Rev, Closed: true, Episode: sighting.Episode})
 	_, _, err = e.create(ctx, opened, append(sighting.Seen, closed), needed)
@@ -77,23 +83,21 @@ func (e *Engine) standing(ctx context.Context, sighting source.Sighting, opened 
 
 // judge says what a closed machine's latest drain still says about it. InProgress calls for a new one.
 func judge(sighting source.Sighting, last *fsm.Drain) source.Standing {
-	verdict, target := last.Verdict(), last.Memory().Target
-	if !verdict.State.Ended() {
+	verdict := last.Verdict()
+	switch again := closedAgain(sighting, last); {
+	case !verdict.State.Ended(), again && sighting.Marked:
 		return source.InProgress
-	}
-	closedAgain := sighting.ClosedRev > target.Rev || sighting.Episode != target.Episode ||
-		sighting.ClosedAt.After(verdict.EndedAt.Add(closingSlack)) || !target.Closed && !target.Closing
-	if closedAgain && sighting.Marked {
-		return source.InProgress
-	} else if closedAgain {
+	case again:
 		return source.NotDrained
+	case verdict.State == events.TimedOut && !slices.ContainsFunc(sighting.Live, func(w events.Workload) bool { return !fsm.Unaccounted(w) }):
+		return source.InProgress // it has emptied since, and subscribers still need the all-clear
+	case verdict.Evidence == events.Attested && !sighting.Unreachable &&
+		slices.ContainsFunc(last.Memory().Hosts, func(h events.Host) bool { return h.Unreachable }):
+		return source.InProgress // it has come back, which voids the word that it was off
 	}
 	statuses := map[string]events.Status{}
 	for _, w := range verdict.Workloads {
-		// A machine that has come back voids the word that it was off.
-		if w.Evidence != events.Attested || sighting.Unreachable {
-			statuses[w.UID] = w.Status
-		}
+		statuses[w.UID] = w.Status
 	}
 	if verdict.State != events.Complete {
 		// It was called off or gave up. Only a further eviction says that someone has started again.
@@ -106,4 +110,11 @@ func judge(sighting source.Sighting, last *fsm.Drain) source.Standing {
 		return source.InProgress // work has landed since the all-clear
 	}
 	return source.Drained
+}
+
+// closedAgain reports whether the machine has been reopened and closed since the drain saw it.
+func closedAgain(sighting source.Sighting, last *fsm.Drain) bool {
+	target := last.Memory().Target
+	return sighting.ClosedRev > target.Rev || sighting.Episode != target.Episode ||
+		sighting.ClosedAt.After(last.Verdict().EndedAt.Add(closingSlack)) || !target.Closed && !target.Closing
 }

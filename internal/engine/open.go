@@ -11,6 +11,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
@@ -37,7 +38,10 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 	if request.Policy.Act && request.Target.Old {
 		return wire.Receipt{}, wire.Usagef("--old only waits: use allclear wait")
 	}
-	request.Policy = effective(request)
+	if request.Policy.RequireNodeCheck && request.Target.Kind != events.KindNode {
+		return wire.Receipt{}, errNodeCheckNeedsNode
+	}
+	request.Policy = e.effective(request)
 	adapter, resolved, err := e.resolve(ctx, request.Target)
 	if errors.Is(err, source.ErrNotFound) {
 		return e.rejoinDeleted(ctx, adapter, request, err)
@@ -63,16 +67,22 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 			return wire.Receipt{}, err
 		}
 	}
-	j, created, err := e.create(ctx, opened, resolved.Seen, func() error { return nil })
-	if err != nil {
-		return wire.Receipt{}, err
+	for i := range resolved.Seen {
+		resolved.Seen[i].Heard = "" // that was before this drain began
 	}
-	if created {
-		return wire.Receipt{ID: j.Drain.Opened().ID, Notes: notes}, nil
+	for {
+		j, created, err := e.create(ctx, opened, resolved.Seen, func() error { return nil })
+		if err != nil {
+			return wire.Receipt{}, err
+		}
+		if created {
+			return wire.Receipt{ID: j.Drain.Opened().ID, Notes: notes, Policy: &opened.Policy}, nil
+		}
+		if receipt, err := e.join(ctx, j, request, opened.Terms); !errors.Is(err, errEnded) {
+			receipt.Notes = append(notes, receipt.Notes...)
+			return receipt, err
+		}
 	}
-	receipt, err := e.join(ctx, j, request, opened.Terms)
-	receipt.Notes = append(notes, receipt.Notes...)
-	return receipt, err
 }
 
 func (e *Engine) describe(ctx context.Context, adapter source.Adapter, resolved source.Resolved) (events.Opened, error) {
@@ -159,9 +169,16 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		// A claim with no log is ours, or was left by a crash. The guard lets one opener use it.
 		opened.ID, created = id, true
 		last, err := e.previous(ctx, opened)
-		if err == nil {
-			_, err = j.Append(ctx, append([]events.Event{{Type: events.TypeOpened, Opened: new(opened)}}, inherit(last, first)...), time.Now())
+		if err != nil {
+			return err
 		}
+		log := []events.Event{{Type: events.TypeOpened, Opened: new(opened), Rules: fsm.Rules}}
+		if last == nil {
+			log = append(log, first...)
+		} else {
+			log = append(log, inherit(last.Drain, opened.Policy, first, time.Now())...)
+		}
+		_, err = j.Append(ctx, log, time.Now())
 		return err
 	})
 	if err == nil && created {
@@ -183,50 +200,4 @@ func (e *Engine) previous(ctx context.Context, opened events.Opened) (*journal.J
 		}
 	}
 	return nil, err
-}
-
-func takesOver(request wire.Request, j *journal.Journal) bool {
-	return request.Policy.Act && !j.Drain.Opened().Policy.Act
-}
-
-func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, terms events.Terms) (wire.Receipt, error) {
-	receipt, seen := wire.Receipt{ID: j.Drain.Opened().ID, Joined: true}, len(j.Log)
-	if target := request.Target; target.Kind == events.KindPods && target.Node == "" {
-		receipt.Notes = []string{"warning: it covers only the pods that matched at " + j.Log[0].At.Format(time.RFC3339) +
-			"; cancel it to start afresh"}
-	}
-	err := j.Decide(ctx, func() ([]events.Event, error) {
-		if takesOver(request, j) {
-			receipt.Joined, receipt.Notes = false, append(receipt.Notes, "took over a drain that was only being observed")
-			return []events.Event{{Type: events.TypeTakeOver, TakeOver: &terms}}, nil
-		}
-		if conflicts := request.Conflicts(j.Drain.Opened().Policy); len(conflicts) > 0 {
-			return nil, wire.Usagef("drain %s is open with another policy: %s; leave those flags out, or cancel it",
-				receipt.ID, strings.Join(conflicts, ", "))
-		}
-		return nil, nil
-	})
-	if err != nil {
-		return wire.Receipt{}, err
-	}
-	return receipt, e.project(ctx, j, seen)
-}
-
-// rejoinDeleted joins a drain whose target was deleted while nothing ran it, so that it still ends.
-func (e *Engine) rejoinDeleted(ctx context.Context, adapter source.Adapter, request wire.Request, notFound error) (wire.Receipt, error) {
-	pointers, err := e.Store.Pointers(ctx, e.Cluster, request.Target)
-	if err != nil {
-		return wire.Receipt{}, notFound
-	}
-	here, err := Site(ctx, adapter)
-	for _, pointer := range pointers {
-		if err != nil || !pointer.Site.Same(here) {
-			continue
-		}
-		if j, err := journal.Load(ctx, e.Store, pointer.ID); err == nil && !j.Drain.State().Ended() {
-			request.Policy.Act = false // there is nothing left to take over
-			return e.join(ctx, j, request, events.Terms{})
-		}
-	}
-	return wire.Receipt{}, notFound
 }

@@ -38,7 +38,7 @@ func (e *Engine) Run(ctx context.Context, id string) error {
 		if err != nil {
 			return err
 		}
-		r := &runner{engine: e, journal: j, wake: source.NewSignal()}
+		r := &runner{engine: e, journal: j, wake: source.NewSignal(), pending: []events.Event{currentRules()}}
 		r.watcher = adapter.Watch(j.Drain.Memory(), r.observe)
 		if err := r.run(ctx); err != nil {
 			return err
@@ -46,12 +46,17 @@ func (e *Engine) Run(ctx context.Context, id string) error {
 	}
 }
 
+// currentRules moves a drain that an earlier release opened to this one's rules.
+func currentRules() events.Event { return events.Event{Type: events.TypeTick, Rules: fsm.Rules} }
+
 // runner is one watcher's turn at one drain.
 type runner struct {
 	engine  *Engine
 	journal *journal.Journal
 	watcher source.Watcher
 	wake    source.Signal
+	timers  timers
+	orders  freshness
 
 	mu      sync.Mutex
 	pending []events.Event // a check's At is when its read ended
@@ -87,7 +92,7 @@ func (r *runner) run(parent context.Context) error {
 	projected, steered := j.Last, -1
 	var work fsm.Work
 	for {
-		if began := time.Now(); tail.Behind(j) || began.Sub(syncedAt) >= journal.Recheck {
+		if began := time.Now(); r.orders.wanted.Swap(false) || tail.Behind(j) || began.Sub(syncedAt) >= journal.Recheck {
 			if err := journal.Retry(parent, func() error { return j.Sync(parent) }); err != nil {
 				return err
 			}
@@ -102,14 +107,13 @@ func (r *runner) run(parent context.Context) error {
 		if j.Drain.State().Ended() || j.Drain.Opened().Policy != policy {
 			return nil
 		}
-		if time.Since(syncedAt) >= 2*journal.Recheck {
-			continue // frozen or cut off since the read
-		}
 		if began := time.Now(); steered != len(j.Log) {
 			if steered, work = len(j.Log), j.Drain.Work(); !r.engine.MayAct {
 				work.Close, work.Stop = false, nil
 			}
-			if r.watcher.Steer(work); len(work.Open) > largeDrain {
+			r.timers.start(work.Pauses)
+			r.watcher.Steer(source.Orders{Work: work, Confirm: r.confirm})
+			if r.orders.readAt.Store(new(syncedAt)); len(work.Open) > largeDrain {
 				source.Yield(ctx, began.Add(-2*time.Millisecond))
 			}
 		}
@@ -150,7 +154,7 @@ func (r *runner) commit(ctx context.Context) error {
 		r.mu.Lock()
 		batch, r.pending, retrying = append(batch, r.pending...), nil, true
 		r.mu.Unlock()
-		batch = checksLast(batch)
+		batch = checksLast(slices.DeleteFunc(batch, r.timers.premature))
 		own := len(j.Log)
 		done, err := j.Append(ctx, batch, time.Now())
 		batch = batch[done:]
@@ -168,8 +172,7 @@ func checksLast(batch []events.Event) []events.Event {
 		}
 		return event.Type == events.TypeCheck
 	})
-	// The wall clock too, because the monotonic one stands still while a machine sleeps.
-	if check.Check != nil && max(time.Since(check.At), time.Since(check.At.Round(0))) < checkShelfLife {
+	if check.Check != nil && age(check.At) < checkShelfLife {
 		batch = append(batch, check)
 	}
 	return batch
@@ -188,19 +191,24 @@ func (r *runner) check(ctx context.Context, after int) time.Duration {
 	if rest := time.Until(r.nextCheck); rest > 0 {
 		return rest
 	}
+	if rest := r.timers.beforeCheck(); rest > 0 {
+		if r.nextCheck = time.Now().Add(rest); rest > maxCheckPause {
+			r.pending = append(r.pending, pauseAsCheck(after, rest))
+			r.wake.Raise()
+		}
+		return rest
+	}
 	r.checking = true
 	go func() {
-		check, err := r.watcher.Check(ctx)
+		check, heard, err := r.watcher.Check(ctx)
 		check.After = after
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.checking = false; err == nil {
-			r.pending = append(r.pending, events.Event{Type: events.TypeCheck, At: time.Now(), Check: &check})
+			r.pending = append(r.pending, events.Event{Type: events.TypeCheck, At: time.Now(), Check: &check, Heard: heard})
 		}
-		if err != nil || len(check.Holds) > 0 {
-			r.nextCheck = time.Now().Add(source.BackOff(r.held, maxCheckPause))
-			r.held++
-		}
+		r.nextCheck = time.Now().Add(source.BackOff(r.held, maxCheckPause))
+		r.held++
 		r.wake.Raise()
 	}()
 	return journal.Recheck

@@ -71,10 +71,23 @@ func summary(verdict events.Verdict, now time.Time) string {
 	if verdict.Reason != "" {
 		line += "; " + verdict.Reason
 	}
-	if verdict.State == events.Complete && verdict.Target.Kind == events.KindNode && !verdict.NodeChecked {
-		line += "; the kubelet was not asked, or did not answer"
+	if verdict.State == events.Complete {
+		line += caveat(verdict)
 	}
 	return line
+}
+
+// caveat says what a complete drain could not learn from its machine.
+func caveat(verdict events.Verdict) string {
+	switch {
+	case verdict.Heard == events.SignReadiness:
+		return "; these credentials cannot hear from the node, so this goes by its readiness alone"
+	case verdict.Heard == "" && verdict.Evidence == events.Attested && verdict.Target.Kind.IsMachine():
+		return "; the machine was not heard from, and is attested off"
+	case verdict.Target.Kind == events.KindNode && !verdict.NodeChecked:
+		return "; the kubelet's own list was not read, so a pod force-deleted earlier would not show"
+	}
+	return ""
 }
 
 // blockerLines groups blockers by cause.

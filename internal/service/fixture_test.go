@@ -44,8 +44,13 @@ func (fakeCluster) Forecast(context.Context, source.Resolved, events.Policy) (wi
 func (fakeCluster) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
 	return fakeCluster{name: memory.Opened.Target.Name, sink: sink}
 }
-func (fakeCluster) Steer(fsm.Work)                              {}
-func (fakeCluster) Check(context.Context) (events.Check, error) { return events.Check{}, nil }
+func (fakeCluster) Steer(source.Orders) {}
+func (c fakeCluster) Check(context.Context) (events.Check, events.Sign, error) {
+	if c.name == "down" {
+		return events.Check{}, "", nil
+	}
+	return events.Check{}, events.SignList, nil
+}
 func (c fakeCluster) Run(ctx context.Context) error {
 	if c.name == "down" {
 		c.sink(source.Host(events.Host{Name: c.name, Unreachable: true}),

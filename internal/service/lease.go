@@ -4,10 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/source"
 )
 
@@ -20,7 +24,7 @@ const (
 // replicas that both believe they hold it still store one outcome. A follower times it by its own
 // clock, from when it last saw it change.
 func whileLeading(ctx context.Context, lease jetstream.Cell, act func(context.Context)) {
-	self := rand.Text()
+	self := fmt.Sprint(fsm.Rules, ":", rand.Text())
 	var acting sync.WaitGroup
 	stop := func() {}
 	var leading bool
@@ -32,7 +36,7 @@ func whileLeading(ctx context.Context, lease jetstream.Cell, act func(context.Co
 			revision, changedAt = latest, time.Now()
 		}
 		mine := string(holder) == self
-		if began := time.Now(); err == nil && (mine || len(holder) == 0 || time.Since(changedAt) > leaseDuration) {
+		if began := time.Now(); err == nil && (mine || rulesOf(holder) < fsm.Rules || time.Since(changedAt) > leaseDuration) {
 			// A replica that lags may have answered, so the newest revision known is the one to swap.
 			if latest, err = lease.Swap(ctx, revision, []byte(self)); err == nil {
 				revision, changedAt, renewedAt = latest, time.Now(), began
@@ -59,4 +63,12 @@ func whileLeading(ctx context.Context, lease jetstream.Cell, act func(context.Co
 		// Handing it over spares the next replica the wait. If this fails, the lease runs out.
 		_, _ = lease.Swap(context.WithoutCancel(ctx), revision, nil)
 	}
+}
+
+// rulesOf returns the version of the rules that the lease's holder has, or zero if it names none or there is no holder.
+// A replica with newer rules takes the lease at once, so that the older one completes nothing that those would hold.
+func rulesOf(holder []byte) int {
+	prefix, _, _ := strings.Cut(string(holder), ":")
+	version, _ := strconv.Atoi(prefix)
+	return version
 }

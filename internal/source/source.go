@@ -4,7 +4,6 @@ package source
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -13,10 +12,6 @@ import (
 
 // ErrNotFound marks a target that the cluster does not have.
 var ErrNotFound = errors.New("not found")
-
-// WorkShelfLife is how long a watcher may act on one call of Steer. The engine steers more often than
-// that while it can read the log, so a process that was frozen or cut off does not act on old orders.
-const WorkShelfLife = 6 * time.Second
 
 // GoneRev is the revision of a target that has been deleted. A read that finds nothing has no
 // revision of its own, and must still outrank whatever any watcher has seen.
@@ -56,11 +51,22 @@ type Watcher interface {
 	// It returns early only with a fault that trying again cannot mend.
 	Run(ctx context.Context) error
 	// Steer replaces the work that the watcher does. It never blocks.
-	Steer(work fsm.Work)
-	// Check reads the target afresh, and reports what it finds before it returns.
-	// If it fails, the watcher has reported a stale view.
-	Check(ctx context.Context) (events.Check, error)
+	Steer(orders Orders)
+	// Check reads the target afresh, and reports what it finds before it returns, with any sign of life
+	// that the drained machine gave. If it fails, the watcher has reported a stale view.
+	Check(ctx context.Context) (events.Check, events.Sign, error)
 }
+
+// Orders are a drain's work, with the means to learn whether it still stands.
+type Orders struct {
+	fsm.Work
+	// Confirm returns nil once the log has just been read, and still calls for work. It comes right before
+	// each change to a cluster, so that a process which was frozen or cut off does not act on old orders.
+	Confirm Confirm
+}
+
+// Confirm is Orders.Confirm.
+type Confirm func(context.Context) error
 
 // Sink takes observations in order, and never blocks. With none, it says that a gate may have changed.
 type Sink func(observations ...events.Event)
@@ -82,3 +88,9 @@ func Host(h events.Host) events.Event { return events.Event{Type: events.TypeHos
 func Stall(uid string, blocker events.Blocker) events.Event {
 	return events.Event{Type: events.TypeStall, Stall: &events.Stall{UID: uid, Blocker: blocker}}
 }
+
+// Heard wraps a sign of life from the drained machine as an event.
+func Heard(sign events.Sign) events.Event { return events.Event{Type: events.TypeTick, Heard: sign} }
+
+// Gap is the event that says that changes may have been missed.
+func Gap() events.Event { return events.Event{Type: events.TypeTick, Gap: true} }

@@ -2,8 +2,10 @@ package wire
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -19,7 +21,8 @@ func Flags(p events.Policy) map[string]string {
 		"accept": string(accept), "fail-on-killed": on(p.FailOnKilled),
 		"wait-volumes": on(!p.SkipVolumes), "wait-data": on(!p.SkipData),
 		"wait-replacements": on(p.WaitReplacements), "settle": p.Settle.String(), "pre-drain": on(p.PreDrain),
-		"force": on(p.Force), "delete-emptydir-data": on(p.DeleteEmptyDir), "disable-eviction": on(p.DisableEviction),
+		"require-node-check": on(p.RequireNodeCheck),
+		"force":              on(p.Force), "delete-emptydir-data": on(p.DeleteEmptyDir), "disable-eviction": on(p.DisableEviction),
 		"evict-daemonsets": on(p.EvictDaemons), "ignore-daemonsets": on(!p.RefuseDaemons),
 		"grace-period": p.GracePeriod.String(),
 		"deadline":     p.KillAfter.String(), "no-deadline": on(p.KillAfter < 0), "ignore-system": on(p.IgnoreSystem),
@@ -36,4 +39,24 @@ func (r *Request) Conflicts(open events.Policy) []string {
 		}
 	}
 	return conflicts
+}
+
+// Differences returns the flags that the policy has and the other does not, as they would be typed.
+func Differences(policy, other events.Policy) []string {
+	have, others := Flags(policy), Flags(other)
+	var flags []string
+	for _, flag := range slices.Sorted(maps.Keys(have)) {
+		if have[flag] != others[flag] {
+			flags = append(flags, strings.TrimSuffix("--"+flag+"="+have[flag], "=true"))
+		}
+	}
+	return flags
+}
+
+// Shortchanged reports whether the drain completed without a gate that it had when the receipt was
+// given, because a later command took it over and switched that off. The caller must then ask again.
+func (r Receipt) Shortchanged(verdict events.Verdict) bool {
+	then, now := r.Policy, verdict.Policy
+	return then != nil && verdict.State == events.Complete && (verdict.Evidence == events.Presumed && !then.AcceptPresumed ||
+		now.SkipVolumes && !then.SkipVolumes || now.SkipData && !then.SkipData && verdict.Target.Kind == events.KindNomadNode)
 }

@@ -67,8 +67,12 @@ func newKubelet(ctx context.Context, client *kubernetes.Clientset, name string, 
 	for i := range count {
 		group.Go(func() error {
 			pod := template.DeepCopy()
-			pod.Name, pod.Spec.NodeName, pod.ManagedFields = fmt.Sprintf("%s-%d", name, i), name, nil
+			pod.Name, pod.Spec.NodeName, pod.ManagedFields = fmt.Sprintf("%s-%d", name, i), "", nil
 			pod, err := client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+			if err == nil { // as the scheduler does: a pod that is made with its node's name may come back
+				binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: name}}
+				err = client.CoreV1().Pods(pod.Namespace).Bind(ctx, binding, metav1.CreateOptions{})
+			}
 			if err != nil {
 				return err
 			}

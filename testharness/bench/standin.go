@@ -13,6 +13,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -62,6 +63,9 @@ func (s *standIn) routes() http.Handler {
 	routes.Handle("GET /api/v1/pods", s.collection("pods", s.listPods))
 	routes.Handle("GET /apis/policy/v1/namespaces/default/poddisruptionbudgets", s.collection("budgets", func(w http.ResponseWriter, _ *http.Request, _ string) {
 		reply(w, "policy/v1", "PodDisruptionBudgetList", &policyv1.PodDisruptionBudgetList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})
+	}))
+	routes.Handle("GET /apis/storage.k8s.io/v1/volumeattachments", s.collection("attachments", func(w http.ResponseWriter, _ *http.Request, _ string) {
+		reply(w, "storage.k8s.io/v1", "VolumeAttachmentList", &storagev1.VolumeAttachmentList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}})
 	}))
 	routes.HandleFunc("/api/v1/nodes/{name}", func(w http.ResponseWriter, r *http.Request) {
 		n := index(r.PathValue("name"))

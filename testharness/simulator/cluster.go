@@ -44,6 +44,8 @@ type cluster struct {
 	closed    bool
 	// A node that is cut off runs on. One that is off does not.
 	cutOff, off bool
+	// unrecorded is set while the node runs something whose record went before the drain.
+	unrecorded bool
 	// private is set where the credentials may not ask the node.
 	private bool
 	nodeRev uint64
@@ -121,5 +123,5 @@ func (c *cluster) agent() map[string]bool {
 }
 
 func (c *cluster) anyRunning() bool {
-	return slices.ContainsFunc(c.workloads, func(w *workload) bool { return w.running })
+	return c.unrecorded || slices.ContainsFunc(c.workloads, func(w *workload) bool { return w.running })
 }

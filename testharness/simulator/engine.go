@@ -129,6 +129,10 @@ func (e *engine) act() {
 		e.logic.List(c.list(), c.rev, false)
 		check := &events.Check{After: work.CheckAfter}
 		e.ranAtCheck[check] = c.anyRunning()
-		e.observe(events.Event{Type: events.TypeCheck, Check: check})
+		event := events.Event{Type: events.TypeCheck, Check: check}
+		if !c.unreachable() {
+			event.Heard = events.SignLease
+		}
+		e.observe(event)
 	}
 }

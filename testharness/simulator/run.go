@@ -53,8 +53,11 @@ func (c Config) Run(seed uint64) (events.Verdict, error) {
 	for i := range r.random.IntN(5) {
 		r.cluster.start(fmt.Sprint("app-", i))
 	}
+	if r.random.IntN(8) == 0 { // a sick node, on which something runs that has no record
+		r.cluster.cutOff, r.cluster.unrecorded = true, true
+	}
 	var err error
-	r.log, err = new(fsm.Drain).Record(events.Event{Type: events.TypeOpened, Opened: &events.Opened{
+	r.log, err = new(fsm.Drain).Record(events.Event{Type: events.TypeOpened, Rules: fsm.Rules, Opened: &events.Opened{
 		ID: fmt.Sprint("seed-", seed), Cluster: "simulated", UID: Node, Target: events.Target{Kind: events.KindNode, Name: Node},
 		Terms: events.Terms{Policy: events.Policy{Act: true, Force: true, SkipData: true, SkipVolumes: true}},
 	}}, r.cluster.now)
@@ -125,7 +128,7 @@ func (r *run) step() {
 		w.WrittenOff = true
 		c.update(w)
 	case n >= 195 && n < 199 && (c.cutOff || n == 195):
-		c.cutOff = !c.cutOff
+		c.cutOff, c.unrecorded = !c.cutOff, false // a node that returns stops what has no record
 		c.touchNode()
 	}
 }
@@ -139,7 +142,7 @@ func (r *run) logged(uid string) bool {
 func (r *run) calm() {
 	c, e := &r.cluster, r.engines[0]
 	if c.cutOff {
-		c.cutOff = false
+		c.cutOff, c.unrecorded = false, false
 		c.touchNode()
 	}
 	for round := 0; round < calmRounds && r.outcomes == 0 && r.fault == nil; round++ {

@@ -79,6 +79,9 @@ spec:
             {{- if .Values.allowDrain }}
             - --allow-drain
             {{- end }}
+            {{- if .Values.requireNodeCheck }}
+            - --require-node-check
+            {{- end }}
             {{- if .Values.nodeConditions }}
             - --node-conditions
             {{- end }}

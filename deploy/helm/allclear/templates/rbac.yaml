@@ -24,6 +24,12 @@ rules:
   {{- if .Values.nodeConditions }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
+  {{- if and .Values.requireNodeCheck (not .Values.nodeList) (not .Values.nodeCheck) }}
+  {{- fail "requireNodeCheck needs nodeList or nodeCheck" }}
+  {{- end }}
+  {{- if .Values.nodeList }}
+  - {apiGroups: [""], resources: [nodes/pods], verbs: [get]}
+  {{- end }}
   {{- if .Values.nodeCheck }}
   - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
   {{- end }}

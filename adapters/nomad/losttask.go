@@ -1,0 +1,56 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+const taskRestoreFailed = "Failed Restoring Task"
+
+// unseenExit is what the drivers, and the client that runs them, say of an exit that they did not see.
+var unseenExit = []string{"error waiting on", "failed to wait", "plugin is shut down", "rpc error"}
+
+// lostTask names a task whose process its driver lost hold of. Nomad takes that for an exit, and may even
+// start the task again, while the process lives on. One that started before the machine's boot cannot.
+func lostTask(alloc *api.Allocation, bootedAt time.Time) (string, bool) {
+	for _, name := range slices.Sorted(maps.Keys(alloc.TaskStates)) {
+		var startedAt int64
+		for _, event := range alloc.TaskStates[name].Events {
+			if event.Type == api.TaskStarted {
+				startedAt = event.Time
+			}
+			unseen := event.Type == api.TaskTerminated &&
+				slices.ContainsFunc(unseenExit, func(words string) bool { return strings.Contains(event.Message, words) })
+			lost := unseen || event.Type == taskRestoreFailed || event.Type == api.TaskKilled && event.KillError != ""
+			if lost && !time.Unix(0, cmp.Or(startedAt, event.Time)).Before(bootedAt) {
+				return name, true
+			}
+		}
+	}
+	return "", false
+}
+
+// bootTimes asks the nodes that have lost a task when they booted, by their own clocks. One that does
+// not answer keeps the time that it last gave.
+func (a *Adapter) bootTimes(ctx context.Context, allocs []*api.Allocation, known map[string]time.Time) map[string]time.Time {
+	times := map[string]time.Time{}
+	for _, alloc := range allocs {
+		if _, lost := lostTask(alloc, known[alloc.NodeID]); !lost || !times[alloc.NodeID].IsZero() {
+			continue
+		}
+		stats, _ := a.stats(ctx, alloc.NodeID)
+		times[alloc.NodeID] = time.Unix(0, stats.Timestamp).Add(-time.Duration(stats.Uptime) * time.Second)
+	}
+	for node, at := range known {
+		if at.After(times[node]) {
+			times[node] = at
+		}
+	}
+	return times
+}

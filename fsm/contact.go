@@ -1,0 +1,112 @@
+package fsm
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// A node's drain speaks for the machine, and not only for the workloads that it happened to see there.
+
+func (d *Drain) speaksForMachine() bool {
+	return d.rules > firstRules && d.opened.Target.Kind.IsMachine()
+}
+
+// machine returns the drained machine, or nil if the drain speaks for none or has yet to see it.
+func (d *Drain) machine() *host {
+	if !d.speaksForMachine() {
+		return nil
+	}
+	return d.hosts[d.opened.Target.Name]
+}
+
+// machineHold is the rule for "may a final read speak for the machine?". It has no reason if it may.
+func (d *Drain) machineHold(check *events.Check, sign events.Sign) events.Blocker {
+	h, name := d.machine(), d.machineName()
+	heard := d.heard != "" || sign != "" && (sign != events.SignReadiness || !h.unreachable())
+	switch required := d.opened.Policy.RequireNodeCheck; {
+	case !d.speaksForMachine(), check.NodeChecked, h.vouchedOff():
+		return events.Blocker{}
+	case h.unreachable() && (!heard || required):
+		return d.unreachableHold()
+	case !heard:
+		return events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: d.opened.Target.Name, Message: fmt.Sprintf(
+			"%s has not been heard from since the drain began (%s); a healthy node is heard within seconds. If it is off, run: %s",
+			name, cmp.Or(check.Unanswered, "no sign of life"), d.attestCommand())}
+	case check.RuntimeDown:
+		return events.Blocker{Reason: events.ReasonUnverified, Subject: name, Message: fmt.Sprintf(
+			"the kubelet of %s answers, but cannot list what runs there; mend its container runtime, "+
+				"or switch the node off and, once it is unreachable, run: %s", name, d.attestCommand())}
+	case required:
+		return events.Blocker{Reason: events.ReasonUnverified, Subject: name, Message: fmt.Sprintf(
+			"--require-node-check needs the list of the kubelet of %s: %s", name, cmp.Or(check.Unanswered, "it was not read"))}
+	}
+	return events.Blocker{}
+}
+
+func (d *Drain) unreachableHold() events.Blocker {
+	return events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: d.opened.Target.Name, Message: fmt.Sprintf(
+		"%s is unreachable, so work that no record shows may still run there; bring it back, or if it is off run: %s",
+		d.machineName(), d.attestCommand())}
+}
+
+func (d *Drain) machineName() string { return cmp.Or(d.opened.Target.Alias, d.opened.Target.Name) }
+
+func (d *Drain) attestCommand() string { return "allclear attest " + d.opened.ID + " --reason TEXT" }
+
+// lastCheckHold is machineHold for the latest final read, if that still counts.
+func (d *Drain) lastCheckHold() events.Blocker {
+	if d.readyAt == 0 || d.check.After < d.readyAt {
+		return events.Blocker{}
+	}
+	return d.machineHold(&d.check, d.checkSign)
+}
+
+func (d *Drain) silentAtLastCheck() bool {
+	return d.lastCheckHold().Reason == events.ReasonNodeUnreachable
+}
+
+// unheardOf reports whether the machine is unreachable, and the drain needs to hear from it.
+func (d *Drain) unheardOf() bool {
+	return d.machine().unreachable() && !d.machine().vouchedOff() && (d.heard == "" || d.opened.Policy.RequireNodeCheck)
+}
+
+// changesContact reports whether the event's gap or sign of life is news.
+func (d *Drain) changesContact(e *events.Event) bool {
+	if e.Gap {
+		return d.heard != ""
+	}
+	h := d.machine()
+	return d.speaksForMachine() && e.Heard != "" && e.Heard != events.SignReadiness && (d.heard == "" || h != nil && h.attestation != nil)
+}
+
+func (d *Drain) observeContact(e *events.Event) {
+	if !d.changesContact(e) {
+		return
+	}
+	if e.Gap {
+		d.heard, d.readyAt = "", 0
+		return
+	}
+	if d.heard = e.Heard; e.Heard == events.SignLease && e.Type != events.TypeCheck {
+		d.readyAt = 0 // a kubelet that was silent during the last read may give its list now
+	}
+	if h := d.machine(); h != nil && h.attestation != nil {
+		h.voidAttestation()
+		d.regradeAll()
+	}
+}
+
+// contact returns the best sign that the drain has of its machine.
+func (d *Drain) contact() events.Sign {
+	switch complete := d.State() == events.Complete; {
+	case !d.speaksForMachine():
+		return ""
+	case complete && d.check.NodeChecked:
+		return events.SignList
+	case complete && d.heard == "" && !d.machine().vouchedOff():
+		return d.checkSign
+	}
+	return d.heard
+}

@@ -1,0 +1,122 @@
+package fsm
+
+import (
+	"slices"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// host is a machine that the drain has seen.
+type host struct {
+	events.Host
+	// attestation is the standing word that the machine is off.
+	attestation *events.Statement
+	attestedAt  time.Time
+	// attestedSilent is set when that word was given for a machine that the drain could not hear,
+	// though its orchestrator had yet to call it unreachable.
+	attestedSilent bool
+}
+
+func (h *host) unreachable() bool { return h != nil && h.Unreachable }
+
+func (h *host) vouchedOff() bool {
+	return h != nil && h.attestation != nil && (h.Unreachable || h.attestedSilent)
+}
+
+func (h *host) voidAttestation() { h.attestation, h.attestedSilent = nil, false }
+
+func (h *host) merged(seen *events.Host) events.Host {
+	next := h.Host
+	if seen.Rev >= h.Rev {
+		next = *seen
+	}
+	if next.AliveAfter = h.AliveAfter; seen.AliveAfter.After(h.AliveAfter) {
+		next.AliveAfter = seen.AliveAfter
+	}
+	return next
+}
+
+func (h *host) changedBy(seen *events.Host) bool {
+	next := h.merged(seen)
+	next.Rev = h.Rev
+	return next != h.Host || h.attestation != nil && !seen.AliveAfter.IsZero()
+}
+
+func (d *Drain) observeHost(seen *events.Host) {
+	h := d.hosts[seen.Name]
+	if h == nil {
+		h = &host{}
+		d.hosts[seen.Name] = h
+	}
+	before, wasOff := h.Host, h.vouchedOff()
+	h.Host = h.merged(seen)
+	switch {
+	case h.Fenced && !before.Fenced:
+		h.attestation = &events.Statement{By: "fencing", Reason: h.Name + " is marked out of service"}
+		h.attestedAt = d.now
+	case before.Unreachable && !h.Unreachable, before.Fenced && !h.Fenced, d.aliveSinceAttestation(h, seen):
+		h.voidAttestation()
+	}
+	if before.Unreachable && !h.Unreachable {
+		for _, m := range d.order {
+			if m.Host == h.Name && !m.vanishedAt.IsZero() {
+				m.vanishedAt, m.vanishedN = d.now, d.count // only now can its node learn of the deletion, and begin the grace period
+			}
+		}
+	}
+	if wasOff != h.vouchedOff() || before.Unreachable != h.Unreachable || before.BootID != h.BootID || !h.AliveAfter.Equal(before.AliveAfter) {
+		d.regradeAll()
+	}
+}
+
+// aliveSinceAttestation goes by the order of the log, since the two may be timed by different clocks.
+func (d *Drain) aliveSinceAttestation(h *host, seen *events.Host) bool {
+	if d.rules == firstRules {
+		return h.AliveAfter.After(h.attestedAt)
+	}
+	return !seen.AliveAfter.IsZero()
+}
+
+func (d *Drain) attest(statement events.Statement) {
+	for _, m := range d.order {
+		if m.attestable() {
+			m.attestation = &statement
+		}
+	}
+	for _, name := range d.Attestable() {
+		h := d.hosts[name]
+		h.attestation, h.attestedAt, h.attestedSilent = &statement, d.now, !h.Unreachable
+	}
+	d.regradeAll()
+}
+
+// attestable reports whether only a person can say that the workload has gone, although its node is up.
+func (m *member) attestable() bool { return m.Untracked && m.status == events.Unverified }
+
+// Attestable lists the machines that an attestation would vouch for: those that are unreachable
+// and hold something unproven, and a drained machine that is unreachable or cannot be heard.
+func (d *Drain) Attestable() []string {
+	var names []string
+	if h := d.machine(); h != nil && !h.vouchedOff() && (h.Unreachable || d.silentAtLastCheck()) {
+		names = append(names, h.Name)
+	}
+	for _, m := range d.order {
+		if m.open() && d.hosts[m.Host].unreachable() && !slices.Contains(names, m.Host) {
+			names = append(names, m.Host)
+		}
+	}
+	return names
+}
+
+// AttestableWorkloads lists the workloads that an attestation would vouch for: those that their
+// node's agent has lost track of.
+func (d *Drain) AttestableWorkloads() []string {
+	var labels []string
+	for _, m := range d.order {
+		if m.attestable() {
+			labels = append(labels, m.label())
+		}
+	}
+	return labels
+}

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// withGates adds the gates of another policy. Only a gate whose flag is named as off stays off.
+func withGates(policy, other events.Policy, named []string) events.Policy {
+	policy.Settle = max(policy.Settle, other.Settle)
+	policy.WaitReplacements = policy.WaitReplacements || other.WaitReplacements
+	policy.FailOnKilled = policy.FailOnKilled || other.FailOnKilled
+	policy.RequireNodeCheck = policy.RequireNodeCheck || other.RequireNodeCheck
+	policy.AcceptPresumed = policy.AcceptPresumed && (other.AcceptPresumed || slices.Contains(named, "accept"))
+	policy.SkipVolumes = policy.SkipVolumes && (other.SkipVolumes || slices.Contains(named, "wait-volumes"))
+	policy.SkipData = policy.SkipData && (other.SkipData || slices.Contains(named, "wait-data"))
+	return policy
+}
+
+func takesOver(request wire.Request, j *journal.Journal) bool {
+	return request.Policy.Act && !j.Drain.Opened().Policy.Act
+}
+
+// join adds a command to an open drain. Neither its gates nor those of the commands before it are lost.
+// It fails with errEnded if the drain ends first, since that verdict may not have passed them.
+func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, asked events.Terms) (wire.Receipt, error) {
+	var receipt wire.Receipt
+	seen, tookOver := len(j.Log), false
+	err := j.Decide(ctx, func() ([]events.Event, error) {
+		terms := j.Drain.Opened().Terms
+		open := terms.Policy
+		if takesOver(request, j) {
+			terms, tookOver = asked, true
+			terms.Policy = withGates(asked.Policy, open, request.Named)
+		} else if conflicts := request.Conflicts(open); len(conflicts) > 0 && !tookOver {
+			return nil, wire.Usagef("drain %s is open with another policy: %s; leave those flags out, or cancel it",
+				j.Drain.Opened().ID, strings.Join(conflicts, ", "))
+		} else {
+			// What a joiner leaves unsaid is the open drain's to say, but a batch asks for gates without naming them.
+			terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})
+		}
+		if receipt.Policy = &terms.Policy; terms.Policy == open {
+			return nil, nil
+		} else if j.Drain.State().Ended() {
+			return nil, errEnded
+		}
+		return []events.Event{currentRules(), {Type: events.TypeTakeOver, TakeOver: &terms}}, nil
+	})
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	receipt.ID, receipt.Joined = j.Drain.Opened().ID, !tookOver
+	if target := request.Target; target.Kind == events.KindPods && target.Node == "" {
+		receipt.Notes = []string{"warning: it covers only the pods that matched at " + j.Log[0].At.Format(time.RFC3339) +
+			"; cancel it to start afresh"}
+	}
+	if tookOver {
+		note := "took over a drain that was only being observed"
+		if kept := wire.Differences(*receipt.Policy, asked.Policy); len(kept) > 0 {
+			note += ", and keeps its " + strings.Join(kept, " and ")
+		}
+		receipt.Notes = append(receipt.Notes, note)
+	}
+	return receipt, e.project(ctx, j, seen)
+}
+
+// rejoinDeleted joins a drain whose target was deleted while nothing ran it, so that it still ends.
+func (e *Engine) rejoinDeleted(ctx context.Context, adapter source.Adapter, request wire.Request, notFound error) (wire.Receipt, error) {
+	pointers, err := e.Store.Pointers(ctx, e.Cluster, request.Target)
+	if err != nil {
+		return wire.Receipt{}, notFound
+	}
+	here, err := Site(ctx, adapter)
+	for _, pointer := range pointers {
+		if err != nil || !pointer.Site.Same(here) {
+			continue
+		}
+		if j, err := journal.Load(ctx, e.Store, pointer.ID); err == nil && !j.Drain.State().Ended() {
+			request.Policy.Act = false // there is nothing left to take over
+			return e.join(ctx, j, request, events.Terms{})
+		}
+	}
+	return wire.Receipt{}, notFound
+}
