@@ -82,7 +82,7 @@ spec:
   nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [`+node2+`]}]}]}}
 `))
 		api := k.startPod(t, "api")
-		replica := k.installChart(t, 1, "nodeConditions=true")[0]
+		replica := k.installChart(t, 1, "nodeConditions=true", "nodeList=true", "requireNodeCheck=true")[0]
 		equal(t, "the right to watch pods", chartAllows("watch", "pods"), true)
 		for _, right := range []string{"patch nodes", "create pods --subresource=eviction", "get nodes --subresource=proxy", "get secrets"} {
 			equal(t, "the right to "+right, chartAllows(strings.Fields(right)...), false)
@@ -92,6 +92,7 @@ spec:
 		k.kubectl(t, "drain", node1, "--force")
 		v := next()
 		requireClear(t, v, "confirmed", api)
+		equal(t, "nodeChecked", v.NodeChecked, true)
 		k.kubectl(t, "wait", "--for=condition=AllclearDrained", "--timeout="+patience.String(), target1)
 
 		// An upgrade that switches TLS on replaces the pod. The certificate names every address it may get.
@@ -102,7 +103,7 @@ spec:
 		successor := operatorOf("tls://"+k.awaitChartPods(t, 1)[0].Status.PodIP+":4222", deployPassword)
 		kept := successor.verdict(t, exitComplete, "status", v.ID, "--nats-ca", rigPath("tls.crt"))
 		equal(t, "the drain that the volume kept", kept.ID, v.ID)
-	}, "NODES=2")
+	}, "NODES=2", "KUBELET_AUTH=1")
 }
 
 func TestChartDrainsItsActingReplica(t *testing.T) {

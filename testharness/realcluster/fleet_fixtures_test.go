@@ -27,6 +27,7 @@ func (k cluster) playPool(t *testing.T, size int) (selector string, nodes []stri
 			&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"pool": pool}}}, metav1.CreateOptions{})
 		must(t, err)
 		k.playBoot(t, name, "first", corev1.ConditionTrue)
+		k.playLease(t, name)
 		nodes = append(nodes, name)
 	}
 	return "pool=" + pool, nodes
@@ -69,10 +70,12 @@ func (k cluster) playEviction(t *testing.T, p pod) {
 	k.playExit(t, p)
 }
 
-func ownedBy(replicaSet string) podOption {
+func ownedBy(replicaSet string) podOption { return controlledBy("ReplicaSet", replicaSet) }
+
+func controlledBy(kind, name string) podOption {
 	return func(p *corev1.PodTemplateSpec) {
 		p.OwnerReferences = []metav1.OwnerReference{
-			{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: replicaSet, UID: types.UID(replicaSet), Controller: new(true)},
+			{APIVersion: "apps/v1", Kind: kind, Name: name, UID: types.UID(name), Controller: new(true)},
 		}
 	}
 }

@@ -4,6 +4,7 @@ package realcluster
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,9 +50,9 @@ func (k cluster) playDetach(t *testing.T, claim, node string) {
 
 func TestFleetVolumes(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
-		t.Run("waits for the drained pods' attachments alone", func(t *testing.T) {
+		t.Run("waits for every attachment but those of the pods that stay", func(t *testing.T) {
 			_, nodes := k.playPool(t, 2)
-			k.playVolume(t, "unrelated", nodes[0])
+			k.playReadyPod(t, "shipper", nodes[0], k.playVolume(t, "shipper", nodes[0]), controlledBy("DaemonSet", "shipper"))
 			db := k.playReadyPod(t, "db", nodes[0], k.playVolume(t, "db", nodes...))
 			d := newAllclear(t).drain(t, nodes[0], "--force")
 			k.playEviction(t, db)
@@ -61,6 +62,33 @@ func TestFleetVolumes(t *testing.T) {
 			equal(t, "the workload", v.Blockers[0].Workload, "shop/db")
 			k.playDetach(t, "db", nodes[0])
 			d.ends(t, exitComplete)
+		})
+
+		t.Run("waits for volumes whose pods it never saw", func(t *testing.T) {
+			node := k.playOneNode(t)
+			k.playVolume(t, "left", node)
+			k.playReadyPod(t, "agent", node, k.playVolume(t, "agent"), controlledBy("DaemonSet", "agent"))
+			const agents, device = "kubernetes.io/csi/disk.rig.test^pv-agent", "kubernetes.io/iscsi/192.0.2.1:iqn.2001-04.test.rig:0"
+			inUse := func(names ...string) {
+				k.kubectl(t, "patch", "node", node, "--subresource=status", "--type=merge", "-p", `{"status":{"volumesInUse":["`+strings.Join(names, `","`)+`"]}}`)
+			}
+			inUse(agents, device)
+			k.kubectl(t, "cordon", node)
+			d := newAllclear(t).wait(t, node)
+
+			equal(t, "the number of blockers", len(d.explains(t, "VolumeAttached", "pv-left").Blockers), 2)
+			k.playDetach(t, "left", node)
+			d.until(t, "the device alone to hold it", func(v verdict) bool { return len(v.Blockers) == 1 && v.Blockers[0].Subject == device })
+			inUse(agents)
+			d.ends(t, exitComplete)
+		})
+
+		t.Run("a denied right blocks where a driver could have attached something", func(t *testing.T) {
+			k.applyShippedRoles(t)
+			node, a := k.playOneNode(t), newAllclear(t, k.accountWithout(t, "list", "volumeattachments"))
+			a.drain(t, node).ends(t, exitComplete)
+			k.kubectl(t, "annotate", "node", node, `csi.volume.kubernetes.io/nodeid={"disk.rig.test":"1"}`)
+			a.wait(t, node).explains(t, "VolumeAttached", "grant the right")
 		})
 
 		t.Run("can be switched off", func(t *testing.T) {

@@ -3,14 +3,20 @@
 package realcluster
 
 import (
+	"context"
 	"crypto/rand"
+	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const karpenterTaint = "karpenter.sh/disrupted:NoSchedule"
@@ -32,7 +38,20 @@ func (k cluster) playNode(t *testing.T, name string, taints ...corev1.Taint) str
 		}},
 	}, metav1.CreateOptions{})
 	must(t, err)
+	k.playLease(t, name)
 	return name
+}
+
+// playLease renews a node's lease until the test ends, as its kubelet would, but more often.
+func (k cluster) playLease(t *testing.T, node string) {
+	t.Helper()
+	leases := k.api.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	_, err := leases.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{})
+	must(t, err)
+	go wait.UntilWithContext(t.Context(), func(ctx context.Context) {
+		renewal := fmt.Appendf(nil, `{"spec":{"renewTime":%q}}`, time.Now().Format(metav1.RFC3339Micro))
+		_, _ = leases.Patch(ctx, node, types.MergePatchType, renewal, metav1.PatchOptions{}) // The next makes up for a failure.
+	}, time.Second)
 }
 
 // playDisruptedNode registers an empty node that Karpenter is draining.

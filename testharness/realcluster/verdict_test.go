@@ -26,6 +26,7 @@ type verdict struct {
 	ReportedDoneAt time.Time  `json:"reportedDoneAt"`
 	Deadline       time.Time  `json:"deadline"`
 	NodeChecked    bool       `json:"nodeChecked"`
+	Heard          string     `json:"heard"`
 	Workloads      []workload `json:"workloads"`
 	Blockers       []blocker  `json:"blockers"`
 }

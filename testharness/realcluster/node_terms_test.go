@@ -1,0 +1,131 @@
+//go:build realcluster
+
+package realcluster
+
+import (
+	"crypto/tls"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+func TestNoCommandLosesItsGates(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		t.Run("a takeover keeps the waiter's pause", func(t *testing.T) {
+			node, a := k.playOneNode(t), newAllclear(t)
+			waiter := a.wait(t, node, "--settle", "6s")
+			waiter.blockedBy(t, "TargetOpen")
+			began := time.Now()
+			d := a.drain(t, node)
+			if took := waiter.ends(t, exitComplete).EndedAt.Sub(began); took < 6*time.Second {
+				t.Errorf("the waiter's pause lasted %s", took)
+			}
+			mentions(t, d.exits(t, exitComplete).stderr.String(), "keeps its --settle=6s")
+		})
+
+		t.Run("a waiter outlasts a drain that switched a gate off", func(t *testing.T) {
+			node, a := k.playOneNode(t), newAllclear(t)
+			k.playVolume(t, "disk", node)
+			waiter := a.wait(t, node)
+			waiter.blockedBy(t, "TargetOpen")
+			a.run(t, exitComplete, "drain", node, "--wait-volumes=false")
+			waiter.blockedBy(t, "VolumeAttached")
+			k.playDetach(t, "disk", node)
+			waiter.ends(t, exitComplete)
+		})
+
+		t.Run("a node that empties after a timeout is announced", func(t *testing.T) {
+			r := startService(t)
+			slow := k.playOneNode(t)
+			db := k.playPod(t, "db", slow)
+			waiter := allclear{flags: []string{"--server", "nats://" + natsAddress}}.wait(t, slow, "--timeout", "6s")
+			waiter.blockedBy(t, "TargetOpen")
+			k.kubectl(t, "cordon", slow)
+			k.evict(t, db)
+			waiter.exits(t, exitTimedOut)
+			k.playExit(t, db)
+			equal(t, "the status of db", r.completes(t, slow, 2).workload(db.uid).Status, "stopped")
+		})
+	}, "NODES=0")
+}
+
+// The test plays a controller that Kubernetes does not know, under a field manager of its own.
+func TestPinnedPodOfACustomController(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		widget := func(p *corev1.PodTemplateSpec) {
+			p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "rig.test/v1", Kind: "Widget", Name: "w", UID: "w", Controller: new(true)}}
+		}
+		first := k.startPod(t, "widget", widget)
+		k.createDeployment(t, "web")
+		k.awaitPod(t, "web", node1)
+		a := newAllclear(t)
+		forecast := a.run(t, 0, "check", target1).stdout.String()
+		mentions(t, forecast, "shop/widget", "fixed node name")
+		equal(t, "the number of pods that may come back", strings.Count(forecast, "may come back"), 1)
+
+		d := a.drain(t, target1)
+		await(t, "its record to go", func() bool { return k.record(t, first) == nil })
+		second := k.createPod(t, "widget", widget)
+		equal(t, "the status of the second pod", d.ends(t, exitComplete).workload(second.uid).Status, "stopped")
+	})
+}
+
+func TestNodeDeletedRightAfterItsPods(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		node := k.playOneNode(t)
+		api := k.playPod(t, "api", node)
+		gate := newPodWatchGate(t)
+		d := newAllclear(t, k.kubeconfig(t, func(c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { c.Server = gate.URL })).drain(t, node, "--force")
+		d.reports(t, api.uid, "stopping")
+
+		gate.Lock()
+		k.playExit(t, api)
+		k.kubectl(t, "delete", "node", node)
+		deleted := time.Now()
+		d.until(t, "the pod watch to trail by five seconds", func(verdict) bool { return time.Since(deleted) > 5*time.Second })
+		gate.Unlock()
+		equal(t, "the evidence", d.ends(t, exitComplete).Evidence, "confirmed")
+	}, "NODES=0")
+}
+
+// podWatchGate relays to the API server, and holds back what pod watches deliver while it is locked.
+type podWatchGate struct {
+	*httptest.Server
+	sync.RWMutex
+}
+
+type gatedBody struct {
+	io.ReadCloser
+	gate *podWatchGate
+}
+
+func (b gatedBody) Read(into []byte) (int, error) {
+	n, err := b.ReadCloser.Read(into)
+	b.gate.RLock()
+	defer b.gate.RUnlock()
+	return n, err
+}
+
+func newPodWatchGate(t *testing.T) *podWatchGate {
+	gate, relay := &podWatchGate{}, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: "127.0.0.1"})
+	relay.Transport, relay.FlushInterval = &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}, -1
+	relay.ModifyResponse = func(response *http.Response) error {
+		if asked := response.Request.URL; strings.HasSuffix(asked.Path, "/pods") && asked.Query().Has("watch") {
+			response.Body = gatedBody{response.Body, gate}
+		}
+		return nil
+	}
+	gate.Server = httptest.NewTLSServer(relay)
+	t.Cleanup(gate.CloseClientConnections)
+	return gate
+}
