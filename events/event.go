@@ -52,6 +52,8 @@ type Event struct {
 	Heard Sign `json:"heard,omitempty"`
 	// Gap is set when changes may have been missed, so that earlier signs of life no longer count.
 	Gap bool `json:"gap,omitempty"`
+	// Action is a change to the cluster. It comes with a tick, since an earlier release would set an event of a new type aside.
+	Action *Action `json:"action,omitempty"`
 
 	Opened   *Opened      `json:"opened,omitempty"`
 	TakeOver *Terms       `json:"takeover,omitempty"`

@@ -178,6 +178,10 @@ type Check struct {
 	After int `json:"after"`
 	// NodeChecked is set when the node's own agent was asked what it runs, and answered.
 	NodeChecked bool `json:"nodeChecked,omitempty"`
+	// Interim is set for a change in the gates' facts that was seen between final reads. It completes no drain.
+	Interim bool `json:"interim,omitempty"`
+	// Heard is the sign of life that the drained machine gave to this read.
+	Heard Sign `json:"heard,omitempty"`
 	// Unanswered is why the node's own agent gave no answer.
 	Unanswered string `json:"unanswered,omitempty"`
 	// RuntimeDown is set when the agent answers, but cannot say what runs.

@@ -22,8 +22,8 @@ func (d *Drain) machine() *host {
 }
 
 // machineHold is the rule for "may a final read speak for the machine?". It has no reason if it may.
-func (d *Drain) machineHold(check *events.Check, sign events.Sign) events.Blocker {
-	h, name := d.machine(), d.machineName()
+func (d *Drain) machineHold(check *events.Check) events.Blocker {
+	h, name, sign := d.machine(), d.machineName(), check.Heard
 	heard := d.heard != "" || sign != "" && (sign != events.SignReadiness || !h.unreachable())
 	switch required := d.opened.Policy.RequireNodeCheck; {
 	case !d.speaksForMachine(), check.NodeChecked, h.vouchedOff():
@@ -60,7 +60,7 @@ func (d *Drain) lastCheckHold() events.Blocker {
 	if d.readyAt == 0 || d.check.After < d.readyAt {
 		return events.Blocker{}
 	}
-	return d.machineHold(&d.check, d.checkSign)
+	return d.machineHold(&d.check)
 }
 
 func (d *Drain) silentAtLastCheck() bool {
@@ -72,13 +72,20 @@ func (d *Drain) unheardOf() bool {
 	return d.machine().unreachable() && !d.machine().vouchedOff() && (d.heard == "" || d.opened.Policy.RequireNodeCheck)
 }
 
+func signOf(e *events.Event) events.Sign {
+	if e.Check != nil {
+		return e.Check.Heard
+	}
+	return e.Heard
+}
+
 // changesContact reports whether the event's gap or sign of life is news.
 func (d *Drain) changesContact(e *events.Event) bool {
 	if e.Gap {
 		return d.heard != ""
 	}
-	h := d.machine()
-	return d.speaksForMachine() && e.Heard != "" && e.Heard != events.SignReadiness && (d.heard == "" || h != nil && h.attestation != nil)
+	h, sign := d.machine(), signOf(e)
+	return d.speaksForMachine() && sign != "" && sign != events.SignReadiness && (d.heard == "" || h != nil && h.attestation != nil)
 }
 
 func (d *Drain) observeContact(e *events.Event) {
@@ -89,7 +96,7 @@ func (d *Drain) observeContact(e *events.Event) {
 		d.heard, d.readyAt = "", 0
 		return
 	}
-	if d.heard = e.Heard; e.Heard == events.SignLease && e.Type != events.TypeCheck {
+	if d.heard = signOf(e); e.Heard == events.SignLease {
 		d.readyAt = 0 // a kubelet that was silent during the last read may give its list now
 	}
 	if h := d.machine(); h != nil && h.attestation != nil {
@@ -106,7 +113,7 @@ func (d *Drain) contact() events.Sign {
 	case complete && d.check.NodeChecked:
 		return events.SignList
 	case complete && d.heard == "" && !d.machine().vouchedOff():
-		return d.checkSign
+		return d.check.Heard
 	}
 	return d.heard
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // driver records observations as given, where a Scenario would add the node's answer.
@@ -24,7 +24,7 @@ func open(t *testing.T, rules int, policy events.Policy) *driver {
 	d := &driver{t: t, now: time.Now()}
 	opened := events.Opened{ID: "id", Target: events.Target{Kind: events.KindNode, Name: "n"}, Terms: events.Terms{Policy: policy}}
 	return d.see(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: rules},
-		source.Target(events.TargetState{Closed: true}), source.Host(events.Host{Name: "n", BootID: "first"}), view(""))
+		port.Target(events.TargetState{Closed: true}), port.Host(events.Host{Name: "n", BootID: "first"}), view(""))
 }
 
 func (d *driver) see(observations ...events.Event) *driver {
@@ -45,8 +45,8 @@ func (d *driver) after(pause time.Duration) *driver {
 }
 
 func (d *driver) read(sign events.Sign, check events.Check) *driver {
-	check.After, check.NodeChecked = len(d.log), sign == events.SignList
-	return d.see(events.Event{Type: events.TypeCheck, Check: &check, Heard: sign})
+	check.After, check.NodeChecked, check.Heard = len(d.log), sign == events.SignList, sign
+	return d.see(events.Event{Type: events.TypeCheck, Check: &check})
 }
 
 func (d *driver) hears(sign events.Sign) *driver { return d.read(sign, events.Check{}) }
@@ -55,15 +55,15 @@ func (d *driver) silent() *driver { return d.hears("") }
 
 func TestTheMachineMustBeHeard(t *testing.T) {
 	var (
-		down     = source.Host(events.Host{Name: "n", Unreachable: true})
-		fenced   = source.Host(events.Host{Name: "n", Fenced: true})
+		down     = port.Host(events.Host{Name: "n", Unreachable: true})
+		fenced   = port.Host(events.Host{Name: "n", Fenced: true})
 		attest   = events.Event{Type: events.TypeAttest, Attest: &events.Statement{By: "me", Reason: "off"}}
-		lease    = source.Heard(events.SignLease)
-		deleted  = source.Target(events.TargetState{Closed: true, Gone: true})
+		lease    = port.Heard(events.SignLease)
+		deleted  = port.Target(events.TargetState{Closed: true, Gone: true})
 		upgrade  = events.Event{Type: events.TypeTick, Rules: fsm.Rules}
 		plain    = func() *driver { return open(t, fsm.Rules, events.Policy{}) }
 		required = func() *driver { return open(t, fsm.Rules, events.Policy{RequireNodeCheck: true}) }
-		seen     = func(w events.Workload) events.Event { w.UID, w.Name = "u", "p"; return source.Workload(w) }
+		seen     = func(w events.Workload) events.Event { w.UID, w.Name = "u", "p"; return port.Workload(w) }
 		placed   = seen(events.Workload{Host: "n", Rev: 2, Phase: events.PhaseRunning})
 		unplaced = seen(events.Workload{Rev: 9, Phase: events.PhaseStopped})
 		stopped  = seen(events.Workload{Host: "n", Rev: 5, Phase: events.PhaseStopped})
@@ -84,7 +84,7 @@ func TestTheMachineMustBeHeard(t *testing.T) {
 		"its list":                        {plain().hears(events.SignList), "confirmed"},
 		"its lease":                       {plain().silent().see(lease).silent(), "confirmed"},
 		"a read from before the lease":    {beganBeforeTheLease, "FinalCheck"},
-		"heard before a gap":              {plain().see(lease, source.Gap()).silent(), "NodeUnreachable"},
+		"heard before a gap":              {plain().see(lease, port.Gap()).silent(), "NodeUnreachable"},
 		"ready":                           {plain().hears(events.SignReadiness), "confirmed"},
 		"readiness, but unreachable":      {plain().see(down).hears(events.SignReadiness), "NodeUnreachable"},
 		"attested":                        {plain().see(down, attest).silent(), "attested"},
@@ -108,7 +108,7 @@ func TestTheMachineMustBeHeard(t *testing.T) {
 		"a lost task":             {plain().see(lease, lost, stopped).silent(), "Unverified"},
 		"attested on a live node": {plain().see(lease, lost, stopped, attest).silent(), "attested"},
 		"the same boot":           {plain().see(lease, oldBoot).silent(), "Unverified"},
-		"a later boot":            {plain().see(lease, oldBoot, source.Host(events.Host{Name: "n", BootID: "second"})).after(time.Minute).silent(), "confirmed"},
+		"a later boot":            {plain().see(lease, oldBoot, port.Host(events.Host{Name: "n", BootID: "second"})).after(time.Minute).silent(), "confirmed"},
 	} {
 		verdict, err := fsm.Replay(c.driver.log)
 		if err != nil {
@@ -150,10 +150,10 @@ func TestLaterRulesAreReadButNotApplied(t *testing.T) {
 }
 
 func TestAReceiptOutlastsAWatcherWithoutIt(t *testing.T) {
-	d := open(t, fsm.Rules, events.Policy{}).see(source.Target(events.TargetState{Rev: 9, Closed: true, Tool: "t"}),
-		source.Target(events.TargetState{Rev: 8, Closing: true, Receipt: "3"}))
+	d := open(t, fsm.Rules, events.Policy{}).see(port.Target(events.TargetState{Rev: 9, Closed: true, Tool: "t"}),
+		port.Target(events.TargetState{Rev: 8, Closing: true, Receipt: "3"}))
 	before := len(d.log)
-	d.see(source.Target(events.TargetState{Rev: 9, Closed: true, Tool: "t"}))
+	d.see(port.Target(events.TargetState{Rev: 9, Closed: true, Tool: "t"}))
 	if target := d.drain.Memory().Target; target.Receipt != "3" || !target.Closed || len(d.log) != before {
 		t.Fatalf("got %+v after %d more events", target, len(d.log)-before)
 	}

@@ -35,6 +35,7 @@ type Drain struct {
 	hosts    map[string]*host
 	arrivals map[string]int // late arrivals by owner
 	tally    tally
+	actions  map[actionKey]events.Action // the latest of each
 
 	// quietUntil is when the pause for settling, and for replacements that may return, ends.
 	quietUntil time.Time
@@ -43,8 +44,8 @@ type Drain struct {
 	check   events.Check
 	pauses  []Pause
 
-	// heard is the machine's sign of life since the drain began, or since the last gap. checkSign came with the check.
-	heard, checkSign events.Sign
+	// heard is the machine's sign of life since the drain began, or since the last gap.
+	heard            events.Sign
 	placeholderHolds bool
 
 	preDrainDone bool
@@ -63,7 +64,9 @@ func (d *Drain) Apply(e *events.Event) error {
 	if e.Type == events.TypeDecision && !allowed(d.State(), e.Decision.State) {
 		return fmt.Errorf("a drain cannot go from %s to %s", d.State(), e.Decision.State)
 	}
-	d.count = e.N
+	if d.count = e.N; e.Action != nil && d.actions != nil {
+		d.observeAction(e.Action)
+	}
 	if d.State().Ended() {
 		return nil // notes may follow the outcome, but nothing changes it
 	}
@@ -119,7 +122,7 @@ func (d *Drain) amend(e *events.Event) {
 	switch {
 	case d.rules <= firstRules:
 	case e.Type == events.TypeCheck && len(e.Check.Holds) == 0:
-		if hold := d.machineHold(e.Check, e.Heard); hold.Reason != "" {
+		if hold := d.machineHold(e.Check); hold.Reason != "" {
 			e.Check = new(*e.Check)
 			e.Check.Holds = []events.Blocker{hold}
 		}
@@ -139,6 +142,9 @@ func (d *Drain) amend(e *events.Event) {
 }
 
 func (d *Drain) matters(e *events.Event) bool {
+	if e.Action != nil {
+		return d.changesAction(e.Action)
+	}
 	if d.State().Ended() {
 		return e.Type == events.TypeHook
 	}
@@ -182,6 +188,7 @@ func (d *Drain) evolve(e *events.Event) {
 	case events.TypeOpened:
 		d.opened, d.startedAt = *e.Opened, e.At
 		d.members, d.hosts, d.arrivals = map[string]*member{}, map[string]*host{}, map[string]int{}
+		d.actions = map[actionKey]events.Action{}
 	case events.TypeTakeOver:
 		d.takeOver(*e.TakeOver)
 	case events.TypeTarget:
@@ -203,7 +210,7 @@ func (d *Drain) evolve(e *events.Event) {
 		d.synced = d.synced || d.stale == ""
 		d.readyAt = 0 // a read that began before the break proves nothing about the time since
 	case events.TypeCheck:
-		d.check, d.checkSign = *e.Check, e.Heard
+		d.check = *e.Check
 		if e.Check.After >= d.readyAt && d.readyAt > 0 {
 			d.endPauses(e.Check)
 			d.stale = "" // whoever made this read can see the cluster, even if another watcher cannot

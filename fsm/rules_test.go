@@ -8,7 +8,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/testharness"
 )
 
@@ -32,14 +32,14 @@ func check(after int, holds ...events.Blocker) events.Event {
 }
 
 func pod(rev uint64, phase events.Phase, ignored string) events.Event {
-	return source.Workload(events.Workload{UID: "u", Name: "p", Host: "n", Rev: rev, Phase: phase, Ignored: ignored})
+	return port.Workload(events.Workload{UID: "u", Name: "p", Host: "n", Rev: rev, Phase: phase, Ignored: ignored})
 }
 
 func TestRules(t *testing.T) {
 	fenced := func(unreachable bool) events.Event {
-		return source.Host(events.Host{Name: "n", Fenced: true, Unreachable: unreachable})
+		return port.Host(events.Host{Name: "n", Fenced: true, Unreachable: unreachable})
 	}
-	gone := source.Target(events.TargetState{Closed: true, Gone: true})
+	gone := port.Target(events.TargetState{Closed: true, Gone: true})
 	readBeforeStop := plain("a")
 	readBeforeStop.Stops("a").Observe(check(len(readBeforeStop.Log()) - 3))
 

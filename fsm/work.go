@@ -24,6 +24,8 @@ type Work struct {
 	Heartbeats []string
 	// Listen is set while the drained machine has yet to be heard from, and Off while it is said to be off.
 	Listen, Off bool
+	// Gated is set while a gate holds the drain. The observer then reports each change in the gates' facts.
+	Gated bool
 	// Pauses are those that the engine has yet to see out.
 	Pauses []Pause
 	// CheckAfter, unless zero, asks for a fresh consistent read, and is the After of its result.

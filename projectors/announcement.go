@@ -1,20 +1,15 @@
-// Package projectors folds a drain's log into read models: announcements, status and timelines.
+// Package projectors folds a drain's log into read models: announcements, status, timelines and audit rows.
 // It does no I/O, so each model can be rebuilt from the log.
 package projectors
 
 import (
-	"cmp"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-)
-
-const (
-	maxListed       = 250
-	maxSummaryBytes = 512 << 10 // half of NATS's limit, which leaves room for headers
+	"github.com/allclear-io/allclear/fsm"
 )
 
 // Announcement is the message that tells subscribers of a change of state.
@@ -42,33 +37,34 @@ func Announce(verdict events.Verdict, n int) (Announcement, error) {
 	}}, err
 }
 
-// Summary returns the verdict's JSON, with its lists cut to fit one message. Workloads that are
-// unproven or were killed are kept first.
-func Summary(verdict events.Verdict) ([]byte, error) {
-	for limit := maxListed; ; limit /= 2 {
-		if len(verdict.Workloads) > limit {
-			verdict.Workloads = slices.Clone(verdict.Workloads)
-			slices.SortStableFunc(verdict.Workloads, func(a, b events.WorkloadVerdict) int {
-				return cmp.Compare(dullness(a), dullness(b))
-			})
-			verdict.Workloads, verdict.Truncated = verdict.Workloads[:limit], true
+// Progress returns the announcement of each open state that a log entered, from the event at the index on.
+// The drain is the whole log's fold.
+func Progress(log []events.Event, drain *fsm.Drain, from int) (announcements []Announcement, err error) {
+	for i := from; i < len(log); i++ {
+		event, then := &log[i], drain
+		if event.Type != events.TypeOpened && (event.Type != events.TypeDecision || event.Decision.State.Ended()) {
+			continue
 		}
-		if len(verdict.Blockers) > limit {
-			verdict.Blockers, verdict.Truncated = verdict.Blockers[:limit], true
+		if i < len(log)-1 {
+			if then, err = fsm.Fold(log[:i+1]); err != nil {
+				return nil, err
+			}
 		}
-		body, err := json.Marshal(verdict)
-		if err != nil || len(body) <= maxSummaryBytes || limit == 0 {
-			return body, err
+		announcement, err := Announce(then.Verdict(), event.N)
+		if err != nil {
+			return nil, err
 		}
+		announcements = append(announcements, announcement)
 	}
+	return announcements, nil
 }
 
-func dullness(w events.WorkloadVerdict) int {
-	switch {
-	case w.Status != events.Stopped && w.Status != events.Ignored:
-		return 0
-	case w.WasKilled() || w.Status == events.Stopped && w.Evidence != events.Confirmed:
-		return 1
+// Outcome returns the announcement of a log that has ended with the verdict.
+func Outcome(log []events.Event, verdict events.Verdict) (Announcement, error) {
+	for _, event := range slices.Backward(log) {
+		if event.Type == events.TypeDecision && event.Decision.State.Ended() {
+			return Announce(verdict, event.N)
+		}
 	}
-	return 2
+	return Announcement{}, errors.New("the drain has not ended")
 }

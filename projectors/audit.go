@@ -56,3 +56,31 @@ func (t *Timeline) Early() time.Duration {
 	}
 	return early
 }
+
+// AuditRow is a drain as audit queries see it. Its workloads and holds are the timeline's own.
+type AuditRow struct {
+	Timeline
+	// Alias is a Nomad node's name, or the node that is drained in part.
+	Alias string
+	// Batch is that of the last hook that names one.
+	Batch                    string
+	Draining, Waiting, Ahead time.Duration
+	// WaitedFor is what Slowest names, and Waited how long.
+	WaitedFor string
+	Waited    time.Duration
+}
+
+// NewAuditRow folds a log. For a drain that is still open, time runs up to now.
+func NewAuditRow(log []events.Event, now time.Time) (AuditRow, error) {
+	timeline, err := NewTimeline(log, now)
+	target := timeline.Verdict.Target
+	row := AuditRow{
+		Timeline: timeline, Alias: cmp.Or(target.Alias, target.Node),
+		Draining: timeline.Spent(events.Draining), Waiting: timeline.Spent(events.Waiting), Ahead: timeline.Early(),
+	}
+	row.WaitedFor, row.Waited = timeline.Slowest()
+	for _, hook := range timeline.Hooks {
+		row.Batch = cmp.Or(hook.Batch, row.Batch)
+	}
+	return row, err
+}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const scenarioGrace = 30 * time.Second
@@ -42,9 +42,9 @@ func NewScenarioWith(terms events.Terms, target string, workloads ...string) *Sc
 	if !parsed.Kind.IsMachine() {
 		parsed.Namespace, s.host = "default", "node-1"
 	}
-	opened := events.Opened{ID: engine.NewID(), Cluster: "default", Target: parsed, UID: target, Terms: terms}
+	opened := events.Opened{ID: journal.NewID(s.now), Cluster: "default", Target: parsed, UID: target, Terms: terms}
 	return s.Observe(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: fsm.Rules}).
-		Observe(source.Target(events.TargetState{Closed: true})).
+		Observe(port.Target(events.TargetState{Closed: true})).
 		Arrives(workloads...).
 		Observe(events.Event{Type: events.TypeView, View: &events.View{}})
 }
@@ -55,8 +55,9 @@ func (s *Scenario) Observe(event events.Event) *Scenario {
 	if event.Host != nil && event.Host.Name == s.host {
 		s.silent = event.Host.Unreachable
 	}
-	if event.Check != nil && event.Heard == "" && !s.silent {
-		event.Heard = events.SignLease
+	if event.Check != nil && event.Check.Heard == "" && !s.silent {
+		event.Check = new(*event.Check)
+		event.Check.Heard = events.SignLease
 	}
 	recorded, err := s.drain.Record(event, s.now)
 	if err != nil {
@@ -76,7 +77,7 @@ func (s *Scenario) change(names []string, change func(*events.Workload)) *Scenar
 		w.Rev = s.rev
 		change(&w)
 		s.workloads[name] = w
-		event := source.Workload(w)
+		event := port.Workload(w)
 		if w.Phase == events.PhaseStopped && !s.silent {
 			event.Heard = events.SignStop
 		}
@@ -97,7 +98,7 @@ func (s *Scenario) Arrives(names ...string) *Scenario {
 			namespace, name = "default", full
 		}
 		s.workloads[full] = events.Workload{
-			UID: engine.NewID(), Namespace: namespace, Name: name, Host: s.host, Grace: events.Duration(scenarioGrace),
+			UID: journal.NewID(s.now), Namespace: namespace, Name: name, Host: s.host, Grace: events.Duration(scenarioGrace),
 		}
 	}
 	return s.enters(events.PhaseRunning, names)
@@ -121,19 +122,19 @@ func (s *Scenario) Killed(names ...string) *Scenario {
 
 // Budget has a disruption budget refuse a workload's eviction.
 func (s *Scenario) Budget(budget, name string) *Scenario {
-	return s.Observe(source.Stall(cmp.Or(s.workloads[name].UID, name), events.Blocker{
+	return s.Observe(port.Stall(cmp.Or(s.workloads[name].UID, name), events.Blocker{
 		Reason: events.ReasonDisruptionBudget, Subject: budget, Message: "budget " + budget + " allows no disruption",
 	}))
 }
 
 // Unreachable makes the node stop answering.
 func (s *Scenario) Unreachable() *Scenario {
-	return s.Observe(source.Host(events.Host{Name: s.host, Unreachable: true}))
+	return s.Observe(port.Host(events.Host{Name: s.host, Unreachable: true}))
 }
 
 // Heartbeat has the node give a sign of life.
 func (s *Scenario) Heartbeat() *Scenario {
-	return s.Observe(source.Host(events.Host{Name: s.host, AliveAfter: s.now}))
+	return s.Observe(port.Host(events.Host{Name: s.host, AliveAfter: s.now}))
 }
 
 // Attest is allclear attest.
@@ -143,7 +144,7 @@ func (s *Scenario) Attest(reason string) *Scenario {
 
 // Reopen uncordons or scales up the target.
 func (s *Scenario) Reopen() *Scenario {
-	return s.Observe(source.Target(events.TargetState{Detail: "by the scenario"}))
+	return s.Observe(port.Target(events.TargetState{Detail: "by the scenario"}))
 }
 
 // After lets time pass.

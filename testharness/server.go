@@ -14,10 +14,10 @@ import (
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/embedded"
-	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -27,7 +27,7 @@ type Server struct {
 	folder string
 	nats   *server.Server
 	conn   *nats.Conn
-	engine engine.Engine
+	store  *jetstream.Store
 }
 
 // StartServer starts a server on a free port, with a temporary store.
@@ -47,13 +47,13 @@ func StartServer() (_ *Server, err error) {
 	if s.conn, _, err = remote.Dial(s.URL()); err != nil {
 		return nil, err
 	}
-	if s.engine.Store, err = jetstream.New(s.conn); err != nil {
+	if s.store, err = jetstream.New(s.conn); err != nil {
 		return nil, err
 	}
 	ctx := context.Background()
-	return s, errors.Join(s.engine.Store.Prepare(ctx, 1),
-		remote.Respond(ctx, s.conn, "default", events.Kubernetes, played{s.engine.Store}),
-		remote.Respond(ctx, s.conn, "default", events.Nomad, played{s.engine.Store}))
+	return s, errors.Join(s.store.Prepare(ctx, 1),
+		remote.Respond(ctx, s.conn, "default", events.Kubernetes, played{s.store}),
+		remote.Respond(ctx, s.conn, "default", events.Nomad, played{s.store}))
 }
 
 // URL returns where clients connect.
@@ -62,7 +62,7 @@ func (s *Server) URL() string { return s.nats.ClientURL() }
 // Play sends a log's observations through the rules and announces the result on the real subjects.
 // It does not wait out the time between events. The drain keeps its recorded ID and times.
 func (s *Server) Play(ctx context.Context, log Log) (events.Verdict, error) {
-	verdict, err := s.engine.Play(ctx, log, func(*journal.Journal, events.Event) {})
+	verdict, err := project.Publisher{Store: s.store}.Play(ctx, log, func(*journal.Journal, events.Event) {})
 	return verdict, errors.Join(err, s.conn.Flush())
 }
 
@@ -88,7 +88,7 @@ func (p played) Open(ctx context.Context, request wire.Request) (wire.Receipt, e
 		if len(pointers) > 0 {
 			return wire.Receipt{ID: pointers[0].ID, Joined: true}, nil
 		}
-		if err != nil || !source.Pause(ctx, 5*time.Millisecond) {
+		if err != nil || !pace.Pause(ctx, 5*time.Millisecond) {
 			return wire.Receipt{}, fmt.Errorf("no log was played for %s: %w", request.Target, errors.Join(err, ctx.Err()))
 		}
 	}

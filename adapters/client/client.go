@@ -15,8 +15,8 @@ import (
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -122,7 +122,7 @@ func (c *Client) Subscribe(ctx context.Context, name, subject string, handle fun
 		if err := json.Unmarshal(msg.Data(), &verdict); err != nil || !verdict.State.Ended() {
 			_ = msg.TermWithReason("not a verdict")
 		} else if handle(verdict) != nil {
-			_ = msg.NakWithDelay(source.BackOff(failures, time.Minute))
+			_ = msg.NakWithDelay(pace.BackOff(failures, time.Minute))
 			failures++
 		} else {
 			_, failures = msg.Ack(), 0

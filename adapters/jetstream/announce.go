@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/projectors"
 )
 
@@ -72,7 +73,7 @@ func (s *Store) announced(ctx context.Context, announcement projectors.Announcem
 
 // SubscriberConfig is a durable consumer that gets outcomes one at a time, in order.
 func SubscriberConfig(name, subject string) jetstream.ConsumerConfig {
-	return jetstream.ConsumerConfig{Durable: name, FilterSubject: subject, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 1}
+	return remote.SubscriberConfig(name, subject)
 }
 
 // Consumer makes or updates a durable consumer of outcomes. One that exists keeps its position.

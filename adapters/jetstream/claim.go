@@ -60,9 +60,9 @@ func (s *Store) purge(ctx context.Context, name string, options ...jetstream.Str
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil
 	} else if err != nil {
-		return err
+		return classify(err)
 	}
-	return stream.Purge(ctx, options...)
+	return classify(stream.Purge(ctx, options...))
 }
 
 // Claimed returns the IDs of a cluster's drains that are open, or have yet to be announced.

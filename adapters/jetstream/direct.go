@@ -36,7 +36,7 @@ func (s *Store) direct(ctx context.Context, stream string, request directRequest
 		for {
 			page, more, err := s.pageAcrossReconnects(ctx, stream, request)
 			if err != nil {
-				yield(nil, fmt.Errorf("reading stream %s: %w", stream, err))
+				yield(nil, classify(fmt.Errorf("reading stream %s: %w", stream, err)))
 				return
 			}
 			for _, msg := range page {

@@ -7,9 +7,10 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
-// The service bucket holds what is not derived from the log: leases, and the clusters that names are bound to.
+// The service bucket holds what is no read model: leases, the clusters that names are bound to, and each target's retired drain.
 const (
 	serviceBucket = "ALLCLEAR_SERVICE"
 	serviceStream = "KV_" + serviceBucket
@@ -44,4 +45,14 @@ func (c Cell) Get(ctx context.Context) ([]byte, uint64, error) {
 // Swap sets the value if the revision is still the latest, or fails with ErrConflict.
 func (c Cell) Swap(ctx context.Context, revision uint64, value []byte) (uint64, error) {
 	return c.store.publishAfter(ctx, &nats.Msg{Subject: c.subject, Data: value}, revision)
+}
+
+// LeaseCell implements port.Cells.
+func (s *Store) LeaseCell(cluster string, orchestrator events.Orchestrator) port.Cell {
+	return s.Lease(cluster, orchestrator)
+}
+
+// BindingCell implements port.Cells.
+func (s *Store) BindingCell(cluster string, orchestrator events.Orchestrator) port.Cell {
+	return s.Binding(cluster, orchestrator)
 }

@@ -10,14 +10,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // Record is one message of a log: one or more events as JSON lines, stored together or not at all.
-type Record struct {
-	ID       string
-	Sequence uint64
-	Lines    []byte
-}
+type Record = port.Record
 
 // Append stores lines after the log's record with that sequence, or zero for a new log. After any
 // error the write may or may not have been stored: read back.
@@ -42,7 +39,7 @@ func (s *Store) records(ctx context.Context, token string, after uint64) iter.Se
 				yield(Record{}, err)
 				return
 			}
-			if !yield(Record{strings.TrimPrefix(msg.Subject, logPrefix), msg.Sequence, msg.Data}, nil) {
+			if !yield(Record{ID: strings.TrimPrefix(msg.Subject, logPrefix), Sequence: msg.Sequence, Lines: msg.Data}, nil) {
 				return
 			}
 		}

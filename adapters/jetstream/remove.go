@@ -16,6 +16,9 @@ import (
 
 // Remove deletes all of a finished drain. The log goes last, so that a removal which is cut short is made again.
 func (s *Store) Remove(ctx context.Context, opened events.Opened, outcomeSubject string) error {
+	if err := s.forgetRetired(ctx, opened); err != nil {
+		return err
+	}
 	for _, subject := range pointerSubjects(opened) {
 		msg, err := s.last(ctx, statusStream, subject)
 		var pointer Pointer

@@ -14,6 +14,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/projectors"
 )
 
@@ -24,13 +25,7 @@ const (
 )
 
 // Pointer is the latest drain of a target in one real cluster.
-type Pointer struct {
-	ID   string      `json:"id"`
-	Name string      `json:"name"`
-	Site events.Site `json:"site"`
-	// Sequence is that of the drain's first record.
-	Sequence uint64 `json:"sequence"`
-}
+type Pointer = projectors.Pointer
 
 func statusSubject(id string) string { return statusPrefix + "drain." + events.Token(id) }
 
@@ -48,8 +43,8 @@ func pointerSubjects(opened events.Opened) []string {
 }
 
 // putNewer writes a value unless one from later in the log is there, so a writer that lags does no harm.
-func (s *Store) putNewer(ctx context.Context, subject string, value []byte, logSequence uint64) error {
-	current, err := s.last(ctx, statusStream, subject)
+func (s *Store) putNewer(ctx context.Context, stream, subject string, value []byte, logSequence uint64) error {
+	current, err := s.last(ctx, stream, subject)
 	if err != nil {
 		return err
 	}
@@ -72,7 +67,7 @@ func (s *Store) PutStatus(ctx context.Context, verdict events.Verdict, logSequen
 	if err != nil {
 		return err
 	}
-	return s.putNewer(ctx, statusSubject(verdict.ID), summary, logSequence)
+	return s.putNewer(ctx, statusStream, statusSubject(verdict.ID), summary, logSequence)
 }
 
 // Point makes the drain its target's latest, unless a later one is.
@@ -82,7 +77,7 @@ func (s *Store) Point(ctx context.Context, opened events.Opened, firstSequence u
 		return err
 	}
 	for _, subject := range pointerSubjects(opened) {
-		if err := s.putNewer(ctx, subject, value, firstSequence); err != nil {
+		if err := s.putNewer(ctx, statusStream, subject, value, firstSequence); err != nil {
 			return err
 		}
 	}
@@ -125,4 +120,9 @@ func (s *Store) Status(ctx context.Context, id string) (verdict events.Verdict, 
 		return verdict, time.Since(next.Time), nil
 	}
 	return verdict, 0, nil
+}
+
+// StatusCheckpoint implements port.Statuses.
+func (s *Store) StatusCheckpoint() port.Cell {
+	return Cell{s, statusStream, statusPrefix + "checkpoint"}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -34,6 +35,8 @@ type Store struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
 }
+
+var _ port.Store = (*Store)(nil)
 
 // New wraps a connection, and makes no request.
 func New(conn *nats.Conn) (*Store, error) {
@@ -69,7 +72,7 @@ func (s *Store) Prepare(ctx context.Context, replicas int) error {
 			stream, err = s.js.CreateStream(ctx, want)
 		}
 		if err != nil {
-			return fmt.Errorf("stream %s: %w", want.Name, err)
+			return classify(fmt.Errorf("stream %s: %w", want.Name, err))
 		}
 		if fault := unsafeSetting(stream.CachedInfo().Config, want); fault != "" {
 			return &UnsafeError{Stream: want.Name, Fault: fault}
@@ -129,7 +132,7 @@ func unsafeSetting(have, want jetstream.StreamConfig) string {
 }
 
 // ErrConflict marks a guarded write that another came before. Read again, and decide again.
-var ErrConflict = errors.New("another writer came first")
+var ErrConflict = port.ErrConflict
 
 // publishAfter stores a message only if the subject's last one is still the given sequence.
 // The subject must be literal: on a cluster the guard does not hold for wildcards.
@@ -143,7 +146,7 @@ func (s *Store) publishAfter(ctx context.Context, msg *nats.Msg, sequence uint64
 		return 0, ErrConflict
 	}
 	if err != nil {
-		return 0, fmt.Errorf("the store refused a write: %w", err)
+		return 0, classify(fmt.Errorf("the store refused a write: %w", err))
 	}
 	return ack.Sequence, nil
 }
@@ -159,4 +162,12 @@ func (s *Store) last(ctx context.Context, stream, subject string) (*jetstream.Ra
 // scan yields the messages on a subject or wildcard that follow a sequence.
 func (s *Store) scan(ctx context.Context, stream, subject string, after uint64) iter.Seq2[*jetstream.RawStreamMsg, error] {
 	return s.direct(ctx, stream, directRequest{NextFor: subject, Sequence: after + 1})
+}
+
+// classify marks the errors that trying again cannot mend.
+func classify(err error) error {
+	if errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrConnectionClosed) {
+		return port.Permanent(err)
+	}
+	return err
 }

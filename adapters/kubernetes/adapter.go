@@ -22,7 +22,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -46,7 +47,7 @@ type Adapter struct {
 	budgets budgetCaches
 	pulse   pulse
 
-	mu       sync.Mutex
+	mu       pace.Mutex
 	identity []string
 }
 
@@ -65,10 +66,10 @@ func New(config *rest.Config) (*Adapter, error) {
 	return &Adapter{client: client, host: config.Host, direct: sync.OnceValues(func() (*http.Client, error) { return directClient(config) })}, nil
 }
 
-// Endpoint implements source.Adapter.
+// Endpoint implements port.Cluster.
 func (a *Adapter) Endpoint() string { return digest.Of(a.host) }
 
-// Identity implements source.Adapter, with the UID of the namespace that every cluster keeps for life.
+// Identity implements port.Cluster, with the UID of the namespace that every cluster keeps for life.
 func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -87,20 +88,20 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	return a.identity, nil
 }
 
-// Resolve implements source.Adapter.
-func (a *Adapter) Resolve(ctx context.Context, target events.Target) (source.Resolved, error) {
+// Resolve implements port.Cluster.
+func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
-	scope, err := a.scopeOf(source.Resolved{Target: target}, events.Policy{})
+	scope, err := a.scopeOf(port.Resolved{Target: target}, events.Policy{})
 	if err != nil {
-		return source.Resolved{}, err
+		return port.Resolved{}, err
 	}
 	resolved, err := scope.identify(ctx)
 	if apierrors.IsNotFound(err) {
-		if err = source.ErrNotFound; target.Namespace != "" {
+		if err = port.ErrNotFound; target.Namespace != "" {
 			err = fmt.Errorf("%w in the namespace %s", err, target.Namespace)
 		}
-		return source.Resolved{}, fmt.Errorf("%s: %w", target, err)
+		return port.Resolved{}, fmt.Errorf("%s: %w", target, err)
 	}
 	if target.Kind == events.KindNode && err == nil {
 		// A service's survey may remember pods that vanished just before.
@@ -111,11 +112,11 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (source.Res
 	return resolved, explain(err)
 }
 
-// Halt implements source.Adapter. Evictions end with their watcher, so there is nothing to stop.
+// Halt implements port.Cluster. Evictions end with their watcher, so there is nothing to stop.
 func (a *Adapter) Halt(context.Context, events.Opened) error { return nil }
 
-// Restore implements source.Adapter.
-func (a *Adapter) Restore(ctx context.Context, target source.Resolved, _ string) (string, error) {
+// Restore implements port.Cluster.
+func (a *Adapter) Restore(ctx context.Context, target port.Resolved, _ string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	scope, err := a.scopeOf(target, events.Policy{})

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -24,8 +24,8 @@ const (
 // keptConditions gives the standing at which each condition is true.
 var keptConditions = [...]struct {
 	kind corev1.NodeConditionType
-	when source.Standing
-}{{conditionOwn, source.Drained}, {conditionDrained, source.Drained}, {conditionInProgress, source.InProgress}}
+	when port.Standing
+}{{conditionOwn, port.Drained}, {conditionDrained, port.Drained}, {conditionInProgress, port.InProgress}}
 
 // shownConditions is what a node shows for each of keptConditions.
 type shownConditions [len(keptConditions)]struct {
@@ -51,8 +51,8 @@ func conditionsOf(node *corev1.Node) (shown shownConditions) {
 }
 
 // corrections returns the conditions to write for a standing. A node that has never been drained gets none.
-func (shown shownConditions) corrections(standing source.Standing) (conditions []corev1.NodeCondition) {
-	needed := standing != source.NotDrained
+func (shown shownConditions) corrections(standing port.Standing) (conditions []corev1.NodeCondition) {
+	needed := standing != port.NotDrained
 	for i, kept := range keptConditions {
 		want := corev1.ConditionFalse
 		if standing == kept.when {
@@ -69,8 +69,8 @@ func (shown shownConditions) corrections(standing source.Standing) (conditions [
 	return conditions
 }
 
-// Publish implements source.Fleet.
-func (a *Adapter) Publish(ctx context.Context, sighting source.Sighting, standing source.Standing) error {
+// Publish implements port.Fleet.
+func (a *Adapter) Publish(ctx context.Context, sighting port.Sighting, standing port.Standing) error {
 	var corrections []corev1.NodeCondition
 	s := a.survey.Load()
 	s.mu.Lock()

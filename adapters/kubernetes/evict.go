@@ -15,7 +15,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -51,7 +52,7 @@ func (e *evictor) stop() {
 func (e *evictor) steer(ctx context.Context, work *fsm.Work, allowed bool) {
 	wanted := map[string]bool{}
 	for _, w := range work.Stop {
-		if wanted[w.UID] = allowed; allowed && e.cancels[w.UID] == nil {
+		if wanted[w.UID] = allowed; allowed && e.intend.Load() != nil && e.cancels[w.UID] == nil {
 			loopCtx, cancel := context.WithCancel(ctx)
 			e.cancels[w.UID] = cancel
 			e.loops.Go(func() { e.persist(loopCtx, w) })
@@ -73,7 +74,7 @@ func (e *evictor) explainObserved(work *fsm.Work) {
 	for _, w := range work.Open {
 		if pod, _ := e.tracker.get(w.UID); w.Phase == events.PhaseRunning {
 			if budgets, known := e.budgets.in(w.Namespace); known {
-				e.sink(source.Stall(w.UID, budgetBlocker(budgets, pod)))
+				e.sink(port.Stall(w.UID, budgetBlocker(budgets, pod)))
 			}
 		}
 	}
@@ -84,24 +85,24 @@ func (e *evictor) persist(ctx context.Context, w events.Workload) {
 	for failures := 0; ctx.Err() == nil; failures++ {
 		changed := e.budgets.changed(w.Namespace)
 		err := e.evict(ctx, w)
-		pause := source.BackOff(failures, evictionRest)
+		pause := pace.BackOff(failures, evictionRest)
 		switch {
 		case ctx.Err() != nil:
 		case err == nil, apierrors.IsNotFound(err):
 			pause, changed = evictionRest, nil
 		case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
-			e.sink(source.Stall(w.UID, e.blame(w, err, events.ReasonDisruptionBudget)))
+			e.sink(port.Stall(w.UID, e.blame(w, err, events.ReasonDisruptionBudget)))
 			if _, known := e.budgets.in(w.Namespace); known && changed != nil {
 				pause = evictionRest
 			}
 		case apierrors.IsConflict(err): // a namesake has replaced it, or evictions raced for one budget
 		default:
-			e.sink(source.Stall(w.UID, e.blame(w, err, events.ReasonEvictionRefused)))
+			e.sink(port.Stall(w.UID, e.blame(w, err, events.ReasonEvictionRefused)))
 			if delay, told := apierrors.SuggestsClientDelay(err); told {
 				pause, changed = seconds(int64(delay)), nil
 			}
 		}
-		source.Signal(changed).Await(ctx, pause)
+		pace.Signal(changed).Await(ctx, pause)
 	}
 }
 
@@ -130,7 +131,7 @@ func (e *evictor) evict(ctx context.Context, w events.Workload) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if err := e.orders.Load().Confirm(ctx); err != nil {
+	if err := (*e.intend.Load())(ctx, events.Action{Kind: events.ActionStop, UID: w.UID}); err != nil {
 		return err
 	}
 	// Without the UID, a retry would evict a StatefulSet's replacement of the same name.

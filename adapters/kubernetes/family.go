@@ -12,7 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // family is one consistent read of a workload and of the objects that make pods for it: a Deployment's
@@ -83,7 +83,7 @@ func (f *family) owns(pod *corev1.Pod, owner *metav1.OwnerReference) bool {
 }
 
 func (f *family) state() events.TargetState {
-	state := events.TargetState{Rev: source.GoneRev, Gone: f.head == nil || f.head.DeletionTimestamp != nil}
+	state := events.TargetState{Rev: port.GoneRev, Gone: f.head == nil || f.head.DeletionTimestamp != nil}
 	if f.head != nil {
 		state.Rev = revision(f.head.ResourceVersion)
 	}

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 const (
@@ -114,7 +114,7 @@ func (f feed[T]) run(ctx context.Context) {
 		if err != nil && ctx.Err() == nil {
 			f.health(explain(err))
 		}
-		source.Pause(ctx, source.BackOff(failures, maxRetryPause))
+		pace.Pause(ctx, pace.BackOff(failures, maxRetryPause))
 	}
 }
 

@@ -11,12 +11,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
-// Forecast implements source.Adapter.
-func (a *Adapter) Forecast(ctx context.Context, target source.Resolved, policy events.Policy) (wire.Forecast, error) {
+// Forecast implements port.Cluster.
+func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy events.Policy) (wire.Forecast, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	forecast := wire.NewForecast(target.Target)

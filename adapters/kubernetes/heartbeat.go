@@ -10,7 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // heartbeat is a node's last sign of life. Only a change in it counts: its own value is by the
@@ -22,7 +23,7 @@ type heartbeat struct {
 }
 
 func (a *agents) listenForHeartbeats(ctx context.Context) {
-	for pause := 50 * time.Millisecond; source.Pause(ctx, pause); pause = time.Second {
+	for pause := 50 * time.Millisecond; pace.Pause(ctx, pause); pause = time.Second {
 		work := a.orders.Load()
 		for _, host := range work.Heartbeats {
 			a.listen(ctx, host)
@@ -53,10 +54,10 @@ func (a *agents) listen(ctx context.Context, host string) (mayReadLease bool) {
 	}
 	if last, heard := a.beats[host]; heard && last.leased == beat.leased && !last.value.Equal(beat.value) && time.Since(last.readAt) < beatMemory {
 		if slices.Contains(a.orders.Load().Heartbeats, host) {
-			a.sink(source.Host(events.Host{Name: host, AliveAfter: last.readAt.UTC()}))
+			a.sink(port.Host(events.Host{Name: host, AliveAfter: last.readAt.UTC()}))
 		}
 		if a.whole {
-			a.sink(source.Heard(events.SignLease))
+			a.sink(port.Heard(events.SignLease))
 			a.sink()
 		}
 	}

@@ -8,7 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 // lookAtHosts reports on the nodes of a workload's unproven pods, where the credentials allow. A
 // node target has a watch for that. A watch of every node would cost more than these few reads.
 func (a *agents) lookAtHosts(ctx context.Context) {
-	for a.node == "" && source.Pause(ctx, hostInterval) {
+	for a.node == "" && pace.Pause(ctx, hostInterval) {
 		hosts := map[string]bool{}
 		for _, w := range a.orders.Load().Open {
 			if w.Host != "" && w.Phase != events.PhaseRunning {
@@ -57,6 +58,6 @@ func (a *agents) sameMachine(ctx context.Context, name string) bool {
 		host.Name, host.Unreachable = name, true
 	}
 	a.hosts[name] = host
-	a.sink(source.Host(host))
+	a.sink(port.Host(host))
 	return same
 }

@@ -11,7 +11,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -28,7 +29,7 @@ type agents struct {
 	// node is set when the scope is one node's pods, and whole when it is all of them.
 	node    string
 	whole   bool
-	steered source.Signal
+	steered pace.Signal
 	api     kubeletAPI
 
 	// first is the node's first answer, which may come from before the drain began.
@@ -37,13 +38,13 @@ type agents struct {
 	hostMu sync.Mutex
 	hosts  map[string]events.Host
 
-	beatMu sync.Mutex
+	beatMu pace.Mutex
 	beats  map[string]heartbeat
 }
 
 func newAgents(w *watcher) *agents {
 	target := w.memory.Opened.Target
-	a := &agents{watcher: w, node: target.Node, steered: source.NewSignal(), beats: map[string]heartbeat{}}
+	a := &agents{watcher: w, node: target.Node, steered: pace.NewSignal(), beats: map[string]heartbeat{}}
 	a.api.adapter, a.api.routes = w.adapter, map[string]directRoute{}
 	a.hosts = map[string]events.Host{}
 	for _, host := range w.memory.Hosts {
@@ -101,11 +102,11 @@ func (a *agents) askKubelets(ctx context.Context) {
 			}
 			continue
 		}
-		pace := kubeletRest
+		pause := kubeletRest
 		if a.askEach(ctx, byHost, since) {
-			pace = kubeletPace
+			pause = kubeletPace
 		}
-		if !source.Pause(ctx, pace) {
+		if !pace.Pause(ctx, pause) {
 			return
 		}
 	}
@@ -129,7 +130,7 @@ func (a *agents) askEach(ctx context.Context, byHost map[string][]events.Workloa
 			}
 			for _, w := range pods {
 				if ctx.Err() == nil {
-					a.sink(source.Workload(afterKubeletRead(w, running, err, began.Sub(since[w.UID]))))
+					a.sink(port.Workload(afterKubeletRead(w, running, err, began.Sub(since[w.UID]))))
 				}
 			}
 		})

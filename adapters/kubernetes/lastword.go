@@ -12,7 +12,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // nodeAnswer is what the drained node's kubelet said at a final read.
@@ -24,7 +25,7 @@ type nodeAnswer struct {
 // survey finds the pods that were force-deleted before the drain began. Only a list that cannot be
 // one cached from before then counts as having heard from the node.
 func (a *agents) survey(ctx context.Context) {
-	for a.whole && a.view.Fault(checkFeed) != nil && source.Pause(ctx, 20*time.Millisecond) {
+	for a.whole && a.view.Fault(checkFeed) != nil && pace.Pause(ctx, 20*time.Millisecond) {
 	}
 	for round := 0; a.whole && round < 2; round++ {
 		running, err := a.read(ctx, a.node, contactTimeout)
@@ -32,8 +33,8 @@ func (a *agents) survey(ctx context.Context) {
 			return
 		}
 		if a.reportOrphans(ctx, running, false); round > 0 {
-			a.sink(source.Heard(events.SignList))
-		} else if !source.Pause(ctx, kubeletCacheAge) {
+			a.sink(port.Heard(events.SignList))
+		} else if !pace.Pause(ctx, kubeletCacheAge) {
 			return
 		}
 	}
@@ -60,7 +61,7 @@ func (a *agents) reportOrphans(ctx context.Context, running runningPods, certain
 				continue // its mirror pod is listed in its place
 			}
 		}
-		a.sink(source.Workload(orphan))
+		a.sink(port.Workload(orphan))
 	}
 }
 
@@ -88,11 +89,11 @@ func (a *agents) readFresh(ctx context.Context, node string, timeout time.Durati
 		first := a.first.Load()
 		if !undecided && (!a.whole || !maps.Equal(first.running, running) || began.Sub(first.at) > kubeletCacheAge) {
 			for _, w := range disputed {
-				a.sink(source.Workload(w))
+				a.sink(port.Workload(w))
 			}
 			return running, nil
 		}
-		source.Pause(ctx, kubeletPace/2)
+		pace.Pause(ctx, kubeletPace/2)
 	}
 }
 
@@ -127,11 +128,11 @@ func (a *agents) lastWord(ctx context.Context) (drained nodeAnswer) {
 		}
 		for _, w := range work.Open {
 			if _, listed := answer[w.UID]; listed && fsm.Unaccounted(w) {
-				a.sink(source.Workload(afterKubeletRead(w, answer, nil, 0)))
+				a.sink(port.Workload(afterKubeletRead(w, answer, nil, 0)))
 			}
 		}
 		if len(work.Open) > 0 {
-			a.sink(source.Host(events.Host{Name: host, AliveAfter: began.UTC()}))
+			a.sink(port.Host(events.Host{Name: host, AliveAfter: began.UTC()}))
 		}
 	}
 	return drained

@@ -16,7 +16,7 @@ import (
 	clientset "k8s.io/client-go/kubernetes"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -43,12 +43,12 @@ func (s *nodeScope) get(ctx context.Context) (*corev1.Node, error) {
 	return s.client.CoreV1().Nodes().Get(ctx, s.name, metav1.GetOptions{})
 }
 
-func (s *nodeScope) identify(ctx context.Context) (source.Resolved, error) {
+func (s *nodeScope) identify(ctx context.Context) (port.Resolved, error) {
 	node, err := s.get(ctx)
 	if err != nil {
-		return source.Resolved{}, err
+		return port.Resolved{}, err
 	}
-	return source.Resolved{Target: s.target, UID: string(node.UID)}, nil
+	return port.Resolved{Target: s.target, UID: string(node.UID)}, nil
 }
 
 func (s *nodeScope) rights() []right {
@@ -90,7 +90,7 @@ func (s *nodeScope) observe(node *corev1.Node, rev uint64) []events.Event {
 			// An all-clear under this name would be read as one for the new machine.
 			state.Abandoned, state.Detail = true, "the node was replaced by another of the same name"
 		}
-		return []events.Event{source.Target(state), source.Host(events.Host{Name: s.name, UID: s.uid, Rev: rev, Unreachable: true})}
+		return []events.Event{port.Target(state), port.Host(events.Host{Name: s.name, UID: s.uid, Rev: rev, Unreachable: true})}
 	}
 	mark := drainMark(node)
 	state := events.TargetState{Rev: rev, Tool: mark.tool}
@@ -108,7 +108,7 @@ func (s *nodeScope) observe(node *corev1.Node, rev uint64) []events.Event {
 	default:
 		state.Detail = "the node is not cordoned"
 	}
-	return []events.Event{source.Target(state), source.Host(describeHost(node))}
+	return []events.Event{port.Target(state), port.Host(describeHost(node))}
 }
 
 func describeHost(node *corev1.Node) events.Host {
@@ -142,7 +142,7 @@ func (s *nodeScope) patch(ctx context.Context, condition, spec string) (*corev1.
 }
 
 // setDaemonTaint replaces the whole list, which is the only way to patch it.
-func (s *nodeScope) setDaemonTaint(ctx context.Context, wanted bool, confirm source.Confirm) error {
+func (s *nodeScope) setDaemonTaint(ctx context.Context, wanted bool, confirm func(context.Context) error) error {
 	return onConflictRetry(func() error {
 		node, err := s.get(ctx)
 		if err != nil || string(node.UID) != s.uid || slices.ContainsFunc(node.Spec.Taints, isDaemonTaint) == wanted {
@@ -160,7 +160,7 @@ func (s *nodeScope) setDaemonTaint(ctx context.Context, wanted bool, confirm sou
 	})
 }
 
-func (s *nodeScope) close(ctx context.Context, confirm source.Confirm) ([]events.Event, error) {
+func (s *nodeScope) close(ctx context.Context, confirm func(context.Context) error) ([]events.Event, error) {
 	if s.evictsDaemons {
 		if err := s.setDaemonTaint(ctx, true, confirm); err != nil {
 			return nil, fmt.Errorf("tainting the node: %w", err)

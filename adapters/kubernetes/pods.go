@@ -10,7 +10,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -30,21 +30,21 @@ func newPodScope(a *Adapter, memory fsm.Memory) (*podScope, error) {
 	return s, err
 }
 
-func (s *podScope) identify(ctx context.Context) (source.Resolved, error) {
+func (s *podScope) identify(ctx context.Context) (port.Resolved, error) {
 	target := s.opened.Target
 	if target.Kind == events.KindPods {
-		return source.Resolved{Target: target, UID: s.Endpoint()}, nil
+		return port.Resolved{Target: target, UID: s.Endpoint()}, nil
 	}
 	pod, _, _, err := getOne(ctx, listerOf[*corev1.Pod](s.client.CoreV1().Pods(target.Namespace), byName(target.Name)))
 	if err == nil && pod == nil {
 		err = apierrors.NewNotFound(corev1.Resource("pods"), target.Name)
 	}
 	if err != nil {
-		return source.Resolved{}, err
+		return port.Resolved{}, err
 	}
 	// Logged with the opening, in case its record goes before the watch begins.
-	seen := source.Workload(rules{}.describe(pod, false, events.Workload{}))
-	return source.Resolved{Target: target, UID: string(pod.UID), Seen: []events.Event{seen}}, nil
+	seen := port.Workload(rules{}.describe(pod, false, events.Workload{}))
+	return port.Resolved{Target: target, UID: string(pod.UID), Seen: []events.Event{seen}}, nil
 }
 
 func (s *podScope) rights() []right { return nil }
@@ -68,7 +68,7 @@ func (s *podScope) admits(_ context.Context, pod *corev1.Pod) (bool, error) {
 func (s *podScope) listed() { s.fixed.Store(true) }
 
 func (s *podScope) read(context.Context) ([]events.Event, error) {
-	return []events.Event{source.Target(events.TargetState{Closed: true})}, nil
+	return []events.Event{port.Target(events.TargetState{Closed: true})}, nil
 }
 
 func (s *podScope) follow(ctx context.Context, w *watcher) {
@@ -77,7 +77,7 @@ func (s *podScope) follow(ctx context.Context, w *watcher) {
 	w.health(targetFeed)(nil)
 }
 
-func (s *podScope) close(ctx context.Context, _ source.Confirm) ([]events.Event, error) {
+func (s *podScope) close(ctx context.Context, _ func(context.Context) error) ([]events.Event, error) {
 	return s.read(ctx)
 }
 

@@ -9,7 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	clientset "k8s.io/client-go/kubernetes"
 
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 const pulseInterval = 2 * time.Second
@@ -42,7 +42,7 @@ func (p *pulse) subscribe(client clientset.Interface, listener func(error)) (uns
 }
 
 func (p *pulse) run(ctx context.Context, client clientset.Interface) {
-	for pause := pulseInterval; source.Pause(ctx, pause); {
+	for pause := pulseInterval; pace.Pause(ctx, pause); {
 		probe, cancel := context.WithTimeout(ctx, contactTimeout)
 		err := client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(probe).Error()
 		cancel()

@@ -9,13 +9,13 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // scope is what differs between kinds of target.
 type scope interface {
-	identify(ctx context.Context) (source.Resolved, error)
+	identify(ctx context.Context) (port.Resolved, error)
 	// rights returns what a drain needs, beyond reading and evicting pods.
 	rights() []right
 	// evicts reports whether pods are asked to stop one by one, and not by their controller.
@@ -30,7 +30,7 @@ type scope interface {
 	// follow reports the target's state and each change, until the context ends.
 	follow(ctx context.Context, w *watcher)
 	// close closes the target to new work, and returns its state.
-	close(ctx context.Context, confirm source.Confirm) ([]events.Event, error)
+	close(ctx context.Context, confirm func(context.Context) error) ([]events.Event, error)
 	restore(ctx context.Context) (string, error)
 	// predict adds what the target itself means for a drain.
 	predict(ctx context.Context, forecast *wire.Forecast) error
@@ -47,7 +47,7 @@ func (a *Adapter) scope(memory fsm.Memory) (scope, error) {
 }
 
 // scopeOf returns the scope of a drain that has yet to begin.
-func (a *Adapter) scopeOf(resolved source.Resolved, policy events.Policy) (scope, error) {
+func (a *Adapter) scopeOf(resolved port.Resolved, policy events.Policy) (scope, error) {
 	return a.scope(fsm.Memory{Opened: events.Opened{Target: resolved.Target, UID: resolved.UID, Terms: events.Terms{Policy: policy}}})
 }
 

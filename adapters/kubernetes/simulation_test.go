@@ -10,7 +10,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/testharness/simulator"
 )
 
@@ -67,13 +67,13 @@ func (s simulated) Tend(work fsm.Work, running map[string]bool) {
 	}
 	for _, w := range work.Open {
 		if fsm.Unaccounted(w) && running != nil {
-			s.sink(source.Workload(afterKubeletRead(w, answer, nil, time.Minute)))
+			s.sink(port.Workload(afterKubeletRead(w, answer, nil, time.Minute)))
 		}
 	}
 }
 
 func simulation(forge func(*corev1.Pod, bool)) simulator.Config {
-	return simulator.Config{Watcher: func(memory fsm.Memory, sink source.Sink) simulator.Logic {
+	return simulator.Config{Watcher: func(memory fsm.Memory, sink port.Sink) simulator.Logic {
 		return simulated{newTracker(memory, sink), forge}
 	}}
 }
@@ -95,7 +95,7 @@ func TestSimulationCatchesTheClassicFaults(t *testing.T) {
 			markStopped(pod)
 		}
 	}).Catch)
-	t.Run("keyed by name", simulator.Config{Watcher: func(memory fsm.Memory, sink source.Sink) simulator.Logic {
+	t.Run("keyed by name", simulator.Config{Watcher: func(memory fsm.Memory, sink port.Sink) simulator.Logic {
 		uids := map[string]types.UID{} // a namesake is taken for the first pod of that name
 		return simulated{newTracker(memory, sink), func(pod *corev1.Pod, _ bool) {
 			if uids[pod.Name] == "" {
@@ -104,7 +104,7 @@ func TestSimulationCatchesTheClassicFaults(t *testing.T) {
 			pod.UID = uids[pod.Name]
 		}}
 	}}.Catch)
-	t.Run("counting deletions", simulator.Config{Watcher: func(memory fsm.Memory, sink source.Sink) simulator.Logic {
+	t.Run("counting deletions", simulator.Config{Watcher: func(memory fsm.Memory, sink port.Sink) simulator.Logic {
 		// Only pods that stopped properly are counted, so what is caught is the counting itself.
 		t, deletions := newTracker(memory, sink), 0
 		return simulated{t, func(pod *corev1.Pod, deleted bool) {

@@ -10,8 +10,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/allclear-io/allclear/adapters/internal/health"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const deletedNodeMemory = 10 * time.Minute
@@ -70,8 +72,8 @@ func (p *surveyedPod) workload(uid, node string) events.Workload {
 	return events.Workload{UID: uid, Namespace: p.namespace.Value(), Name: p.name, Host: node, Rev: p.rev, Phase: p.phase, Grace: p.grace}
 }
 
-// Survey implements source.Fleet.
-func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(error)) error {
+// Survey implements port.Fleet.
+func (a *Adapter) Survey(ctx context.Context, changed func(string), report func(error)) error {
 	rights := []right{{verb: "list", resource: "nodes"}, {verb: "watch", resource: "nodes"}, {verb: "list", resource: "pods"}, {verb: "watch", resource: "pods"}}
 	if a.NodeConditions {
 		rights = append(rights, right{verb: "patch", resource: "nodes/status"})
@@ -85,13 +87,13 @@ func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(
 		return rev, err
 	}
 	a.survey.Store(s)
-	view := source.NewHealth(health, podFeed, targetFeed)
+	view := health.NewHealth(report, podFeed, targetFeed)
 	defer a.pulse.subscribe(a.client, view.Of(serverFeed))()
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { s.followNodes(ctx, listerOf[*corev1.Node](a.client.CoreV1().Nodes(), ""), view.Of(targetFeed)) })
 	loops.Go(func() { s.followPods(ctx, listerOf[*corev1.Pod](a.client.CoreV1().Pods(""), ""), view.Of(podFeed)) })
-	for source.Pause(ctx, time.Second) {
+	for pace.Pause(ctx, time.Second) {
 		s.forget()
 	}
 	return nil
@@ -158,7 +160,7 @@ func (s *survey) seeNode(node *corev1.Node, deleted bool) {
 			n.closedAt = taint.TimeAdded.Time
 		}
 	}
-	if n.conditions = conditionsOf(node); closed || len(n.conditions.corrections(source.NotDrained)) > 0 {
+	if n.conditions = conditionsOf(node); closed || len(n.conditions.corrections(port.NotDrained)) > 0 {
 		s.changed(node.Name)
 	}
 }
@@ -299,9 +301,9 @@ func (s *survey) forget() {
 	}
 }
 
-// Sight implements source.Fleet.
-func (a *Adapter) Sight(_ context.Context, name string) (source.Sighting, error) {
-	sighting := source.Sighting{Resolved: source.Resolved{Target: events.Target{Kind: events.KindNode, Name: name}}}
+// Sight implements port.Fleet.
+func (a *Adapter) Sight(_ context.Context, name string) (port.Sighting, error) {
+	sighting := port.Sighting{Resolved: port.Resolved{Target: events.Target{Kind: events.KindNode, Name: name}}}
 	s := a.survey.Load()
 	if s == nil {
 		return sighting, nil
@@ -322,9 +324,9 @@ func (a *Adapter) Sight(_ context.Context, name string) (source.Sighting, error)
 			sighting.Live = append(sighting.Live, p.workload(uid, name))
 		}
 		if p.end != nil && (p.phase != events.PhaseStopped || n.closed && p.nodeRevAtChange >= n.closedRev) {
-			sighting.Seen = append(sighting.Seen, source.Workload(p.end.Workload))
+			sighting.Seen = append(sighting.Seen, port.Workload(p.end.Workload))
 		} else if p.end == nil && p.phase == events.PhaseStopping {
-			sighting.Seen = append(sighting.Seen, source.Workload(p.workload(uid, name)))
+			sighting.Seen = append(sighting.Seen, port.Workload(p.workload(uid, name)))
 		} else {
 			continue
 		}

@@ -11,13 +11,13 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // tracker turns what lists and watches show of pods into observations. It does no I/O.
 type tracker struct {
 	rules rules
-	sink  source.Sink
+	sink  port.Sink
 
 	mu    sync.Mutex
 	known map[string]trackedPod // by UID: every pod that has joined, also once it is gone
@@ -44,7 +44,7 @@ type trackedPod struct {
 	inFull     bool
 }
 
-func newTracker(memory fsm.Memory, sink source.Sink) *tracker {
+func newTracker(memory fsm.Memory, sink port.Sink) *tracker {
 	t := &tracker{
 		rules: rulesFor(memory.Opened.Target, memory.Opened.Policy), sink: sink,
 		known: map[string]trackedPod{}, position: memory.Position, hearsAfter: memory.Position, static: map[string]bool{},
@@ -92,7 +92,7 @@ func (t *tracker) see(pod *corev1.Pod, deleted, watched bool) {
 		return
 	}
 	w := t.rules.describe(pod, deleted, previous.Workload)
-	next, event := trackedPod{Workload: w, labels: pod.Labels, ready: podReady(pod), watched: true}, source.Workload(w)
+	next, event := trackedPod{Workload: w, labels: pod.Labels, ready: podReady(pod), watched: true}, port.Workload(w)
 	if kubeletReportedEnd(pod) && w.Host != "" {
 		next.reportedAt, next.inFull = cmp.Or(previous.reportedAt, time.Now()), reportedInFull(pod)
 		if previous.reportedAt.IsZero() && t.hearsAfter > 0 && rev > t.hearsAfter {
@@ -143,7 +143,7 @@ func (t *tracker) count(owner string, peers int) {
 		if pod.Owner == owner && pod.Peers == 0 && pod.Phase == events.PhaseRunning && pod.watched {
 			pod.Peers = peers
 			t.known[uid] = pod
-			t.sink(source.Workload(pod.Workload))
+			t.sink(port.Workload(pod.Workload))
 		}
 	}
 }
@@ -170,7 +170,7 @@ func (t *tracker) listed(shown map[string]bool, rev uint64, gap bool) {
 	}
 	if gap {
 		t.sweep()
-		t.sink(source.Gap())
+		t.sink(port.Gap())
 		t.position = max(t.position, rev)
 	}
 }
@@ -223,7 +223,7 @@ func (t *tracker) vanish(w events.Workload, rev uint64) {
 	}
 	w = vanishedInGap(w, rev)
 	t.known[w.UID] = trackedPod{Workload: w}
-	t.sink(source.Workload(w))
+	t.sink(port.Workload(w))
 }
 
 // unexplained reports whether it is news that a list at the revision does not show the pod.

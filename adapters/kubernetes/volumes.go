@@ -3,7 +3,6 @@ package kubernetes
 import (
 	"context"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 var volumeRights = []right{{verb: "list", group: "storage.k8s.io", resource: "volumeattachments"}}
@@ -20,7 +20,7 @@ var volumeRights = []right{{verb: "list", group: "storage.k8s.io", resource: "vo
 type volumeGate struct {
 	*watcher
 
-	mu sync.Mutex
+	mu pace.Mutex
 	// volumes holds each claim's volume, by "namespace/name". An ephemeral claim goes with its pod, so it is read early.
 	volumes map[string]string
 }

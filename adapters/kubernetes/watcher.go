@@ -8,9 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/allclear-io/allclear/adapters/internal/health"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // The feeds of a watcher's view.
@@ -27,20 +29,20 @@ const replayTime = 300 * time.Millisecond
 // replayPatience is how long a pod that only the log knows waits for that backlog to explain it.
 const replayPatience = 10 * replayTime
 
-// watcher implements source.Watcher for one drain.
+// watcher implements port.Watcher for one drain.
 type watcher struct {
 	adapter *Adapter
 	memory  fsm.Memory
 	scope   scope
-	fault   error // why there is no scope
-	sink    source.Sink
-	view    *source.View
+	sink    port.Sink
+	view    *health.View
 	tracker *tracker
 	agents  *agents
 	volumes *volumeGate
 
-	orders   atomic.Pointer[source.Orders]
-	steered  source.Signal
+	orders   atomic.Pointer[fsm.Work]
+	intend   atomic.Pointer[port.Intend]
+	steered  pace.Signal
 	listedAt atomic.Pointer[time.Time]
 	advised  bool
 
@@ -51,27 +53,37 @@ type watcher struct {
 	caughtUpAt time.Time
 }
 
-// Watch implements source.Adapter.
-func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
-	w := &watcher{adapter: a, memory: memory, sink: sink, tracker: newTracker(memory, sink), steered: source.NewSignal()}
-	w.scope, w.fault = a.scope(memory)
-	w.view = source.NewView(w.tracker.stamp, podFeed, targetFeed)
-	w.agents, w.behind = newAgents(w), memory.Position > 0
-	w.volumes = &volumeGate{watcher: w, volumes: map[string]string{}}
-	w.orders.Store(&source.Orders{})
-	return w
+// Watch implements port.Cluster.
+func (a *Adapter) Watch(memory fsm.Memory, sink port.Sink) port.Watcher {
+	return port.Watch(a, memory, sink)
 }
 
-func (w *watcher) Steer(orders source.Orders) {
+func (w *watcher) Act(ctx context.Context, intend port.Intend) error {
+	w.intend.Store(&intend)
+	w.steered.Raise()
+	<-ctx.Done()
+	return nil
+}
+
+// Attach implements port.Cluster.
+func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port.Actor, error) {
+	var err error
+	w := &watcher{adapter: a, memory: memory, sink: sink, tracker: newTracker(memory, sink), steered: pace.NewSignal()}
+	w.scope, err = a.scope(memory)
+	w.view = health.NewView(w.tracker.stamp, podFeed, targetFeed)
+	w.agents, w.behind = newAgents(w), memory.Position > 0
+	w.volumes = &volumeGate{watcher: w, volumes: map[string]string{}}
+	w.orders.Store(&fsm.Work{})
+	return w, w, err
+}
+
+func (w *watcher) Steer(orders fsm.Work) {
 	w.orders.Store(&orders)
 	w.steered.Raise()
 	w.agents.steered.Raise()
 }
 
-func (w *watcher) Run(ctx context.Context) error {
-	if w.fault != nil {
-		return w.fault
-	}
+func (w *watcher) Observe(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer w.adapter.pulse.subscribe(w.adapter.client, w.health(serverFeed))()
@@ -87,7 +99,6 @@ func (w *watcher) Run(ctx context.Context) error {
 	loops.Go(func() { w.agents.listenForHeartbeats(ctx) })
 	loops.Go(func() { w.agents.lookAtHosts(ctx) })
 	w.act(ctx)
-	return nil
 }
 
 func (w *watcher) health(feed string) func(error) {
@@ -158,10 +169,10 @@ func (w *watcher) listPods(ctx context.Context, gap bool) (uint64, error) {
 func (w *watcher) awaitPodWatch(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute) // a watch that has died without a word
 	defer cancel()
-	for _, err := w.listPods(ctx, false); err != nil && source.Pause(ctx, maxRetryPause); {
+	for _, err := w.listPods(ctx, false); err != nil && pace.Pause(ctx, maxRetryPause); {
 		_, err = w.listPods(ctx, false)
 	}
-	for began := time.Now(); w.tracker.awaitsWatch() && source.Pause(ctx, 20*time.Millisecond); {
+	for began := time.Now(); w.tracker.awaitsWatch() && pace.Pause(ctx, 20*time.Millisecond); {
 		if time.Since(began) > replayPatience {
 			w.tracker.giveUp()
 		}
@@ -173,7 +184,7 @@ func (w *watcher) act(ctx context.Context) {
 	evictor := newEvictor(w)
 	defer evictor.stop()
 	for closedIt, claimsRead, peersCounted := false, false, false; ; {
-		work := &w.orders.Load().Work
+		work := w.orders.Load()
 		fresh := w.view.Fault(checkFeed) == nil
 		if work.CheckAfter == 0 {
 			w.view.Set(checkFeed, nil)
@@ -187,7 +198,7 @@ func (w *watcher) act(ctx context.Context) {
 				w.tracker.giveUp()
 			}
 		}
-		if fresh && work.Close && !closedIt {
+		if fresh && work.Close && !closedIt && w.intend.Load() != nil {
 			closedIt = w.close(ctx)
 		}
 		if fresh && !w.tracker.rules.SkipVolumes && !claimsRead && len(work.Open) > 0 {
@@ -220,38 +231,41 @@ func (w *watcher) advise(work *fsm.Work, advice string) {
 		blocker = events.Blocker{Reason: events.ReasonRunning, Message: advice}
 	}
 	for _, workload := range work.Open {
-		w.sink(source.Stall(workload.UID, blocker))
+		w.sink(port.Stall(workload.UID, blocker))
 	}
 }
 
 func (w *watcher) close(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	observations, err := w.scope.close(ctx, w.orders.Load().Confirm)
+	observations, err := w.scope.close(ctx, func(ctx context.Context) error {
+		return (*w.intend.Load())(ctx, events.Action{Kind: events.ActionClose})
+	})
 	if err != nil {
 		w.mu.Lock()
 		state := w.target
 		w.mu.Unlock()
 		state.Detail = explain(err).Error()
-		observations = []events.Event{source.Target(state)}
+		observations = []events.Event{port.Target(state)}
 	}
 	w.reportTarget(observations...)
 	return err == nil
 }
 
-func (w *watcher) Check(ctx context.Context) (events.Check, events.Sign, error) {
+func (w *watcher) FinalRead(ctx context.Context) (events.Check, error) {
 	if err := w.view.Fault(checkFeed); err != nil {
-		return events.Check{}, "", err
+		return events.Check{}, err
 	}
 	w.mu.Lock()
 	caughtUpAt := w.caughtUpAt
 	w.mu.Unlock()
-	source.Pause(ctx, time.Until(caughtUpAt))
+	pace.Pause(ctx, time.Until(caughtUpAt))
 	check, heard, err := w.check(ctx)
 	if ctx.Err() == nil {
 		w.view.Set(checkFeed, explain(err))
 	}
-	return check, heard, err
+	check.Heard = heard
+	return check, err
 }
 
 func (w *watcher) gates(ctx context.Context) (check events.Check, err error) {

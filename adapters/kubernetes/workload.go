@@ -16,7 +16,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -36,7 +37,7 @@ type workloadScope struct {
 	makers *controllerAPI
 	began  time.Time
 
-	mu     sync.Mutex
+	mu     pace.Mutex
 	family *family
 	// ours holds the UIDs of makers that have been the workload's, which a deletion may have orphaned since.
 	ours map[string]bool
@@ -58,16 +59,16 @@ func newWorkloadScope(client clientset.Interface, memory fsm.Memory) *workloadSc
 	return s
 }
 
-func (s *workloadScope) identify(ctx context.Context) (source.Resolved, error) {
+func (s *workloadScope) identify(ctx context.Context) (port.Resolved, error) {
 	target := s.opened.Target
 	head, err := s.own.get(ctx, target.Name)
 	if err != nil {
-		return source.Resolved{}, err
+		return port.Resolved{}, err
 	}
 	if target.Old && target.Kind == events.KindReplicationController && head.Annotations[configName] == "" {
-		return source.Resolved{}, errors.New("this replication controller belongs to no DeploymentConfig, so it has no old revisions")
+		return port.Resolved{}, errors.New("this replication controller belongs to no DeploymentConfig, so it has no old revisions")
 	}
-	return source.Resolved{Target: target, UID: string(head.UID)}, nil
+	return port.Resolved{Target: target, UID: string(head.UID)}, nil
 }
 
 func (s *workloadScope) rights() []right {
@@ -191,13 +192,13 @@ func (s *workloadScope) observe(ctx context.Context) ([]events.Event, string, er
 			state.Abandoned, state.Detail = true, "the rollout was rolled back, so the old pods are current again"
 		}
 	}
-	return []events.Event{source.Target(state)}, basis, nil
+	return []events.Event{port.Target(state)}, basis, nil
 }
 
 func (s *workloadScope) follow(ctx context.Context, w *watcher) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	cue := source.NewSignal()
+	cue := pace.NewSignal()
 	loops.Go(func() {
 		s.own.follow(ctx, byName(s.opened.Target.Name), func(*controller) { cue.Raise() }, w.health(s.own.resource+" by name"))
 	})
@@ -225,7 +226,7 @@ func (s *workloadScope) follow(ctx context.Context, w *watcher) {
 		if ctx.Err() == nil {
 			w.health(targetFeed)(explain(err))
 		}
-		if !source.Pause(ctx, familySpacing) || !cue.Await(ctx, rest) {
+		if !pace.Pause(ctx, familySpacing) || !cue.Await(ctx, rest) {
 			return
 		}
 	}
@@ -257,7 +258,7 @@ func (s *workloadScope) scale(ctx context.Context, head *controller, replicas in
 		head.ResourceVersion, replicasAnnotation, annotation, replicas))
 }
 
-func (s *workloadScope) close(ctx context.Context, confirm source.Confirm) ([]events.Event, error) {
+func (s *workloadScope) close(ctx context.Context, confirm func(context.Context) error) ([]events.Event, error) {
 	var closedAfter uint64
 	err := onConflictRetry(func() error {
 		head, err := s.own.get(ctx, s.opened.Target.Name)
@@ -274,7 +275,7 @@ func (s *workloadScope) close(ctx context.Context, confirm source.Confirm) ([]ev
 		return nil, fmt.Errorf("scaling to zero: %w", err)
 	}
 	// Reported at once, so that an autoscaler which undoes it before the next read still cancels the drain.
-	return []events.Event{source.Target(events.TargetState{Rev: closedAfter + 1, Closing: true, Detail: "it is being scaled to zero"})}, nil
+	return []events.Event{port.Target(events.TargetState{Rev: closedAfter + 1, Closing: true, Detail: "it is being scaled to zero"})}, nil
 }
 
 func (s *workloadScope) restore(ctx context.Context) (note string, err error) {

@@ -17,7 +17,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -46,8 +46,8 @@ func New(config *api.Config) (*Adapter, error) {
 type scope interface {
 	// read returns the target and its allocations, consistently. The last state is the drain's memory of it.
 	read(ctx context.Context, last events.TargetState) (snapshot, error)
-	// close closes the target, and returns the state to remember.
-	close(ctx context.Context, last events.TargetState, confirm source.Confirm) (events.TargetState, error)
+	// close closes the target. It calls intend before each write, with what restore will need.
+	close(ctx context.Context, intend func(undo string) error) error
 	// holds returns what could still bring work to a target whose allocations have stopped.
 	holds(ctx context.Context) ([]events.Blocker, error)
 }
@@ -108,10 +108,10 @@ func (a *Adapter) explain(err error) error {
 	return err
 }
 
-// Endpoint implements source.Adapter.
+// Endpoint implements port.Cluster.
 func (a *Adapter) Endpoint() string { return digest.Of(a.client.Address(), a.region) }
 
-// Identity implements source.Adapter, with the IDs of the region's servers. Nomad's API has no
+// Identity implements port.Cluster, with the IDs of the region's servers. Nomad's API has no
 // cluster ID, and servers are replaced one at a time.
 func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
@@ -131,8 +131,8 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	return ids, nil
 }
 
-// Resolve implements source.Adapter.
-func (a *Adapter) Resolve(ctx context.Context, target events.Target) (source.Resolved, error) {
+// Resolve implements port.Cluster.
+func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
 	resolve := a.resolveJob
@@ -143,12 +143,18 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (source.Res
 	return resolved, a.explain(err)
 }
 
-// Watch implements source.Adapter.
-func (a *Adapter) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
-	return newWatcher(a, memory, sink)
+// Attach implements port.Cluster.
+func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port.Actor, error) {
+	o := newObserver(a, memory, sink)
+	return o, newActor(o), nil
 }
 
-// Halt implements source.Adapter.
+// Watch returns one drain's observer and actor as one.
+func (a *Adapter) Watch(memory fsm.Memory, sink port.Sink) port.Watcher {
+	return port.Watch(a, memory, sink)
+}
+
+// Halt implements port.Cluster.
 func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
 	if opened.Target.Kind != events.KindNomadNode {
 		return nil
@@ -158,8 +164,8 @@ func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
 	return a.explain((&nodeScope{a, opened}).halt(ctx))
 }
 
-// Restore implements source.Adapter.
-func (a *Adapter) Restore(ctx context.Context, target source.Resolved, receipt string) (note string, err error) {
+// Restore implements port.Cluster.
+func (a *Adapter) Restore(ctx context.Context, target port.Resolved, receipt string) (note string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if target.Target.Kind == events.KindNomadNode {
@@ -170,8 +176,8 @@ func (a *Adapter) Restore(ctx context.Context, target source.Resolved, receipt s
 	return note, a.explain(err)
 }
 
-// Forecast implements source.Adapter.
-func (a *Adapter) Forecast(ctx context.Context, target source.Resolved, policy events.Policy) (wire.Forecast, error) {
+// Forecast implements port.Cluster.
+func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy events.Policy) (wire.Forecast, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	forecast := wire.NewForecast(target.Target)

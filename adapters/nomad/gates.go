@@ -13,24 +13,24 @@ import (
 )
 
 // gateHolds returns what the volume and replacement gates hold, for allocations in scope that have stopped.
-func (w *watcher) gateHolds(ctx context.Context, allocs []*api.Allocation) (holds []events.Blocker, err error) {
+func (o *observer) gateHolds(ctx context.Context, allocs []*api.Allocation) (holds []events.Blocker, err error) {
 	groups := map[string]bool{}
 	for _, alloc := range allocs {
 		// A node's volumes count whether or not the drain saw the allocation that claimed them.
-		workload, joined := w.known[alloc.ID]
-		if workload.Ignored != "" || !joined && !w.opened.Target.Kind.IsMachine() {
+		workload, joined := o.known[alloc.ID]
+		if workload.Ignored != "" || !joined && !o.opened.Target.Kind.IsMachine() {
 			continue
 		}
 		var found []events.Blocker
-		if !w.opened.Policy.SkipVolumes {
-			if found, err = w.claims(ctx, alloc); err != nil {
+		if !o.opened.Policy.SkipVolumes {
+			if found, err = o.claims(ctx, alloc); err != nil {
 				return nil, err
 			}
 			holds = append(holds, found...)
 		}
 		key := alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup
-		if joined && w.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService && !groups[key] {
-			if found, err = w.replacements(ctx, alloc, key); err != nil {
+		if joined && o.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService && !groups[key] {
+			if found, err = o.replacements(ctx, alloc, key); err != nil {
 				return nil, err
 			}
 			holds, groups[key] = append(holds, found...), true

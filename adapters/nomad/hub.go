@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 // hub shares one event stream among a cluster's watchers. An event is only a cue to read: the stream
@@ -65,7 +65,7 @@ func (h *hub) run(ctx context.Context, client *api.Client) {
 				}
 			}
 		}
-		source.Pause(ctx, source.BackOff(failures, 5*time.Second))
+		pace.Pause(ctx, pace.BackOff(failures, 5*time.Second))
 	}
 }
 

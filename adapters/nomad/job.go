@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const jobDead = "dead"
@@ -21,15 +21,15 @@ type jobScope struct {
 	opened events.Opened
 }
 
-func (a *Adapter) resolveJob(ctx context.Context, target events.Target) (source.Resolved, error) {
+func (a *Adapter) resolveJob(ctx context.Context, target events.Target) (port.Resolved, error) {
 	job, _, err := a.client.Jobs().Info(target.Name, query(ctx, target.Namespace))
 	if notFound(err) {
-		return source.Resolved{}, fmt.Errorf("%s in the namespace %s: %w", target, target.Namespace, source.ErrNotFound)
+		return port.Resolved{}, fmt.Errorf("%s in the namespace %s: %w", target, target.Namespace, port.ErrNotFound)
 	} else if err != nil {
-		return source.Resolved{}, err
+		return port.Resolved{}, err
 	}
 	// A job has no UID. Its index tells it from a namesake, and the address from another cluster's.
-	return source.Resolved{Target: target, UID: a.Endpoint() + incarnation(job)}, nil
+	return port.Resolved{Target: target, UID: a.Endpoint() + incarnation(job)}, nil
 }
 
 func incarnation(job *api.Job) string {
@@ -94,12 +94,12 @@ func (s *jobScope) allocations(ctx context.Context, job *api.Job) ([]*api.Alloca
 
 func (s *jobScope) state(job *api.Job, children []*api.JobListStub) events.TargetState {
 	if job == nil {
-		return events.TargetState{Rev: source.GoneRev, Closed: true, Gone: true, Detail: "the job was purged"}
+		return events.TargetState{Rev: port.GoneRev, Closed: true, Gone: true, Detail: "the job was purged"}
 	}
 	state := events.TargetState{Rev: value(job.ModifyIndex), Closed: value(job.Stop)}
 	switch {
 	case !strings.HasSuffix(s.opened.UID, incarnation(job)):
-		state.Rev, state.Abandoned, state.Detail = source.GoneRev, true, "the job was replaced by another of the same name"
+		state.Rev, state.Abandoned, state.Detail = port.GoneRev, true, "the job was replaced by another of the same name"
 	case !state.Closed:
 		state.Detail = "the job is not stopped"
 	case s.opened.Policy.Act && slices.ContainsFunc(children, active):
@@ -139,32 +139,31 @@ func (s *jobScope) hosts(ctx context.Context, allocs []*api.Allocation) ([]event
 }
 
 // close stops the children too, which Nomad would leave running.
-func (s *jobScope) close(ctx context.Context, last events.TargetState, confirm source.Confirm) (events.TargetState, error) {
+func (s *jobScope) close(ctx context.Context, intend func(undo string) error) error {
 	target := s.opened.Target
 	job, _, err := s.client.Jobs().Info(target.Name, s.query(ctx))
 	if err != nil {
-		return last, err
+		return err
 	}
-	stop := func(id string) error {
-		err := confirm(ctx)
+	stop := func(id, undo string) error {
+		err := intend(undo)
 		if err == nil {
 			_, _, err = s.client.Jobs().Deregister(id, false, write(ctx, target.Namespace))
 		}
 		return err
 	}
 	if !value(job.Stop) {
-		if err := stop(target.Name); err != nil {
-			return last, err
+		if err := stop(target.Name, strconv.FormatUint(value(job.Version), 10)); err != nil {
+			return err
 		}
-		last.Receipt = strconv.FormatUint(value(job.Version), 10)
 	}
 	children, err := s.children(ctx)
 	for _, child := range children {
 		if err == nil && active(child) {
-			err = stop(child.ID)
+			err = stop(child.ID, "")
 		}
 	}
-	return last, err
+	return err
 }
 
 func (s *jobScope) holds(ctx context.Context) ([]events.Blocker, error) {

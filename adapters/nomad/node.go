@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // The keys that allclear puts in a Nomad drain's metadata.
@@ -36,27 +36,27 @@ type nodeScope struct {
 }
 
 // resolveNode goes through the list, because an unknown ID would otherwise read as an empty node.
-func (a *Adapter) resolveNode(ctx context.Context, target events.Target) (source.Resolved, error) {
+func (a *Adapter) resolveNode(ctx context.Context, target events.Target) (port.Resolved, error) {
 	nodes, _, err := a.client.Nodes().List(query(ctx, ""))
 	if err != nil {
-		return source.Resolved{}, err
+		return port.Resolved{}, err
 	}
 	named := slices.ContainsFunc(nodes, func(node *api.NodeListStub) bool { return node.Name == target.Name })
 	matches := slices.DeleteFunc(nodes, func(node *api.NodeListStub) bool {
 		return node.Name != target.Name && (named || !strings.HasPrefix(node.ID, strings.ToLower(target.Name)))
 	})
 	if len(matches) == 0 {
-		return source.Resolved{}, fmt.Errorf("%s: %w", target, source.ErrNotFound)
+		return port.Resolved{}, fmt.Errorf("%s: %w", target, port.ErrNotFound)
 	}
 	if len(matches) > 1 || !named && len(target.Name) < minPrefix {
 		var listed []string
 		for _, node := range matches[:min(len(matches), 10)] {
 			listed = append(listed, fmt.Sprintf("%s (%s, %s)", node.ID, node.Name, node.Status))
 		}
-		return source.Resolved{}, fmt.Errorf("%s is ambiguous; give more of an ID. It matches %d: %s", target, len(matches), strings.Join(listed, ", "))
+		return port.Resolved{}, fmt.Errorf("%s is ambiguous; give more of an ID. It matches %d: %s", target, len(matches), strings.Join(listed, ", "))
 	}
 	target.Name, target.Alias = matches[0].ID, matches[0].Name
-	return source.Resolved{Target: target, UID: matches[0].ID}, nil
+	return port.Resolved{Target: target, UID: matches[0].ID}, nil
 }
 
 func (s *nodeScope) get(ctx context.Context) (*api.Node, error) {
@@ -175,15 +175,15 @@ func (s *nodeScope) spec(running *api.DrainStrategy) *api.DrainSpec {
 	return spec
 }
 
-func (s *nodeScope) close(ctx context.Context, last events.TargetState, confirm source.Confirm) (events.TargetState, error) {
+func (s *nodeScope) close(ctx context.Context, intend func(undo string) error) error {
 	node, err := s.get(ctx)
 	if err != nil {
-		return last, err
+		return err
 	}
 	meta := map[string]string{}
 	current := currentDrain(node)
 	if current != nil && current.Meta[metaDrain] == s.opened.ID {
-		return last, nil
+		return nil
 	}
 	if node.DrainStrategy == nil {
 		meta[metaBegan] = "true"
@@ -194,11 +194,11 @@ func (s *nodeScope) close(ctx context.Context, last events.TargetState, confirm 
 		meta[metaClosed] = "true"
 	}
 	meta[metaDrain] = s.opened.ID
-	if err := confirm(ctx); err != nil {
-		return last, err
+	if err := intend(""); err != nil {
+		return err
 	}
 	_, err = s.client.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{DrainSpec: s.spec(node.DrainStrategy), Meta: meta}, write(ctx, ""))
-	return last, err
+	return err
 }
 
 func (s *nodeScope) holds(context.Context) ([]events.Blocker, error) { return nil, nil }

@@ -7,13 +7,13 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/testharness/simulator"
 )
 
 // simulated drives the real watcher's reads with allocations made from the model's records.
 type simulated struct {
-	*watcher
+	*observer
 	// trustsDesire puts back a classic fault: the desired status in place of the client's.
 	trustsDesire bool
 }
@@ -51,11 +51,11 @@ func (s *simulated) Fresh() {
 	s.view.Reassert()
 }
 
-func (s *simulated) Tend(work fsm.Work, _ map[string]bool) { s.Steer(source.Orders{Work: work}) }
+func (s *simulated) Tend(work fsm.Work, _ map[string]bool) { s.Steer(work) }
 
 func simulation(trustsDesire bool) simulator.Config {
-	return simulator.Config{Polls: true, Watcher: func(memory fsm.Memory, sink source.Sink) simulator.Logic {
-		return &simulated{watcher: newWatcher(&Adapter{}, memory, sink), trustsDesire: trustsDesire}
+	return simulator.Config{Polls: true, Watcher: func(memory fsm.Memory, sink port.Sink) simulator.Logic {
+		return &simulated{observer: newObserver(&Adapter{}, memory, sink), trustsDesire: trustsDesire}
 	}}
 }
 

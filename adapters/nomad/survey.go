@@ -7,10 +7,11 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
-// Survey implements source.Fleet, with a blocking query: unlike the event stream, it cannot skip a change.
+// Survey implements port.Fleet, with a blocking query: unlike the event stream, it cannot skip a change.
 func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(error)) error {
 	const wait = 10 * time.Second
 	var index uint64
@@ -22,7 +23,7 @@ func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(
 		cancel()
 		if health(a.explain(err)); err != nil {
 			index = 0
-			source.Pause(ctx, time.Second)
+			pace.Pause(ctx, time.Second)
 			continue
 		}
 		for _, node := range nodes {
@@ -31,22 +32,22 @@ func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(
 			}
 		}
 		index = meta.LastIndex
-		source.Pause(ctx, 5*readSpacing)
+		pace.Pause(ctx, 5*readSpacing)
 	}
 	return nil
 }
 
-// Sight implements source.Fleet.
-func (a *Adapter) Sight(ctx context.Context, id string) (source.Sighting, error) {
+// Sight implements port.Fleet.
+func (a *Adapter) Sight(ctx context.Context, id string) (port.Sighting, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
 	node, _, err := a.client.Nodes().Info(id, query(ctx, ""))
 	if notFound(err) {
-		return source.Sighting{}, nil
+		return port.Sighting{}, nil
 	} else if err != nil {
-		return source.Sighting{}, a.explain(err)
+		return port.Sighting{}, a.explain(err)
 	}
-	sighting := source.Sighting{Resolved: source.Resolved{
+	sighting := port.Sighting{Resolved: port.Resolved{
 		Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, UID: node.ID,
 	}}
 	sighting.Rev, sighting.Unreachable = node.ModifyIndex, unreachable(node.Status)
@@ -58,5 +59,5 @@ func (a *Adapter) Sight(ctx context.Context, id string) (source.Sighting, error)
 
 func episode(drain *api.DrainMetadata) string { return drain.StartedAt.UTC().Format(time.RFC3339Nano) }
 
-// Publish implements source.Fleet. Nomad has no place for a standing.
-func (a *Adapter) Publish(context.Context, source.Sighting, source.Standing) error { return nil }
+// Publish implements port.Fleet. Nomad has no place for a standing.
+func (a *Adapter) Publish(context.Context, port.Sighting, port.Standing) error { return nil }

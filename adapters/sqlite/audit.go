@@ -16,15 +16,12 @@ import (
 	_ "modernc.org/sqlite" // the driver
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
-	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/projectors"
 )
 
 //go:embed schema.sql
 var schema string
-
-const drainsPerTransaction = 200
 
 // Audit implements wire.Auditor. Each query first catches up with the log. Processes can share the file.
 type Audit struct {
@@ -78,30 +75,14 @@ func (a *Audit) transact(ctx context.Context, work func(*sql.Tx) error) error {
 func (a *Audit) CatchUp(ctx context.Context) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	position, err := a.reconcile(ctx)
-	if err != nil {
-		return err
-	}
-	changed := map[string]uint64{}
-	for record, err := range a.store.ReadAll(ctx, position) {
-		if err != nil {
-			return err
-		}
-		if changed[record.ID], position = record.Sequence, record.Sequence; len(changed) == drainsPerTransaction {
-			if err := a.project(ctx, changed, position); err != nil {
-				return err
-			}
-			clear(changed)
-		}
-	}
-	if len(changed) == 0 {
-		return nil
-	}
-	return a.project(ctx, changed, position)
+	return project.CatchUp(ctx, a.store, model{a})
 }
 
-// reconcile follows a rebuild or a pruning of the log, and returns where to read from.
-func (a *Audit) reconcile(ctx context.Context) (position uint64, err error) {
+// model implements project.Model, which Audit itself would have to export.
+type model struct{ *Audit }
+
+// Checkpoint first follows a rebuild or a pruning of the log.
+func (a model) Checkpoint(ctx context.Context) (position uint64, err error) {
 	epoch, prunedBefore, err := a.store.Generation(ctx)
 	if err != nil {
 		return 0, err
@@ -129,7 +110,7 @@ func (a *Audit) reconcile(ctx context.Context) (position uint64, err error) {
 		suspects[id] = 0
 	}
 	if err == nil {
-		err = a.project(ctx, suspects, position)
+		err = a.Apply(ctx, suspects, position)
 	}
 	if err == nil {
 		_, err = a.db.ExecContext(ctx, "UPDATE progress SET pruned_before = ?", prunedBefore)
@@ -137,20 +118,10 @@ func (a *Audit) reconcile(ctx context.Context) (position uint64, err error) {
 	return position, err
 }
 
-// project writes drains again from their whole logs, which must reach the given sequences.
-func (a *Audit) project(ctx context.Context, drains map[string]uint64, position uint64) error {
-	journals := map[string]*journal.Journal{}
-	for id, sequence := range drains {
-		j := journal.New(a.store, id)
-		if err := j.Sync(ctx); errors.Is(err, events.ErrNewerFormat) {
-			continue // a newer release's drain must not stall the others
-		} else if err != nil {
-			return err
-		}
-		if j.Last > 0 && j.Last < sequence {
-			return errors.New("a replica of the log lags behind; try again")
-		}
-		journals[id] = j
+func (a model) Apply(ctx context.Context, drains map[string]uint64, position uint64) error {
+	journals, err := project.Load(ctx, a.store, drains)
+	if err != nil {
+		return err
 	}
 	return a.transact(ctx, func(tx *sql.Tx) error {
 		w, err := newWriter(tx)
@@ -158,12 +129,12 @@ func (a *Audit) project(ctx context.Context, drains map[string]uint64, position 
 			return err
 		}
 		for id, j := range journals {
-			var timeline projectors.Timeline
+			var row projectors.AuditRow
 			if len(j.Log) > 0 {
-				timeline, err = projectors.NewTimeline(j.Log, time.Now())
+				row, err = projectors.NewAuditRow(j.Log, time.Now())
 			}
 			if err == nil {
-				err = w.replace(id, j.First, j.Last, &timeline)
+				err = w.replace(id, j.First, j.Last, &row)
 			}
 			if err != nil {
 				return err

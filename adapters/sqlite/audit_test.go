@@ -11,8 +11,8 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/archive"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/projectors"
@@ -65,7 +65,7 @@ func names(t *testing.T, audit *Audit, filters string) string {
 	must(t, err)
 	ids, _, err := wire.FindAll(t.Context(), audit, query)
 	must(t, err)
-	verdicts, err := journal.Verdicts(t.Context(), audit.store, ids)
+	verdicts, err := project.Status{Store: audit.store}.Verdicts(t.Context(), ids)
 	must(t, err)
 	var found []string
 	for _, verdict := range verdicts {
@@ -112,9 +112,9 @@ func TestItFollowsPruningAndRebuilding(t *testing.T) {
 		must(t, err)
 		return len(ids)
 	}
-	keeper := &engine.Engine{Store: audit.store, Cluster: "default"}
+	keeper := archive.Archive{Store: audit.store}
 	counts := []int{count()}
-	_, err := keeper.Prune(t.Context(), time.Now().Add(10*time.Minute))
+	_, err := keeper.Prune(t.Context(), "default", time.Now().Add(10*time.Minute), nil)
 	must(t, err)
 	counts = append(counts, count())
 	_, err = audit.db.Exec("DELETE FROM drains")
@@ -158,7 +158,7 @@ func BenchmarkAudit(b *testing.B) {
 			for k := range v.Workloads {
 				v.Workloads[k].Name, v.Workloads[k].Owner = fmt.Sprintf("app%d-%d", (i+k)%500, i), fmt.Sprintf("StatefulSet shop/app%d", (i+k)%500)
 			}
-			err = w.replace(fmt.Sprint("d", i), uint64(1_000_000+i), 1, &timeline)
+			err = w.replace(fmt.Sprint("d", i), uint64(1_000_000+i), 1, &projectors.AuditRow{Timeline: timeline, WaitedFor: v.Workloads[0].Owner})
 		}
 		return err
 	}))
@@ -170,7 +170,7 @@ func BenchmarkAudit(b *testing.B) {
 			for b.Loop() {
 				ids, _, err := wire.FindAll(b.Context(), audit, query)
 				must(b, err)
-				_, err = journal.Verdicts(b.Context(), audit.store, stored[:len(ids)])
+				_, err = project.Status{Store: audit.store}.Verdicts(b.Context(), stored[:len(ids)])
 				must(b, err)
 			}
 		})

@@ -1,7 +1,6 @@
 package sqlite
 
 import (
-	"cmp"
 	"database/sql"
 	"errors"
 	"strings"
@@ -33,7 +32,7 @@ func millis(at time.Time) sql.NullInt64 {
 }
 
 // replace writes a drain as of its last record, or with no first record removes it.
-func (w *writer) replace(id string, first, last uint64, timeline *projectors.Timeline) error {
+func (w *writer) replace(id string, first, last uint64, row *projectors.AuditRow) error {
 	var seq, projected uint64
 	err := w.tx.QueryRow("SELECT seq, last_seq FROM drains WHERE id = ?", id).Scan(&seq, &projected)
 	if err == nil && first > 0 && projected >= last {
@@ -47,15 +46,11 @@ func (w *writer) replace(id string, first, last uint64, timeline *projectors.Tim
 	if err != nil || first == 0 {
 		return err
 	}
-	v, batch := &timeline.Verdict, ""
-	for _, hook := range timeline.Hooks {
-		batch = cmp.Or(hook.Batch, batch)
-	}
-	slowest, waited := timeline.Slowest()
-	if _, err := w.drain.Exec(first, id, v.Cluster, string(v.Target.Kind), v.Target.Namespace, v.Target.Name, cmp.Or(v.Target.Alias, v.Target.Node),
+	v := &row.Verdict
+	if _, err := w.drain.Exec(first, id, v.Cluster, string(v.Target.Kind), v.Target.Namespace, v.Target.Name, row.Alias,
 		string(v.State), string(v.Evidence), millis(v.StartedAt), millis(v.EndedAt),
-		timeline.Spent(events.Draining).Milliseconds(), timeline.Spent(events.Waiting).Milliseconds(), timeline.Early().Milliseconds(),
-		slowest, waited.Milliseconds(), v.Counts.Killed, v.By, v.Tool, batch, last); err != nil {
+		row.Draining.Milliseconds(), row.Waiting.Milliseconds(), row.Ahead.Milliseconds(),
+		row.WaitedFor, row.Waited.Milliseconds(), v.Counts.Killed, v.By, v.Tool, row.Batch, last); err != nil {
 		return err
 	}
 	for i, workload := range v.Workloads {
@@ -65,7 +60,7 @@ func (w *writer) replace(id string, first, last uint64, timeline *projectors.Tim
 			return err
 		}
 	}
-	for _, hold := range timeline.Holds {
+	for _, hold := range row.Holds {
 		if _, err := w.hold.Exec(first, string(hold.Reason), hold.Subject, time.Duration(hold.Total).Milliseconds()); err != nil {
 			return err
 		}

@@ -10,22 +10,22 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allclear-io/allclear/internal/engine"
+	"github.com/allclear-io/allclear/internal/archive"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/when"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
-// keeper returns an engine for work on the store itself, which through --server needs the right to write.
-func (a *app) keeper(ctx context.Context) (*engine.Engine, error) {
+// keeper returns the archive for work on the store itself, which through --server needs the right to write.
+func (a *app) keeper(ctx context.Context) (archive.Archive, error) {
 	s, err := a.connect(ctx, observing)
 	if err != nil {
-		return nil, err
+		return archive.Archive{}, err
 	}
-	if s.engine != nil {
-		return s.engine, nil
+	if s.engine == nil {
+		s.store, err = a.openStore(ctx, s.conn, 0)
 	}
-	return a.newEngine(ctx, s.conn, 0, observing)
+	return archive.Archive{Store: s.store}, err
 }
 
 func (a *app) backupCommand() *cobra.Command {
@@ -44,7 +44,7 @@ func (a *app) backupCommand() *cobra.Command {
 				return err
 			}
 			defer os.Remove(file.Name())
-			count, err := (&engine.Engine{Store: s.store}).Backup(cmd.Context(), file)
+			count, err := archive.Archive{Store: s.store}.Backup(cmd.Context(), file)
 			if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 				return err
 			}
@@ -65,7 +65,7 @@ func (a *app) rebuildCommand() *cobra.Command {
 		Short: "Make every projection again from the log, after restoring a backup if one is given",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			e, err := a.keeper(cmd.Context())
+			keeper, err := a.keeper(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -75,11 +75,11 @@ func (a *app) rebuildCommand() *cobra.Command {
 					return err
 				}
 				defer file.Close()
-				if err := e.Import(cmd.Context(), file); err != nil {
+				if err := keeper.Import(cmd.Context(), file); err != nil {
 					return fmt.Errorf("%s: %w", from, err)
 				}
 			}
-			count, err := e.Rebuild(cmd.Context(), announce)
+			count, err := keeper.Rebuild(cmd.Context(), announce)
 			if err == nil {
 				render.Linef(a.stderr, "rebuilt the projections of %d drains", count)
 			}
@@ -102,11 +102,11 @@ func (a *app) pruneCommand() *cobra.Command {
 			if err != nil || age == 0 {
 				return wire.Usagef("--retain %q is not a time above zero, such as 400d", retain)
 			}
-			e, err := a.keeper(cmd.Context())
+			keeper, err := a.keeper(cmd.Context())
 			if err != nil {
 				return err
 			}
-			removed, err := e.Prune(cmd.Context(), time.Now().Add(-age))
+			removed, err := keeper.Prune(cmd.Context(), a.cluster, time.Now().Add(-age), nil)
 			render.Linef(a.stderr, "removed %d drains", removed)
 			return err
 		},

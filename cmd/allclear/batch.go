@@ -11,8 +11,8 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
 	"github.com/allclear-io/allclear/internal/engine"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -195,7 +195,7 @@ func (b *batch) run(ctx context.Context) error {
 			for i, more := take(nil, false); more; i, more = take(nil, false) {
 				skipped := b.turns[i].finished()
 				if _, more := take(b.turns[i].run(ctx, b.requestFor(i)), true); more && !skipped {
-					source.Pause(ctx, b.flags.interval)
+					pace.Pause(ctx, b.flags.interval)
 				}
 			}
 		})

@@ -15,14 +15,14 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes"
 	"github.com/allclear-io/allclear/adapters/nomad"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
 var errNoKubeconfig = errors.New("no kubeconfig was found: set KUBECONFIG or --kubeconfig, or try allclear demo")
 
 // adapter connects by each orchestrator's own conventions, at the first call.
-func (a *app) adapter(orchestrator events.Orchestrator) (source.Adapter, error) {
+func (a *app) adapter(orchestrator events.Orchestrator) (port.Cluster, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if adapter := a.adapters[orchestrator]; adapter != nil {
@@ -30,14 +30,14 @@ func (a *app) adapter(orchestrator events.Orchestrator) (source.Adapter, error) 
 	}
 	connect := a.kubernetes
 	if orchestrator == events.Nomad {
-		connect = func() (source.Adapter, error) { return nomad.New(api.DefaultConfig()) }
+		connect = func() (port.Cluster, error) { return nomad.New(api.DefaultConfig()) }
 	}
 	adapter, err := connect()
 	if err != nil {
 		return nil, err
 	}
 	if a.adapters == nil {
-		a.adapters = map[events.Orchestrator]source.Adapter{}
+		a.adapters = map[events.Orchestrator]port.Cluster{}
 	}
 	a.adapters[orchestrator] = adapter
 	return adapter, nil
@@ -52,7 +52,7 @@ func (a *app) kubeconfig() clientcmd.ClientConfig {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
 }
 
-func (a *app) kubernetes() (source.Adapter, error) {
+func (a *app) kubernetes() (port.Cluster, error) {
 	config, err := a.kubeconfig().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errNoKubeconfig

@@ -17,11 +17,11 @@ import (
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/web"
 	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/testharness"
@@ -142,12 +142,12 @@ func playStalled(ctx context.Context, store *jetstream.Store) error {
 		return err
 	}
 	log = log[:slices.IndexFunc(log, func(e events.Event) bool { return e.Type == events.TypeStall })+1]
-	log[0].Opened.ID = engine.NewID()
+	log[0].Opened.ID = journal.NewID(time.Now())
 	age := time.Since(log[len(log)-1].At)
 	for i := range log {
 		log[i].At = log[i].At.Add(age)
 	}
-	_, err = (&engine.Engine{Store: store}).Play(ctx, log, func(*journal.Journal, events.Event) {})
+	_, err = project.Publisher{Store: store}.Play(ctx, log, func(*journal.Journal, events.Event) {})
 	return err
 }
 
@@ -167,10 +167,10 @@ func (a *app) playRecording(ctx context.Context, conn *nats.Conn, name string, s
 	defer func() { _ = subscriber.Unsubscribe() }()
 	fmt.Fprintf(a.stderr, "\nrecording %q\n", name)
 	progress, last := render.NewLines(a.stderr, ""), log[0].At
-	verdict, err := (&engine.Engine{Store: store}).Play(ctx, log, func(j *journal.Journal, next events.Event) {
+	verdict, err := project.Publisher{Store: store}.Play(ctx, log, func(j *journal.Journal, next events.Event) {
 		if next.At.After(last) {
 			progress.Update(j.Drain.Verdict())
-			source.Pause(ctx, time.Duration(float64(next.At.Sub(last))/speed))
+			pace.Pause(ctx, time.Duration(float64(next.At.Sub(last))/speed))
 			last = next.At
 		}
 	})

@@ -12,7 +12,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -87,7 +87,7 @@ func (a *app) listCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			verdicts, err := journal.Verdicts(ctx, s.store, ids)
+			verdicts, err := project.Status{Store: s.store}.Verdicts(ctx, ids)
 			if err != nil {
 				return err
 			}

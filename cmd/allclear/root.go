@@ -17,7 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -37,7 +37,7 @@ type app struct {
 	clusterGiven, nodeConditions bool
 
 	mu       sync.Mutex
-	adapters map[events.Orchestrator]source.Adapter
+	adapters map[events.Orchestrator]port.Cluster
 	closers  []func()
 }
 

@@ -131,11 +131,13 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	if s.Conn, address, err = a.serveNATS(f, s.Users, security); err != nil {
 		return err
 	}
-	if s.Engine, err = a.newEngine(ctx, s.Conn, f.replicas, intent(f.allowDrain)); err != nil {
+	store, err := a.openStore(ctx, s.Conn, f.replicas)
+	if err != nil {
 		return err
 	}
+	s.Store, s.Engine = store, a.newEngine(store, intent(f.allowDrain))
 	s.Engine.RequireNodeCheck = f.requireNodeCheck
-	if s.Audit, err = a.openAudit(s.Engine.Store); err != nil {
+	if s.Audit, err = a.openAudit(store); err != nil {
 		return err
 	}
 	a.log.Info().Str("nats", address).Stringer("http", s.HTTP.Addr()).Bool("allowDrain", f.allowDrain).Msg("serving")

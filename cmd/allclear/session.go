@@ -15,6 +15,8 @@ import (
 	"github.com/allclear-io/allclear/internal/embedded"
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -83,15 +85,20 @@ func (a *app) connect(ctx context.Context, intent intent) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	e, err := a.newEngine(ctx, conn, 1, intent)
+	store, err := a.openStore(ctx, conn, 1)
 	if err != nil {
 		return nil, err
 	}
-	return &session{conn: conn, store: e.Store, service: e, engine: e}, nil
+	e := a.newEngine(store, intent)
+	return &session{conn: conn, store: store, service: e, engine: e}, nil
 }
 
-// newEngine takes charge of the connection. With zero replicas, it picks what suits the server.
-func (a *app) newEngine(ctx context.Context, conn *nats.Conn, replicas int, intent intent) (*engine.Engine, error) {
+func (a *app) newEngine(store *jetstream.Store, intent intent) *engine.Engine {
+	return &engine.Engine{Store: store, Publisher: project.Publisher{Store: store}, Cluster: a.cluster, Adapter: a.adapter, MayAct: bool(intent)}
+}
+
+// openStore takes charge of the connection. With zero replicas, it picks what suits the server.
+func (a *app) openStore(ctx context.Context, conn *nats.Conn, replicas int) (*jetstream.Store, error) {
 	a.closers = append(a.closers, conn.Close)
 	if replicas == 0 {
 		if replicas = 1; conn.ConnectedClusterName() != "" {
@@ -105,11 +112,11 @@ func (a *app) newEngine(ctx context.Context, conn *nats.Conn, replicas int, inte
 	err = journal.Retry(ctx, func() error {
 		err := store.Prepare(ctx, replicas)
 		if errors.As(err, new(*jetstream.UnsafeError)) {
-			return journal.Permanent(err)
+			return port.Permanent(err)
 		}
 		return err
 	})
-	return &engine.Engine{Store: store, Cluster: a.cluster, Adapter: a.adapter, MayAct: bool(intent)}, err
+	return store, err
 }
 
 func (a *app) dataFolder() (string, error) {
@@ -155,7 +162,7 @@ func (s *session) attend(ctx context.Context, id string, changed func(*journal.J
 	defer stop()
 	ran := make(chan error, 1)
 	go func() {
-		err := s.engine.Run(following, id)
+		_, err := s.engine.Run(following, id)
 		if ran <- err; err != nil {
 			stop()
 		}

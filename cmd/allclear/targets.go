@@ -15,6 +15,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -123,7 +124,7 @@ func (a *app) oneTarget(args []string, flags *targetFlags) (events.Target, error
 
 // locate connects, and returns the ID given or that of the target's latest drain.
 func (a *app) locate(ctx context.Context, args []string, flags *targetFlags, intent intent) (*session, string, error) {
-	if len(args) == 1 && engine.IsID(args[0]) {
+	if len(args) == 1 && journal.IsID(args[0]) {
 		s, err := a.connect(ctx, intent)
 		return s, args[0], err
 	}
@@ -152,6 +153,11 @@ var errNoDrain = errors.New("no drain is on record")
 func (a *app) latest(ctx context.Context, s *session, target events.Target) (string, error) {
 	var pointers []jetstream.Pointer
 	err := journal.Retry(ctx, func() (err error) {
+		if s.engine != nil { // no service keeps the statuses current
+			if err := (project.Status{Store: s.store}).CatchUp(ctx); err != nil {
+				return err
+			}
+		}
 		pointers, err = s.store.Pointers(ctx, a.cluster, target)
 		return err
 	})

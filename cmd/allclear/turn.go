@@ -13,8 +13,9 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -183,7 +184,7 @@ func (t *turn) noteCleared(ctx context.Context) error {
 				return fmt.Errorf("another command, run by %s, does the follow-up of drain %s", first.By, t.opened.ID)
 			}
 		}
-		source.Pause(ctx, 20*time.Millisecond) // a replica that lags answered
+		pace.Pause(ctx, 20*time.Millisecond) // a replica that lags answered
 	}
 	return ctx.Err()
 }
@@ -191,7 +192,7 @@ func (t *turn) noteCleared(ctx context.Context) error {
 func (t *turn) machine(ctx context.Context) (wire.Machine, error) {
 	machines, err := t.session.service.Machines(ctx, wire.Request{Target: t.opened.Target})
 	if err == nil && len(machines) == 0 {
-		err = fmt.Errorf("%s: %w", t.opened.Target, source.ErrNotFound)
+		err = fmt.Errorf("%s: %w", t.opened.Target, port.ErrNotFound)
 	}
 	if err != nil {
 		return wire.Machine{}, err
@@ -202,7 +203,7 @@ func (t *turn) machine(ctx context.Context) (wire.Machine, error) {
 var errNoReboot = errors.New("--reboot-timeout passed")
 
 func (t *turn) awaitReboot(ctx context.Context) error {
-	for began, said := time.Now(), ""; ctx.Err() == nil; source.Pause(ctx, time.Second) {
+	for began, said := time.Now(), ""; ctx.Err() == nil; pace.Pause(ctx, time.Second) {
 		machine, err := t.machine(ctx)
 		why := "it has not booted anew"
 		switch rebooted := machine.BootedSince(t.done[events.Cleared].Boot); {

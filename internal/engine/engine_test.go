@@ -16,50 +16,58 @@ import (
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/archive"
 	"github.com/allclear-io/allclear/internal/embedded"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // emptyNode is a cluster whose one node is closed and runs nothing.
 type emptyNode struct {
-	source.Adapter
+	port.Cluster
 	name string
-	sink source.Sink
+	sink port.Sink
 	off  bool
 }
 
 func (n emptyNode) Endpoint() string                           { return n.name }
 func (n emptyNode) Identity(context.Context) ([]string, error) { return []string{n.name}, nil }
-func (n emptyNode) Resolve(_ context.Context, target events.Target) (source.Resolved, error) {
-	return source.Resolved{Target: target, UID: n.name}, nil
+func (n emptyNode) Resolve(_ context.Context, target events.Target) (port.Resolved, error) {
+	return port.Resolved{Target: target, UID: n.name}, nil
 }
 
-func (emptyNode) Forecast(context.Context, source.Resolved, events.Policy) (wire.Forecast, error) {
+func (emptyNode) Forecast(context.Context, port.Resolved, events.Policy) (wire.Forecast, error) {
 	return wire.Forecast{}, nil
 }
-func (emptyNode) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
-	return emptyNode{sink: sink, off: slices.ContainsFunc(memory.Hosts, func(h events.Host) bool { return h.Unreachable })}
+func (emptyNode) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port.Actor, error) {
+	n := emptyNode{sink: sink, off: slices.ContainsFunc(memory.Hosts, func(h events.Host) bool { return h.Unreachable })}
+	return n, n, nil
 }
-func (emptyNode) Steer(source.Orders) {}
-func (n emptyNode) Check(context.Context) (events.Check, events.Sign, error) {
-	if n.off {
-		return events.Check{}, "", nil
-	}
-	return events.Check{}, events.SignList, nil
-}
-func (n emptyNode) Run(ctx context.Context) error {
-	n.sink(source.Target(events.TargetState{Closed: true}), events.Event{Type: events.TypeView, View: &events.View{}})
+
+func (emptyNode) Act(ctx context.Context, _ port.Intend) error {
 	<-ctx.Done()
 	return nil
+}
+func (emptyNode) Steer(fsm.Work) {}
+func (n emptyNode) FinalRead(context.Context) (events.Check, error) {
+	if n.off {
+		return events.Check{}, nil
+	}
+	return events.Check{Heard: events.SignList}, nil
+}
+func (n emptyNode) Observe(ctx context.Context) {
+	n.sink(port.Target(events.TargetState{Closed: true}), events.Event{Type: events.TypeView, View: &events.View{}})
+	<-ctx.Done()
 }
 
 type process struct {
 	*Engine
-	conn *nats.Conn
-	exit func()
+	store *jetstream.Store
+	conn  *nats.Conn
+	exit  func()
 }
 
 func start(t *testing.T, dir, cluster string) process {
@@ -73,8 +81,8 @@ func start(t *testing.T, dir, cluster string) process {
 	store, err := jetstream.New(conn)
 	must(t, err)
 	must(t, store.Prepare(t.Context(), 1))
-	adapter := func(events.Orchestrator) (source.Adapter, error) { return emptyNode{name: cluster}, nil }
-	return process{&Engine{Store: store, Cluster: "default", Adapter: adapter, MayAct: true}, conn, exit}
+	adapter := func(events.Orchestrator) (port.Cluster, error) { return emptyNode{name: cluster}, nil }
+	return process{&Engine{Store: store, Publisher: project.Publisher{Store: store}, Cluster: "default", Adapter: adapter, MayAct: true}, store, conn, exit}
 }
 
 func must(t *testing.T, err error) {
@@ -92,6 +100,13 @@ func (p process) open(t *testing.T, request wire.Request) wire.Receipt {
 	must(t, err)
 	return receipt
 }
+
+func (p process) run(ctx context.Context, id string) error {
+	_, err := p.Run(ctx, id)
+	return err
+}
+
+func (p process) archive() archive.Archive { return archive.Archive{Store: p.store} }
 
 func (p process) outcomes(t *testing.T) uint64 {
 	t.Helper()
@@ -116,7 +131,7 @@ func TestCompetingEnginesShareOneDrainAndOneOutcome(t *testing.T) {
 			if ids[i].ID != ids[0].ID {
 				t.Fatalf("two drains of one target: %v", ids)
 			}
-			group.Go(func() { errs[len(processes)+i] = p.Run(t.Context(), ids[i].ID) })
+			group.Go(func() { errs[len(processes)+i] = p.run(t.Context(), ids[i].ID) })
 		}
 		group.Wait()
 		must(t, errors.Join(errs...))
@@ -129,11 +144,11 @@ func TestCompetingEnginesShareOneDrainAndOneOutcome(t *testing.T) {
 func TestAnOvertakenEngineDoesNotAnnounceAgain(t *testing.T) {
 	p := start(t, t.TempDir(), "a")
 	first := p.open(t, node).ID
-	must(t, p.Run(t.Context(), first))
+	must(t, p.run(t.Context(), first))
 	second := p.open(t, node).ID
-	must(t, p.Run(t.Context(), second))
-	must(t, p.Run(t.Context(), first))
-	pointers, err := p.Store.Pointers(t.Context(), "default", node.Target)
+	must(t, p.run(t.Context(), second))
+	must(t, p.run(t.Context(), first))
+	pointers, err := p.store.Pointers(t.Context(), "default", node.Target)
 	if must(t, err); p.outcomes(t) != 2 || pointers[0].ID != second {
 		t.Fatalf("%d outcomes, and the latest drain is %v", p.outcomes(t), pointers)
 	}
@@ -155,7 +170,7 @@ func TestTheFolderPassesToTheNextProcess(t *testing.T) {
 	owner, guest := start(t, dir, "a"), start(t, dir, "a")
 	id := guest.open(t, node).ID
 	owner.exit()
-	if must(t, guest.Run(t.Context(), id)); guest.outcomes(t) != 1 {
+	if must(t, guest.run(t.Context(), id)); guest.outcomes(t) != 1 {
 		t.Fatal("no outcome")
 	}
 }
@@ -182,7 +197,7 @@ func TestAnotherClustersCredentialsNeverRunADrain(t *testing.T) {
 	dir := t.TempDir()
 	here, there := start(t, dir, "a"), start(t, dir, "b")
 	id := here.open(t, node).ID
-	if err := there.Run(t.Context(), id); err == nil || there.open(t, node).ID == id {
+	if err := there.run(t.Context(), id); err == nil || there.open(t, node).ID == id {
 		t.Fatalf("the other cluster shared the drain: %v", err)
 	}
 }
@@ -194,7 +209,7 @@ func TestGarbageInALogIsSetAside(t *testing.T) {
 		_, err := p.conn.Request("allclear.log."+id, []byte(garbage), time.Minute)
 		must(t, err)
 	}
-	must(t, p.Run(t.Context(), id))
+	must(t, p.run(t.Context(), id))
 	j, err := journal.Load(t.Context(), p.Store, id)
 	must(t, err)
 	if verdict, err := fsm.Replay(j.Log); err != nil || verdict.State != events.Complete {
@@ -206,10 +221,10 @@ func TestACheckThatHasAgedIsDropped(t *testing.T) {
 	aged := events.Event{Type: events.TypeCheck, At: time.Now().Add(-time.Minute), Check: &events.Check{}}
 	fresh := events.Event{Type: events.TypeCheck, At: time.Now().Add(time.Minute), Check: &events.Check{}}
 	tick := events.Event{Type: events.TypeTick}
-	if got := checksLast([]events.Event{aged, tick}); len(got) != 1 {
+	if got := finalReadLast([]events.Event{aged, tick}, nil); len(got) != 1 {
 		t.Errorf("kept %v", got)
 	}
-	if got := checksLast([]events.Event{fresh, tick}); len(got) != 2 || got[1].Check == nil {
+	if got := finalReadLast([]events.Event{fresh, tick}, nil); len(got) != 2 || got[1].Check == nil {
 		t.Errorf("got %v", got)
 	}
 }
@@ -220,7 +235,7 @@ func TestARetryInheritsWhatTheLastDrainCouldNotProve(t *testing.T) {
 		j, err := journal.Load(t.Context(), p.Store, p.open(t, node).ID)
 		must(t, err)
 		if len(j.Log) == 1 {
-			_, err = j.Append(t.Context(), []events.Event{source.Workload(events.Workload{UID: "u", Phase: events.PhaseVanished})}, time.Now())
+			_, err = j.Append(t.Context(), []events.Event{port.Workload(events.Workload{UID: "u", Phase: events.PhaseVanished})}, time.Now())
 			must(t, err)
 		}
 		_, err = p.Tell(t.Context(), wire.Word{ID: j.Drain.Opened().ID, Cancel: &events.Statement{}})
@@ -235,10 +250,27 @@ func TestARetryInheritsWhatTheLastDrainCouldNotProve(t *testing.T) {
 func TestAPlainReadOutlastsTheFoldersOwner(t *testing.T) {
 	dir := t.TempDir()
 	owner, guest := start(t, dir, "a"), start(t, dir, "a")
-	want, err := guest.Store.Epoch(t.Context())
+	want, err := guest.store.Epoch(t.Context())
 	must(t, err)
 	owner.exit()
-	if got, err := guest.Store.Epoch(t.Context()); got != want {
+	if got, err := guest.store.Epoch(t.Context()); got != want {
 		t.Fatalf("got %q, %v", got, err)
+	}
+}
+
+func TestInheritanceNeedsNoReadModel(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	j, err := journal.Load(t.Context(), p.Store, p.open(t, node).ID)
+	must(t, err)
+	_, err = j.Append(t.Context(), []events.Event{port.Workload(events.Workload{UID: "u", Phase: events.PhaseVanished})}, time.Now())
+	must(t, err)
+	_, err = p.Tell(t.Context(), wire.Word{ID: j.Drain.Opened().ID, Cancel: &events.Statement{}})
+	must(t, err)
+
+	js, err := natsjs.New(p.conn)
+	must(t, errors.Join(err, js.DeleteKeyValue(t.Context(), "ALLCLEAR_STATUS"), p.store.Prepare(t.Context(), 1)))
+	j, err = journal.Load(t.Context(), p.Store, p.open(t, node).ID)
+	if must(t, err); j.Drain.Verdict().Counts.Unverified != 1 {
+		t.Fatalf("the retry holds %+v", j.Drain.Verdict().Counts)
 	}
 }

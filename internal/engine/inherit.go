@@ -6,7 +6,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -27,7 +27,7 @@ func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now ti
 	}
 	var inherited []events.Event
 	if receipt := memory.Target.Receipt; receipt != "" {
-		inherited = append(inherited, source.Target(events.TargetState{Receipt: receipt}))
+		inherited = append(inherited, port.Target(events.TargetState{Receipt: receipt}))
 	}
 	unproven := leftovers(last, known, retry)
 	inherited = append(inherited, unproven...)
@@ -40,7 +40,7 @@ func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now ti
 	if retry && gatesLeft && memory.Target.Closed && verdict.Target.Kind.IsMachine() {
 		for _, w := range memory.Workloads {
 			if w.Failure = ""; known[w.UID].Evidence == events.Confirmed {
-				first = append([]events.Event{source.Workload(w)}, first...)
+				first = append([]events.Event{port.Workload(w)}, first...)
 			}
 		}
 	}
@@ -74,10 +74,10 @@ func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry b
 		case evidence == events.Attested && w.Untracked:
 			// A process that someone saw to be gone stays gone. The word is needed for as long as its record lasts.
 			if retry && w.Phase != events.PhaseVanished {
-				vouched = append(vouched, source.Workload(w))
+				vouched = append(vouched, port.Workload(w))
 			}
 		default:
-			unproven = append(unproven, source.Workload(w))
+			unproven = append(unproven, port.Workload(w))
 		}
 	}
 	if len(vouched) > 0 {

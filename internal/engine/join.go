@@ -8,7 +8,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -33,7 +33,7 @@ func takesOver(request wire.Request, j *journal.Journal) bool {
 func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, asked events.Terms) (wire.Receipt, error) {
 	var receipt wire.Receipt
 	seen, tookOver := len(j.Log), false
-	err := j.Decide(ctx, func() ([]events.Event, error) {
+	err := j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
 		terms := j.Drain.Opened().Terms
 		open := terms.Policy
 		if takesOver(request, j) {
@@ -68,24 +68,27 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 		}
 		receipt.Notes = append(receipt.Notes, note)
 	}
-	return receipt, e.project(ctx, j, seen)
+	return receipt, e.publish(ctx, j, seen)
 }
 
 // rejoinDeleted joins a drain whose target was deleted while nothing ran it, so that it still ends.
-func (e *Engine) rejoinDeleted(ctx context.Context, adapter source.Adapter, request wire.Request, notFound error) (wire.Receipt, error) {
-	pointers, err := e.Store.Pointers(ctx, e.Cluster, request.Target)
-	if err != nil {
-		return wire.Receipt{}, notFound
-	}
-	here, err := Site(ctx, adapter)
-	for _, pointer := range pointers {
-		if err != nil || !pointer.Site.Same(here) {
+func (e *Engine) rejoinDeleted(ctx context.Context, adapter port.Cluster, request wire.Request, notFound error) (wire.Receipt, error) {
+	ids, _ := e.Store.Claimed(ctx, e.Cluster, request.Target.Kind.Orchestrator())
+	for _, id := range ids {
+		j, err := journal.Load(ctx, e.Store, id)
+		if err != nil || j.Drain.State().Ended() || !names(request.Target, j.Drain.Opened().Target) {
 			continue
 		}
-		if j, err := journal.Load(ctx, e.Store, pointer.ID); err == nil && !j.Drain.State().Ended() {
+		if here, err := Site(ctx, adapter); err == nil && j.Drain.Opened().Site.Same(here) {
 			request.Policy.Act = false // there is nothing left to take over
 			return e.join(ctx, j, request, events.Terms{})
 		}
 	}
 	return wire.Receipt{}, notFound
+}
+
+// names reports whether a target as it was typed is the one that was resolved.
+func names(typed, resolved events.Target) bool {
+	return typed.Kind == resolved.Kind && typed.Namespace == resolved.Namespace && typed.Old == resolved.Old &&
+		(typed.Name == resolved.Name || typed.Name == resolved.Alias)
 }

@@ -5,25 +5,25 @@ import (
 	"testing"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 func TestAnOvertakenNoticeOpensNoSecondDrain(t *testing.T) {
 	dir := t.TempDir()
 	slow, quick := start(t, dir, "a"), start(t, dir, "a")
 	// Notice asks for the adapter between finding a drain and opening it.
-	slow.Adapter = func(orchestrator events.Orchestrator) (source.Adapter, error) {
-		must(t, quick.Run(t.Context(), quick.open(t, node).ID))
+	slow.Adapter = func(orchestrator events.Orchestrator) (port.Cluster, error) {
+		must(t, quick.run(t.Context(), quick.open(t, node).ID))
 		return quick.Adapter(orchestrator)
 	}
-	standing, err := slow.Notice(t.Context(), source.Sighting{
-		Resolved: source.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true,
+	standing, err := slow.Notice(t.Context(), port.Sighting{
+		Resolved: port.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true,
 	})
 	must(t, err)
-	drains, err := slow.Backup(t.Context(), io.Discard)
+	drains, err := slow.archive().Backup(t.Context(), io.Discard)
 	must(t, err)
 	claimed, err := slow.Store.Claimed(t.Context(), "default", node.Target.Kind.Orchestrator())
-	if must(t, err); standing != source.Drained || drains != 1 || len(claimed) != 0 {
+	if must(t, err); standing != port.Drained || drains != 1 || len(claimed) != 0 {
 		t.Fatalf("standing %v, with %d drains and the claims %v", standing, drains, claimed)
 	}
 }

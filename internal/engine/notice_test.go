@@ -6,21 +6,21 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
-func marked() source.Sighting {
-	return source.Sighting{Resolved: source.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true}
+func marked() port.Sighting {
+	return port.Sighting{Resolved: port.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true}
 }
 
 // notice opens a drain, and gives it the observations.
-func (p process) notice(t *testing.T, sighting source.Sighting, observations ...events.Event) *journal.Journal {
+func (p process) notice(t *testing.T, sighting port.Sighting, observations ...events.Event) *journal.Journal {
 	t.Helper()
 	standing, err := p.Notice(t.Context(), sighting)
-	if must(t, err); standing != source.InProgress {
+	if must(t, err); standing != port.InProgress {
 		t.Fatalf("the standing is %d", standing)
 	}
-	j, err := p.previous(t.Context(), events.Opened{Target: node.Target, UID: "a"})
+	j, err := p.latest(t.Context(), events.Opened{Cluster: "default", Target: node.Target, UID: "a"})
 	must(t, err)
 	_, err = j.Append(t.Context(), observations, time.Now())
 	must(t, err)
@@ -28,7 +28,7 @@ func (p process) notice(t *testing.T, sighting source.Sighting, observations ...
 }
 
 func TestAMarkTakenBackBeforeTheFirstReadCancels(t *testing.T) {
-	j := start(t, t.TempDir(), "a").notice(t, marked(), source.Target(events.TargetState{Rev: 2}))
+	j := start(t, t.TempDir(), "a").notice(t, marked(), port.Target(events.TargetState{Rev: 2}))
 	if j.Drain.State() != events.Cancelled {
 		t.Fatal(j.Drain.State())
 	}
@@ -38,9 +38,9 @@ func TestAnAttestedNodeThatComesBackIsNotDrained(t *testing.T) {
 	p, sighting := start(t, t.TempDir(), "a"), marked()
 	pod := events.Workload{UID: "u", Host: "n", Phase: events.PhaseRunning}
 	sighting.Live, sighting.Unreachable = []events.Workload{pod}, true
-	j := p.notice(t, sighting, source.Workload(pod), source.Host(events.Host{Name: "n", Unreachable: true, Fenced: true}))
-	must(t, p.Run(t.Context(), j.Drain.Opened().ID))
-	if standing, err := p.Notice(t.Context(), sighting); standing != source.Drained {
+	j := p.notice(t, sighting, port.Workload(pod), port.Host(events.Host{Name: "n", Unreachable: true, Fenced: true}))
+	must(t, p.run(t.Context(), j.Drain.Opened().ID))
+	if standing, err := p.Notice(t.Context(), sighting); standing != port.Drained {
 		t.Fatalf("while it is off: %d, %v", standing, err)
 	}
 	sighting.Unreachable = false
@@ -52,13 +52,13 @@ func TestAnAttestedNodeThatComesBackIsNotDrained(t *testing.T) {
 func TestAProvenPodStaysAccountedForInLaterDrains(t *testing.T) {
 	p, sighting := start(t, t.TempDir(), "a"), marked()
 	pod := events.Workload{UID: "u", Phase: events.PhaseVanished}
-	sighting.Live, sighting.Seen = []events.Workload{pod}, []events.Event{source.Workload(pod)}
+	sighting.Live, sighting.Seen = []events.Workload{pod}, []events.Event{port.Workload(pod)}
 	pod.Phase = events.PhaseStopped
-	must(t, p.Run(t.Context(), p.notice(t, sighting, source.Workload(pod)).Drain.Opened().ID))
+	must(t, p.run(t.Context(), p.notice(t, sighting, port.Workload(pod)).Drain.Opened().ID))
 	late := sighting
 	late.Live = append(late.Live, events.Workload{UID: "late"})
-	must(t, p.Run(t.Context(), p.notice(t, late).Drain.Opened().ID))
-	if standing, err := p.Notice(t.Context(), sighting); standing != source.Drained {
+	must(t, p.run(t.Context(), p.notice(t, late).Drain.Opened().ID))
+	if standing, err := p.Notice(t.Context(), sighting); standing != port.Drained {
 		t.Fatalf("got %d, %v", standing, err)
 	}
 }

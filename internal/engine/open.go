@@ -2,33 +2,19 @@ package engine
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
-	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
 const maxNamedRefusals = 5
-
-// idPattern has capitals, which no Kubernetes name has, so an ID is never taken for a node.
-var idPattern = regexp.MustCompile(`^\d{8}T\d{6}Z-[a-z2-7]{8}$`)
-
-// IsID reports whether the text has the form of a drain's ID.
-func IsID(text string) bool { return idPattern.MatchString(text) }
-
-// NewID returns an ID that sorts by time.
-func NewID() string {
-	return time.Now().UTC().Format("20060102T150405Z-") + strings.ToLower(rand.Text()[:8])
-}
 
 // Open implements wire.Service.
 func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, error) {
@@ -43,7 +29,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 	}
 	request.Policy = e.effective(request)
 	adapter, resolved, err := e.resolve(ctx, request.Target)
-	if errors.Is(err, source.ErrNotFound) {
+	if errors.Is(err, port.ErrNotFound) {
 		return e.rejoinDeleted(ctx, adapter, request, err)
 	} else if err != nil {
 		return wire.Receipt{}, err
@@ -54,7 +40,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 	}
 	opened.Terms = events.Terms{Policy: request.Policy, By: request.By}
 	if request.Timeout > 0 {
-		opened.Deadline = time.Now().Add(time.Duration(request.Timeout)).UTC()
+		opened.Deadline = e.Clock.Now().Add(time.Duration(request.Timeout)).UTC()
 	}
 
 	j, err := e.holder(ctx, opened)
@@ -85,13 +71,13 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 	}
 }
 
-func (e *Engine) describe(ctx context.Context, adapter source.Adapter, resolved source.Resolved) (events.Opened, error) {
+func (e *Engine) describe(ctx context.Context, adapter port.Cluster, resolved port.Resolved) (events.Opened, error) {
 	site, err := Site(ctx, adapter)
-	return events.Opened{ID: NewID(), Cluster: e.Cluster, Target: resolved.Target, UID: resolved.UID, Site: site}, err
+	return events.Opened{ID: journal.NewID(e.Clock.Now()), Cluster: e.Cluster, Target: resolved.Target, UID: resolved.UID, Site: site}, err
 }
 
 // vet refuses a drain before anything is changed, and returns the warnings.
-func vet(ctx context.Context, adapter source.Adapter, resolved source.Resolved, policy events.Policy) ([]string, error) {
+func vet(ctx context.Context, adapter port.Cluster, resolved port.Resolved, policy events.Policy) ([]string, error) {
 	forecast, err := adapter.Forecast(ctx, resolved, policy)
 	if err != nil {
 		return nil, err
@@ -158,7 +144,7 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		}
 		if created = id == ownID; j.Drain.State().Ended() && !created {
 			// Its engine died before the announcement. Finish that, then claim afresh.
-			return errors.Join(e.project(ctx, j, len(j.Log)), jetstream.ErrConflict)
+			return errors.Join(e.publish(ctx, j, len(j.Log)), port.ErrConflict)
 		}
 		if len(j.Log) > 0 {
 			return nil
@@ -168,7 +154,7 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		}
 		// A claim with no log is ours, or was left by a crash. The guard lets one opener use it.
 		opened.ID, created = id, true
-		last, err := e.previous(ctx, opened)
+		last, err := e.retired(ctx, opened)
 		if err != nil {
 			return err
 		}
@@ -176,22 +162,30 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		if last == nil {
 			log = append(log, first...)
 		} else {
-			log = append(log, inherit(last.Drain, opened.Policy, first, time.Now())...)
+			log = append(log, inherit(last.Drain, opened.Policy, first, e.Clock.Now())...)
 		}
-		_, err = j.Append(ctx, log, time.Now())
+		_, err = j.Append(ctx, log, e.Clock.Now())
 		return err
 	})
 	if err == nil && created {
-		err = e.project(ctx, j, 0)
+		err = e.publish(ctx, j, 0)
 	}
 	return j, created, err
 }
 
-// previous returns the latest drain of the very same target, or nil.
-func (e *Engine) previous(ctx context.Context, opened events.Opened) (*journal.Journal, error) {
-	pointers, err := e.Store.Pointers(ctx, e.Cluster, opened.Target)
-	for _, pointer := range pointers {
-		j := journal.New(e.Store, pointer.ID)
+// latest returns the latest drain of the very same target, open or not, or nil.
+func (e *Engine) latest(ctx context.Context, opened events.Opened) (*journal.Journal, error) {
+	if j, err := e.holder(ctx, opened); j != nil || err != nil {
+		return j, err
+	}
+	return e.retired(ctx, opened)
+}
+
+// retired returns the drain that the target's next one inherits from, or nil.
+func (e *Engine) retired(ctx context.Context, opened events.Opened) (*journal.Journal, error) {
+	ids, err := e.Store.Retired(ctx, opened)
+	for _, id := range ids {
+		j := journal.New(e.Store, id)
 		if err := j.Sync(ctx); err != nil {
 			return nil, err
 		}

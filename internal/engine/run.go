@@ -3,213 +3,157 @@ package engine
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
-	// checkShelfLife is how long a finished check may wait to be stored. One that sat out a frozen
-	// process or an outage of the store is no longer fresh.
-	checkShelfLife = 2 * time.Second
-	maxCheckPause  = time.Second
 	statusInterval = 2 * time.Second
-	// largeDrain is the size from which the watcher's own pass over the work is worth spacing out.
+	// largeDrain is the size from which an adapter's own pass over the work is worth spacing out.
 	largeDrain = 500
 )
 
 // Run works on a drain until its outcome has been announced, the context ends, or the store or the
-// cluster refuses for good. Running it again carries on.
-func (e *Engine) Run(ctx context.Context, id string) error {
+// cluster refuses for good. Running it again carries on. It returns the latest verdict.
+func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
 	j, err := e.Current(ctx, id)
 	if err != nil {
-		return err
+		return events.Verdict{}, err
 	}
-	// A watcher applies one policy, so a takeover needs a new one.
-	for {
-		if err := e.project(ctx, j, len(j.Log)); err != nil || j.Drain.State().Ended() {
-			return err
+	// An observer and an actor apply one policy, so a takeover needs new ones.
+	for err == nil {
+		if err = e.publish(ctx, j, len(j.Log)); err != nil || j.Drain.State().Ended() {
+			break
 		}
-		adapter, err := e.adapterFor(ctx, j.Drain.Opened())
-		if err != nil {
-			return err
-		}
-		r := &runner{engine: e, journal: j, wake: source.NewSignal(), pending: []events.Event{currentRules()}}
-		r.watcher = adapter.Watch(j.Drain.Memory(), r.observe)
-		if err := r.run(ctx); err != nil {
-			return err
-		}
+		err = (&runner{engine: e, journal: j, inbox: newInbox(e.Clock), timers: timers{clock: e.Clock}}).run(ctx)
 	}
+	return j.Drain.Verdict(), err
 }
 
 // currentRules moves a drain that an earlier release opened to this one's rules.
 func currentRules() events.Event { return events.Event{Type: events.TypeTick, Rules: fsm.Rules} }
 
-// runner is one watcher's turn at one drain.
+// runner drives one drain under one policy. Each pass stores what has arrived, and hands out the work that follows.
 type runner struct {
-	engine  *Engine
-	journal *journal.Journal
-	watcher source.Watcher
-	wake    source.Signal
-	timers  timers
-	orders  freshness
+	engine   *Engine
+	journal  *journal.Journal
+	inbox    *inbox
+	observer port.Observer
+	actor    port.Actor // nil if the engine may not act
+	timers   timers
 
-	mu      sync.Mutex
-	pending []events.Event // a check's At is when its read ended
-	// checking is set from the start of a check until its result is pending.
-	checking  bool
-	held      int // checks in a row that did not end the drain
-	nextCheck time.Time
-}
+	// readAt is when the last read of the log, or write to it, began.
+	readAt time.Time
+	work   fsm.Work
+	// steered is the length of the log that the work follows from.
+	steered int
 
-func (r *runner) observe(observations ...events.Event) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.pending = append(r.pending, observations...); len(observations) == 0 {
-		r.held, r.nextCheck = 0, time.Time{}
-	}
-	r.wake.Raise()
+	// refreshed is the last record that the status was asked to show.
+	refreshed   uint64
+	refreshedAt time.Time
 }
 
 func (r *runner) run(parent context.Context) error {
-	ctx, stop := context.WithCancelCause(parent)
-	defer stop(nil)
-	j := r.journal
-	tail, err := j.Tail(r.wake)
+	e, j := r.engine, r.journal
+	adapter, err := e.adapterFor(parent, j.Drain.Opened())
+	if err != nil {
+		return err
+	}
+	if r.observer, r.actor, err = adapter.Attach(j.Drain.Memory(), r.inbox.observe); err != nil {
+		return err
+	}
+	tail, err := j.Tail(r.inbox.wake)
 	if err != nil {
 		return err
 	}
 	defer tail.Stop()
-	go func() { stop(r.watcher.Run(ctx)) }()
-
+	ctx, stop := context.WithCancelCause(parent)
+	defer stop(nil)
 	policy := j.Drain.Opened().Policy
-	var syncedAt time.Time
-	projectedAt := time.Now()
-	projected, steered := j.Last, -1
-	var work fsm.Work
+	r.inbox.observe(currentRules())
+	go r.observer.Observe(ctx)
+	if e.MayAct && policy.Act {
+		go func() { stop(r.actor.Act(ctx, r.inbox.intend)) }()
+	} else {
+		r.actor = nil
+	}
+	r.refreshed, r.refreshedAt = j.Last, e.Clock.Now()
 	for {
-		if began := time.Now(); r.orders.wanted.Swap(false) || tail.Behind(j) || began.Sub(syncedAt) >= journal.Recheck {
-			if err := journal.Retry(parent, func() error { return j.Sync(parent) }); err != nil {
-				return err
-			}
-			syncedAt, steered = began, -1
-		}
-		if !work.WakeAt.IsZero() && !time.Now().Before(work.WakeAt) {
-			r.observe(events.Event{Type: events.TypeTick})
-		}
-		if err := r.commit(parent); err != nil {
+		stored, err := r.store(parent, tail.Behind(j))
+		if err != nil || j.Drain.State().Ended() || j.Drain.Opened().Policy != policy {
 			return err
 		}
-		if j.Drain.State().Ended() || j.Drain.Opened().Policy != policy {
-			return nil
-		}
-		if began := time.Now(); steered != len(j.Log) {
-			if steered, work = len(j.Log), j.Drain.Work(); !r.engine.MayAct {
-				work.Close, work.Stop = false, nil
-			}
-			r.timers.start(work.Pauses)
-			r.watcher.Steer(source.Orders{Work: work, Confirm: r.confirm})
-			if r.orders.readAt.Store(new(syncedAt)); len(work.Open) > largeDrain {
-				source.Yield(ctx, began.Add(-2*time.Millisecond))
-			}
-		}
-		pause := r.check(ctx, work.CheckAfter)
-		if projected != j.Last && time.Since(projectedAt) >= statusInterval {
-			// The next turn, or the outcome, makes up for a failure.
-			if r.engine.Store.PutStatus(parent, j.Drain.Verdict(), j.Last) == nil {
-				projected = j.Last
-			}
-			projectedAt = time.Now()
-		}
-		if projected != j.Last {
-			pause = min(pause, statusInterval)
-		}
-		if !work.WakeAt.IsZero() {
-			pause = min(pause, time.Until(work.WakeAt))
+		r.steer(ctx)
+		r.inbox.passed(stored, r.readAt)
+		r.refresh(ctx)
+		rest := min(r.finalRead(ctx), journal.Recheck)
+		if !r.work.WakeAt.IsZero() {
+			rest = min(rest, r.work.WakeAt.Sub(e.Clock.Now()))
 		}
 		if tail.Behind(j) {
-			pause = min(pause, 10*time.Millisecond)
+			rest = min(rest, 10*time.Millisecond)
 		}
-		if !r.wake.Await(ctx, pause) {
+		if !r.inbox.wake.Await(ctx, rest) {
 			return context.Cause(ctx)
 		}
 	}
 }
 
-// commit stores what is pending. Each try takes up what has arrived since, so a check is never
-// stored ahead of an observation that was already known to contradict it.
-func (r *runner) commit(ctx context.Context) error {
+// store reads what others have stored, and appends what has arrived. It returns how many arrivals that
+// makes. Each try takes up those that have come since, so a final read is never stored ahead of an
+// observation that was already known to contradict it.
+func (r *runner) store(ctx context.Context, behind bool) (arrivals uint64, err error) {
+	j, clock := r.journal, r.engine.Clock
+	if !r.work.WakeAt.IsZero() && !clock.Now().Before(r.work.WakeAt) {
+		r.inbox.observe(events.Event{Type: events.TypeTick})
+	}
 	var batch []events.Event
-	j, retrying := r.journal, false
-	return journal.Retry(ctx, func() error {
-		if retrying {
+	stale := r.inbox.rereadWanted.Swap(false) || behind || clock.Since(r.readAt) >= journal.Recheck
+	err = journal.Retry(ctx, func() error {
+		began := clock.Now()
+		if stale {
 			if err := j.Sync(ctx); err != nil {
 				return err
 			}
+			r.readAt, r.steered = began, -1
 		}
-		r.mu.Lock()
-		batch, r.pending, retrying = append(batch, r.pending...), nil, true
-		r.mu.Unlock()
-		batch = checksLast(slices.DeleteFunc(batch, r.timers.premature))
+		batch, arrivals = r.inbox.take(batch)
+		batch, stale = finalReadLast(slices.DeleteFunc(batch, r.timers.premature), clock), true
 		own := len(j.Log)
-		done, err := j.Append(ctx, batch, time.Now())
-		batch = batch[done:]
-		r.engine.announceProgress(ctx, j, own)
+		done, err := j.Append(ctx, batch, clock.Now())
+		if batch = batch[done:]; len(j.Log) > own {
+			r.readAt = began // the guard has shown that nothing was missed
+			r.engine.Publisher.Announce(ctx, j, own)
+		}
 		return err
 	})
+	return arrivals, err
 }
 
-// checksLast moves a check behind the other observations, and drops one that has aged.
-func checksLast(batch []events.Event) []events.Event {
-	var check events.Event
-	batch = slices.DeleteFunc(batch, func(event events.Event) bool {
-		if event.Type == events.TypeCheck {
-			check = event
-		}
-		return event.Type == events.TypeCheck
-	})
-	if check.Check != nil && age(check.At) < checkShelfLife {
-		batch = append(batch, check)
+func (r *runner) steer(ctx context.Context) {
+	if r.steered == len(r.journal.Log) {
+		return
 	}
-	return batch
+	began := time.Now()
+	r.steered, r.work = len(r.journal.Log), r.journal.Drain.Work()
+	r.timers.start(r.work.Pauses)
+	if r.observer.Steer(r.work); r.actor != nil {
+		r.actor.Steer(r.work)
+	}
+	if len(r.work.Open) > largeDrain {
+		pace.Yield(ctx, began.Add(-2*time.Millisecond))
+	}
 }
 
-// check starts the final read if one is due, and returns how long the loop may rest.
-func (r *runner) check(ctx context.Context, after int) time.Duration {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if after == 0 {
-		r.held, r.nextCheck = 0, time.Time{}
+// refresh keeps the status current.
+func (r *runner) refresh(ctx context.Context) {
+	if r.refreshed != r.journal.Last && r.engine.Clock.Since(r.refreshedAt) >= statusInterval {
+		r.refreshed, r.refreshedAt = r.journal.Last, r.engine.Clock.Now()
+		r.engine.Publisher.Refresh(ctx, r.journal)
 	}
-	if after == 0 || r.checking || len(r.pending) > 0 {
-		return journal.Recheck
-	}
-	if rest := time.Until(r.nextCheck); rest > 0 {
-		return rest
-	}
-	if rest := r.timers.beforeCheck(); rest > 0 {
-		if r.nextCheck = time.Now().Add(rest); rest > maxCheckPause {
-			r.pending = append(r.pending, pauseAsCheck(after, rest))
-			r.wake.Raise()
-		}
-		return rest
-	}
-	r.checking = true
-	go func() {
-		check, heard, err := r.watcher.Check(ctx)
-		check.After = after
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.checking = false; err == nil {
-			r.pending = append(r.pending, events.Event{Type: events.TypeCheck, At: time.Now(), Check: &check, Heard: heard})
-		}
-		r.nextCheck = time.Now().Add(source.BackOff(r.held, maxCheckPause))
-		r.held++
-		r.wake.Raise()
-	}()
-	return journal.Recheck
 }

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // Recheck is how often a log is read without being told to, in case a notice was lost.
@@ -21,7 +21,7 @@ type Tail struct {
 }
 
 // Tail raises the signal for each record that is stored.
-func (j *Journal) Tail(signal source.Signal) (*Tail, error) {
+func (j *Journal) Tail(signal pace.Signal) (*Tail, error) {
 	tail := &Tail{}
 	var err error
 	tail.Stop, err = j.store.Notify(j.id, func(_ string, sequence uint64) {
@@ -36,8 +36,8 @@ func (t *Tail) Behind(j *Journal) bool { return t.newest.Load() > j.Last }
 
 // Follow reads a drain until it ends or the context does, and returns the latest verdict either way.
 // It calls back after each change, and with the fault while the store cannot be read.
-func Follow(ctx context.Context, store *jetstream.Store, id string, changed func(*Journal, error)) (events.Verdict, error) {
-	j, signal := New(store, id), source.NewSignal()
+func Follow(ctx context.Context, store port.Log, id string, changed func(*Journal, error)) (events.Verdict, error) {
+	j, signal := New(store, id), pace.NewSignal()
 	tail, err := j.Tail(signal)
 	if err != nil {
 		return events.Verdict{}, err
@@ -47,15 +47,15 @@ func Follow(ctx context.Context, store *jetstream.Store, id string, changed func
 		seen := len(j.Log)
 		err := j.Sync(ctx)
 		if err == nil && len(j.Log) == 0 && time.Since(started) > patience {
-			err = Permanent(fmt.Errorf("%w: %s", ErrUnknown, id))
+			err = port.Permanent(fmt.Errorf("%w: %s", ErrUnknown, id))
 		}
-		if isPermanent(err) {
+		if port.IsPermanent(err) {
 			return j.Drain.Verdict(), err
 		}
 		if ctx.Err() == nil && (err != nil || len(j.Log) > seen) {
 			began := time.Now()
 			if changed(j, err); !j.Drain.State().Ended() {
-				source.Yield(ctx, began)
+				pace.Yield(ctx, began)
 			}
 		}
 		if j.Drain.State().Ended() {

@@ -7,13 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // maxRecordBytes ends a record well before NATS's limit of 1 MiB.
@@ -24,7 +25,7 @@ var ErrUnknown = errors.New("no such drain")
 
 // Journal is one drain's log, and the state folded from it. It is not safe for concurrent use.
 type Journal struct {
-	store *jetstream.Store
+	store port.Log
 	id    string
 
 	// Log and Drain hold only what is stored.
@@ -35,12 +36,12 @@ type Journal struct {
 }
 
 // New returns a journal that has read nothing yet. Without a store it can only Take.
-func New(store *jetstream.Store, id string) *Journal {
+func New(store port.Log, id string) *Journal {
 	return &Journal{store: store, id: id, Drain: &fsm.Drain{}}
 }
 
 // Load reads a whole log.
-func Load(ctx context.Context, store *jetstream.Store, id string) (*Journal, error) {
+func Load(ctx context.Context, store port.Log, id string) (*Journal, error) {
 	j := New(store, id)
 	if err := Retry(ctx, func() error { return j.Sync(ctx) }); err != nil {
 		return nil, err
@@ -65,7 +66,7 @@ func (j *Journal) Sync(ctx context.Context) error {
 }
 
 // Take applies the log's next record. One that is not valid there is set aside whole, by every reader alike.
-func (j *Journal) Take(ctx context.Context, record jetstream.Record) error {
+func (j *Journal) Take(ctx context.Context, record port.Record) error {
 	stored := len(j.Log)
 	if err := j.apply(record.Lines); err != nil {
 		j.rollBack(stored)
@@ -124,7 +125,7 @@ func (j *Journal) Append(ctx context.Context, observations []events.Event, now t
 		}
 		if err != nil {
 			j.rollBack(stored)
-			return done, Permanent(err)
+			return done, port.Permanent(err)
 		}
 		if lines.Len() == 0 || lines.Len() < maxRecordBytes && i < len(observations)-1 {
 			continue
@@ -142,16 +143,40 @@ func (j *Journal) Append(ctx context.Context, observations []events.Event, now t
 }
 
 // Decide appends what the function makes of the latest state, and asks again if another writer came first.
-func (j *Journal) Decide(ctx context.Context, observe func() ([]events.Event, error)) error {
+func (j *Journal) Decide(ctx context.Context, clock port.Clock, observe func() ([]events.Event, error)) error {
 	return Retry(ctx, func() error {
 		if err := j.Sync(ctx); err != nil {
 			return err
 		}
 		observations, err := observe()
 		if err != nil {
-			return Permanent(err)
+			return port.Permanent(err)
 		}
-		_, err = j.Append(ctx, observations, time.Now())
+		_, err = j.Append(ctx, observations, clock.Now())
 		return err
 	})
+}
+
+// All yields every stored drain, oldest first.
+func All(ctx context.Context, store port.Log) iter.Seq2[*Journal, error] {
+	return func(yield func(*Journal, error) bool) {
+		seen := map[string]bool{}
+		for record, err := range store.ReadAll(ctx, 0) {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if seen[record.ID] {
+				continue
+			}
+			seen[record.ID] = true
+			j, err := Load(ctx, store, record.ID)
+			if errors.Is(err, ErrUnknown) {
+				continue // only garbage, or removed meanwhile
+			}
+			if !yield(j, err) || err != nil {
+				return
+			}
+		}
+	}
 }

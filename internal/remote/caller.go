@@ -9,10 +9,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -21,7 +21,7 @@ const tries = 3
 // Caller implements wire.Service by asking allclear serve.
 type Caller struct {
 	Conn    *nats.Conn
-	Store   *jetstream.Store
+	Store   port.Log
 	Cluster string
 	// User is the NATS user that the connection has logged in as, if any.
 	User string
@@ -90,7 +90,7 @@ func call[T wire.Request | wire.Word | auditRequest](ctx context.Context, c *Cal
 		if errors.Is(err, nats.ErrPermissionViolation) {
 			return reply{}, fmt.Errorf("these credentials lack the right to %s: %w", verb, err)
 		}
-		if try == tries || !source.Pause(ctx, time.Second) {
+		if try == tries || !pace.Pause(ctx, time.Second) {
 			return reply{}, fmt.Errorf("no allclear serve answers for %s in the cluster %q: %w", orchestrator, c.Cluster, err)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/wire"
@@ -67,4 +68,9 @@ type reply struct {
 	Report   wire.Report    `json:"report,omitzero"`
 	Error    string         `json:"error,omitempty"`
 	Usage    bool           `json:"usage,omitempty"`
+}
+
+// SubscriberConfig is a durable consumer that gets outcomes one at a time, in order.
+func SubscriberConfig(name, subject string) natsjs.ConsumerConfig {
+	return natsjs.ConsumerConfig{Durable: name, FilterSubject: subject, AckPolicy: natsjs.AckExplicitPolicy, MaxAckPending: 1}
 }

@@ -19,46 +19,47 @@ import (
 	"github.com/allclear-io/allclear/internal/embedded"
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/source"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // fakeCluster has closed, empty nodes, except that the one named "down" is unreachable and runs a pod.
 type fakeCluster struct {
-	source.Adapter
+	port.Cluster
 	name string
-	sink source.Sink
+	sink port.Sink
 }
 
 func (fakeCluster) Endpoint() string                           { return "fake" }
 func (fakeCluster) Identity(context.Context) ([]string, error) { return nil, nil }
-func (fakeCluster) Resolve(_ context.Context, target events.Target) (source.Resolved, error) {
-	return source.Resolved{Target: target, UID: target.Name}, nil
+func (fakeCluster) Resolve(_ context.Context, target events.Target) (port.Resolved, error) {
+	return port.Resolved{Target: target, UID: target.Name}, nil
 }
 
-func (fakeCluster) Forecast(context.Context, source.Resolved, events.Policy) (wire.Forecast, error) {
+func (fakeCluster) Forecast(context.Context, port.Resolved, events.Policy) (wire.Forecast, error) {
 	return wire.Forecast{}, nil
 }
 
-func (fakeCluster) Watch(memory fsm.Memory, sink source.Sink) source.Watcher {
-	return fakeCluster{name: memory.Opened.Target.Name, sink: sink}
+func (fakeCluster) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port.Actor, error) {
+	return fakeCluster{name: memory.Opened.Target.Name, sink: sink}, nil, nil
 }
-func (fakeCluster) Steer(source.Orders) {}
-func (c fakeCluster) Check(context.Context) (events.Check, events.Sign, error) {
+func (fakeCluster) Steer(fsm.Work) {}
+func (c fakeCluster) FinalRead(context.Context) (events.Check, error) {
 	if c.name == "down" {
-		return events.Check{}, "", nil
+		return events.Check{}, nil
 	}
-	return events.Check{}, events.SignList, nil
+	return events.Check{Heard: events.SignList}, nil
 }
-func (c fakeCluster) Run(ctx context.Context) error {
+func (c fakeCluster) Observe(ctx context.Context) {
 	if c.name == "down" {
-		c.sink(source.Host(events.Host{Name: c.name, Unreachable: true}),
-			source.Workload(events.Workload{UID: "u", Name: "p", Host: c.name, Phase: events.PhaseStopping}))
+		c.sink(port.Host(events.Host{Name: c.name, Unreachable: true}),
+			port.Workload(events.Workload{UID: "u", Name: "p", Host: c.name, Phase: events.PhaseStopping}))
 	}
-	c.sink(source.Target(events.TargetState{Closed: true}), events.Event{Type: events.TypeView, View: &events.View{}})
+	c.sink(port.Target(events.TargetState{Closed: true}), events.Event{Type: events.TypeView, View: &events.View{}})
 	<-ctx.Done()
-	return nil
 }
 
 type fixture struct {
@@ -75,7 +76,7 @@ func must(t *testing.T, err error) {
 
 func await(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); source.Pause(t.Context(), 10*time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !holds(); pace.Pause(t.Context(), 10*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
@@ -97,10 +98,12 @@ func startWith(t *testing.T, s *Service, options *server.Options) fixture {
 	store, err := jetstream.New(s.Conn)
 	must(t, err)
 	must(t, store.Prepare(t.Context(), 1))
-	s.Engine = &engine.Engine{Store: store, Cluster: "default", Adapter: func(events.Orchestrator) (source.Adapter, error) { return fakeCluster{}, nil }}
-	s.Audit, err = sqlite.Open(t.TempDir()+"/audit", store)
+	s.Store = store
+	s.Engine = &engine.Engine{Store: store, Publisher: project.Publisher{Store: store}, Cluster: "default", Adapter: func(events.Orchestrator) (port.Cluster, error) { return fakeCluster{}, nil }}
+	audit, err := sqlite.Open(t.TempDir()+"/audit", store)
 	must(t, err)
-	t.Cleanup(s.Audit.Close)
+	t.Cleanup(audit.Close)
+	s.Audit = audit
 	s.Orchestrators = []events.Orchestrator{events.Kubernetes}
 	s.HTTP, err = net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 // whileLeading runs act whenever this replica holds the lease. The lease only saves work: two
 // replicas that both believe they hold it still store one outcome. A follower times it by its own
 // clock, from when it last saw it change.
-func whileLeading(ctx context.Context, lease jetstream.Cell, act func(context.Context)) {
+func whileLeading(ctx context.Context, lease port.Cell, act func(context.Context)) {
 	self := fmt.Sprint(fsm.Rules, ":", rand.Text())
 	var acting sync.WaitGroup
 	stop := func() {}
@@ -40,7 +40,7 @@ func whileLeading(ctx context.Context, lease jetstream.Cell, act func(context.Co
 			// A replica that lags may have answered, so the newest revision known is the one to swap.
 			if latest, err = lease.Swap(ctx, revision, []byte(self)); err == nil {
 				revision, changedAt, renewedAt = latest, time.Now(), began
-			} else if errors.Is(err, jetstream.ErrConflict) && latest == 0 {
+			} else if errors.Is(err, port.ErrConflict) && latest == 0 {
 				revision = 0 // the store was replaced
 			}
 		}
@@ -53,7 +53,7 @@ func whileLeading(ctx context.Context, lease jetstream.Cell, act func(context.Co
 			stop()
 			acting.Wait()
 		}
-		if !source.Pause(ctx, leaseInterval) {
+		if !pace.Pause(ctx, leaseInterval) {
 			break
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/projectors"
 )
 
 // metrics counts outcomes on the replica that saw them end, and reads the gauges from the store at each scrape.
@@ -69,7 +70,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	set := func(description *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
 	}
-	for _, p := range m.service.posts {
+	for _, p := range m.service.replicas {
 		acting := 0.0
 		if p.acting.Load() {
 			acting = 1
@@ -79,13 +80,12 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			set(m.stale, stale.Seconds(), string(p.orchestrator))
 		}
 	}
-	set(m.lag, max(time.Since(*m.service.auditedAt.Load())-auditInterval, 0).Seconds(), "audit")
+	set(m.lag, max(time.Since(*m.service.auditedAt.Load())-catchUpInterval, 0).Seconds(), "audit")
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	open := map[events.State]int{events.Draining: 0, events.Waiting: 0}
-	blockers := map[events.Reason]int{}
-	var oldest, lag time.Duration
-	store := m.service.Engine.Store
+	var backlog projectors.Backlog
+	var lag time.Duration
+	store := m.service.Store
 	for _, orchestrator := range []events.Orchestrator{events.Kubernetes, events.Nomad} {
 		ids, err := store.Claimed(ctx, m.service.Engine.Cluster, orchestrator)
 		if err != nil {
@@ -96,20 +96,19 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			if err != nil {
 				return
 			}
-			if lag = max(lag, behind); verdict.ID != "" && !verdict.State.Ended() {
-				open[verdict.State]++
-				oldest = max(oldest, time.Since(verdict.StartedAt))
-				for _, blocker := range verdict.Blockers {
-					blockers[blocker.Reason]++
-				}
-			}
+			lag = max(lag, behind)
+			backlog.Add(verdict)
 		}
 	}
-	for state, count := range open {
-		set(m.open, float64(count), string(state))
+	for _, state := range []events.State{events.Draining, events.Waiting} {
+		set(m.open, float64(backlog.States[state]), string(state))
 	}
-	for reason, count := range blockers {
+	for reason, count := range backlog.Blockers {
 		set(m.blockers, float64(count), string(reason))
+	}
+	var oldest time.Duration
+	if !backlog.Oldest.IsZero() {
+		oldest = time.Since(backlog.Oldest)
 	}
 	set(m.oldest, oldest.Seconds())
 	set(m.lag, lag.Seconds(), "status")

@@ -2,48 +2,47 @@ package service
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
 	noticeWorkers = 16
-	// noticeRecheck is for machines with a drain in progress, or whose last look failed.
+	// noticeRecheck is for machines with a drain in progress, and the longest pause after a failed look.
 	noticeRecheck = 2 * time.Second
 )
 
-// noticer turns a survey's sightings into drains. Every replica surveys, so that the next to act
+// noticer turns what a fleet shows into drains. Every replica watches, so that the next to act
 // also knows the pods that have gone; only the acting one opens drains.
 type noticer struct {
 	engine *engine.Engine
-	fleet  source.Fleet
-	wake   source.Signal
+	fleet  port.Fleet
 
 	mu sync.Mutex
-	// dirty machines need a look now, later ones at the next recheck, and watched ones at the start of a term.
-	dirty, later, watched map[string]bool
-	staleSince            time.Time
-	surveyed              bool
+	// queue is nil while another replica acts.
+	queue workqueue.TypedRateLimitingInterface[string]
+	// closed holds the machines that need a look when a term or a fresh view begins. It is true for
+	// those with a drain in progress, whose every pod change would otherwise cost reads of the store.
+	closed     map[string]bool
+	staleSince time.Time
+	synced     bool
 }
 
-func newNoticer(e *engine.Engine, fleet source.Fleet) *noticer {
-	return &noticer{engine: e, fleet: fleet, wake: source.NewSignal(), dirty: map[string]bool{}, later: map[string]bool{}, watched: map[string]bool{}, staleSince: time.Now()}
+func newNoticer(e *engine.Engine, fleet port.Fleet) *noticer {
+	return &noticer{engine: e, fleet: fleet, closed: map[string]bool{}, staleSince: time.Now()}
 }
 
 func (n *noticer) changed(key string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	// While its drain is in progress, a machine's every pod change would cost reads of the store.
-	if n.watched[key] = true; !n.later[key] {
-		n.dirty[key] = true
-		n.wake.Raise()
+	if !n.closed[key] {
+		n.enqueue(key)
 	}
 }
 
@@ -51,18 +50,29 @@ func (n *noticer) changed(key string) {
 func (n *noticer) ended(key string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.dirty[key] = true
-	n.wake.Raise()
+	n.enqueue(key)
 }
 
-func (n *noticer) survey(ctx context.Context) error {
+func (n *noticer) enqueue(key string) {
+	if n.closed[key] = false; n.queue != nil {
+		n.queue.Add(key)
+	}
+}
+
+func (n *noticer) enqueueAll() {
+	for key := range n.closed {
+		n.enqueue(key)
+	}
+}
+
+func (n *noticer) watch(ctx context.Context) error {
 	return n.fleet.Survey(ctx, n.changed, func(fault error) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if fault == nil {
-			n.staleSince, n.surveyed = time.Time{}, true
-			n.wake.Raise()
-		} else if ctx.Err() == nil && (n.staleSince.IsZero() || !n.surveyed) {
+		if fault == nil && !n.staleSince.IsZero() {
+			n.staleSince, n.synced = time.Time{}, true
+			n.enqueueAll()
+		} else if fault != nil && ctx.Err() == nil && (n.staleSince.IsZero() || !n.synced) {
 			zerolog.Ctx(ctx).Warn().Err(fault).Msg("cannot see the cluster")
 			n.staleSince = time.Now()
 		}
@@ -70,53 +80,56 @@ func (n *noticer) survey(ctx context.Context) error {
 }
 
 // health returns whether the cluster has been read once, and for how long the view has been stale.
-func (n *noticer) health() (surveyed bool, stale time.Duration) {
+func (n *noticer) health() (synced bool, stale time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if !n.staleSince.IsZero() {
 		stale = time.Since(n.staleSince)
 	}
-	return n.surveyed, stale
+	return n.synced, stale
 }
 
 func (n *noticer) act(ctx context.Context) {
+	queue := newQueue(ctx, noticeRecheck)
 	n.mu.Lock()
-	for key := range n.watched {
-		n.dirty[key] = true
-	}
+	n.queue = queue
+	n.enqueueAll()
 	n.mu.Unlock()
-	for recheckAt := time.Now(); ctx.Err() == nil; n.wake.Await(ctx, noticeRecheck) {
-		n.mu.Lock()
-		if time.Now().After(recheckAt) {
-			recheckAt = time.Now().Add(noticeRecheck)
-			maps.Copy(n.dirty, n.later)
-		}
-		var keys map[string]bool
-		if n.staleSince.IsZero() {
-			keys, n.dirty = n.dirty, map[string]bool{}
-			maps.DeleteFunc(n.later, func(key string, _ bool) bool { return keys[key] })
-		}
-		n.mu.Unlock()
-		var workers errgroup.Group
-		workers.SetLimit(noticeWorkers)
-		for key := range keys {
-			workers.Go(func() error {
-				if !n.look(ctx, key) {
-					n.mu.Lock()
-					defer n.mu.Unlock()
-					n.later[key] = true
+
+	var workers sync.WaitGroup
+	for range noticeWorkers {
+		workers.Go(func() {
+			for key, over := queue.Get(); !over; key, over = queue.Get() {
+				switch standing, err := n.look(ctx, key); {
+				case err != nil:
+					queue.AddRateLimited(key)
+				case standing == port.InProgress:
+					queue.AddAfter(key, noticeRecheck)
+					fallthrough
+				default:
+					queue.Forget(key)
 				}
-				return nil
-			})
-		}
-		_ = workers.Wait() // no worker fails
-		source.Pause(ctx, 20*time.Millisecond)
+				queue.Done(key)
+			}
+		})
 	}
+	workers.Wait()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.queue = nil
 }
 
-// look reports whether the machine can be left until the survey speaks of it again.
-func (n *noticer) look(ctx context.Context, key string) bool {
-	var standing source.Standing
+// look opens a drain of the machine if it needs one, and shows its standing in the cluster.
+func (n *noticer) look(ctx context.Context, key string) (standing port.Standing, err error) {
+	n.mu.Lock()
+	fresh := n.staleSince.IsZero()
+	if fresh {
+		delete(n.closed, key) // so that a change from now on is not lost
+	}
+	n.mu.Unlock()
+	if !fresh {
+		return standing, nil
+	}
 	sighting, err := n.fleet.Sight(ctx, key)
 	if err == nil {
 		standing, err = n.engine.Notice(ctx, sighting)
@@ -127,12 +140,10 @@ func (n *noticer) look(ctx context.Context, key string) bool {
 	if err != nil && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Str("machine", key).Msg("could not bring a machine up to date; trying again")
 	}
-	if err == nil && !sighting.Closed {
-		n.mu.Lock()
-		if !n.dirty[key] {
-			delete(n.watched, key)
-		}
-		n.mu.Unlock()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err != nil || sighting.Closed {
+		n.closed[key] = err != nil || standing == port.InProgress
 	}
-	return err == nil && standing != source.InProgress
+	return standing, err
 }

@@ -3,10 +3,8 @@ package service
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,29 +12,41 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/allclear-io/allclear/adapters/jetstream"
-	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/access"
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/wire"
 )
 
-const (
-	pruneInterval = time.Hour
-	auditInterval = 10 * time.Second
-)
+// catchUpInterval keeps the catch-up before each query short.
+const catchUpInterval = 10 * time.Second
 
-// Service is one replica.
+// Store is a store that also has durable consumers of outcomes.
+type Store interface {
+	port.Store
+	Consumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
+}
+
+// Audit is the read model that answers queries.
+type Audit interface {
+	wire.Auditor
+	CatchUp(ctx context.Context) error
+}
+
+// Service is one process of allclear serve.
 type Service struct {
 	Conn          *nats.Conn
 	Engine        *engine.Engine
 	Orchestrators []events.Orchestrator
 	HTTP          net.Listener
-	Audit         *sqlite.Audit
+	Store         Store
+	Audit         Audit
 	// Users guard HTTP, unless there are none.
 	Users    []access.User
 	Webhooks Webhooks
@@ -47,61 +57,51 @@ type Service struct {
 	// Rebind lets the cluster's name pass to another real cluster.
 	Rebind bool
 
-	posts     []*post
+	replicas  []*Replica
 	metrics   *metrics
 	auditedAt atomic.Pointer[time.Time]
-}
-
-// post is the replica's duty for one orchestrator.
-type post struct {
-	orchestrator events.Orchestrator
-	noticer      *noticer // nil unless drains are noticed
-	acting       atomic.Bool
 }
 
 // Run serves until the context ends.
 func (s *Service) Run(parent context.Context) error {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
+	s.metrics, s.Engine.Sight = newMetrics(s), s.sight
 	for _, orchestrator := range s.Orchestrators {
-		adapter, err := s.Engine.Adapter(orchestrator)
+		replica, err := NewReplica(s.Engine, s.Store, orchestrator, s.Notice)
 		if err == nil {
-			err = s.bind(ctx, orchestrator, adapter)
+			err = s.bind(ctx, orchestrator)
 		}
 		if err != nil {
 			return err
 		}
-		p := &post{orchestrator: orchestrator}
-		if fleet, ok := adapter.(source.Fleet); ok && s.Notice {
-			p.noticer = newNoticer(s.Engine, fleet)
+		if replica.Ended = s.metrics.ended; len(s.replicas) == 0 {
+			replica.Retain = s.Retain
 		}
-		s.posts = append(s.posts, p)
+		s.replicas = append(s.replicas, replica)
 	}
 	if err := s.makeConsumers(ctx); err != nil {
 		return err
 	}
-	s.metrics, s.Engine.Sight = newMetrics(s), s.sight
 	group, ctx := errgroup.WithContext(ctx)
-	if err := s.Webhooks.start(ctx, group, s.Engine); err != nil {
+	if err := s.Webhooks.start(ctx, group, s.Store, s.Engine.Cluster); err != nil {
 		return err
 	}
-	for _, p := range s.posts {
-		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, p.orchestrator, s.Engine); err != nil {
+	for _, replica := range s.replicas {
+		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, replica.orchestrator, s.Engine); err != nil {
 			return err
 		}
-		if p.noticer != nil {
-			group.Go(func() error { return p.noticer.survey(ctx) })
-		}
-		group.Go(func() error {
-			whileLeading(ctx, s.Engine.Store.Lease(s.Engine.Cluster, p.orchestrator), func(term context.Context) { s.act(term, p) })
-			return nil
-		})
+		group.Go(func() error { return replica.Run(ctx) })
 	}
 	if err := remote.RespondToAudits(ctx, s.Conn, s.Audit); err != nil {
 		return err
 	}
 	s.auditedAt.Store(new(time.Now()))
-	group.Go(func() error { s.keepAudit(ctx); return nil })
+	group.Go(func() error { keepUp(ctx, "audit", s.Audit.CatchUp, &s.auditedAt); return nil })
+	group.Go(func() error {
+		keepUp(ctx, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
+		return nil
+	})
 	group.Go(func() error { return s.serveHTTP(ctx) })
 	if err := group.Wait(); parent.Err() == nil {
 		return err
@@ -112,13 +112,13 @@ func (s *Service) Run(parent context.Context) error {
 func (s *Service) makeConsumers(ctx context.Context) error {
 	for _, user := range s.Users {
 		for name, consumer := range user.Consumers {
-			config := jetstream.SubscriberConfig(name, consumer.Subject)
+			config := remote.SubscriberConfig(name, consumer.Subject)
 			if !consumer.FromOldest {
 				// A new subscriber must not act on last year's all-clears.
 				config.DeliverPolicy = natsjs.DeliverNewPolicy
 			}
 			if err := journal.Retry(ctx, func() error {
-				_, err := s.Engine.Store.Consumer(ctx, config)
+				_, err := s.Store.Consumer(ctx, config)
 				return err
 			}); err != nil {
 				return fmt.Errorf("the consumer %s: %w", name, err)
@@ -128,65 +128,24 @@ func (s *Service) makeConsumers(ctx context.Context) error {
 	return nil
 }
 
-func (s *Service) act(ctx context.Context, p *post) {
-	log := zerolog.Ctx(ctx).With().Str("orchestrator", string(p.orchestrator)).Logger()
-	log.Info().Msg("acting")
-	defer func() { log.Info().Msg("standing by") }()
-	p.acting.Store(true)
-	defer p.acting.Store(false)
-	var loops sync.WaitGroup
-	defer loops.Wait()
-	if p.noticer != nil {
-		loops.Go(func() { p.noticer.act(ctx) })
-	}
-	if s.Retain > 0 && p == s.posts[0] {
-		loops.Go(func() { s.prune(ctx) })
-	}
-	for ctx.Err() == nil {
-		if err := supervise(ctx, s.Engine, p.orchestrator, func(verdict events.Verdict) {
-			if s.metrics.ended(verdict); p.noticer != nil && verdict.Target.Kind.IsMachine() {
-				p.noticer.ended(verdict.Target.Name)
-			}
-		}); err != nil {
-			log.Warn().Err(err).Msg("cannot follow the log")
-			source.Pause(ctx, time.Second)
-		}
-	}
-}
-
-func (s *Service) sight(ctx context.Context, target events.Target) (source.Sighting, error) {
-	for _, p := range s.posts {
+func (s *Service) sight(ctx context.Context, target events.Target) (port.Sighting, error) {
+	for _, p := range s.replicas {
 		if p.orchestrator == target.Kind.Orchestrator() && p.noticer != nil {
-			if surveyed, _ := p.noticer.health(); !surveyed {
-				return source.Sighting{}, errors.New("the first read has not finished")
+			if err := p.ready(); err != nil {
+				return port.Sighting{}, err
 			}
 			return p.noticer.fleet.Sight(ctx, target.Name)
 		}
 	}
-	return source.Sighting{}, nil
-}
-
-// keepAudit keeps the catch-up before each query short.
-func (s *Service) keepAudit(ctx context.Context) {
-	for ; ctx.Err() == nil; source.Pause(ctx, auditInterval) {
-		if began, err := time.Now(), s.Audit.CatchUp(ctx); err == nil {
-			s.auditedAt.Store(&began)
-		} else if ctx.Err() == nil {
-			zerolog.Ctx(ctx).Warn().Err(err).Msg("the audit database is falling behind")
-		}
-	}
-}
-
-func (s *Service) prune(ctx context.Context) {
-	for ; ctx.Err() == nil; source.Pause(ctx, min(pruneInterval, s.Retain)) {
-		if removed, err := s.Engine.Prune(ctx, time.Now().Add(-s.Retain)); ctx.Err() == nil && (removed > 0 || err != nil) {
-			zerolog.Ctx(ctx).Err(err).Int("drains", removed).Msg("removed finished drains past their retention")
-		}
-	}
+	return port.Sighting{}, nil
 }
 
 // bind keeps two real clusters from announcing under one name, where their nodes' names could collide.
-func (s *Service) bind(ctx context.Context, orchestrator events.Orchestrator, adapter source.Adapter) error {
+func (s *Service) bind(ctx context.Context, orchestrator events.Orchestrator) error {
+	adapter, err := s.Engine.Adapter(orchestrator)
+	if err != nil {
+		return err
+	}
 	here, err := engine.Site(ctx, adapter)
 	if err != nil {
 		return err
@@ -195,7 +154,7 @@ func (s *Service) bind(ctx context.Context, orchestrator events.Orchestrator, ad
 	if err != nil {
 		return err
 	}
-	cell := s.Engine.Store.Binding(s.Engine.Cluster, orchestrator)
+	cell := s.Store.BindingCell(s.Engine.Cluster, orchestrator)
 	return journal.Retry(ctx, func() error {
 		stored, revision, err := cell.Get(ctx)
 		if err != nil || string(stored) == string(value) {
@@ -203,7 +162,7 @@ func (s *Service) bind(ctx context.Context, orchestrator events.Orchestrator, ad
 		}
 		var bound events.Site
 		if revision > 0 && !s.Rebind && (json.Unmarshal(stored, &bound) != nil || !bound.Same(here)) {
-			return journal.Permanent(fmt.Errorf("the name %q is bound to another %s cluster: give this one its own --cluster, "+
+			return port.Permanent(fmt.Errorf("the name %q is bound to another %s cluster: give this one its own --cluster, "+
 				"or --rebind if it replaces that one", s.Engine.Cluster, orchestrator))
 		}
 		_, err = cell.Swap(ctx, revision, value)
@@ -211,15 +170,23 @@ func (s *Service) bind(ctx context.Context, orchestrator events.Orchestrator, ad
 	})
 }
 
-// ready fails until the replica could take over. It does not depend on holding the lease.
+// keepUp runs one read model's catch-ups, and notes when the last that succeeded began.
+func keepUp(ctx context.Context, model string, catchUp func(context.Context) error, currentAt *atomic.Pointer[time.Time]) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if began, err := time.Now(), catchUp(ctx); err == nil {
+			currentAt.Store(&began)
+		} else if ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Str("projector", model).Msg("a read model is falling behind")
+		}
+	}, catchUpInterval)
+}
+
 func (s *Service) ready(ctx context.Context) error {
-	for _, p := range s.posts {
-		if p.noticer != nil {
-			if surveyed, _ := p.noticer.health(); !surveyed {
-				return errors.New("the first read of " + string(p.orchestrator) + " has not finished")
-			}
+	for _, replica := range s.replicas {
+		if err := replica.ready(); err != nil {
+			return err
 		}
 	}
-	_, err := s.Engine.Store.Epoch(ctx)
+	_, _, err := s.Store.Generation(ctx)
 	return err
 }

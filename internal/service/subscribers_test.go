@@ -40,7 +40,7 @@ func (f fixture) makeConsumersFor(t *testing.T, consumers string) {
 	must(t, os.WriteFile(path, []byte("users: [{name: power, password: p, rights: [read], consumers: "+consumers+"}]"), 0o600))
 	users, err := access.Load(path)
 	must(t, err)
-	must(t, (&Service{Engine: f.Engine, Users: users}).makeConsumers(t.Context()))
+	must(t, (&Service{Store: f.Store, Users: users}).makeConsumers(t.Context()))
 }
 
 func TestWhereTheUsersConsumersStart(t *testing.T) {
@@ -49,7 +49,7 @@ func TestWhereTheUsersConsumersStart(t *testing.T) {
 	f.wait(t, caller, "first")
 	f.wait(t, caller, "second")
 	// Earlier releases made every consumer like this.
-	_, err := f.Engine.Store.Consumer(t.Context(), jetstream.SubscriberConfig("existing", allClears))
+	_, err := f.Store.Consumer(t.Context(), jetstream.SubscriberConfig("existing", allClears))
 	must(t, err)
 	nextOutcome(t, config, "existing")
 

@@ -8,41 +8,44 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
 )
+
+// newQueue returns a work queue whose retries back off up to the limit.
+func newQueue(ctx context.Context, limit time.Duration) workqueue.TypedRateLimitingInterface[string] {
+	queue := workqueue.NewTypedRateLimitingQueue(jittered{workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, limit)})
+	context.AfterFunc(ctx, queue.ShutDown)
+	return queue
+}
+
+// jittered keeps items that failed together from being tried again together.
+type jittered struct {
+	workqueue.TypedRateLimiter[string]
+}
+
+func (j jittered) When(item string) time.Duration {
+	return wait.Jitter(j.TypedRateLimiter.When(item), 0.25)
+}
 
 // supervisor keeps a runner going for each claimed drain of one orchestrator.
 type supervisor struct {
 	engine *engine.Engine
 	ended  func(events.Verdict)
-
-	mu      sync.Mutex
-	running map[string]bool
-}
-
-func (s *supervisor) isRunning(id string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.running[id]
-}
-
-func (s *supervisor) setRunning(id string, running bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.running[id] = true; !running {
-		delete(s.running, id)
-	}
+	queue  workqueue.TypedRateLimitingInterface[string]
+	// taken holds the IDs that are queued, running or backing off.
+	taken sync.Map
 }
 
 func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orchestrator, ended func(events.Verdict)) error {
-	s := &supervisor{engine: e, ended: ended, running: map[string]bool{}}
-	wake := source.NewSignal()
+	s, wake := &supervisor{engine: e, ended: ended}, pace.NewSignal()
 	stop, err := e.Store.Notify("", func(id string, _ uint64) {
-		if !s.isRunning(id) {
+		if _, taken := s.taken.Load(id); !taken {
 			wake.Raise()
 		}
 	})
@@ -50,40 +53,45 @@ func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orches
 		return err
 	}
 	defer stop()
+	s.queue = newQueue(ctx, 2*time.Second)
 	var runners sync.WaitGroup
 	defer runners.Wait()
+	runners.Go(func() { // a drain lasts, so each gets a worker of its own
+		for id, over := s.queue.Get(); !over; id, over = s.queue.Get() {
+			runners.Go(func() { s.run(ctx, id) })
+		}
+	})
 	for {
 		ids, err := e.Store.Claimed(ctx, e.Cluster, orchestrator)
 		if err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot list the open drains")
 		}
 		for _, id := range ids {
-			if !s.isRunning(id) {
-				s.setRunning(id, true)
-				runners.Go(func() { s.run(ctx, id) })
+			if _, taken := s.taken.LoadOrStore(id, true); !taken {
+				s.queue.Add(id)
 			}
 		}
 		// The pause bounds the cost of other clusters' writes, which also raise the signal.
-		if !source.Pause(ctx, 20*time.Millisecond) || !wake.Await(ctx, journal.Recheck) {
+		if !pace.Pause(ctx, 20*time.Millisecond) || !wake.Await(ctx, journal.Recheck) {
 			return nil
 		}
 	}
 }
 
 func (s *supervisor) run(ctx context.Context, id string) {
-	defer s.setRunning(id, false)
+	defer s.queue.Done(id)
 	log := zerolog.Ctx(ctx).With().Str("drain", id).Logger()
-	err := s.engine.Run(ctx, id)
-	switch {
+	switch verdict, err := s.engine.Run(ctx, id); {
 	case ctx.Err() != nil:
 	case err == nil:
-		if verdict, _, err := s.engine.Store.Status(ctx, id); err == nil && verdict.State.Ended() {
-			log.Info().Stringer("target", verdict.Target).Str("state", string(verdict.State)).Msg("drain ended")
-			s.ended(verdict)
-		}
+		log.Info().Stringer("target", verdict.Target).Str("state", string(verdict.State)).Msg("drain ended")
+		s.ended(verdict)
 	case errors.Is(err, journal.ErrUnknown): // claimed, and about to be opened
 	default:
 		log.Warn().Err(err).Msg("drain interrupted; it will be resumed")
-		source.Pause(ctx, time.Second)
+		s.queue.AddRateLimited(id)
+		return
 	}
+	s.queue.Forget(id)
+	s.taken.Delete(id)
 }

@@ -18,9 +18,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 const (
@@ -55,12 +54,12 @@ func NewWebhooks(urls []string, secret string) (Webhooks, error) {
 
 // start gives each endpoint a durable consumer of its own, which the replicas share. So a dead
 // endpoint delays no other, and nothing is lost while no replica runs.
-func (w Webhooks) start(ctx context.Context, group *errgroup.Group, e *engine.Engine) error {
+func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store Store, cluster string) error {
 	for _, endpoint := range w.endpoints {
 		var consumer natsjs.Consumer
 		err := journal.Retry(ctx, func() (err error) {
-			consumer, err = e.Store.Consumer(ctx, natsjs.ConsumerConfig{
-				Durable: "webhook-" + digest.Of(e.Cluster, endpoint.String()), FilterSubject: "drain.*." + events.Token(e.Cluster) + ".>",
+			consumer, err = store.Consumer(ctx, natsjs.ConsumerConfig{
+				Durable: "webhook-" + digest.Of(cluster, endpoint.String()), FilterSubject: "drain.*." + events.Token(cluster) + ".>",
 				// A new endpoint must not act on last year's all-clears.
 				DeliverPolicy: natsjs.DeliverNewPolicy, AckPolicy: natsjs.AckExplicitPolicy, AckWait: 3 * webhookTimeout,
 				InactiveThreshold: webhookAbandon,
@@ -99,7 +98,7 @@ func (w Webhooks) handle(ctx context.Context, endpoint *url.URL, msg natsjs.Msg)
 		tries = int(meta.NumDelivered)
 	}
 	zerolog.Ctx(ctx).Warn().Err(err).Str("host", endpoint.Host).Int("try", tries).Msg("a webhook failed, and will be tried again")
-	_ = msg.NakWithDelay(source.BackOff(tries+2, webhookMaxPause))
+	_ = msg.NakWithDelay(pace.BackOff(tries+2, webhookMaxPause))
 }
 
 // cloudEvent is the structured form, so that the signature covers the attributes too.

@@ -12,10 +12,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/projectors"
@@ -26,12 +25,12 @@ var openAPI []byte
 
 type api struct {
 	conn    *nats.Conn
-	store   *jetstream.Store
+	store   project.StatusStore
 	auditor wire.Auditor
 }
 
 // Routes returns the API's routes.
-func Routes(conn *nats.Conn, store *jetstream.Store, auditor wire.Auditor) *http.ServeMux {
+func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor) *http.ServeMux {
 	a, routes := &api{conn, store, auditor}, http.NewServeMux()
 	routes.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
@@ -62,14 +61,14 @@ func (a *api) list(w http.ResponseWriter, r *http.Request) {
 		ids, err = a.auditor.Find(r.Context(), query)
 	}
 	if err == nil {
-		verdicts, err = journal.Verdicts(r.Context(), a.store, ids)
+		verdicts, err = project.Status{Store: a.store}.Verdicts(r.Context(), ids)
 	}
 	respond(w, verdicts, err)
 }
 
 func (a *api) withDrain(show func(http.ResponseWriter, *journal.Journal)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if !engine.IsID(r.PathValue("id")) {
+		if !journal.IsID(r.PathValue("id")) {
 			fail(w, journal.ErrUnknown)
 		} else if j, err := journal.Load(r.Context(), a.store, r.PathValue("id")); err != nil {
 			fail(w, err)

@@ -50,7 +50,11 @@ func (k cluster) playBoot(t *testing.T, name, boot string, ready corev1.Conditio
 // playReadyPod makes a Ready pod on a node that has no kubelet.
 func (k cluster) playReadyPod(t *testing.T, name, node string, options ...podOption) pod {
 	t.Helper()
-	p := k.createPod(t, name, append(options, boundTo(node))...)
+	p := k.createPod(t, name, append(options, boundTo(""))...)
+	p.node = node
+	must(t, k.api.CoreV1().Pods(namespace).Bind(t.Context(), &corev1.Binding{ // as a scheduler does
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Target: corev1.ObjectReference{Kind: "Node", Name: node},
+	}, metav1.CreateOptions{}))
 	k.playReady(t, p)
 	return p
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 // Logic is the part of an adapter's watcher that does no I/O.
@@ -55,8 +55,8 @@ func (e *engine) sync() {
 
 func (e *engine) seeNode() {
 	c := &e.cluster
-	e.observe(source.Target(events.TargetState{Rev: c.nodeRev, Closed: c.closed}),
-		source.Host(events.Host{Name: Node, Rev: c.nodeRev, Unreachable: c.unreachable()}))
+	e.observe(port.Target(events.TargetState{Rev: c.nodeRev, Closed: c.closed}),
+		port.Host(events.Host{Name: Node, Rev: c.nodeRev, Unreachable: c.unreachable()}))
 }
 
 // watch delivers one event, or connects.
@@ -129,10 +129,9 @@ func (e *engine) act() {
 		e.logic.List(c.list(), c.rev, false)
 		check := &events.Check{After: work.CheckAfter}
 		e.ranAtCheck[check] = c.anyRunning()
-		event := events.Event{Type: events.TypeCheck, Check: check}
 		if !c.unreachable() {
-			event.Heard = events.SignLease
+			check.Heard = events.SignLease
 		}
-		e.observe(event)
+		e.observe(events.Event{Type: events.TypeCheck, Check: check})
 	}
 }

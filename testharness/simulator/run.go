@@ -11,7 +11,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/source"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/projectors"
 )
 
@@ -26,7 +26,7 @@ var ErrEarly = errors.New("complete while a workload still ran")
 
 // Config is the adapter under test.
 type Config struct {
-	Watcher func(memory fsm.Memory, sink source.Sink) Logic
+	Watcher func(memory fsm.Memory, sink port.Sink) Logic
 	// Polls is set for a watcher that reads afresh in place of following a watch.
 	Polls bool
 }

@@ -1,4 +1,4 @@
-package engine
+package project
 
 import (
 	"context"
@@ -11,11 +11,11 @@ import (
 // Play feeds a log's observations through the rules into the store, at their recorded times, and
 // announces what follows as a live drain does. The recorded decisions are not used. It calls back
 // before each observation.
-func (e *Engine) Play(ctx context.Context, log []events.Event, before func(*journal.Journal, events.Event)) (events.Verdict, error) {
+func (p Publisher) Play(ctx context.Context, log []events.Event, before func(*journal.Journal, events.Event)) (events.Verdict, error) {
 	if len(log) == 0 || log[0].Opened == nil {
 		return events.Verdict{}, fmt.Errorf("a log begins with an %s event", events.TypeOpened)
 	}
-	j := journal.New(e.Store, log[0].Opened.ID)
+	j := journal.New(p.Store, log[0].Opened.ID)
 	for _, event := range log {
 		if event.Type == events.TypeDecision {
 			continue
@@ -25,12 +25,12 @@ func (e *Engine) Play(ctx context.Context, log []events.Event, before func(*jour
 		if _, err := j.Append(ctx, []events.Event{event}, event.At); err != nil {
 			return events.Verdict{}, fmt.Errorf("event %d of drain %s, which may have been played before: %w", event.N, log[0].Opened.ID, err)
 		}
-		e.announceProgress(ctx, j, own)
+		p.Announce(ctx, j, own)
 		if own == 0 {
-			if err := e.project(ctx, j, len(j.Log)); err != nil {
+			if err := p.Publish(ctx, j); err != nil {
 				return events.Verdict{}, err
 			}
 		}
 	}
-	return j.Drain.Verdict(), e.project(ctx, j, len(j.Log))
+	return j.Drain.Verdict(), p.Publish(ctx, j)
 }

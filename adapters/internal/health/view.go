@@ -1,4 +1,5 @@
-package source
+// Package health tells an adapter whether it can see its cluster.
+package health
 
 import (
 	"errors"
@@ -7,9 +8,10 @@ import (
 	"sync"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
-// View joins the health of several feeds into one: fresh only while every feed is.
+// View joins the health of several sources into one: fresh only while every source is.
 type View struct {
 	report func(error)
 
@@ -20,42 +22,42 @@ type View struct {
 	reported bool
 }
 
-// NewHealth returns a view that is not fresh until each of the named feeds has been.
-func NewHealth(report func(error), feeds ...string) *View {
+// NewHealth returns a view that is not fresh until each of the named sources has been.
+func NewHealth(report func(error), sources ...string) *View {
 	view := &View{report: report, starting: map[string]bool{}, faults: map[string]error{}}
-	for _, feed := range feeds {
-		view.starting[feed] = true
+	for _, source := range sources {
+		view.starting[source] = true
 	}
 	return view
 }
 
 // NewView is NewHealth for a drain's log.
-func NewView(sink Sink, feeds ...string) *View {
+func NewView(sink port.Sink, sources ...string) *View {
 	return NewHealth(func(fault error) {
 		var view events.View
 		if fault != nil {
 			view.Stale = fault.Error()
 		}
 		sink(events.Event{Type: events.TypeView, View: &view})
-	}, feeds...)
+	}, sources...)
 }
 
-// Of returns Set for one feed.
-func (v *View) Of(feed string) func(error) { return func(fault error) { v.Set(feed, fault) } }
+// Of returns Set for one source.
+func (v *View) Of(source string) func(error) { return func(fault error) { v.Set(source, fault) } }
 
-// Set records a feed's fault, or with nil that it works. Only the first fault of an outage is reported.
-func (v *View) Set(feed string, fault error) {
+// Set records a source's fault, or with nil that it works. Only the first fault of an outage is reported.
+func (v *View) Set(source string, fault error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if fault != nil {
-		if v.faults[feed] = fault; !v.stale {
+		if v.faults[source] = fault; !v.stale {
 			v.stale = true
 			v.report(fault)
 		}
 		return
 	}
-	delete(v.faults, feed)
-	delete(v.starting, feed)
+	delete(v.faults, source)
+	delete(v.starting, source)
 	if v.stale || !v.reported {
 		v.reportFresh()
 	}
@@ -75,13 +77,13 @@ func (v *View) reportFresh() {
 	}
 }
 
-// Fault returns why the view is not fresh, leaving one feed out.
+// Fault returns why the view is not fresh, leaving one source out.
 func (v *View) Fault(except string) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, feed := range slices.Sorted(maps.Keys(v.faults)) {
-		if feed != except {
-			return v.faults[feed]
+	for _, source := range slices.Sorted(maps.Keys(v.faults)) {
+		if source != except {
+			return v.faults[source]
 		}
 	}
 	if len(v.starting) > 0 {

@@ -1,7 +1,10 @@
-package source
+// Package pace holds the few ways in which allclear waits. All of them end with their context.
+package pace
 
 import (
 	"context"
+	"math/rand/v2"
+	"sync"
 	"time"
 )
 
@@ -34,10 +37,27 @@ func (s Signal) Await(ctx context.Context, limit time.Duration) bool {
 // Pause waits, and returns false once the context has ended.
 func Pause(ctx context.Context, pause time.Duration) bool { return Signal(nil).Await(ctx, pause) }
 
-// BackOff returns the pause after so many failures in a row: 100 ms, doubling up to the limit.
+// BackOff returns the pause after so many failures in a row: 100 ms, doubling up to the limit, less up
+// to a quarter at random, so that those who failed together do not try again together.
 func BackOff(failures int, limit time.Duration) time.Duration {
-	return min(100*time.Millisecond<<min(failures, 16), limit)
+	pause := min(100*time.Millisecond<<min(failures, 16), limit)
+	return pause - rand.N(pause/4+1)
 }
+
+// Mutex is a lock that may be held across a request. Unlike with sync.Mutex, simulated time passes while others wait for it.
+type Mutex struct {
+	once sync.Once
+	held chan struct{}
+}
+
+// Lock implements sync.Locker.
+func (m *Mutex) Lock() {
+	m.once.Do(func() { m.held = make(chan struct{}, 1) })
+	m.held <- struct{}{}
+}
+
+// Unlock implements sync.Locker.
+func (m *Mutex) Unlock() { <-m.held }
 
 // Yield follows work whose cost grows with a drain's size. It rests for a few times as long as that
 // took, so that more changes share the next pass. A small drain never rests.

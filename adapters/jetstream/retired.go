@@ -1,0 +1,52 @@
+package jetstream
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/digest"
+)
+
+func retiredSubject(opened events.Opened) string {
+	return servicePrefix + "retired." + digest.Of(claimSubject(opened))
+}
+
+// Retire implements port.Claims.
+func (s *Store) Retire(ctx context.Context, opened events.Opened, firstSequence uint64) error {
+	return s.putNewer(ctx, serviceStream, retiredSubject(opened), []byte(opened.ID), firstSequence)
+}
+
+// Retired implements port.Claims. An earlier release retires no drain, so the status bucket is asked
+// too. It can only add a later drain to the answer.
+func (s *Store) Retired(ctx context.Context, opened events.Opened) ([]string, error) {
+	retired, err := s.last(ctx, serviceStream, retiredSubject(opened))
+	if err != nil {
+		return nil, err
+	}
+	var sequence uint64
+	if retired != nil {
+		sequence, _ = strconv.ParseUint(retired.Header.Get(logSequenceHeader), 10, 64)
+	}
+	pointers, err := s.Pointers(ctx, opened.Cluster, opened.Target)
+	var ids []string
+	for _, pointer := range pointers {
+		if pointer.Sequence > sequence {
+			ids = append(ids, pointer.ID)
+		}
+	}
+	if retired != nil {
+		return append(ids, string(retired.Data)), nil
+	}
+	return ids, err
+}
+
+func (s *Store) forgetRetired(ctx context.Context, opened events.Opened) error {
+	retired, err := s.last(ctx, serviceStream, retiredSubject(opened))
+	if retired == nil || string(retired.Data) != opened.ID {
+		return err
+	}
+	return s.purge(ctx, serviceStream, jetstream.WithPurgeSubject(retired.Subject), jetstream.WithPurgeSequence(retired.Sequence+1))
+}

@@ -1,0 +1,33 @@
+package fsm
+
+import (
+	"cmp"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+type actionKey struct {
+	kind events.ActionKind
+	uid  string
+}
+
+// changesAction reports whether the action is news. Tries that repeat an intent, or a failure, are logged once.
+func (d *Drain) changesAction(action *events.Action) bool {
+	last, known := d.actions[actionKey{action.Kind, action.UID}]
+	if action.Stage == events.ActionIntended {
+		return !known || action.Undo != "" && action.Undo != d.target.Receipt || action.Kind == events.ActionRestore && last.Stage != events.ActionIntended
+	}
+	return last != *action
+}
+
+func (d *Drain) observeAction(action *events.Action) {
+	d.actions[actionKey{action.Kind, action.UID}] = *action
+	d.target.Receipt = cmp.Or(action.Undo, d.target.Receipt)
+}
+
+// NeedsHalt reports whether the drain began one of the orchestrator's own, which goes on although this one ended unfinished.
+func (d *Drain) NeedsHalt() bool {
+	unfinished := d.State().Ended() && d.State() != events.Complete
+	return unfinished && d.opened.Policy.Act && d.opened.Target.Kind == events.KindNomadNode &&
+		d.actions[actionKey{kind: events.ActionHalt}].Stage != events.ActionDone
+}

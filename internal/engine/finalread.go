@@ -1,0 +1,72 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+const (
+	// readShelfLife is how long a final read may wait to be stored. One that sat out a frozen
+	// process or an outage of the store is no longer fresh.
+	readShelfLife = 2 * time.Second
+	maxReadPause  = 2 * time.Second
+)
+
+// finalRead starts one if it is due, and returns how long the loop may rest.
+func (r *runner) finalRead(ctx context.Context) time.Duration {
+	in, after := r.inbox, r.work.CheckAfter
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if after == 0 && !r.work.Gated {
+		in.heldReads, in.nextReadAt = 0, time.Time{}
+	}
+	if after == 0 || in.reading || len(in.pending) > 0 {
+		return journal.Recheck
+	}
+	now := in.clock.Now()
+	if rest := in.nextReadAt.Sub(now); rest > 0 {
+		return rest
+	}
+	if rest := r.timers.beforeFinalRead(); rest > 0 {
+		if in.nextReadAt = now.Add(rest); rest > time.Second {
+			in.add(pauseAsCheck(after, now, rest))
+		}
+		return rest
+	}
+	in.reading = true
+	go func() {
+		check, err := r.observer.FinalRead(ctx)
+		check.After = after
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		if in.reading = false; err == nil {
+			in.add(events.Event{Type: events.TypeCheck, At: in.clock.Now(), Check: &check})
+		}
+		in.nextReadAt = in.clock.Now().Add(pace.BackOff(in.heldReads, maxReadPause))
+		in.heldReads++
+		in.wake.Raise()
+	}()
+	return journal.Recheck
+}
+
+// finalReadLast moves a final read behind the other observations, and drops one that has aged.
+func finalReadLast(batch []events.Event, clock port.Clock) []events.Event {
+	var read events.Event
+	batch = slices.DeleteFunc(batch, func(event events.Event) bool {
+		final := event.Type == events.TypeCheck && !event.Check.Interim
+		if final {
+			read = event
+		}
+		return final
+	})
+	if read.Check != nil && clock.Since(read.At) < readShelfLife {
+		batch = append(batch, read)
+	}
+	return batch
+}

@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+var errEnded = errors.New("has already ended")
+
+// ErrNothingToAttest marks an attestation that would not count.
+var ErrNothingToAttest = errors.New("waits on no unreachable node and no lost task, and an attestation counts only for those")
+
+// Tell implements wire.Service.
+func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error) {
+	j, err := e.Current(ctx, word.ID)
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	if j.Drain.Opened().Cluster != e.Cluster {
+		return wire.Receipt{}, fmt.Errorf("drain %s belongs to the cluster %q", word.ID, j.Drain.Opened().Cluster)
+	}
+	receipt, seen, tried := wire.Receipt{ID: word.ID}, len(j.Log), false
+	err = j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
+		event, err := wordEvent(word, j)
+		if tried && stored(j.Log[seen:], event) {
+			return nil, nil // an earlier try was stored, though its answer was lost
+		}
+		if tried = true; word.Attest != nil {
+			receipt.Notes = nil
+			for _, name := range j.Drain.Attestable() {
+				receipt.Notes = append(receipt.Notes, "attested that "+name+" is off")
+			}
+			for _, label := range j.Drain.AttestableWorkloads() {
+				receipt.Notes = append(receipt.Notes, "attested that no process of "+label+" is left")
+			}
+		}
+		return []events.Event{event}, err
+	})
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	return receipt, e.publish(ctx, j, seen)
+}
+
+func stored(log []events.Event, event events.Event) bool {
+	for _, have := range log {
+		if have.Type == event.Type && (have.Hook == nil || *have.Hook == *event.Hook) {
+			return true
+		}
+	}
+	return false
+}
+
+func wordEvent(word wire.Word, j *journal.Journal) (events.Event, error) {
+	var event events.Event
+	switch {
+	case word.Hook != nil:
+		return events.Event{Type: events.TypeHook, Hook: word.Hook}, nil
+	case word.Cancel != nil:
+		event = events.Event{Type: events.TypeCancel, Cancel: word.Cancel}
+	case word.Attest != nil && word.Attest.Reason != "":
+		event = events.Event{Type: events.TypeAttest, Attest: word.Attest}
+	default:
+		return event, wire.Usagef("the request holds no cancellation, hook, or attestation with a reason")
+	}
+	if state := j.Drain.State(); state.Ended() {
+		return event, fmt.Errorf("drain %s %w: %s", word.ID, errEnded, state)
+	}
+	if word.Attest != nil && len(j.Drain.Attestable())+len(j.Drain.AttestableWorkloads()) == 0 {
+		return event, fmt.Errorf("drain %s %w; a node that is off shows as unreachable within about a minute",
+			word.ID, ErrNothingToAttest)
+	}
+	return event, nil
+}

@@ -1,0 +1,45 @@
+package port
+
+import (
+	"fmt"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Workload wraps an observation as an event.
+func Workload(w events.Workload) events.Event {
+	return events.Event{Type: events.TypeWorkload, Workload: &w}
+}
+
+// Target wraps an observation as an event.
+func Target(t events.TargetState) events.Event {
+	return events.Event{Type: events.TypeTarget, Target: &t}
+}
+
+// Host wraps an observation as an event.
+func Host(h events.Host) events.Event { return events.Event{Type: events.TypeHost, Host: &h} }
+
+// Stall wraps an observation as an event.
+func Stall(uid string, blocker events.Blocker) events.Event {
+	return events.Event{Type: events.TypeStall, Stall: &events.Stall{UID: uid, Blocker: blocker}}
+}
+
+// Heard wraps a sign of life from the drained machine as an event.
+func Heard(sign events.Sign) events.Event { return events.Event{Type: events.TypeTick, Heard: sign} }
+
+// Gap is the event that says that changes may have been missed.
+func Gap() events.Event { return events.Event{Type: events.TypeTick, Gap: true} }
+
+// Intent wraps an action that is about to be done as an event.
+func Intent(action events.Action) events.Event {
+	action.Stage = events.ActionIntended
+	return events.Event{Type: events.TypeTick, Action: &action}
+}
+
+// Result wraps how an action went as an event.
+func Result(action events.Action, err error) events.Event {
+	if action.Stage, action.Undo = events.ActionDone, ""; err != nil {
+		action.Stage, action.Detail = events.ActionFailed, fmt.Sprintf("%.1000s", err)
+	}
+	return events.Event{Type: events.TypeTick, Action: &action}
+}

@@ -1,0 +1,102 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/archive"
+	"github.com/allclear-io/allclear/internal/engine"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+const pruneInterval = time.Hour
+
+// Replica is one process's duty for one orchestrator. While it holds the lease it runs every open
+// drain, and notices those of other tools. It needs no transport.
+type Replica struct {
+	engine       *engine.Engine
+	store        port.Store
+	orchestrator events.Orchestrator
+	noticer      *noticer // nil unless drains are noticed
+	acting       atomic.Bool
+	// Ended, if set, is told of each drain that ends here.
+	Ended func(events.Verdict)
+	// Retain is how long finished drains are kept, and zero keeps them for ever.
+	Retain time.Duration
+}
+
+// NewReplica returns one that notices other tools' drains if it is asked to, and its cluster can show them.
+func NewReplica(e *engine.Engine, store port.Store, orchestrator events.Orchestrator, notice bool) (*Replica, error) {
+	adapter, err := e.Adapter(orchestrator)
+	r := &Replica{engine: e, store: store, orchestrator: orchestrator}
+	if fleet, ok := adapter.(port.Fleet); ok && notice {
+		r.noticer = newNoticer(e, fleet)
+	}
+	return r, err
+}
+
+// Run works until the context ends, or the cluster refuses for good to be watched.
+func (r *Replica) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	if r.noticer != nil {
+		group.Go(func() error { return r.noticer.watch(ctx) })
+	}
+	whileLeading(ctx, r.store.LeaseCell(r.engine.Cluster, r.orchestrator), r.act)
+	return group.Wait()
+}
+
+func (r *Replica) act(ctx context.Context) {
+	log := zerolog.Ctx(ctx).With().Str("orchestrator", string(r.orchestrator)).Logger()
+	log.Info().Msg("acting")
+	defer func() { log.Info().Msg("standing by") }()
+	r.acting.Store(true)
+	defer r.acting.Store(false)
+
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	if r.noticer != nil {
+		loops.Go(func() { r.noticer.act(ctx) })
+	}
+	if r.Retain > 0 {
+		loops.Go(func() { wait.UntilWithContext(ctx, r.prune, min(pruneInterval, r.Retain)) })
+	}
+	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
+		if err := supervise(ctx, r.engine, r.orchestrator, r.ended); err != nil {
+			log.Warn().Err(err).Msg("cannot follow the log")
+		}
+	}, time.Second, 0.25, true)
+}
+
+func (r *Replica) ended(verdict events.Verdict) {
+	if r.Ended != nil {
+		r.Ended(verdict)
+	}
+	if r.noticer != nil && verdict.Target.Kind.IsMachine() {
+		r.noticer.ended(verdict.Target.Name)
+	}
+}
+
+func (r *Replica) prune(ctx context.Context) {
+	removed, err := archive.Archive{Store: r.store}.Prune(ctx, r.engine.Cluster, time.Now().Add(-r.Retain), r.engine.StillSpeaks)
+	if ctx.Err() == nil && (removed > 0 || err != nil) {
+		zerolog.Ctx(ctx).Err(err).Int("drains", removed).Msg("removed finished drains past their retention")
+	}
+}
+
+// ready fails until the replica could take over. It does not depend on holding the lease.
+func (r *Replica) ready() error {
+	if r.noticer != nil {
+		if synced, _ := r.noticer.health(); !synced {
+			return errors.New("the first read of " + string(r.orchestrator) + " has not finished")
+		}
+	}
+	return nil
+}

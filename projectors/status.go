@@ -1,0 +1,79 @@
+package projectors
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+const (
+	maxListed       = 250
+	maxSummaryBytes = 512 << 10 // half of NATS's limit, which leaves room for headers
+)
+
+// Pointer is the latest drain of a target in one real cluster.
+type Pointer struct {
+	ID   string      `json:"id"`
+	Name string      `json:"name"`
+	Site events.Site `json:"site"`
+	// Sequence is that of the drain's first record.
+	Sequence uint64 `json:"sequence"`
+}
+
+// Summary returns the verdict's JSON, with its lists cut to fit one message. Workloads that are
+// unproven or were killed are kept first.
+func Summary(verdict events.Verdict) ([]byte, error) {
+	for limit := maxListed; ; limit /= 2 {
+		if len(verdict.Workloads) > limit {
+			verdict.Workloads = slices.Clone(verdict.Workloads)
+			slices.SortStableFunc(verdict.Workloads, func(a, b events.WorkloadVerdict) int {
+				return cmp.Compare(dullness(a), dullness(b))
+			})
+			verdict.Workloads, verdict.Truncated = verdict.Workloads[:limit], true
+		}
+		if len(verdict.Blockers) > limit {
+			verdict.Blockers, verdict.Truncated = verdict.Blockers[:limit], true
+		}
+		body, err := json.Marshal(verdict)
+		if err != nil || len(body) <= maxSummaryBytes || limit == 0 {
+			return body, err
+		}
+	}
+}
+
+func dullness(w events.WorkloadVerdict) int {
+	switch {
+	case w.Status != events.Stopped && w.Status != events.Ignored:
+		return 0
+	case w.WasKilled() || w.Status == events.Stopped && w.Evidence != events.Confirmed:
+		return 1
+	}
+	return 2
+}
+
+// Backlog sums up the drains that are open. The zero value has none.
+type Backlog struct {
+	States   map[events.State]int
+	Blockers map[events.Reason]int
+	// Oldest is when the oldest began.
+	Oldest time.Time
+}
+
+// Add counts a drain, unless it has ended.
+func (b *Backlog) Add(verdict events.Verdict) {
+	if verdict.ID == "" || verdict.State.Ended() {
+		return
+	}
+	if b.States == nil {
+		b.States, b.Blockers, b.Oldest = map[events.State]int{}, map[events.Reason]int{}, verdict.StartedAt
+	}
+	if b.States[verdict.State]++; verdict.StartedAt.Before(b.Oldest) {
+		b.Oldest = verdict.StartedAt
+	}
+	for _, blocker := range verdict.Blockers {
+		b.Blockers[blocker.Reason]++
+	}
+}
