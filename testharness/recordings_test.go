@@ -36,6 +36,8 @@ var outcomes = map[string]outcome{
 	"two-commands":         confirmedAfter(events.ReasonStopping),
 	"presumed":             {events.Complete, events.Presumed, events.ReasonUnverified},
 	"attested":             {events.Complete, events.Attested, events.ReasonNodeUnreachable},
+	"silent-node":          {events.Complete, events.Attested, events.ReasonNodeUnreachable},
+	"nomad-lost-task":      {events.Complete, events.Attested, events.ReasonUnverified},
 	"unverified":           {events.TimedOut, "", events.ReasonUnverified},
 	"uncordoned":           {events.Cancelled, "", events.ReasonStopping},
 

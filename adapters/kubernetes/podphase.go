@@ -64,10 +64,26 @@ func kubeletReportedEnd(pod *corev1.Pod) bool {
 	if pod.Status.Phase == corev1.PodSucceeded || hasCondition(pod, corev1.ContainersReady, "PodFailed") {
 		return true
 	}
-	if hasCondition(pod, corev1.DisruptionTarget, "DeletionByPodGC") || hasCondition(pod, corev1.ContainersReady, "ContainersNotReady") {
-		return false // the kubelet's last word was of a pod that it meant to start again
+	if hasCondition(pod, corev1.DisruptionTarget, "DeletionByPodGC") || mayRestart(pod) {
+		return false
 	}
 	return exited || pod.Status.Reason != "" && pod.Status.Reason != "NodeLost" // a pod that the kubelet refused has a reason and no containers
+}
+
+// mayRestart reports whether the kubelet's last word was of containers that it meant to start again. When it
+// ends a pod that was never ready, it first says that the sandbox is gone, or before 1.29 that a container is.
+func mayRestart(pod *corev1.Pod) bool {
+	if !hasCondition(pod, corev1.ContainersReady, "ContainersNotReady") {
+		return false
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReadyToStartContainers {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return !slices.ContainsFunc(containers(pod), func(c corev1.ContainerStatus) bool {
+		return c.State.Terminated != nil && c.State.Terminated.Reason == "ContainerStatusUnknown"
+	})
 }
 
 // reportedInFull reports whether a pod's end has all the detail that a kubelet gives once it has seen

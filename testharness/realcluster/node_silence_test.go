@@ -111,10 +111,10 @@ func TestRetriesForgetNothing(t *testing.T) {
 		third := a.drain(t, target1)
 		third.reports(t, api.uid, "unverified")
 		thaw(t, "kubelet-1")
-		third.blockedBy(t, "Unverified")
+		third.until(t, "the node to be back", func(v verdict) bool { return v.Heard == "lease" && v.blocker("Unverified").Reason != "" })
 		freeze(t, "kubelet-1") // so that it does not put the real boot ID back
 		k.playBoot(t, node1, "the next boot", corev1.ConditionTrue)
-		third.reports(t, api.uid, "stopped")
+		requireClear(t, third.ends(t, exitComplete), "confirmed", api)
 	}, quickToUnknown)
 }
 
