@@ -48,6 +48,8 @@ type Workload struct {
 	Host      string `json:"host,omitempty"`
 	// Owner is the same for a workload and its replacements.
 	Owner string `json:"owner,omitempty"`
+	// Controller is the same as Owner, for programs.
+	Controller Controller `json:"controller,omitzero"`
 	// Revision is the same for the workloads of one version of their owner.
 	Revision string `json:"revision,omitempty"`
 	// Rev orders observations of one workload, so that a late one changes nothing.
@@ -84,6 +86,8 @@ type Workload struct {
 	// Grace is the longest that it may take to stop once asked.
 	Grace   Duration `json:"grace,omitempty"`
 	Volumes []string `json:"volumes,omitempty"`
+	// Copy is set once its disk is, or should be, on its way to another machine.
+	Copy *Copy `json:"copy,omitempty"`
 	// Failure says why the drain can no longer succeed, such as data lost with this workload.
 	Failure string `json:"failure,omitempty"`
 	Exit
@@ -133,6 +137,8 @@ type TargetState struct {
 	// Abandoned is set when whoever drained it has called the drain off, or a namesake has replaced it.
 	Abandoned bool   `json:"abandoned,omitempty"`
 	Detail    string `json:"detail,omitempty"`
+	// Abrupt is set when its workloads have no grace period, so that their records go before they do.
+	Abrupt bool `json:"abrupt,omitempty"`
 	// Tool names what drains the target, where its mark says.
 	Tool string `json:"tool,omitempty"`
 	// Episode tells one of the orchestrator's own drains of the target from the next.
@@ -186,6 +192,8 @@ type Check struct {
 	Unanswered string `json:"unanswered,omitempty"`
 	// RuntimeDown is set when the agent answers, but cannot say what runs.
 	RuntimeDown bool `json:"runtimeDown,omitempty"`
-	// Holds are the gates that have not passed.
+	// Gates are the facts that the gates are decided by.
+	Gates *Gates `json:"gates,omitempty"`
+	// Holds are the gates that have not passed. The rules write them, if the check has facts.
 	Holds []Blocker `json:"holds,omitempty"`
 }

@@ -12,6 +12,8 @@ import (
 // FirstRead holds every drain until its opening snapshot is whole.
 var FirstRead = events.Blocker{Reason: events.ReasonStaleView, Message: "the first read of the cluster has not finished"}
 
+var finalRead = events.Blocker{Reason: events.ReasonFinalCheck, Message: "everything has stopped; a running drain, wait or serve reads the target once more"}
+
 // Cause is a blocker without its workload and its prose.
 type Cause struct {
 	Reason  events.Reason
@@ -84,16 +86,22 @@ func (d *Drain) drainBlockers() []events.Blocker {
 		for _, m := range d.order {
 			if m.status == events.Stopped && m.stall.Workload != "" {
 				blockers = append(blockers, m.stall)
+			} else if hold, _ := d.copyHold(m); m.status == events.Stopped && hold.Reason != "" {
+				blockers = append(blockers, hold)
 			}
 		}
 	case d.readyAt == 0 && d.opened.Policy.Settle > 0:
 		add(events.ReasonSettling, "pausing until "+d.quietUntil.Format(time.RFC3339)+" for --settle; any arrival restarts the pause")
+	case d.readyAt == 0 && d.target.Abrupt:
+		add(events.ReasonSettling, "its pods have no grace period, so one may run for a few seconds after its record has gone")
 	case d.readyAt == 0:
 		add(events.ReasonSettling, "pausing briefly, because a controller may put a stopped workload back")
+	case d.gated():
+		blockers = append(blockers, d.gateHolds(d.check.Gates)...)
 	case len(d.check.Holds) > 0:
 		blockers = append(blockers, d.check.Holds...)
 	case d.stale == "" && !d.unheardOf():
-		add(events.ReasonFinalCheck, "everything has stopped; a running drain, wait or serve reads the target once more")
+		blockers = append(blockers, finalRead)
 	}
 	return blockers
 }

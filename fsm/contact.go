@@ -57,7 +57,7 @@ func (d *Drain) attestCommand() string { return "allclear attest " + d.opened.ID
 
 // lastCheckHold is machineHold for the latest final read, if that still counts.
 func (d *Drain) lastCheckHold() events.Blocker {
-	if d.readyAt == 0 || d.check.After < d.readyAt {
+	if !d.checkCounts() || d.check.Interim {
 		return events.Blocker{}
 	}
 	return d.machineHold(&d.check)

@@ -47,7 +47,7 @@ func (d *Drain) settled() bool { return d.allAsked() && d.tally.Left() == 0 }
 
 // proven reports whether a read that began after everything else was in place found nothing new.
 func (d *Drain) proven() bool {
-	return d.readyAt > 0 && d.check.After >= d.readyAt && len(d.check.Holds) == 0 && d.stale == "" && d.lastCheckHold().Reason == ""
+	return d.checkCounts() && len(d.check.Holds) == 0 && d.stale == "" && len(d.holdsOf(&d.check)) == 0
 }
 
 func (d *Drain) trackReadiness(wasSettled bool) {

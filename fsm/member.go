@@ -14,6 +14,8 @@ const (
 	maxMembers = 150_000
 	// returnWindow is how long a controller gets to put back a workload that the target cannot keep out.
 	returnWindow = 2 * time.Second
+	// abruptWindow is how long the kubelet gives a pod with no grace period, whose record may have gone before the drain looked.
+	abruptWindow = 4 * time.Second
 	maxBackOff   = time.Minute
 )
 
@@ -119,6 +121,9 @@ func (m *member) merged(seen *events.Workload) events.Workload {
 	next := *seen
 	next.Rev = max(next.Rev, m.Rev)
 	next.Untracked, next.LastBoot, next.Peers = next.Untracked || m.Untracked, cmp.Or(next.LastBoot, m.LastBoot), cmp.Or(m.Peers, next.Peers)
+	if copied(m.Copy) {
+		next.Copy = m.Copy
+	}
 	// One that has joined never leaves. One known only from the node's agent, or from an earlier drain, has yet to be classified.
 	if m.Ignored == "" && m.Rev > 0 && !m.Inherited && !seen.Exempt {
 		next.Ignored = ""
@@ -170,8 +175,8 @@ func (d *Drain) failFor(m *member) {
 	if m.Ignored != "" {
 		return
 	}
-	if m.Failure != "" {
-		d.failure = m.label() + ": " + m.Failure
+	if _, loss := d.copyHold(m); m.Failure != "" || loss != "" {
+		d.failure = m.label() + ": " + cmp.Or(m.Failure, loss)
 	} else if m.WasKilled() && d.opened.Policy.FailOnKilled {
 		d.failure = m.label() + " was killed at the end of its grace period, and --fail-on-killed applies"
 	}

@@ -10,9 +10,14 @@ import (
 // ErrDisagrees marks a log whose recorded decisions are not those that its observations lead to.
 var ErrDisagrees = errors.New("the rules disagree with the log")
 
-// Audit applies the next event of a log as Apply does, but first decides again: a decision must be
+// Audit is Verify.
+//
+// Deprecated: an audit is a query about past drains everywhere else.
+func (d *Drain) Audit(e *events.Event) error { return d.Verify(e) }
+
+// Verify applies the next event of a log as Apply does, but first decides again: a decision must be
 // the one that is due, and no other event may come while one is.
-func (d *Drain) Audit(e *events.Event) error {
+func (d *Drain) Verify(e *events.Event) error {
 	if err := d.canDecide(); err != nil {
 		return err
 	}
@@ -41,7 +46,7 @@ func Replay(log []events.Event) (events.Verdict, error) {
 	}
 	var d Drain
 	for i := range log {
-		if err := d.Audit(&log[i]); err != nil {
+		if err := d.Verify(&log[i]); err != nil {
 			return events.Verdict{}, fmt.Errorf("event %d: %w", i+1, err)
 		}
 	}

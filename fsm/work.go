@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -46,9 +47,9 @@ func (d *Drain) Work() Work {
 			work.WakeAt = at
 		}
 	}
-	if d.readyAt > 0 {
+	if work.Gated = d.gated(); d.readyAt > 0 && !work.Gated {
 		work.CheckAfter = d.count
-	} else if d.settled() {
+	} else if d.readyAt == 0 && d.settled() {
 		wakeAt(d.quietUntil)
 	}
 	othersLeft := d.othersLeft()
@@ -112,7 +113,11 @@ type Memory struct {
 func (d *Drain) Memory() Memory {
 	memory := Memory{Opened: d.opened, StartedAt: d.startedAt, Synced: d.synced, Position: d.position, Target: d.target}
 	for _, m := range d.order {
-		memory.Workloads = append(memory.Workloads, m.Workload)
+		w := m.Workload
+		if kind, path, found := strings.Cut(w.Owner, " "); found && w.Controller.Kind == "" { // from a log that has only the prose
+			w.Controller = events.Controller{Kind: kind, Name: strings.TrimPrefix(path, w.Namespace+"/")}
+		}
+		memory.Workloads = append(memory.Workloads, w)
 	}
 	for _, name := range d.hostNames() {
 		memory.Hosts = append(memory.Hosts, d.hosts[name].Host)

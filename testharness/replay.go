@@ -67,7 +67,7 @@ func (log Log) Steps() iter.Seq2[Step, error] {
 	return func(yield func(Step, error) bool) {
 		var drain fsm.Drain
 		for i, event := range log {
-			if err := drain.Audit(&event); err != nil {
+			if err := drain.Verify(&event); err != nil {
 				yield(Step{Event: event}, fmt.Errorf("event %d: %w", i+1, err))
 				return
 			}

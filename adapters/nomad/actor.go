@@ -34,12 +34,12 @@ func (a *actor) Act(ctx context.Context, intend port.Intend) error {
 			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 			defer cancel()
 			err := scope.close(ctx, func(undo string) error { return intend(ctx, events.Action{Kind: events.ActionClose, Undo: undo}) })
-			a.observer.sink(port.Result(events.Action{Kind: events.ActionClose}, a.observer.explain(err)))
+			a.observer.sink(port.Result(events.Action{Kind: events.ActionClose}, a.observer.adapter.explain(err)))
 			closed = closed || err == nil
 			return err
 		})
 		if forbidden(err) {
-			return a.observer.explain(err)
+			return a.observer.adapter.explain(err)
 		}
 	}
 	return nil

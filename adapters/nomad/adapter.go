@@ -30,7 +30,7 @@ const (
 type Adapter struct {
 	client *api.Client
 	region string
-	hub    hub
+	stream eventStream
 }
 
 // New makes no request.
@@ -48,8 +48,8 @@ type scope interface {
 	read(ctx context.Context, last events.TargetState) (snapshot, error)
 	// close closes the target. It calls intend before each write, with what restore will need.
 	close(ctx context.Context, intend func(undo string) error) error
-	// holds returns what could still bring work to a target whose allocations have stopped.
-	holds(ctx context.Context) ([]events.Blocker, error)
+	// pending returns what could still bring work to a target whose allocations have stopped.
+	pending(ctx context.Context) (events.Gates, error)
 }
 
 // snapshot is one consistent read of a target.

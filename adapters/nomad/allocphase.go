@@ -34,7 +34,8 @@ func ended(alloc *api.Allocation) bool {
 func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 	w := events.Workload{
 		UID: alloc.ID, Namespace: alloc.Namespace, Name: alloc.Name, Host: alloc.NodeID, Rev: alloc.ModifyIndex,
-		Owner: "job " + alloc.Namespace + "/" + alloc.JobID, Grace: events.Duration(grace(group(alloc))), Volumes: csiVolumes(alloc),
+		Owner: "job " + alloc.Namespace + "/" + alloc.JobID, Controller: events.Controller{Kind: "job", Name: alloc.JobID},
+		Grace: events.Duration(grace(group(alloc))), Volumes: csiVolumes(alloc),
 	}
 	reachable := slices.ContainsFunc(shot.hosts, func(h events.Host) bool { return h.Name == alloc.NodeID && !h.Unreachable })
 	task, untracked := lostTask(alloc, shot.bootedAt[alloc.NodeID])

@@ -12,78 +12,81 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-const (
-	// migratedByDrain is the scheduler's reason for a stop that it means to follow with a replacement.
-	migratedByDrain = "alloc is being migrated"
-	// downDetection is the longest that a node of a modest cluster is dead before Nomad calls it down.
-	downDetection = time.Minute
-)
+// migratedByDrain is the scheduler's reason for a stop that it means to follow with a replacement.
+const migratedByDrain = "alloc is being migrated"
 
 // migratesData leaves out the jobs that run on every node, whose allocations are never replaced elsewhere.
 func migratesData(alloc *api.Allocation) bool {
 	return value(value(group(alloc).EphemeralDisk).Migrate) && !system(alloc) && jobType(alloc) != api.JobTypeSysbatch
 }
 
-// dataGate follows ephemeral disks off a node. Nomad shows one fact about a copy: the linked
-// replacement starts once it is over. It starts even if the copy failed, so the data is never verified.
-type dataGate struct {
-	*Adapter
-	// live holds the allocations that this drain saw before they had stopped, and moved those whose copy is over.
-	live, moved map[string]bool
+// copies follows ephemeral disks off a node. Nomad shows one fact about a copy: the linked
+// replacement starts once it is over.
+type copies struct {
+	adapter *Adapter
+	// live holds the allocations that this drain saw before they had stopped.
+	live map[string]bool
+	// final holds the facts that no later read can change.
+	final map[string]*events.Copy
 }
 
-// judge returns what holds the allocation's data, or why it is lost.
-func (g *dataGate) judge(ctx context.Context, alloc *api.Allocation, shot *snapshot) (hold events.Blocker, failure string, err error) {
-	node := shot.node
-	if g.live[alloc.ID] = g.live[alloc.ID] || !ended(alloc); node == nil || g.moved[alloc.ID] || !migratesData(alloc) {
-		return hold, "", nil
+// of returns nil until the allocation's disk is due to move.
+func (c *copies) of(ctx context.Context, alloc *api.Allocation, shot *snapshot) (*events.Copy, error) {
+	if c.live[alloc.ID] = c.live[alloc.ID] || !ended(alloc); shot.node == nil || c.final[alloc.ID] != nil || !migratesData(alloc) {
+		return c.final[alloc.ID], nil
 	}
-	// What an earlier drain lost is not this one's failure.
-	ours := g.live[alloc.ID] || shot.changedInDrain(alloc)
-	lose := func(why string) (events.Blocker, string, error) {
-		if g.moved[alloc.ID] = !ours; !ours {
-			why = ""
-		}
-		return events.Blocker{}, why, nil
+	if alloc.NextAllocation == "" && (alloc.DesiredStatus != api.AllocDesiredStatusStop || alloc.DesiredDescription != migratedByDrain) {
+		return nil, nil
 	}
+	fact, err := c.read(ctx, alloc, shot.node)
+	fact.Earlier = !c.live[alloc.ID] && !shot.changedInDrain(alloc)
+	if fact.Source == events.ReachAnswers || fact.Stage == events.CopyPurged || fact.Stage == events.CopyAbandoned {
+		c.final[alloc.ID] = &fact
+	}
+	return &fact, err
+}
+
+func (c *copies) read(ctx context.Context, alloc *api.Allocation, node *api.Node) (events.Copy, error) {
 	if alloc.NextAllocation == "" {
-		if alloc.DesiredStatus == api.AllocDesiredStatusStop && alloc.DesiredDescription == migratedByDrain {
-			return lose("it was stopped with no replacement linked to it, so its ephemeral disk will not be copied; the data is still on the node")
-		}
-		return hold, "", nil
+		return events.Copy{Stage: events.CopyUnlinked}, nil
 	}
-	next, _, err := g.client.Allocations().Info(alloc.NextAllocation, query(ctx, alloc.Namespace))
+	next, _, err := c.adapter.client.Allocations().Info(alloc.NextAllocation, query(ctx, alloc.Namespace))
 	if notFound(err) {
-		return lose("its replacement was purged before it was seen to start")
+		return events.Copy{Stage: events.CopyPurged}, nil
 	} else if err != nil {
-		return hold, "", err
+		return events.Copy{}, err
 	}
-	hold = events.Blocker{Reason: events.ReasonDataMigrating, Workload: alloc.Namespace + "/" + alloc.Name, Subject: next.NodeName,
-		Message: "its ephemeral disk is being copied to " + next.NodeName + ", where its replacement has yet to start; keep this node on"}
-	startedAt := firstStart(next)
-	switch down := unreachable(node.Status); {
-	case down && !startedAt.IsZero() && startedAt.Add(downDetection).Before(time.Unix(node.StatusUpdatedAt, 0)):
-	case down:
-		return lose("the node went down before its ephemeral disk was known to have been copied")
-	case startedAt.IsZero() && (next.DesiredStatus != api.AllocDesiredStatusRun || next.ClientStatus != api.AllocClientStatusPending) &&
-		next.ClientStatus != api.AllocClientStatusRunning:
-		return lose("its replacement ended without starting, so its ephemeral disk may not have been copied")
-	case startedAt.IsZero():
-		return hold, "", nil
-	default:
-		// A replacement also starts when the copy breaks off, long before Nomad calls the node down.
-		if err := g.ping(ctx, node.ID); clientGone(err) {
-			return lose("the node's client was gone when the replacement started, so the copy of its ephemeral disk may have broken off")
-		} else if err != nil {
-			hold.Message = "its replacement has started, but this node's client does not answer, so the copy may have broken off"
-			if refusal := (api.UnexpectedResponseError{}); errors.As(err, &refusal) {
-				hold.Message += fmt.Sprintf("; asking for its stats gave HTTP %d, and allclear keeps trying", refusal.StatusCode())
-			}
-			return hold, "", nil
-		}
+	fact := events.Copy{Stage: events.CopyPending, To: next.NodeName, StartedAt: firstStart(next).UTC()}
+	waiting := next.DesiredStatus == api.AllocDesiredStatusRun && next.ClientStatus == api.AllocClientStatusPending
+	if !fact.StartedAt.IsZero() {
+		fact.Stage = events.CopyStarted
+	} else if !waiting && next.ClientStatus != api.AllocClientStatusRunning {
+		fact.Stage = events.CopyAbandoned
 	}
-	g.moved[alloc.ID] = true
-	return events.Blocker{}, "", nil
+	if unreachable(node.Status) {
+		fact.Source, fact.DownAt = events.ReachDown, time.Unix(node.StatusUpdatedAt, 0).UTC()
+	} else if fact.Stage == events.CopyStarted {
+		fact.Source, fact.Fault = reach(c.adapter.ping(ctx, node.ID))
+	}
+	return fact, nil
+}
+
+// underWay reports whether the copy may still be going on.
+func underWay(fact *events.Copy) bool {
+	return fact != nil && (fact.Stage == events.CopyPending && fact.Source == "" || fact.Source == events.ReachSilent)
+}
+
+func reach(pingErr error) (events.Reach, string) {
+	var refusal api.UnexpectedResponseError
+	switch {
+	case pingErr == nil:
+		return events.ReachAnswers, ""
+	case clientGone(pingErr):
+		return events.ReachGone, ""
+	case errors.As(pingErr, &refusal):
+		return events.ReachSilent, fmt.Sprintf("asking for its stats gave HTTP %d", refusal.StatusCode())
+	}
+	return events.ReachSilent, ""
 }
 
 // clientGone reports whether Nomad itself said that it has no way to the client. Any other error,

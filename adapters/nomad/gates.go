@@ -12,31 +12,32 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// gateHolds returns what the volume and replacement gates hold, for allocations in scope that have stopped.
-func (o *observer) gateHolds(ctx context.Context, allocs []*api.Allocation) (holds []events.Blocker, err error) {
-	groups := map[string]bool{}
+// addGateFacts adds the volumes and the groups of the allocations in scope, as far as the policy needs them.
+func (o *observer) addGateFacts(ctx context.Context, allocs []*api.Allocation, gates *events.Gates) error {
 	for _, alloc := range allocs {
 		// A node's volumes count whether or not the drain saw the allocation that claimed them.
 		workload, joined := o.known[alloc.ID]
 		if workload.Ignored != "" || !joined && !o.opened.Target.Kind.IsMachine() {
 			continue
 		}
-		var found []events.Blocker
 		if !o.opened.Policy.SkipVolumes {
-			if found, err = o.claims(ctx, alloc); err != nil {
-				return nil, err
+			claims, err := o.adapter.claims(ctx, alloc)
+			if gates.Volumes = append(gates.Volumes, claims...); err != nil {
+				return err
 			}
-			holds = append(holds, found...)
 		}
-		key := alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup
-		if joined && o.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService && !groups[key] {
-			if found, err = o.replacements(ctx, alloc, key); err != nil {
-				return nil, err
+		name := alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup
+		if i := slices.IndexFunc(gates.Owners, func(owner events.Owner) bool { return owner.Name == name }); joined && i >= 0 {
+			gates.Owners[i].Lost++
+		} else if joined && o.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService {
+			owner, err := o.adapter.groupOf(ctx, alloc)
+			if owner.Name = name; err != nil {
+				return err
 			}
-			holds, groups[key] = append(holds, found...), true
+			gates.Owners = append(gates.Owners, owner)
 		}
 	}
-	return holds, nil
+	return nil
 }
 
 // csiVolumes returns the IDs of the CSI volumes that the allocation claims.
@@ -52,56 +53,50 @@ func csiVolumes(alloc *api.Allocation) (ids []string) {
 	return ids
 }
 
-func (a *Adapter) claims(ctx context.Context, alloc *api.Allocation) (holds []events.Blocker, err error) {
+func (a *Adapter) claims(ctx context.Context, alloc *api.Allocation) (claims []events.Volume, err error) {
 	for _, id := range csiVolumes(alloc) {
-		hold := events.Blocker{Reason: events.ReasonVolumeAttached, Workload: alloc.Namespace + "/" + alloc.Name, Subject: id,
-			Message: "its claim on the CSI volume " + id + " has not been released"}
+		claim := events.Volume{Name: id, Host: alloc.NodeID, State: events.VolumeClaimed, Workload: alloc.Namespace + "/" + alloc.Name}
 		volume, _, err := a.client.CSIVolumes().Info(id, query(ctx, alloc.Namespace))
 		switch {
 		case notFound(err):
 		case forbidden(err):
-			hold.Message = "cannot read the CSI volume " + id + "; grant csi-read-volume, or use --wait-volumes=false"
-			holds = append(holds, hold)
+			claim.State, claim.Fault = events.VolumeUnknown, "reading the CSI volume "+id+" needs csi-read-volume"
+			claims = append(claims, claim)
 		case err != nil:
 			return nil, err
 		default:
 			_, reads := volume.ReadAllocs[alloc.ID]
 			_, writes := volume.WriteAllocs[alloc.ID]
 			if reads || writes || slices.ContainsFunc(volume.Allocations, func(s *api.AllocationListStub) bool { return s.ID == alloc.ID }) {
-				holds = append(holds, hold)
+				claims = append(claims, claim)
 			}
 		}
 	}
-	return holds, nil
+	return claims, nil
 }
 
-func (a *Adapter) replacements(ctx context.Context, alloc *api.Allocation, name string) ([]events.Blocker, error) {
+// groupOf returns how the allocation's group stands. A job that is stopped wants none.
+func (a *Adapter) groupOf(ctx context.Context, alloc *api.Allocation) (events.Owner, error) {
+	owner := events.Owner{Lost: 1, Workload: alloc.Namespace + "/" + alloc.Name, Wanted: new(0), Undated: true}
 	job, _, err := a.client.Jobs().Info(alloc.JobID, query(ctx, alloc.Namespace))
 	if notFound(err) || err == nil && value(job.Stop) {
-		return nil, nil
+		return owner, nil
 	} else if err != nil {
-		return nil, err
+		return owner, err
 	}
 	siblings, _, err := a.client.Jobs().Allocations(alloc.JobID, false, query(ctx, alloc.Namespace))
-	if err != nil {
-		return nil, err
-	}
-	wanted, placed, ready := value(group(&api.Allocation{Job: job, TaskGroup: alloc.TaskGroup}).Count), 0, 0
+	*owner.Wanted = value(group(&api.Allocation{Job: job, TaskGroup: alloc.TaskGroup}).Count)
 	for _, sibling := range siblings {
 		running := sibling.ClientStatus == api.AllocClientStatusRunning
 		if sibling.TaskGroup == alloc.TaskGroup && sibling.DesiredStatus == api.AllocDesiredStatusRun &&
 			(running || sibling.ClientStatus == api.AllocClientStatusPending) {
-			if placed++; running && value(value(sibling.DeploymentStatus).Healthy) {
-				ready++
+			if owner.Placed++; running && value(value(sibling.DeploymentStatus).Healthy) {
+				owner.Ready++
 			}
 		}
 	}
-	if ready >= wanted {
-		return nil, nil
+	if owner.Placed < *owner.Wanted {
+		owner.Trouble = fmt.Sprintf("%d cannot be scheduled yet, and nomad job status says why", *owner.Wanted-owner.Placed)
 	}
-	message := fmt.Sprintf("%s has %d of %d allocations healthy", name, ready, wanted)
-	if placed < wanted {
-		message += fmt.Sprintf("; %d cannot be scheduled yet, and nomad job status says why", wanted-placed)
-	}
-	return []events.Blocker{{Reason: events.ReasonReplacementNotReady, Workload: alloc.Namespace + "/" + alloc.Name, Subject: name, Message: message}}, nil
+	return owner, err
 }

@@ -166,23 +166,19 @@ func (s *jobScope) close(ctx context.Context, intend func(undo string) error) er
 	return err
 }
 
-func (s *jobScope) holds(ctx context.Context) ([]events.Blocker, error) {
+func (s *jobScope) pending(ctx context.Context) (gates events.Gates, err error) {
 	children, err := s.children(ctx)
 	if err != nil {
-		return nil, err
+		return gates, err
 	}
-	var holds []events.Blocker
 	for _, child := range children {
 		if active(child) {
-			holds = append(holds, events.Blocker{Reason: events.ReasonTargetOpen, Subject: child.ID,
-				Message: "the child job " + child.ID + " has not finished, and may still place an allocation"})
+			gates.Children = append(gates.Children, child.ID)
 		}
 	}
 	evaluations, _, err := s.client.Jobs().Evaluations(s.opened.Target.Name, s.query(ctx))
-	if slices.ContainsFunc(evaluations, func(e *api.Evaluation) bool { return e.Status == api.EvalStatusPending && e.WaitUntil.IsZero() }) {
-		holds = append(holds, events.Blocker{Reason: events.ReasonTargetOpen, Message: "the scheduler has yet to process the job's stop"})
-	}
-	return holds, err
+	gates.Unprocessed = slices.ContainsFunc(evaluations, func(e *api.Evaluation) bool { return e.Status == api.EvalStatusPending && e.WaitUntil.IsZero() })
+	return gates, err
 }
 
 // restoreJob runs the version again that the receipt names, if stopping it is still the job's last change.

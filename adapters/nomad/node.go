@@ -201,7 +201,7 @@ func (s *nodeScope) close(ctx context.Context, intend func(undo string) error) e
 	return err
 }
 
-func (s *nodeScope) holds(context.Context) ([]events.Blocker, error) { return nil, nil }
+func (s *nodeScope) pending(context.Context) (events.Gates, error) { return events.Gates{}, nil }
 
 func (s *nodeScope) halt(ctx context.Context) error {
 	node, err := s.get(ctx)

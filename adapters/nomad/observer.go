@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	readFeed = "read"
+	readSource = "read"
 	// rereadInterval finds what sends no event, such as a purge.
 	rereadInterval = time.Second
 	// readSpacing bounds the load from a busy event stream.
@@ -27,21 +27,20 @@ const (
 
 // observer implements port.Observer for one drain.
 type observer struct {
-	*Adapter
-	opened events.Opened
-	scope  scope
-	sink   port.Sink
-	view   *health.View
-	wake   pace.Signal
-	work   atomic.Pointer[fsm.Work]
+	adapter *Adapter
+	opened  events.Opened
+	scope   scope
+	sink    port.Sink
+	view    *health.View
+	wake    pace.Signal
+	work    atomic.Pointer[fsm.Work]
 	// jobs are those with an allocation in scope, whose replacements run elsewhere.
 	jobs sync.Map
 
 	mu        pace.Mutex // held for a whole read, so that reads report in order
 	target    events.TargetState
 	known     map[string]events.Workload
-	data      dataGate
-	holds     []events.Blocker
+	copies    copies
 	visibleAt time.Time
 	bootedAt  map[string]time.Time
 	// watching is set while the last read succeeded, so that the next shows what has changed since.
@@ -50,13 +49,13 @@ type observer struct {
 
 func newObserver(a *Adapter, memory fsm.Memory, sink port.Sink) *observer {
 	o := &observer{
-		Adapter: a, opened: memory.Opened, scope: a.scope(memory.Opened), sink: sink,
-		view: health.NewView(sink, readFeed), wake: pace.NewSignal(),
+		adapter: a, opened: memory.Opened, scope: a.scope(memory.Opened), sink: sink,
+		view: health.NewView(sink, readSource), wake: pace.NewSignal(),
 		target: memory.Target, known: map[string]events.Workload{},
-		data: dataGate{Adapter: a, live: map[string]bool{}, moved: map[string]bool{}},
+		copies: copies{adapter: a, live: map[string]bool{}, final: map[string]*events.Copy{}},
 	}
 	for _, workload := range memory.Workloads {
-		o.known[workload.UID], o.data.live[workload.UID] = workload, workload.Phase != events.PhaseStopped
+		o.known[workload.UID], o.copies.live[workload.UID] = workload, workload.Phase != events.PhaseStopped
 	}
 	o.work.Store(&fsm.Work{})
 	return o
@@ -70,14 +69,17 @@ func (o *observer) concerns(key string) bool {
 }
 
 func (o *observer) Observe(ctx context.Context) {
-	defer o.hub.subscribe(o.client, func(keys []string) {
+	defer o.adapter.stream.subscribe(o.adapter.client, func(keys []string) {
 		if keys == nil || slices.ContainsFunc(keys, o.concerns) {
 			o.wake.Raise()
 		}
 	})()
 	for {
-		_, err := o.refresh(ctx, false)
 		work := o.work.Load()
+		gates, err := o.refresh(ctx, false, work.Gated)
+		if err == nil && work.Gated {
+			o.sink(port.Gates(gates))
+		}
 		if err == nil && work.Stale {
 			o.view.Reassert()
 		}
@@ -90,7 +92,7 @@ func (o *observer) Observe(ctx context.Context) {
 
 func (o *observer) listen(ctx context.Context, work *fsm.Work) {
 	for _, host := range work.Heartbeats {
-		if began := time.Now(); o.ping(ctx, host) == nil {
+		if began := time.Now(); o.adapter.ping(ctx, host) == nil {
 			o.sink(port.Host(events.Host{Name: host, AliveAfter: began.UTC()}))
 		}
 	}
@@ -101,7 +103,7 @@ func (o *observer) hear(ctx context.Context) (sign events.Sign, unanswered strin
 	if !o.work.Load().Listen {
 		return "", ""
 	}
-	switch err := o.ping(ctx, o.opened.UID); {
+	switch err := o.adapter.ping(ctx, o.opened.UID); {
 	case err == nil:
 		return events.SignClient, ""
 	case forbidden(err):
@@ -114,41 +116,41 @@ func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
 	o.listen(ctx, o.work.Load())
 	// The client comes first, so that the read shows whatever it has reported since it came back.
 	heard, unanswered := o.hear(ctx)
-	holds, err := o.refresh(ctx, true)
-	return events.Check{Holds: holds, Heard: heard, Unanswered: unanswered}, err
+	gates, err := o.refresh(ctx, true, true)
+	return events.Check{Gates: &gates, Heard: heard, Unanswered: unanswered}, err
 }
 
-// refresh reads the target, reports what it finds, and returns the gates that hold.
-func (o *observer) refresh(parent context.Context, final bool) ([]events.Blocker, error) {
+// refresh reads the target, reports what it finds, and returns the gates' facts if they are asked for.
+func (o *observer) refresh(parent context.Context, final, withGates bool) (events.Gates, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	ctx, cancel := context.WithTimeout(parent, requestTimeout)
 	defer cancel()
-	holds, err := o.read(ctx, final)
+	gates, err := o.read(ctx, final, withGates)
 	if o.watching = err == nil; parent.Err() == nil {
-		o.view.Set(readFeed, o.explain(err))
+		o.view.Set(readSource, o.adapter.explain(err))
 	}
-	return holds, err
+	return gates, err
 }
 
-func (o *observer) read(ctx context.Context, final bool) (holds []events.Blocker, err error) {
+func (o *observer) read(ctx context.Context, final, withGates bool) (gates events.Gates, err error) {
 	if o.opened.Target.Kind.IsMachine() && (final || time.Since(o.visibleAt) > visibilityInterval) {
-		if err := o.seesEverything(ctx); err != nil {
+		if err := o.adapter.seesEverything(ctx); err != nil {
 			o.visibleAt = time.Time{}
-			return nil, err
+			return gates, err
 		}
 		o.visibleAt = time.Now()
 	}
-	if final {
-		if holds, err = o.scope.holds(ctx); err != nil {
-			return nil, err
+	if withGates {
+		if gates, err = o.scope.pending(ctx); err != nil {
+			return gates, err
 		}
 	}
 	shot, err := o.scope.read(ctx, o.target)
 	if err != nil {
-		return nil, err
+		return gates, err
 	}
-	o.bootedAt = o.bootTimes(ctx, shot.allocs, o.bootedAt)
+	o.bootedAt = o.adapter.bootTimes(ctx, shot.allocs, o.bootedAt)
 	shot.bootedAt = o.bootedAt
 	var observations []events.Event
 	if !o.watching {
@@ -157,27 +159,21 @@ func (o *observer) read(ctx context.Context, final bool) (holds []events.Blocker
 	for _, host := range shot.hosts {
 		observations = append(observations, port.Host(host))
 	}
-	seen, dataHolds, err := o.describeAll(ctx, &shot)
+	seen, err := o.describeAll(ctx, &shot)
 	if err != nil {
-		return nil, err
+		return gates, err
 	}
 	// The target comes last: its closing must not count before the allocations that it closed in on.
 	o.target = shot.target
 	o.sink(append(append(observations, seen...), port.Target(shot.target))...)
-	if !slices.Equal(dataHolds, o.holds) {
-		o.holds = dataHolds
-		o.sink()
+	if withGates {
+		err = o.addGateFacts(ctx, shot.allocs, &gates)
 	}
-	var gateHolds []events.Blocker
-	if final {
-		gateHolds, err = o.gateHolds(ctx, shot.allocs)
-	}
-	return slices.Concat(holds, dataHolds, gateHolds), err
+	return gates, err
 }
 
-func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, holds []events.Blocker, err error) {
+func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, err error) {
 	open := o.work.Load().Open
-	var stalls []events.Event
 	listed, inLog := map[string]events.Workload{}, map[string]bool{}
 	for _, workload := range open {
 		inLog[workload.UID] = true
@@ -185,18 +181,12 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 	for _, alloc := range shot.allocs {
 		workload := describe(alloc, shot)
 		if !o.opened.Policy.SkipData {
-			var hold events.Blocker
-			if hold, workload.Failure, err = o.data.judge(ctx, alloc, shot); err != nil {
-				return nil, nil, err
-			} else if hold.Reason != "" {
-				holds = append(holds, hold)
-			}
-			if ended(alloc) && migratesData(alloc) {
-				stalls = append(stalls, port.Stall(alloc.ID, hold))
+			if workload.Copy, err = o.copies.of(ctx, alloc, shot); err != nil {
+				return nil, err
 			}
 		}
 		// Nomad keeps finished allocations for hours. Those that were over before the drain are not its business.
-		if before, joined := o.known[alloc.ID]; joined || inLog[alloc.ID] || workload.Phase != events.PhaseStopped || shot.changedInDrain(alloc) {
+		if before, joined := o.known[alloc.ID]; joined || inLog[alloc.ID] || workload.Phase != events.PhaseStopped || shot.changedInDrain(alloc) || underWay(workload.Copy) {
 			event := port.Workload(workload)
 			if o.watching && joined && before.Phase != events.PhaseStopped && workload.Phase == events.PhaseStopped {
 				event.Heard = events.SignStop
@@ -218,8 +208,7 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 		}
 	}
 	maps.Copy(o.known, listed)
-	slices.SortFunc(holds, func(a, b events.Blocker) int { return strings.Compare(a.Workload, b.Workload) })
-	return append(seen, stalls...), holds, nil
+	return seen, nil
 }
 
 // whileOpen calls close if the last read showed a target that still needs it, and lets no read come between.
@@ -230,7 +219,7 @@ func (o *observer) whileOpen(closedBefore bool, close func(scope) error) error {
 		return nil // the log is about to show it
 	}
 	if err := close(o.scope); err != nil {
-		o.view.Set(readFeed, o.explain(err))
+		o.view.Set(readSource, o.adapter.explain(err))
 		return err
 	}
 	// Said at once, so that a target which is reopened before the next read still cancels the drain.

@@ -39,7 +39,7 @@ func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now ti
 	gatesLeft := verdict.State != events.Complete || withGates(verdict.Policy, policy, nil) != verdict.Policy
 	if retry && gatesLeft && memory.Target.Closed && verdict.Target.Kind.IsMachine() {
 		for _, w := range memory.Workloads {
-			if w.Failure = ""; known[w.UID].Evidence == events.Confirmed {
+			if w.Failure, w.Copy = "", nil; known[w.UID].Evidence == events.Confirmed {
 				first = append([]events.Event{port.Workload(w)}, first...)
 			}
 		}
@@ -66,7 +66,7 @@ func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry b
 	for _, w := range last.Leftovers() {
 		evidence, daemon := known[w.UID].Evidence, w.Last
 		// The rest was the last drain's own: its failure, its flags and its rollout.
-		w.Inherited, w.Failure, w.Protected, w.Last, w.Revision = true, "", "", false, ""
+		w.Inherited, w.Failure, w.Copy, w.Protected, w.Last, w.Revision = true, "", nil, "", false, ""
 		switch {
 		case w.Phase == events.PhaseRunning && (!retry || daemon || !verdict.Target.Kind.IsMachine()):
 			// Never asked to stop, so by now it is like any workload that no drain has seen.

@@ -43,3 +43,8 @@ func Result(action events.Action, err error) events.Event {
 	}
 	return events.Event{Type: events.TypeTick, Action: &action}
 }
+
+// Gates wraps a change in the gates' facts, seen between final reads, as an event.
+func Gates(gates events.Gates) events.Event {
+	return events.Event{Type: events.TypeCheck, Check: &events.Check{Interim: true, Gates: &gates}}
+}

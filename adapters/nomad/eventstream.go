@@ -11,9 +11,9 @@ import (
 	"github.com/allclear-io/allclear/internal/pace"
 )
 
-// hub shares one event stream among a cluster's watchers. An event is only a cue to read: the stream
+// eventStream shares one of Nomad's event streams among a cluster's observers. An event is only a cue to read: the stream
 // skips what has left its buffer and says nothing of deletions, so it is never trusted for facts.
-type hub struct {
+type eventStream struct {
 	mu        sync.Mutex
 	listeners map[*listener]bool
 	stop      context.CancelFunc
@@ -22,34 +22,34 @@ type hub struct {
 // listener is told the node and job IDs that a change concerns, or none if events may have been missed.
 type listener func(keys []string)
 
-func (h *hub) subscribe(client *api.Client, l listener) (unsubscribe func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.listeners) == 0 {
+func (s *eventStream) subscribe(client *api.Client, l listener) (unsubscribe func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.listeners) == 0 {
 		var ctx context.Context
-		ctx, h.stop = context.WithCancel(context.Background())
-		h.listeners = map[*listener]bool{}
-		go h.run(ctx, client)
+		ctx, s.stop = context.WithCancel(context.Background())
+		s.listeners = map[*listener]bool{}
+		go s.run(ctx, client)
 	}
-	h.listeners[&l] = true
+	s.listeners[&l] = true
 	return func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if delete(h.listeners, &l); len(h.listeners) == 0 {
-			h.stop()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if delete(s.listeners, &l); len(s.listeners) == 0 {
+			s.stop()
 		}
 	}
 }
 
-func (h *hub) tell(keys []string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for l := range h.listeners {
+func (s *eventStream) tell(keys []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for l := range s.listeners {
 		(*l)(keys)
 	}
 }
 
-func (h *hub) run(ctx context.Context, client *api.Client) {
+func (s *eventStream) run(ctx context.Context, client *api.Client) {
 	topics := map[api.Topic][]string{api.TopicAllocation: {"*"}, api.TopicJob: {"*"}, api.TopicNode: {"*"}}
 	for failures := 0; ctx.Err() == nil; failures++ {
 		stream, err := client.EventStream().Stream(ctx, topics, 0, query(ctx, api.AllNamespacesNamespace))
@@ -57,11 +57,11 @@ func (h *hub) run(ctx context.Context, client *api.Client) {
 			delete(topics, api.TopicNode) // a job's token need not read nodes
 		}
 		if err == nil {
-			h.tell(nil)
+			s.tell(nil)
 			for batch := range stream {
 				for _, event := range batch.Events {
 					failures = 0
-					h.tell(slices.Concat([]string{event.Key, nodeOf(event)}, event.FilterKeys))
+					s.tell(slices.Concat([]string{event.Key, nodeOf(event)}, event.FilterKeys))
 				}
 			}
 		}

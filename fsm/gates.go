@@ -1,0 +1,123 @@
+package fsm
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// A gate holds a drain whose workloads have all stopped. Each is one rule over logged facts.
+
+// gateHolds returns the gates that have not passed.
+func (d *Drain) gateHolds(gates *events.Gates) (holds []events.Blocker) {
+	if gates == nil {
+		return nil
+	}
+	add := func(hold events.Blocker) {
+		if hold.Reason != "" {
+			holds = append(holds, hold)
+		}
+	}
+	for _, child := range gates.Children {
+		add(events.Blocker{Reason: events.ReasonTargetOpen, Subject: child,
+			Message: "the child job " + child + " has not finished, and may still place an allocation"})
+	}
+	if gates.Unprocessed {
+		add(events.Blocker{Reason: events.ReasonTargetOpen, Message: "the scheduler has yet to process the job's stop"})
+	}
+	for _, m := range d.order {
+		hold, _ := d.copyHold(m)
+		add(hold)
+	}
+	for _, volume := range gates.Volumes {
+		if !d.opened.Policy.SkipVolumes {
+			add(volumeHold(volume, d.machine().vouchedOff()))
+		}
+	}
+	for _, owner := range gates.Owners {
+		if d.opened.Policy.WaitReplacements && !replaced(owner) {
+			add(events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: owner.Workload, Subject: owner.Name, Message: shortfall(owner)})
+		}
+	}
+	return holds
+}
+
+// checkCounts reports whether the latest check began after everything else was in place.
+func (d *Drain) checkCounts() bool { return d.readyAt > 0 && d.check.After >= d.readyAt }
+
+// gated reports whether a final read is of no use until a gate's facts change.
+func (d *Drain) gated() bool { return d.checkCounts() && len(d.gateHolds(d.check.Gates)) > 0 }
+
+// holdsOf returns all that keeps a check from completing the drain.
+func (d *Drain) holdsOf(check *events.Check) []events.Blocker {
+	holds := check.Holds
+	if check.Gates != nil {
+		holds = d.gateHolds(check.Gates)
+	}
+	switch hold := d.machineHold(check); {
+	case len(holds) > 0:
+		return holds
+	case check.Interim:
+		return []events.Blocker{finalRead}
+	case hold.Reason != "":
+		return []events.Blocker{hold}
+	}
+	return nil
+}
+
+// volumeHold is the rule for "has this volume left?".
+func volumeHold(volume events.Volume, machineOff bool) events.Blocker {
+	hold := events.Blocker{Reason: events.ReasonVolumeAttached, Workload: volume.Workload, Subject: volume.Name}
+	switch {
+	case volume.Staying, volume.State == events.VolumeMounted && machineOff: // only the node's agent could take that back
+		return events.Blocker{}
+	case volume.State == events.VolumeMounted:
+		hold.Message = "the kubelet of " + volume.Host + " has yet to unmount the volume " + volume.Name
+	case volume.State == events.VolumeClaimed:
+		hold.Message = "its claim on the CSI volume " + volume.Name + " has not been released"
+	case volume.State == events.VolumeAttached:
+		if hold.Message = "the volume " + volume.Name; volume.Claim != "" {
+			hold.Message += " of its claim " + volume.Claim
+		}
+		if hold.Message += " is still attached to " + volume.Host; volume.Fault != "" {
+			hold.Message += ", and detaching fails: " + volume.Fault
+		}
+	default:
+		hold.Message = "cannot tell whether volumes are detached; grant the right, or use --wait-volumes=false: " + volume.Fault
+	}
+	return hold
+}
+
+// replaced is the rule for "has this owner made up for its loss?". One that was short of workloads
+// before the drain does not hold it for that.
+func replaced(owner events.Owner) bool {
+	if owner.Wanted != nil && owner.Ready >= *owner.Wanted || owner.Wanted == nil && owner.Before > 0 && owner.Ready >= owner.Before {
+		return true
+	}
+	// Drains that run at once see the same new workloads, so none can call a ready one its own while others start or are yet to be made.
+	return !owner.Undated && owner.Fresh >= owner.Lost && owner.Starting == 0 && unmade(owner) == 0
+}
+
+// unmade counts the workloads that the owner has yet to make, to have as many as before.
+func unmade(owner events.Owner) int {
+	needed := owner.Before
+	if owner.Wanted != nil {
+		needed = min(*owner.Wanted, cmp.Or(owner.Before, *owner.Wanted))
+	}
+	return max(needed-owner.Placed, 0)
+}
+
+func shortfall(owner events.Owner) string {
+	message := fmt.Sprintf("%s has %d of %d replacements ready", owner.Name, owner.Fresh, max(owner.Lost, owner.Fresh+owner.Starting+unmade(owner)))
+	if owner.Undated {
+		message = fmt.Sprintf("%s has %d of %d allocations healthy", owner.Name, owner.Ready, owner.Placed+unmade(owner))
+	}
+	switch {
+	case owner.Trouble != "":
+		return message + "; " + owner.Trouble
+	case unmade(owner) > 0:
+		return fmt.Sprintf("%s; its controller has yet to make %d", message, unmade(owner))
+	}
+	return message
+}
