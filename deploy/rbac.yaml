@@ -24,7 +24,7 @@ rules:
     verbs: [get]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
-    verbs: [list]
+    verbs: [list, watch]
   # Optional: name the budget that holds an eviction, and evict as soon as it allows.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

@@ -1,17 +1,11 @@
 // Package kubernetes watches and drains Kubernetes targets. It serves allclear's own commands;
-// programs use package client.
+// programs use package client. Its parts are the packages under internal.
 package kubernetes
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
-	"strconv"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,41 +14,43 @@ import (
 	clientset "k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/actions"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/digest"
 	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 )
 
-const (
-	// fieldManager is how the API server remembers which changes were allclear's.
-	fieldManager = "allclear"
-	// contactTimeout bounds small reads, so that a server that is not there is reported within seconds.
-	contactTimeout = 5 * time.Second
-	requestTimeout = 30 * time.Second
-)
-
 // Adapter is one Kubernetes cluster.
 type Adapter struct {
-	// NodeConditions has a survey keep AllclearDrained on nodes, and Drained and DrainInProgress unless another tool does.
+	// NodeConditions has Publish keep allclear's conditions on nodes.
 	NodeConditions bool
 
-	survey atomic.Pointer[survey]
-	client clientset.Interface
-	host   string
-	// direct reaches kubelets without the API server.
-	direct  func() (*http.Client, error)
-	budgets budgetCaches
-	pulse   pulse
+	cluster  *watching.Cluster
+	kubelets *kubelet.Client
+	host     string
+	// fleet is nil unless a service runs Survey.
+	fleet atomic.Pointer[fleet.Cache]
 
 	mu       pace.Mutex
 	identity []string
 }
 
+var _ interface {
+	port.Cluster
+	port.Fleet
+} = (*Adapter)(nil)
+
 // New makes no request.
 func New(config *rest.Config) (*Adapter, error) {
 	config = rest.CopyConfig(config)
-	config.UserAgent, config.WarningHandler = fieldManager, rest.NoWarnings{}
+	config.UserAgent, config.WarningHandler = kubeapi.FieldManager, rest.NoWarnings{}
 	// The server's own throttling sets the pace. A limit here would only make drains slower.
 	config.QPS = -1
 	config.ContentType = runtime.ContentTypeProtobuf
@@ -63,7 +59,7 @@ func New(config *rest.Config) (*Adapter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Adapter{client: client, host: config.Host, direct: sync.OnceValues(func() (*http.Client, error) { return directClient(config) })}, nil
+	return &Adapter{cluster: watching.NewCluster(client), kubelets: kubelet.NewClient(client, config), host: config.Host}, nil
 }
 
 // Endpoint implements port.Cluster.
@@ -76,13 +72,13 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	if a.identity != nil {
 		return a.identity, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
 	defer cancel()
-	namespace, err := a.client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	namespace, err := a.cluster.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
-		return nil, explain(err)
+		return nil, kubeapi.Explain(err)
 	}
 	a.identity = []string{string(namespace.UID)}
 	return a.identity, nil
@@ -90,13 +86,13 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 
 // Resolve implements port.Cluster.
 func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
 	defer cancel()
-	scope, err := a.scopeOf(port.Resolved{Target: target}, events.Policy{})
+	kind, err := a.targetOf(port.Resolved{Target: target}, events.Policy{})
 	if err != nil {
 		return port.Resolved{}, err
 	}
-	resolved, err := scope.identify(ctx)
+	resolved, err := kind.Identify(ctx)
 	if apierrors.IsNotFound(err) {
 		if err = port.ErrNotFound; target.Namespace != "" {
 			err = fmt.Errorf("%w in the namespace %s", err, target.Namespace)
@@ -104,27 +100,27 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 		return port.Resolved{}, fmt.Errorf("%s: %w", target, err)
 	}
 	if target.Kind == events.KindNode && err == nil {
-		// A service's survey may remember pods that vanished just before.
-		if sighting, _ := a.Sight(ctx, target.Name); sighting.UID == resolved.UID {
+		// A service's cache may remember pods that vanished just before.
+		if sighting := a.fleet.Load().Sight(target.Name); sighting.UID == resolved.UID {
 			resolved.Seen = sighting.Seen
 		}
 	}
-	return resolved, explain(err)
+	return resolved, kubeapi.Explain(err)
 }
 
-// Halt implements port.Cluster. Evictions end with their watcher, so there is nothing to stop.
+// Halt implements port.Cluster. Evictions end with their actor, so there is nothing to stop.
 func (a *Adapter) Halt(context.Context, events.Opened) error { return nil }
 
 // Restore implements port.Cluster.
 func (a *Adapter) Restore(ctx context.Context, target port.Resolved, _ string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
 	defer cancel()
-	scope, err := a.scopeOf(target, events.Policy{})
+	kind, err := a.targetOf(target, events.Policy{})
 	if err != nil {
 		return "", err
 	}
-	note, err := scope.restore(ctx)
-	return note, explain(err)
+	note, err := kind.Restore(ctx)
+	return note, kubeapi.Explain(err)
 }
 
 // Selection returns the target for the pods that match a selector, in a namespace or on a node.
@@ -139,23 +135,25 @@ func Selection(namespace, node, selector string) (events.Target, error) {
 	return target, target.Validate()
 }
 
-// explain says that the server could not be reached, without the request's long URL.
-func explain(err error) error {
-	if failure := (*url.Error)(nil); errors.As(err, &failure) {
-		address, _ := url.Parse(failure.URL)
-		if address == nil {
-			address = &url.URL{}
-		}
-		return fmt.Errorf("cannot reach the Kubernetes API server at %s: %w", address.Host, failure.Err)
-	}
-	if apierrors.IsUnauthorized(err) {
-		return fmt.Errorf("the Kubernetes API server refused the credentials: %w", err)
-	}
-	return err
+// targetOf returns the target of a drain that has yet to begin.
+func (a *Adapter) targetOf(resolved port.Resolved, policy events.Policy) (targets.Target, error) {
+	opened := events.Opened{Target: resolved.Target, UID: resolved.UID, Terms: events.Terms{Policy: policy}}
+	return targets.New(a.cluster, a.Endpoint(), fsm.Memory{Opened: opened})
 }
 
-// revision reads a resource version. Those of one resource type are ordered integers.
-func revision(resourceVersion string) uint64 {
-	rev, _ := strconv.ParseUint(resourceVersion, 10, 64)
-	return rev
+// Attach implements port.Cluster.
+func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port.Actor, error) {
+	target, err := targets.New(a.cluster, a.Endpoint(), memory)
+	if err != nil {
+		return nil, nil, err
+	}
+	o := newObserver(a, target, memory, sink)
+	actor := actions.New(a.cluster, target, o, o.tracker, memory.Opened.Policy, sink)
+	o.changed = actor.Wake
+	return o, actor, nil
+}
+
+// Watch returns one drain's observer and actor as one.
+func (a *Adapter) Watch(memory fsm.Memory, sink port.Sink) port.Watcher {
+	return port.Watch(a, memory, sink)
 }

@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,6 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
@@ -17,45 +22,45 @@ import (
 
 // Forecast implements port.Cluster.
 func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy events.Policy) (wire.Forecast, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	forecast := wire.NewForecast(target.Target)
-	scope, err := a.scopeOf(target, policy)
+	kind, err := a.targetOf(target, policy)
 	if err == nil {
-		err = a.forecast(ctx, scope, rulesFor(target.Target, policy), &forecast)
+		err = a.forecast(ctx, kind, pods.RulesFor(target.Target, policy), &forecast)
 	}
-	return forecast, explain(err)
+	return forecast, kubeapi.Explain(err)
 }
 
-func (a *Adapter) forecast(ctx context.Context, scope scope, rules rules, forecast *wire.Forecast) error {
-	namespace, fieldSelector := scope.pods()
-	rights := append(scope.rights(),
-		right{verb: "list", resource: "pods", namespace: namespace}, right{verb: "watch", resource: "pods", namespace: namespace})
-	if err := a.require(ctx, rights); err != nil {
+func (a *Adapter) forecast(ctx context.Context, kind targets.Target, rules pods.Rules, forecast *wire.Forecast) error {
+	namespace := kind.Scope().Namespace
+	rights := append(kind.Rights(),
+		kubeapi.Right{Verb: "list", Resource: "pods", Namespace: namespace}, kubeapi.Right{Verb: "watch", Resource: "pods", Namespace: namespace})
+	if err := kubeapi.Require(ctx, a.cluster.Client, rights); err != nil {
 		return err
 	}
 	if err := a.requireNodeCheck(ctx, rules, forecast.Target.Name); err != nil {
 		return err
 	}
 	if !rules.Act {
-		return scope.predict(ctx, forecast)
+		return kind.Predict(ctx, forecast)
 	}
-	running := map[string][]trackedPod{} // by namespace
+	running := map[string][]pods.Tracked{} // by namespace
 	var longestLast events.Duration
-	var claimRights []right
-	_, err := listerOf[*corev1.Pod](a.client.CoreV1().Pods(namespace), fieldSelector).each(ctx, func(pod *corev1.Pod) error {
-		if admitted, err := scope.admits(ctx, pod); !admitted {
+	var claimRights []kubeapi.Right
+	_, err := a.cluster.Pods(kind.Scope()).Each(ctx, func(pod *corev1.Pod) error {
+		if admitted, err := kind.Admits(ctx, pod); !admitted {
 			return err
 		}
-		w := rules.describe(pod, false, events.Workload{})
-		if rules.judge(w, forecast) {
-			if claimRight := (right{verb: "get", resource: "persistentvolumeclaims", namespace: w.Namespace}); len(w.Volumes) > 0 &&
+		w := rules.Describe(pod, false, events.Workload{})
+		if judge(rules, w, forecast) {
+			if claimRight := (kubeapi.Right{Verb: "get", Resource: "persistentvolumeclaims", Namespace: w.Namespace}); len(w.Volumes) > 0 &&
 				!rules.SkipVolumes && !slices.Contains(claimRights, claimRight) {
 				claimRights = append(claimRights, claimRight)
 			}
 			if w.Phase == events.PhaseRunning {
 				w.Grace = cmp.Or(rules.GracePeriod, w.Grace)
-				running[w.Namespace] = append(running[w.Namespace], trackedPod{Workload: w, labels: pod.Labels, ready: podReady(pod)})
+				running[w.Namespace] = append(running[w.Namespace], pods.Track(pod, w))
 			}
 			if w.Last {
 				longestLast = max(longestLast, w.Grace)
@@ -67,59 +72,59 @@ func (a *Adapter) forecast(ctx context.Context, scope scope, rules rules, foreca
 	})
 	forecast.Longest += longestLast + rules.Settle
 	if err == nil && len(claimRights) > 0 {
-		if err = a.require(ctx, append(claimRights, volumeRights...)); err != nil {
+		if err = kubeapi.Require(ctx, a.cluster.Client, append(claimRights, kubeapi.Right{Verb: "list", Group: "storage.k8s.io", Resource: "volumeattachments"})); err != nil {
 			err = fmt.Errorf("%w, which --wait-volumes needs", err)
 		}
 	}
-	if err == nil && scope.evicts() {
+	if err == nil && kind.Evicts() {
 		err = a.forecastEvictions(ctx, rules, running, forecast)
 	}
 	if err != nil {
 		return err
 	}
-	return scope.predict(ctx, forecast)
+	return kind.Predict(ctx, forecast)
 }
 
 // judge adds one pod to the forecast, and reports whether the drain would wait for it.
-func (r rules) judge(w events.Workload, forecast *wire.Forecast) bool {
+func judge(rules pods.Rules, w events.Workload, forecast *wire.Forecast) bool {
 	switch {
-	case w.Ignored == ignoredDaemon && r.RefuseDaemons:
+	case w.Ignored == pods.IgnoredDaemon && rules.RefuseDaemons:
 		w.Protected = "belongs to a DaemonSet, and --ignore-daemonsets is false"
 	case w.Ignored != "":
-		forecast.Ignores = append(forecast.Ignores, label(w))
+		forecast.Ignores = append(forecast.Ignores, pods.Label(w))
 		return false
 	case w.Phase == events.PhaseStopped:
 		return false
 	}
-	forecast.Stops = append(forecast.Stops, label(w))
+	forecast.Stops = append(forecast.Stops, pods.Label(w))
 	if w.Protected != "" {
-		forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonProtected, Workload: label(w), Message: w.Protected})
+		forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonProtected, Workload: pods.Label(w), Message: w.Protected})
 	}
 	if w.MayReturn && w.Last {
-		forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonReturning, Workload: label(w), Subject: w.Owner,
+		forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonReturning, Workload: pods.Label(w), Subject: w.Owner,
 			Message: "tolerates every taint, so --evict-daemonsets cannot keep it away; narrow its tolerations"})
 	} else if w.MayReturn {
-		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReturning, Workload: label(w), Subject: w.Owner,
+		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReturning, Workload: pods.Label(w), Subject: w.Owner,
 			Message: "tolerates a cordon or has a fixed node name, so its replacement may come back"})
 	}
 	return true
 }
 
-func (a *Adapter) forecastEvictions(ctx context.Context, rules rules, running map[string][]trackedPod, forecast *wire.Forecast) error {
-	var rights []right
+func (a *Adapter) forecastEvictions(ctx context.Context, rules pods.Rules, running map[string][]pods.Tracked, forecast *wire.Forecast) error {
+	var rights []kubeapi.Right
 	namespaces := slices.Sorted(maps.Keys(running))
 	for _, namespace := range namespaces {
-		need := right{verb: "create", resource: "pods/eviction", namespace: namespace}
+		need := kubeapi.Right{Verb: "create", Resource: "pods/eviction", Namespace: namespace}
 		if rules.DisableEviction {
-			need.verb, need.resource = "delete", "pods"
+			need.Verb, need.Resource = "delete", "pods"
 		}
 		rights = append(rights, need)
 	}
-	if err := a.require(ctx, rights); err != nil || rules.DisableEviction {
+	if err := kubeapi.Require(ctx, a.cluster.Client, rights); err != nil || rules.DisableEviction {
 		return err
 	}
 	for _, namespace := range namespaces {
-		budgets, _, err := listerOf[*budget](a.client.PolicyV1().PodDisruptionBudgets(namespace), "").all(ctx)
+		budgets, _, err := a.cluster.BudgetCaches.Lister(watching.Scope{Namespace: namespace}).All(ctx)
 		if apierrors.IsForbidden(err) {
 			forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: namespace,
 				Message: "the budgets in " + namespace + " still apply, but cannot be read without the right to list poddisruptionbudgets"})
@@ -127,11 +132,24 @@ func (a *Adapter) forecastEvictions(ctx context.Context, rules rules, running ma
 			return err
 		}
 		for _, pod := range running[namespace] {
-			if blocker := budgetBlocker(budgets, pod); blocker.Reason != "" {
-				blocker.Workload = label(pod.Workload)
+			if blocker := pods.BudgetBlocker(budgets, pod); blocker.Reason != "" {
+				blocker.Workload = pods.Label(pod.Workload)
 				forecast.Add(wire.Blocks, blocker)
 			}
 		}
 	}
 	return nil
+}
+
+// requireNodeCheck fails if the policy needs the kubelet's list, and the credentials have neither right to it.
+func (a *Adapter) requireNodeCheck(ctx context.Context, rules pods.Rules, node string) error {
+	if !rules.RequireNodeCheck {
+		return nil
+	}
+	either := []kubeapi.Right{{Verb: "get", Resource: "nodes/pods", Name: node}, {Verb: "get", Resource: "nodes/proxy", Name: node}}
+	lacking, err := kubeapi.Missing(ctx, a.cluster.Client, either)
+	if len(lacking) == len(either) {
+		return errors.New("the Kubernetes credentials lack the RBAC right to get nodes/pods or nodes/proxy, which --require-node-check needs")
+	}
+	return err
 }

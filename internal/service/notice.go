@@ -10,6 +10,7 @@ import (
 
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/queues"
 )
 
 const (
@@ -90,7 +91,8 @@ func (n *noticer) health() (synced bool, stale time.Duration) {
 }
 
 func (n *noticer) act(ctx context.Context) {
-	queue := newQueue(ctx, noticeRecheck)
+	queue := queues.New(noticeRecheck)
+	context.AfterFunc(ctx, queue.ShutDown)
 	n.mu.Lock()
 	n.queue = queue
 	n.enqueueAll()

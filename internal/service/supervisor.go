@@ -8,30 +8,14 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/queues"
 )
-
-// newQueue returns a work queue whose retries back off up to the limit.
-func newQueue(ctx context.Context, limit time.Duration) workqueue.TypedRateLimitingInterface[string] {
-	queue := workqueue.NewTypedRateLimitingQueue(jittered{workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, limit)})
-	context.AfterFunc(ctx, queue.ShutDown)
-	return queue
-}
-
-// jittered keeps items that failed together from being tried again together.
-type jittered struct {
-	workqueue.TypedRateLimiter[string]
-}
-
-func (j jittered) When(item string) time.Duration {
-	return wait.Jitter(j.TypedRateLimiter.When(item), 0.25)
-}
 
 // supervisor keeps a runner going for each claimed drain of one orchestrator.
 type supervisor struct {
@@ -53,7 +37,8 @@ func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orches
 		return err
 	}
 	defer stop()
-	s.queue = newQueue(ctx, 2*time.Second)
+	s.queue = queues.New(2 * time.Second)
+	context.AfterFunc(ctx, s.queue.ShutDown)
 	var runners sync.WaitGroup
 	defer runners.Wait()
 	runners.Go(func() { // a drain lasts, so each gets a worker of its own

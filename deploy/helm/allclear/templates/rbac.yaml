@@ -15,7 +15,7 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   {{- if .Values.allowDrain }}
   - {apiGroups: [""], resources: [nodes, replicationcontrollers], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [patch]}

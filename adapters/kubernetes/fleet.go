@@ -1,0 +1,57 @@
+package kubernetes
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// Survey implements port.Fleet.
+func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(error)) error {
+	rights := []kubeapi.Right{{Verb: "list", Resource: "nodes"}, {Verb: "watch", Resource: "nodes"}, {Verb: "list", Resource: "pods"}, {Verb: "watch", Resource: "pods"}}
+	if a.NodeConditions {
+		rights = append(rights, kubeapi.Right{Verb: "patch", Resource: "nodes/status"})
+	}
+	if err := kubeapi.Require(ctx, a.cluster.Client, rights); err != nil {
+		return kubeapi.Explain(err)
+	}
+	cache := fleet.NewCache(a.cluster, changed)
+	a.fleet.Store(cache)
+	cache.Run(ctx, a.cluster, health)
+	return nil
+}
+
+// Sight implements port.Fleet.
+func (a *Adapter) Sight(_ context.Context, name string) (port.Sighting, error) {
+	return a.fleet.Load().Sight(name), nil
+}
+
+// Publish implements port.Fleet.
+func (a *Adapter) Publish(ctx context.Context, sighting port.Sighting, standing port.Standing) error {
+	if !a.NodeConditions {
+		return nil
+	}
+	return a.fleet.Load().Publish(ctx, a.cluster.Client, sighting, standing)
+}
+
+// Machines implements source.Adapter.
+func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines []wire.Machine, err error) {
+	nodes := a.cluster.Nodes(watching.Scope{Name: target.Name})
+	nodes.LabelSelector = target.Selector
+	_, err = nodes.Each(ctx, func(node *corev1.Node) error {
+		machines = append(machines, wire.Machine{
+			Target: events.Target{Kind: events.KindNode, Name: node.Name},
+			Boot:   node.Status.NodeInfo.BootID, Ready: targets.Readiness(node).Status == corev1.ConditionTrue,
+		})
+		return nil
+	})
+	return machines, kubeapi.Explain(err)
+}

@@ -1,0 +1,96 @@
+// Package actions changes the cluster: it closes a drain's target, and evicts its pods.
+package actions
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+// Observation is what an actor needs of the drain's observer, which may know more than the log does yet.
+type Observation interface {
+	// Prepared reports whether the cluster can be seen, and what acting would destroy has been noted.
+	Prepared() bool
+	// Target returns the target as it was last seen.
+	Target() events.TargetState
+	// ReportTarget takes what a write showed of it.
+	ReportTarget(observations ...events.Event)
+}
+
+// Actor implements port.Actor for one drain.
+type Actor struct {
+	cluster  *watching.Cluster
+	target   targets.Closable
+	observed Observation
+	tracker  *pods.Tracker
+	policy   events.Policy
+	sink     port.Sink
+
+	work    atomic.Pointer[fsm.Work]
+	steered pace.Signal
+}
+
+// New returns an actor that has no work yet.
+func New(cluster *watching.Cluster, target targets.Closable, observed Observation, tracker *pods.Tracker, policy events.Policy, sink port.Sink) *Actor {
+	a := &Actor{cluster: cluster, target: target, observed: observed, tracker: tracker, policy: policy, sink: sink, steered: pace.NewSignal()}
+	a.work.Store(&fsm.Work{})
+	return a
+}
+
+// Steer implements port.Actor.
+func (a *Actor) Steer(work fsm.Work) {
+	a.work.Store(&work)
+	a.Wake()
+}
+
+// Wake says that the observation has changed.
+func (a *Actor) Wake() { a.steered.Raise() }
+
+// Act implements port.Actor. It evicts only from a target that its own observer sees as closed.
+func (a *Actor) Act(ctx context.Context, intend port.Intend) error {
+	evictor := newEvictor(ctx, a, intend)
+	defer evictor.stop()
+	for closed := false; a.steered.Await(ctx, time.Second); {
+		work := a.work.Load()
+		if work.Close && !closed && a.observed.Prepared() {
+			closed = a.close(ctx, intend)
+		}
+		if state := a.observed.Target(); a.target.Evicts() && state.Closed && !state.Abandoned && a.observed.Prepared() {
+			evictor.want(work.Stop)
+		} else {
+			evictor.want(nil)
+		}
+	}
+	return nil
+}
+
+func (a *Actor) close(parent context.Context, intend port.Intend) bool {
+	ctx, cancel := context.WithTimeout(parent, kubeapi.RequestTimeout)
+	defer cancel()
+	action, tried := events.Action{Kind: events.ActionClose}, false
+	observations, err := a.target.Close(ctx, func(ctx context.Context) error {
+		tried = true
+		return intend(ctx, action)
+	})
+	if err = kubeapi.Explain(err); tried {
+		a.sink(port.Result(action, err))
+	}
+	if err != nil {
+		state := a.observed.Target()
+		state.Detail = err.Error()
+		observations = []events.Event{port.Target(state)}
+	}
+	if a.observed.ReportTarget(observations...); err != nil {
+		pace.Pause(parent, watching.MaxRetryPause)
+	}
+	return err == nil
+}

@@ -1,0 +1,179 @@
+package actions
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/queues"
+)
+
+const (
+	concurrentEvictions = 32
+	// evictionRest is the longest pause between tries. A change in a budget ends it at once.
+	evictionRest = 5 * time.Second
+)
+
+// evictor asks each wanted pod to stop, until the log shows it stopping.
+type evictor struct {
+	actor   *Actor
+	intend  port.Intend
+	budgets *watching.View[*pods.Budget]
+	queue   workqueue.TypedRateLimitingInterface[string]
+	workers sync.WaitGroup
+	// startWorker starts one more. There are never more than pods.
+	startWorker func()
+	started     int
+
+	mu     sync.Mutex
+	wanted map[string]events.Workload // by UID
+	// accepted holds those whose eviction the API server has taken.
+	accepted map[string]bool
+}
+
+func newEvictor(ctx context.Context, actor *Actor, intend port.Intend) *evictor {
+	e := &evictor{actor: actor, intend: intend, queue: queues.New(evictionRest), accepted: map[string]bool{}}
+	e.budgets = actor.cluster.BudgetCaches.View(e.budgetChanged)
+	e.startWorker = func() {
+		e.workers.Go(func() {
+			for uid, over := e.queue.Get(); !over; uid, over = e.queue.Get() {
+				e.try(ctx, uid)
+				e.queue.Done(uid)
+			}
+		})
+	}
+	return e
+}
+
+func (e *evictor) stop() {
+	e.queue.ShutDown()
+	e.workers.Wait()
+	e.budgets.Close()
+}
+
+func (e *evictor) want(workloads []events.Workload) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	wanted := make(map[string]events.Workload, len(workloads))
+	for _, w := range workloads {
+		if _, already := e.wanted[w.UID]; !already {
+			e.queue.Add(w.UID)
+		}
+		wanted[w.UID] = w
+	}
+	for e.wanted = wanted; e.started < min(len(wanted), concurrentEvictions); e.started++ {
+		e.startWorker()
+	}
+}
+
+func (e *evictor) stillWants(uid string) (events.Workload, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w, wanted := e.wanted[uid]
+	return w, wanted
+}
+
+func (e *evictor) budgetChanged(budget *pods.Budget, listed bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for uid, w := range e.wanted {
+		if !e.accepted[uid] && (listed || w.Namespace == budget.Namespace) {
+			e.queue.Add(uid)
+		}
+	}
+}
+
+func (e *evictor) try(ctx context.Context, uid string) {
+	action := events.Action{Kind: events.ActionStop, UID: uid}
+	if _, wanted := e.stillWants(uid); !wanted || e.intend(ctx, action) != nil {
+		e.queue.Forget(uid)
+		return
+	}
+	w, wanted := e.stillWants(uid) // the pass that stored the intent may have brought other work
+	if !wanted {
+		return
+	}
+	sink := e.actor.sink
+	switch err := e.evict(ctx, w); {
+	case ctx.Err() != nil:
+	case err == nil, apierrors.IsNotFound(err):
+		e.mu.Lock()
+		e.accepted[uid] = true
+		e.mu.Unlock()
+		sink(port.Result(action, err))
+		e.queue.AddAfter(uid, evictionRest)
+	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
+		sink(port.Stall(uid, e.blame(w, err, events.ReasonDisruptionBudget)))
+		if _, unknown := e.budgets.List(watching.Scope{Namespace: w.Namespace}); unknown == nil {
+			e.queue.AddAfter(uid, evictionRest)
+		} else {
+			e.queue.AddRateLimited(uid)
+		}
+	case apierrors.IsConflict(err): // a namesake has replaced it, or evictions raced for one budget
+		e.queue.AddRateLimited(uid)
+	default:
+		sink(port.Stall(uid, e.blame(w, err, events.ReasonEvictionRefused)))
+		if delay, told := apierrors.SuggestsClientDelay(err); told {
+			e.queue.AddAfter(uid, kubeapi.Seconds(int64(delay)))
+		} else {
+			e.queue.AddRateLimited(uid)
+		}
+	}
+}
+
+// blame prefers the budgets' own counts to the server's message.
+func (e *evictor) blame(w events.Workload, refusal error, reason events.Reason) events.Blocker {
+	if reason == events.ReasonDisruptionBudget || apierrors.IsInternalError(refusal) { // overlapping budgets give a 500
+		pod, _ := e.actor.tracker.Get(w.UID)
+		budgets, _ := e.budgets.List(watching.Scope{Namespace: w.Namespace})
+		if blocker := pods.BudgetBlocker(budgets, pod); blocker.Reason != "" {
+			return blocker
+		}
+	}
+	message := kubeapi.Explain(refusal).Error()
+	if cause, found := apierrors.StatusCause(refusal, policyv1.DisruptionBudgetCause); found {
+		message = cause.Message
+	} else if apierrors.HasStatusCause(refusal, corev1.NamespaceTerminatingCause) {
+		message = "its namespace is being deleted, and that will stop it"
+	}
+	return events.Blocker{Reason: reason, Message: "eviction refused, and is tried again: " + message}
+}
+
+func (e *evictor) evict(ctx context.Context, w events.Workload) error {
+	// Without the UID, a retry would evict a StatefulSet's replacement of the same name.
+	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID)}
+	policy := e.actor.policy
+	// At zero the record goes at once, and the kubelet never reports back.
+	if grace := time.Duration(cmp.Or(policy.GracePeriod, w.Grace)); policy.GracePeriod != 0 || grace < time.Second {
+		options.GracePeriodSeconds = new(max(int64(grace/time.Second), 1))
+	}
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	defer cancel()
+	if policy.DisableEviction {
+		return e.actor.cluster.Client.CoreV1().Pods(w.Namespace).Delete(ctx, w.Name, options)
+	}
+	body, err := json.Marshal(policyv1.Eviction{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: w.Name}, DeleteOptions: &options,
+	})
+	if err != nil {
+		return err
+	}
+	// client-go's own retries would sit out a budget's 10 s Retry-After without saying why.
+	return e.actor.cluster.Client.CoreV1().RESTClient().Post().Namespace(w.Namespace).Resource("pods").Name(w.Name).
+		SubResource("eviction").SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
+}

@@ -1,0 +1,107 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// splitCluster has one node and one pod, whose revisions are unrelated.
+type splitCluster struct {
+	*Cache
+	nodeRev, podRev uint64
+	// unwatched holds the node's changes that its watch has yet to deliver.
+	unwatched []*corev1.Node
+	readFault error
+}
+
+func newSplitCluster(podRev uint64) *splitCluster {
+	c := &splitCluster{nodeRev: 1000, podRev: podRev}
+	c.Cache = &Cache{
+		changed: func(string) {}, nodes: map[string]*cachedNode{}, buried: map[*cachedNode]bool{},
+		readNodeRev: func(context.Context, string) (uint64, error) { return c.nodeRev, c.readFault },
+	}
+	c.cordon(false)
+	return c
+}
+
+func (c *splitCluster) cordon(closed bool) {
+	c.nodeRev++
+	c.unwatched = append(c.unwatched, &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "n", ResourceVersion: strconv.FormatUint(c.nodeRev, 10)},
+		Spec:       corev1.NodeSpec{Unschedulable: closed},
+	})
+}
+
+func (c *splitCluster) watchNode() {
+	for _, node := range c.unwatched {
+		c.seeNode(node, false)
+	}
+	c.unwatched = nil
+}
+
+// endPod shows the cache the pod's last record.
+func (c *splitCluster) endPod(ctx context.Context, byEviction bool) error {
+	pod := &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodSucceeded}}
+	pod.UID, pod.Spec.NodeName, pod.ResourceVersion = "p", "n", strconv.FormatUint(c.podRev, 10)
+	if byEviction {
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "EvictionByEvictionAPI"}}
+	}
+	return c.seePod(ctx, pod, true, true)
+}
+
+func TestTheCacheOrdersPodsAndClosingsWithUnrelatedRevisions(t *testing.T) {
+	type step int
+	const (
+		cordon step = iota
+		uncordon
+		watch
+		evict
+		stop
+	)
+	for name, want := range map[string]struct {
+		steps           []step
+		marked, inScope bool
+	}{
+		"evicted after the cordon":          {[]step{watch, cordon, watch, evict}, true, true},
+		"the eviction overtakes the cordon": {[]step{watch, cordon, evict}, true, true},
+		"the node is not known yet":         {[]step{cordon, evict}, true, true},
+		"evicted before the cordon":         {[]step{watch, evict, cordon}, false, false},
+		"evicted before anything was known": {[]step{evict, cordon}, false, false},
+		"evicted under an earlier cordon":   {[]step{watch, cordon, evict, uncordon, cordon}, false, false},
+		"stopped after the cordon":          {[]step{watch, cordon, watch, stop}, false, true},
+		"stopped before the cordon":         {[]step{watch, stop, cordon}, false, false},
+	} {
+		for _, podRev := range []uint64{1, 1_000_000} {
+			c := newSplitCluster(podRev)
+			for _, step := range append(want.steps, watch) {
+				switch step {
+				case cordon, uncordon:
+					c.cordon(step == cordon)
+				case watch:
+					c.watchNode()
+				case evict, stop:
+					if err := c.endPod(t.Context(), step == evict); err != nil {
+						t.Fatal(err)
+					}
+				}
+			}
+			sighting := c.Sight("n")
+			if inScope := sighting.Seen[0].Workload != nil; sighting.Marked != want.marked || inScope != want.inScope {
+				t.Errorf("%s, at pod revision %d: marked is %t, and in scope %t", name, podRev, sighting.Marked, inScope)
+			}
+		}
+	}
+}
+
+func TestTheCacheDoesNotPassAnEvictionThatItCannotPlace(t *testing.T) {
+	c := newSplitCluster(1)
+	c.readFault = errors.New("no answer")
+	if err := c.endPod(t.Context(), true); !errors.Is(err, c.readFault) || c.position != 0 {
+		t.Fatalf("got %v at position %d", err, c.position)
+	}
+}

@@ -1,0 +1,156 @@
+package fleet
+
+import (
+	"context"
+	"time"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+)
+
+// cachedPod holds only what a later drain's log needs.
+type cachedPod struct {
+	namespace unique.Handle[string]
+	name      string
+	rev       uint64
+	// nodeRevAtChange and nodeRevAtEviction are its node's revisions when it last changed, and when it
+	// was first seen evicted, if it was. They place it before or after the node's closing. Its own
+	// revision cannot, because pods and nodes may be in different stores.
+	nodeRevAtChange, nodeRevAtEviction uint64
+	grace                              events.Duration
+	phase                              events.Phase
+	// reported is set once the kubelet has reported its end, and nodeRevAtReport only if the watch showed that happen.
+	reported        bool
+	nodeRevAtReport uint64
+	// end is set once its record is gone.
+	end *podEnd
+}
+
+type podEnd struct {
+	events.Workload
+	// forgetAt applies while its node is open.
+	forgetAt time.Time
+}
+
+func (p *cachedPod) workload(uid, node string) events.Workload {
+	return events.Workload{UID: uid, Namespace: p.namespace.Value(), Name: p.name, Host: node, Rev: p.rev, Phase: p.phase, Grace: p.grace}
+}
+
+func (c *Cache) followPods(ctx context.Context, cluster *watching.Cluster, health func(error)) {
+	lister := watching.ListerOf[*corev1.Pod](cluster.Client.CoreV1().Pods(""), watching.Scope{})
+	defer cluster.PodEvents.Stop()
+	cluster.PodEvents.Feed(watching.Reflector[*corev1.Pod]{
+		Lister: lister, Health: health,
+		Changed: func(pod *corev1.Pod, deleted bool) error { return c.seePod(ctx, pod, deleted, true) },
+		List: func(ctx context.Context, _ bool) (uint64, error) {
+			listed := map[string]bool{}
+			rev, err := lister.Each(ctx, func(pod *corev1.Pod) error {
+				listed[string(pod.UID)] = true
+				return c.seePod(ctx, pod, false, false)
+			})
+			if err == nil {
+				c.sweep(listed, rev)
+			}
+			return rev, err
+		},
+	}).Run(ctx)
+}
+
+func evicted(pod *corev1.Pod) bool {
+	return pods.HasCondition(pod, corev1.DisruptionTarget, "EvictionByEvictionAPI")
+}
+
+// mayHaveOvertakenClosing reports whether the pod brings news of an eviction from a node that is not
+// known to be closed. The node watch may be the slower of the two.
+func (c *Cache) mayHaveOvertakenClosing(pod *corev1.Pod) bool {
+	if pod.Spec.NodeName == "" || pods.Exempt(pod) || !evicted(pod) {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.nodes[pod.Spec.NodeName]
+	if n == nil {
+		return true
+	}
+	p := n.pods[string(pod.UID)]
+	return !n.closed && (p == nil || p.nodeRevAtEviction == 0)
+}
+
+func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bool) (err error) {
+	var nodeRev uint64
+	if c.mayHaveOvertakenClosing(pod) {
+		if nodeRev, err = c.readNodeRev(ctx, pod.Spec.NodeName); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if watched {
+		c.position = kubeapi.Revision(pod.ResourceVersion)
+	}
+	if pod.Spec.NodeName == "" || pods.Exempt(pod) {
+		return nil
+	}
+	n, uid := c.node(pod.Spec.NodeName), string(pod.UID)
+	p := n.pods[uid]
+	if p == nil {
+		p = &cachedPod{namespace: unique.Make(pod.Namespace), name: pod.Name}
+		n.pods[uid] = p
+	}
+	previous := p.workload(uid, pod.Spec.NodeName)
+	if p.end != nil {
+		previous = p.end.Workload
+	}
+	// A pod that runs untouched is by far the commonest, and needs no description.
+	p.rev, p.phase = kubeapi.Revision(pod.ResourceVersion), events.PhaseRunning
+	if p.grace = events.Duration(pods.OwnGrace(pod)); deleted || pod.DeletionTimestamp != nil || pods.Terminal(pod) {
+		w := pods.Rules{OnNode: true}.Describe(pod, deleted, previous)
+		if p.phase, p.grace = w.Phase, w.Grace; deleted {
+			c.bury(n, p, w)
+		}
+	}
+	p.nodeRevAtChange = max(p.nodeRevAtChange, n.rev, nodeRev)
+	if !p.reported && pods.ReportedEnd(pod) {
+		if p.reported = true; watched {
+			p.nodeRevAtReport = p.nodeRevAtChange
+		}
+	}
+	if p.nodeRevAtEviction == 0 && evicted(pod) {
+		p.nodeRevAtEviction = p.nodeRevAtChange
+	}
+	if n.closed {
+		c.changed(pod.Spec.NodeName)
+	}
+	return nil
+}
+
+func (c *Cache) bury(n *cachedNode, p *cachedPod, w events.Workload) {
+	// A stop is kept only until the node watch has caught up; a vanished pod may run for its grace period.
+	keep := 5 * time.Second
+	if w.Phase != events.PhaseStopped {
+		keep += time.Duration(w.Grace)
+	}
+	p.phase, p.end, c.buried[n] = w.Phase, &podEnd{w, time.Now().Add(keep)}, true
+}
+
+func (c *Cache) sweep(listed map[string]bool, rev uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.position = rev
+	for name, n := range c.nodes {
+		for uid, p := range n.pods {
+			if p.nodeRevAtReport = 0; !listed[uid] && p.end == nil {
+				w := p.workload(uid, name)
+				if w.Phase != events.PhaseStopped {
+					w = pods.VanishedInGap(w, rev)
+				}
+				c.bury(n, p, w)
+			}
+		}
+	}
+}

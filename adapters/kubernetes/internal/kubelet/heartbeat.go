@@ -1,0 +1,71 @@
+package kubelet
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+// heartbeat is a node's last sign of life. Only a change in it counts: its own value is by the
+// node's clock, which may be wrong.
+type heartbeat struct {
+	value  time.Time
+	leased bool
+	readAt time.Time
+}
+
+func (m *Monitor) listenForHeartbeats(ctx context.Context) {
+	for pause := 50 * time.Millisecond; pace.Pause(ctx, pause); pause = time.Second {
+		work := m.work.Load()
+		for _, host := range work.Heartbeats {
+			m.listen(ctx, host)
+		}
+		if work.Listen && !slices.Contains(work.Heartbeats, m.node) {
+			m.listen(ctx, m.node)
+		}
+	}
+}
+
+// listen reports any change in the node's heartbeat, and returns false if its lease may not be read.
+func (m *Monitor) listen(ctx context.Context, host string) (mayReadLease bool) {
+	if !m.sameMachine(ctx, host) {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	defer cancel()
+	m.beatMu.Lock()
+	defer m.beatMu.Unlock()
+	beat, client := heartbeat{readAt: time.Now()}, m.client
+	lease, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, host, metav1.GetOptions{})
+	if mayReadLease = !apierrors.IsForbidden(err); err == nil && lease.Spec.RenewTime != nil {
+		beat.value, beat.leased = lease.Spec.RenewTime.Time, true
+	} else if node, err := client.CoreV1().Nodes().Get(ctx, host, metav1.GetOptions{}); err == nil {
+		beat.value = targets.Readiness(node).LastHeartbeatTime.Time // renewed only every five minutes
+	} else {
+		return mayReadLease
+	}
+	if last, heard := m.beats[host]; heard && last.leased == beat.leased && !last.value.Equal(beat.value) && time.Since(last.readAt) < beatMemory {
+		if slices.Contains(m.work.Load().Heartbeats, host) {
+			m.sink(port.Host(events.Host{Name: host, AliveAfter: last.readAt.UTC()}))
+		}
+		if m.whole {
+			m.sink(port.Heard(events.SignLease))
+			m.sink()
+		}
+	}
+	m.beats[host] = beat
+	return mayReadLease
+}
+
+// beatMemory is how long a heartbeat is worth comparing with. A change since an older one may be old too.
+const beatMemory = 30 * time.Second

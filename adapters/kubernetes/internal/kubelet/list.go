@@ -1,0 +1,131 @@
+package kubelet
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+const (
+	// cacheAge is a little more than the 3 s for which the kubelet reuses its list of running pods.
+	cacheAge      = 3200 * time.Millisecond
+	pollInterval  = 200 * time.Millisecond
+	retryInterval = 2 * time.Second
+	fanOut        = 16
+)
+
+// runningPods is what a kubelet runs, by UID.
+type runningPods map[string]runningPod
+
+type runningPod struct {
+	namespace, name string
+	// containers is false while only its sandbox is there.
+	containers bool
+}
+
+type kubeletAnswer struct {
+	running runningPods
+	at      time.Time
+}
+
+func (m *Monitor) read(ctx context.Context, node string, timeout time.Duration) (runningPods, error) {
+	items, err := m.api.pods(ctx, node, runningPodsPath, timeout)
+	if err != nil {
+		return nil, err
+	}
+	running := runningPods{}
+	for i := range items {
+		running[string(items[i].UID)] = runningPod{items[i].Namespace, items[i].Name, len(items[i].Spec.Containers) > 0}
+	}
+	m.first.CompareAndSwap(nil, &kubeletAnswer{running, time.Now()})
+	return running, nil
+}
+
+// askKubelets polls for as long as a pod is unproven. Kubelets have no watch.
+func (m *Monitor) askKubelets(ctx context.Context) {
+	since := map[string]time.Time{} // when each pod was first known to be unproven
+	for {
+		byHost := map[string][]events.Workload{}
+		for _, w := range m.work.Load().Open {
+			if fsm.Unaccounted(w) && w.Host != "" {
+				since[w.UID] = cmp.Or(since[w.UID], time.Now())
+				byHost[w.Host] = append(byHost[w.Host], w)
+			}
+		}
+		if len(byHost) == 0 {
+			if !m.steered.Await(ctx, time.Second) {
+				return
+			}
+			continue
+		}
+		pause := retryInterval
+		if m.askEach(ctx, byHost, since) {
+			pause = pollInterval
+		}
+		if !pace.Pause(ctx, pause) {
+			return
+		}
+	}
+}
+
+// askEach reports whether any kubelet answered.
+func (m *Monitor) askEach(ctx context.Context, byHost map[string][]events.Workload, since map[string]time.Time) bool {
+	var group sync.WaitGroup
+	slots, answers := make(chan struct{}, fanOut), make(chan struct{}, len(byHost))
+	for host, unproven := range byHost {
+		slots <- struct{}{}
+		group.Go(func() {
+			defer func() { <-slots }()
+			if !m.sameMachine(ctx, host) {
+				return
+			}
+			began := time.Now()
+			running, err := m.read(ctx, host, kubeapi.ContactTimeout)
+			if err == nil {
+				answers <- struct{}{}
+			}
+			for _, w := range unproven {
+				if ctx.Err() == nil {
+					m.sink(port.Workload(afterKubeletRead(w, running, err, began.Sub(since[w.UID]))))
+				}
+			}
+		})
+	}
+	group.Wait()
+	return len(answers) > 0
+}
+
+// afterKubeletRead is the rule for a pod that its record no longer speaks for. The read began so long
+// after that became known.
+func afterKubeletRead(w events.Workload, running runningPods, fault error, after time.Duration) events.Workload {
+	_, listed := running[w.UID]
+	switch {
+	case listed:
+		if w.Phase, w.Recordless, w.Detail = events.PhaseStopping, true, orphanDetail; w.Disputed {
+			w.Detail = disputedDetail
+		}
+	case fault != nil && w.Recordless:
+		// Last seen running, perhaps past its grace period, so nothing may be presumed.
+		w.Phase, w.Detail = events.PhaseLost, "the kubelet still ran it after its record had gone, and no longer answers"
+	case fault != nil && !apierrors.IsForbidden(fault):
+		w.Detail = "its record shows no stop, and " + whyUnanswered(fault)
+	case fault == nil && (w.Recordless && !w.Inherited || after > cacheAge):
+		// Unless it has been listed before, a cached list could be from before its containers started.
+		w.Phase, w.Recordless, w.Detail = events.PhaseStopped, false, "the kubelet no longer runs it"
+	}
+	return w
+}
+
+const (
+	orphanDetail   = "its record is gone, and the kubelet still runs it"
+	disputedDetail = "it was recorded as stopped, and the kubelet still runs it"
+)

@@ -1,0 +1,61 @@
+package pods
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Budget is a PodDisruptionBudget.
+type Budget = policyv1.PodDisruptionBudget
+
+// BudgetBlocker says which of a namespace's budgets would refuse the pod's eviction. It has no reason if none would.
+func BudgetBlocker(budgets []*Budget, pod Tracked) events.Blocker {
+	var matching []*Budget
+	var names []string
+	for _, b := range budgets {
+		if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil && selector.Matches(labels.Set(pod.labels)) {
+			matching, names = append(matching, b), append(names, b.Namespace+"/"+b.Name)
+		}
+	}
+	if len(matching) == 0 {
+		return events.Blocker{}
+	}
+	slices.Sort(names)
+	blocker := events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: strings.Join(names, ",")}
+	b, status := matching[0], matching[0].Status
+	counts := fmt.Sprintf("budget %s allows no disruption: %d of %d pods are healthy and it needs %d",
+		blocker.Subject, status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)
+	condition := meta.FindStatusCondition(status.Conditions, policyv1.DisruptionAllowedCondition)
+	switch {
+	case len(matching) > 1:
+		blocker.Message = "budgets " + blocker.Subject + " overlap on it, and Kubernetes then evicts nothing; " +
+			"waiting cannot help: narrow their selectors"
+	case !pod.ready && evictsUnready(b):
+		return events.Blocker{}
+	case status.ObservedGeneration < b.Generation && (condition == nil || condition.Reason != policyv1.SyncFailedReason):
+		blocker.Message = "budget " + blocker.Subject + " has yet to be processed by its controller"
+	case status.DisruptionsAllowed > 0:
+		return events.Blocker{}
+	case condition != nil && condition.Reason == policyv1.SyncFailedReason:
+		blocker.Message = counts + "; waiting cannot help: its controller says " + condition.Message
+	case status.DesiredHealthy >= status.ExpectedPods:
+		blocker.Message = counts + "; waiting cannot help: add replicas or relax the budget"
+	default:
+		blocker.Message = counts + "; it allows more once other pods become healthy"
+	}
+	return blocker
+}
+
+func evictsUnready(b *Budget) bool {
+	policy := b.Spec.UnhealthyPodEvictionPolicy
+	return policy != nil && *policy == policyv1.AlwaysAllow ||
+		b.Status.DesiredHealthy > 0 && b.Status.CurrentHealthy >= b.Status.DesiredHealthy
+}

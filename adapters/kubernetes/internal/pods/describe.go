@@ -1,0 +1,171 @@
+package pods
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/events"
+)
+
+// Rules is how a drain treats pods.
+type Rules struct {
+	events.Policy
+	// OnNode is set for the pods of one node, where kubectl drain's exemptions and refusals apply.
+	OnNode bool
+}
+
+// RulesFor returns those of a drain.
+func RulesFor(target events.Target, policy events.Policy) Rules {
+	return Rules{policy, target.Kind == events.KindNode || target.Node != ""}
+}
+
+// Describe reduces a pod to the facts that the log keeps. It takes the previous observation, if any,
+// because the kubelet's release overwrites the grace period that the pod was given.
+func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload) events.Workload {
+	w := events.Workload{
+		UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Host: pod.Spec.NodeName,
+		Rev: kubeapi.Revision(pod.ResourceVersion),
+	}
+	w.Phase, w.Detail = podPhase(pod, deleted)
+
+	if w.DeletedAt, w.Peers = previous.DeletedAt, previous.Peers; w.DeletedAt.IsZero() && pod.DeletionTimestamp != nil {
+		askedAt, _ := AskedToStopAt(pod)
+		w.DeletedAt = cmp.Or(askedAt, pod.DeletionTimestamp.Time).UTC()
+	}
+	own := OwnGrace(pod)
+	grace := own
+	if given := pod.DeletionGracePeriodSeconds; given != nil && *given > 0 {
+		grace = kubeapi.Seconds(*given)
+	} else if previous.Phase != "" && previous.Phase != events.PhaseRunning {
+		grace = time.Duration(previous.Grace)
+	}
+	if w.Phase == events.PhaseVanished {
+		grace = max(grace, own) + kubeletSlack
+	}
+	w.Grace = events.Duration(grace)
+	if ReportedEnd(pod) {
+		w.Exit = podExit(pod, grace)
+		if previous.Killed != nil && !inGracePeriod(pod) {
+			w.Killed = previous.Killed // judged while the time of the request was still known
+		}
+	}
+
+	owner := metav1.GetControllerOfNoCopy(pod)
+	w.Owner, w.Volumes = OwnerOf(pod), Claims(pod)
+	if owner != nil {
+		w.Controller = events.Controller{Kind: owner.Kind, Name: owner.Name}
+	}
+	if !r.OnNode {
+		w.Revision = cmp.Or(RevisionOf(pod), previous.Revision)
+	}
+	if _, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror && r.OnNode {
+		w.Ignored = IgnoredStatic
+	} else if r.OnNode {
+		r.classify(&w, pod, owner)
+	}
+	return w
+}
+
+// OwnGrace returns the grace period that the pod asks for.
+func OwnGrace(pod *corev1.Pod) time.Duration {
+	return kubeapi.Seconds(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
+}
+
+// Exempt reports whether a node's drain ignores the pod by default.
+func Exempt(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return mirror || owner != nil && owner.Kind == "DaemonSet"
+}
+
+// Why a node's drain leaves a pod running.
+const (
+	IgnoredStatic = "a static pod, which only the node's own files can stop"
+	IgnoredDaemon = "a DaemonSet pod, which would come straight back"
+)
+
+func (r Rules) classify(w *events.Workload, pod *corev1.Pod, owner *metav1.OwnerReference) {
+	daemon := owner != nil && owner.Kind == "DaemonSet"
+	switch w.Last = daemon && r.EvictDaemons; {
+	case daemon && !r.EvictDaemons:
+		w.Ignored = IgnoredDaemon
+	case w.Phase != events.PhaseRunning:
+	case owner == nil && !r.Force:
+		w.Protected = "has no controller to replace it, and needs --force"
+	case !r.DeleteEmptyDir && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }):
+		w.Protected = "keeps data in an emptyDir, and needs --delete-emptydir-data"
+	}
+	if daemon {
+		w.MayReturn = w.Last && tolerates(pod, DaemonTaint)
+	} else if len(pod.OwnerReferences) > 0 {
+		w.MayReturn = tolerates(pod, corev1.TaintNodeUnschedulable) || pinned(pod)
+	}
+}
+
+// pinned reports whether the pod may have been made with its node's name, which a cordon does not stop.
+// A scheduler's binding leaves that field without a manager.
+func pinned(pod *corev1.Pod) bool {
+	return len(pod.ManagedFields) == 0 || slices.ContainsFunc(pod.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:nodeName"`)
+	})
+}
+
+func tolerates(pod *corev1.Pod, taint string) bool {
+	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) &&
+			(t.Key == taint || t.Key == "" && t.Operator == corev1.TolerationOpExists)
+	})
+}
+
+// Label names a pod in blockers.
+func Label(w events.Workload) string { return w.Namespace + "/" + w.Name }
+
+// DaemonTaint keeps DaemonSet pods away, which tolerate a cordon.
+const DaemonTaint = "allclear.io/draining"
+
+// OwnerOf names the pod's controller for people.
+func OwnerOf(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return owner.Kind + " " + pod.Namespace + "/" + owner.Name
+	}
+	return ""
+}
+
+// RevisionOf names the revision that a pod runs.
+func RevisionOf(pod *corev1.Pod) string {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	switch {
+	case owner == nil:
+		return ""
+	case owner.Kind == "StatefulSet":
+		return pod.Labels[appsv1.StatefulSetRevisionLabel]
+	}
+	return owner.Name // unlike its UID, the same when a rollback makes a pruned ReplicaSet again
+}
+
+// Claims returns the names of the pod's volume claims.
+func Claims(pod *corev1.Pod) (names []string) {
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			names = append(names, claim.ClaimName)
+		} else if volume.Ephemeral != nil {
+			names = append(names, pod.Name+"-"+volume.Name)
+		}
+	}
+	return names
+}
+
+// Ready reports whether the pod serves.
+func Ready(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}

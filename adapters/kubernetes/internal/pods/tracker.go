@@ -1,0 +1,240 @@
+package pods
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+// Tracker turns what lists and watches show of pods into observations. It does no I/O.
+type Tracker struct {
+	rules Rules
+	sink  port.Sink
+
+	mu    sync.Mutex
+	known map[string]Tracked // by UID: every pod that has joined, also once it is gone
+	// position is the revision up to which every change has been reported.
+	position uint64
+	// overdue holds the known pods that the list at overdueRev did not show.
+	overdue    []string
+	overdueRev uint64
+	// hearsAfter is the revision after which a kubelet's report counts as having heard from its node.
+	// It is zero until a list has set it.
+	hearsAfter uint64
+	// static holds the UIDs by which the kubelet knows static pods.
+	static map[string]bool
+}
+
+// Tracked is what a tracker knows of a pod.
+type Tracked struct {
+	events.Workload
+	labels map[string]string
+	ready  bool
+	// watched is set once this tracker has seen its record, so that its own watch will show how it ends.
+	watched bool
+	// ReportedAt is when this tracker learnt that the kubelet had reported its end, and InFull is reportedInFull.
+	ReportedAt time.Time
+	InFull     bool
+}
+
+// Track returns a pod as a tracker that had just seen it would hold it.
+func Track(pod *corev1.Pod, w events.Workload) Tracked {
+	return Tracked{Workload: w, labels: pod.Labels, ready: Ready(pod), watched: true}
+}
+
+// NewTracker carries on from what the log holds.
+func NewTracker(memory fsm.Memory, sink port.Sink) *Tracker {
+	t := &Tracker{
+		rules: RulesFor(memory.Opened.Target, memory.Opened.Policy), sink: sink,
+		known: map[string]Tracked{}, position: memory.Position, hearsAfter: memory.Position, static: map[string]bool{},
+	}
+	for _, w := range memory.Workloads {
+		pod := Tracked{Workload: w}
+		if w.Phase == events.PhaseStopped || w.Killed != nil {
+			pod.ReportedAt = time.Now()
+		}
+		if t.known[w.UID] = pod; w.Inherited && !memory.Synced {
+			t.hearsAfter = 0 // the position is an earlier drain's
+		}
+	}
+	return t
+}
+
+// Get returns a pod that has joined.
+func (t *Tracker) Get(uid string) (Tracked, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	pod, known := t.known[uid]
+	return pod, known
+}
+
+// InScope returns the pods that have joined and are not ignored, in the order of their UIDs.
+func (t *Tracker) InScope() (pods []events.Workload) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, uid := range slices.Sorted(maps.Keys(t.known)) {
+		if pod := t.known[uid]; pod.Ignored == "" {
+			pods = append(pods, pod.Workload)
+		}
+	}
+	return pods
+}
+
+// see reports a pod in scope. Only the watch, which misses nothing, may move the position.
+func (t *Tracker) see(pod *corev1.Pod, deleted, watched bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	previous, rev := t.known[string(pod.UID)], kubeapi.Revision(pod.ResourceVersion)
+	if watched {
+		t.position = max(t.position, rev)
+	}
+	if rev < previous.Rev && previous.Phase != events.PhaseVanished {
+		return
+	}
+	w := t.rules.Describe(pod, deleted, previous.Workload)
+	next, event := Track(pod, w), port.Workload(w)
+	if ReportedEnd(pod) && w.Host != "" {
+		next.ReportedAt, next.InFull = cmp.Or(previous.ReportedAt, time.Now()), reportedInFull(pod)
+		if previous.ReportedAt.IsZero() && t.hearsAfter > 0 && rev > t.hearsAfter {
+			event.Heard = events.SignStop
+		}
+	}
+	if t.known[w.UID] = next; watched {
+		event.Position = rev
+	}
+	if uid, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
+		t.static[uid] = true
+	}
+	t.sink(event)
+}
+
+// Mirrors reports whether the UID is that of a static pod whose mirror pod has been seen.
+func (t *Tracker) Mirrors(uid string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.static[uid]
+}
+
+// Count notes how many pods an owner has, on those of its pods that have yet to be asked to stop.
+func (t *Tracker) Count(owner string, peers int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for uid, pod := range t.known {
+		if pod.Owner == owner && pod.Peers == 0 && pod.Phase == events.PhaseRunning && pod.watched {
+			pod.Peers = peers
+			t.known[uid] = pod
+			t.sink(port.Workload(pod.Workload))
+		}
+	}
+}
+
+// listed ends a list. After a gap, what it did not show is gone, with no word on how. Otherwise the
+// watch may yet say how, so those pods are only marked as overdue.
+func (t *Tracker) listed(shown map[string]bool, rev uint64, gap bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.overdue, t.overdueRev = nil, rev
+	for uid := range t.known {
+		if !shown[uid] {
+			t.overdue = append(t.overdue, uid)
+		}
+	}
+	if gap || t.hearsAfter == 0 {
+		t.hearsAfter = rev
+	}
+	if gap {
+		t.sweep()
+		t.sink(port.Gap())
+		t.position = max(t.position, rev)
+	}
+}
+
+// awaitsWatch reports whether the watch has yet to show how a pod ended that the last list missed.
+func (t *Tracker) awaitsWatch() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.overdue, func(uid string) bool { return unexplained(t.known[uid].Workload, t.overdueRev) })
+}
+
+// giveUp stops waiting for the watch to explain the overdue pods that only the log knows. It never will
+// if the position that it resumed from was logged by another observer, which had not known them.
+func (t *Tracker) giveUp() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var watched []string
+	t.overdue = slices.DeleteFunc(t.overdue, func(uid string) bool {
+		if t.known[uid].watched {
+			watched = append(watched, uid)
+		}
+		return t.known[uid].watched
+	})
+	t.sweep()
+	t.overdue = watched
+}
+
+func (t *Tracker) sweep() {
+	slices.Sort(t.overdue)
+	for _, uid := range t.overdue {
+		t.vanish(t.known[uid].Workload, t.overdueRev)
+	}
+	t.overdue = nil
+}
+
+// Adopt finds the pods that another observer put in the log, and that were gone before this one looked.
+func (t *Tracker) Adopt(open []events.Workload) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range open {
+		if _, known := t.known[w.UID]; !known {
+			t.vanish(w, t.position)
+		}
+	}
+}
+
+func (t *Tracker) vanish(w events.Workload, rev uint64) {
+	if !unexplained(w, rev) {
+		return
+	}
+	w = VanishedInGap(w, rev)
+	t.known[w.UID] = Tracked{Workload: w}
+	t.sink(port.Workload(w))
+}
+
+// unexplained reports whether it is news that a list at the revision does not show the pod.
+func unexplained(w events.Workload, rev uint64) bool {
+	return w.Rev != 0 && w.Rev <= rev && !w.Recordless && w.Phase != events.PhaseStopped && w.Phase != events.PhaseVanished
+}
+
+// VanishedInGap is the rule for a pod that a list no longer shows, and whose end no watch saw.
+func VanishedInGap(w events.Workload, rev uint64) events.Workload {
+	w.Rev, w.Protected = rev, ""
+	switch {
+	case w.Host == "":
+		w.Phase, w.Detail = events.PhaseVanished, "its record went while allclear was not watching, and it may have been placed on a node first"
+	case w.Killed != nil:
+		w.Phase, w.Detail = events.PhaseStopped, "" // the kubelet had reported its end, and only the release was missed
+	default:
+		w.Phase, w.Detail = events.PhaseVanished, "its record went while allclear was not watching; "+proxyHint
+		w.Grace += events.Duration(kubeletSlack)
+	}
+	return w
+}
+
+// Stamp is a sink that adds the position to a fresh view, so that a restart resumes after the last list.
+func (t *Tracker) Stamp(observations ...events.Event) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := range observations {
+		observations[i].Position = t.position
+	}
+	t.sink(observations...)
+}

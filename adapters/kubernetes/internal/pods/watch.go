@@ -1,0 +1,129 @@
+package pods
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/internal/pace"
+)
+
+// Membership says which pods are a drain's.
+type Membership interface {
+	// Scope returns where to look for them.
+	Scope() watching.Scope
+	// Admits reports whether a pod that is not yet in the scope joins it.
+	Admits(ctx context.Context, pod *corev1.Pod) (bool, error)
+	// Listed is called after each whole list.
+	Listed()
+}
+
+// Watch feeds a tracker from lists and one unbroken watch.
+type Watch struct {
+	tracker *Tracker
+	members Membership
+	lister  watching.Lister[*corev1.Pod]
+	from    uint64
+
+	mu sync.Mutex
+	// caughtUp is set while the watch has no backlog, and progress closes when that or a pod changes.
+	caughtUp bool
+	progress chan struct{}
+}
+
+// NewWatch resumes from the position, unless that is zero.
+func NewWatch(cluster *watching.Cluster, members Membership, tracker *Tracker, from uint64) *Watch {
+	return &Watch{tracker: tracker, members: members, lister: cluster.Pods(members.Scope()), from: from}
+}
+
+// Run works until the context ends.
+func (w *Watch) Run(ctx context.Context, health func(error)) {
+	watching.Reflector[*corev1.Pod]{
+		Lister: w.lister, From: w.from, List: w.list, Health: health,
+		Changed: func(pod *corev1.Pod, deleted bool) error {
+			defer w.advance(func() {})
+			return w.see(ctx, pod, deleted, true)
+		},
+		Behind: func(behind bool) {
+			if !behind {
+				w.tracker.giveUp()
+			}
+			w.advance(func() { w.caughtUp = !behind })
+		},
+	}.Run(ctx)
+}
+
+func (w *Watch) advance(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if change(); w.progress != nil {
+		close(w.progress)
+		w.progress = nil
+	}
+}
+
+func (w *Watch) see(ctx context.Context, pod *corev1.Pod, deleted, watched bool) error {
+	if _, joined := w.tracker.Get(string(pod.UID)); !joined {
+		if admitted, err := w.members.Admits(ctx, pod); !admitted {
+			return err
+		}
+	}
+	w.tracker.see(pod, deleted, watched)
+	return nil
+}
+
+// List reports every pod from a consistent read.
+func (w *Watch) List(ctx context.Context) error {
+	_, err := w.list(ctx, false)
+	return err
+}
+
+func (w *Watch) list(ctx context.Context, gap bool) (uint64, error) {
+	shown := map[string]bool{}
+	rev, err := w.lister.Each(ctx, func(pod *corev1.Pod) error {
+		shown[string(pod.UID)] = true
+		return w.see(ctx, pod, false, false)
+	})
+	if err == nil {
+		w.members.Listed()
+		w.tracker.listed(shown, rev, gap)
+	}
+	return rev, err
+}
+
+// AwaitBacklog returns once the watch has delivered what happened while nothing watched.
+func (w *Watch) AwaitBacklog(ctx context.Context) error {
+	return w.await(ctx, func() bool { return true })
+}
+
+// CatchUp returns once the watch has shown the end of every pod that is gone by now. It orders the
+// pod watch before another's event.
+func (w *Watch) CatchUp(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute) // a watch that has died without a word
+	defer cancel()
+	for backoff := watching.NewBackoff(watching.MaxRetryPause); w.List(ctx) != nil && pace.Pause(ctx, backoff()); {
+	}
+	_ = w.await(ctx, func() bool { return !w.tracker.awaitsWatch() }) // the caller goes on either way
+}
+
+func (w *Watch) await(ctx context.Context, also func() bool) error {
+	for ctx.Err() == nil {
+		w.mu.Lock()
+		if w.progress == nil {
+			w.progress = make(chan struct{})
+		}
+		progress, caughtUp := w.progress, w.caughtUp
+		w.mu.Unlock()
+		if caughtUp && also() {
+			break
+		}
+		select {
+		case <-progress:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}

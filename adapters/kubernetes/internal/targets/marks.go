@@ -1,0 +1,95 @@
+package targets
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/events"
+)
+
+// DescribeHost reduces a node to the facts that the log keeps.
+func DescribeHost(node *corev1.Node) events.Host {
+	host := events.Host{Name: node.Name, UID: string(node.UID), Rev: kubeapi.Revision(node.ResourceVersion), BootID: node.Status.NodeInfo.BootID}
+	// A node that reports itself not ready is still heard from.
+	host.Unreachable = Readiness(node).Status == corev1.ConditionUnknown
+	for _, taint := range node.Spec.Taints {
+		host.Fenced = host.Fenced || taint.Key == corev1.TaintNodeOutOfService
+	}
+	return host
+}
+
+// Readiness returns the node's Ready condition, which is empty if it has none.
+func Readiness(node *corev1.Node) corev1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition
+		}
+	}
+	return corev1.NodeCondition{}
+}
+
+const (
+	// ConditionInProgress is a node condition that allclear and other tools write.
+	ConditionInProgress corev1.NodeConditionType = "DrainInProgress"
+	// ConditionReason tells allclear's conditions from another tool's.
+	ConditionReason = "AllclearVerdict"
+)
+
+// Mark is what a node shows of another tool's drain.
+type Mark struct {
+	Tool string
+	// Drains is set when the mark says more than a cordon does, and Tainted when it keeps pods off by itself.
+	Drains, Tainted bool
+}
+
+var drainTaints = map[string]string{
+	"karpenter.sh/disrupted":         "karpenter",
+	"ToBeDeletedByClusterAutoscaler": "cluster-autoscaler",
+	"medik8s.io/drain":               "medik8s",
+}
+
+// DrainMark returns the zero Mark for an open node.
+func DrainMark(node *corev1.Node) Mark {
+	for _, taint := range node.Spec.Taints {
+		tool := drainTaints[taint.Key]
+		if strings.HasPrefix(taint.Key, "aws-node-termination-handler/") {
+			tool = "aws-node-termination-handler"
+		}
+		if tool != "" && taint.Effect != corev1.TaintEffectPreferNoSchedule {
+			return Mark{Tool: tool, Drains: true, Tainted: true}
+		}
+	}
+	if !node.Spec.Unschedulable {
+		return Mark{}
+	}
+	if _, rebooting := node.Annotations["weave.works/kured-reboot-in-progress"]; rebooting {
+		return Mark{Tool: "kured", Drains: true}
+	}
+	found := Mark{Tool: cordonedBy(node)}
+	for _, condition := range node.Status.Conditions {
+		found.Drains = found.Drains ||
+			condition.Type == ConditionInProgress && condition.Status == corev1.ConditionTrue && condition.Reason != ConditionReason
+	}
+	return found
+}
+
+// cordonedBy goes by the field's manager, which is usually the name of the tool's binary.
+func cordonedBy(node *corev1.Node) string {
+	for _, entry := range node.ManagedFields {
+		if !kubeapi.SetBy(&node.ObjectMeta, entry.Manager, "spec", "unschedulable") {
+			continue
+		}
+		_, machine := node.Annotations["cluster.x-k8s.io/machine"]
+		switch manager := entry.Manager; {
+		case strings.HasPrefix(manager, "kubectl"):
+			return "kubectl"
+		case machine && (manager == "manager" || strings.Contains(manager, "capi") || strings.Contains(manager, "cluster-api")):
+			return "cluster-api"
+		default:
+			return manager
+		}
+	}
+	return ""
+}

@@ -1,0 +1,122 @@
+package watching
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/allclear-io/allclear/internal/pace"
+)
+
+// ErrNotSynced marks a cache whose first list has yet to finish.
+var ErrNotSynced = errors.New("the first list has not finished")
+
+// deniedPause is the pause between the lists of a cache that may not watch, or may not list.
+const deniedPause = 2 * time.Second
+
+// Caches keeps one cache for each scope that some drain cares about.
+type Caches[T Object] struct {
+	Lister func(Scope) Lister[T]
+
+	mu      sync.Mutex
+	byScope map[Scope]*cache[T]
+}
+
+type cache[T Object] struct {
+	stop  context.CancelFunc
+	views map[*View[T]]bool
+	items map[string]T // by namespace and name
+	// fault is why the last list failed.
+	fault error
+}
+
+// View is one drain's share in the caches.
+type View[T Object] struct {
+	caches  *Caches[T]
+	changed func(item T, listed bool)
+}
+
+// View calls back with each object that changes in a cache that it has read, and with none after each
+// list. The callback must not block, or use the view.
+func (c *Caches[T]) View(changed func(item T, listed bool)) *View[T] { return &View[T]{c, changed} }
+
+// List returns a scope's objects in the order of their names. The first call starts the cache.
+func (v *View[T]) List(scope Scope) ([]T, error) {
+	c := v.caches
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byScope[scope] == nil {
+		c.start(scope)
+	}
+	held := c.byScope[scope]
+	held.views[v] = true
+	items := make([]T, 0, len(held.items))
+	for _, key := range slices.Sorted(maps.Keys(held.items)) {
+		items = append(items, held.items[key])
+	}
+	return items, held.fault
+}
+
+// Close stops the caches that no other view has read. The view may be used again.
+func (v *View[T]) Close() {
+	v.caches.mu.Lock()
+	defer v.caches.mu.Unlock()
+	for scope, held := range v.caches.byScope {
+		if delete(held.views, v); len(held.views) == 0 {
+			held.stop()
+			delete(v.caches.byScope, scope)
+		}
+	}
+}
+
+func (c *Caches[T]) start(scope Scope) {
+	ctx, stop := context.WithCancel(context.Background())
+	held, lister := &cache[T]{stop: stop, views: map[*View[T]]bool{}, fault: ErrNotSynced}, c.Lister(scope)
+	if c.byScope == nil {
+		c.byScope = map[Scope]*cache[T]{}
+	}
+	c.byScope[scope] = held
+	update := func(item T, listed bool, change func() (changed bool)) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if change() {
+			for view := range held.views {
+				view.changed(item, listed)
+			}
+		}
+	}
+	key := func(item T) string { return item.GetNamespace() + "/" + item.GetName() }
+	go Reflector[T]{
+		Lister: lister,
+		List: func(ctx context.Context, _ bool) (uint64, error) {
+			items := map[string]T{}
+			rev, err := lister.Each(ctx, func(item T) error { items[key(item)] = item; return nil })
+			update(*new(T), true, func() bool {
+				same := (err == nil) == (held.fault == nil) && !errors.Is(held.fault, ErrNotSynced) &&
+					maps.EqualFunc(items, held.items, func(a, b T) bool { return a.GetResourceVersion() == b.GetResourceVersion() })
+				held.items, held.fault = items, err
+				return !same
+			})
+			return rev, err
+		},
+		Changed: func(item T, deleted bool) error {
+			update(item, false, func() bool {
+				if held.items[key(item)] = item; deleted {
+					delete(held.items, key(item))
+				}
+				return true
+			})
+			return nil
+		},
+		Health: func(fault error) {
+			if apierrors.IsForbidden(fault) {
+				pace.Pause(ctx, deniedPause)
+			}
+		},
+	}.Run(ctx)
+}

@@ -1,0 +1,46 @@
+package watching
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	clientset "k8s.io/client-go/kubernetes"
+)
+
+// Cluster is the watching that all of one cluster's drains share.
+type Cluster struct {
+	Client clientset.Interface
+	Probe  Probe
+
+	// PodEvents and NodeEvents serve watches while a service feeds them.
+	PodEvents  Broadcaster[*corev1.Pod]
+	NodeEvents Broadcaster[*corev1.Node]
+
+	PodCaches        Caches[*corev1.Pod]
+	NodeCaches       Caches[*corev1.Node]
+	BudgetCaches     Caches[*policyv1.PodDisruptionBudget]
+	AttachmentCaches Caches[*storagev1.VolumeAttachment]
+}
+
+// NewCluster makes no request.
+func NewCluster(client clientset.Interface) *Cluster {
+	c := &Cluster{Client: client, Probe: Probe{client: client}}
+	c.PodCaches.Lister, c.NodeCaches.Lister = c.Pods, c.Nodes
+	c.BudgetCaches.Lister = func(scope Scope) Lister[*policyv1.PodDisruptionBudget] {
+		return ListerOf[*policyv1.PodDisruptionBudget](client.PolicyV1().PodDisruptionBudgets(scope.Namespace), scope)
+	}
+	c.AttachmentCaches.Lister = func(scope Scope) Lister[*storagev1.VolumeAttachment] {
+		return ListerOf[*storagev1.VolumeAttachment](client.StorageV1().VolumeAttachments(), scope)
+	}
+	return c
+}
+
+// Pods lists consistently, and watches through the shared watch where it can.
+func (c *Cluster) Pods(scope Scope) Lister[*corev1.Pod] {
+	return c.PodEvents.Share(ListerOf[*corev1.Pod](c.Client.CoreV1().Pods(scope.Namespace), scope))
+}
+
+// Nodes is Pods for nodes.
+func (c *Cluster) Nodes(scope Scope) Lister[*corev1.Node] {
+	return c.NodeEvents.Share(ListerOf[*corev1.Node](c.Client.CoreV1().Nodes(), scope))
+}

@@ -1,0 +1,64 @@
+package watching
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	clientset "k8s.io/client-go/kubernetes"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/internal/pace"
+)
+
+const probeInterval = 2 * time.Second
+
+// Probe notices an API server that has gone silent, which a watch cannot tell from a quiet cluster.
+// All of a cluster's observers share one.
+type Probe struct {
+	client clientset.Interface
+
+	mu        sync.Mutex
+	listeners map[*func(error)]bool
+	stop      context.CancelFunc
+}
+
+// Subscribe has the listener told the result of each probe.
+func (p *Probe) Subscribe(listener func(error)) (unsubscribe func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.listeners) == 0 {
+		var ctx context.Context
+		ctx, p.stop = context.WithCancel(context.Background())
+		p.listeners = map[*func(error)]bool{}
+		go p.run(ctx)
+	}
+	p.listeners[&listener] = true
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if delete(p.listeners, &listener); len(p.listeners) == 0 {
+			p.stop()
+		}
+	}
+}
+
+func (p *Probe) run(ctx context.Context) {
+	for pause := probeInterval; pace.Pause(ctx, pause); {
+		probe, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+		err := p.client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(probe).Error()
+		cancel()
+		if pause = MaxRetryPause / 4; err == nil || errors.As(err, new(*apierrors.StatusError)) {
+			pause, err = probeInterval, nil // even a refusal is an answer
+		}
+		p.mu.Lock()
+		for listener := range p.listeners {
+			if ctx.Err() == nil {
+				(*listener)(kubeapi.Explain(err))
+			}
+		}
+		p.mu.Unlock()
+	}
+}

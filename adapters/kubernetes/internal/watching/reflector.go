@@ -1,0 +1,146 @@
+package watching
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/internal/pace"
+)
+
+const (
+	// MaxRetryPause is the longest pause after a failed list or watch.
+	MaxRetryPause = time.Second
+	// watchSeconds renews each watch, in case a proxy has dropped it without a word.
+	watchSeconds = 300
+	// backlogSeconds is the life of a watch that is to deliver a backlog. Only its end marks the end of that.
+	backlogSeconds = 1
+)
+
+// NewBackoff returns the pauses between tries at a request: 100 ms, doubling up to the limit, with jitter.
+func NewBackoff(limit time.Duration) wait.DelayFunc {
+	return wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.25, Steps: math.MaxInt32, Cap: limit}.DelayFunc()
+}
+
+// Reflector lists, and then watches.
+type Reflector[T Object] struct {
+	Lister Lister[T]
+	// From, unless zero, is where the first watch resumes, to replay what happened before the first list.
+	From uint64
+	// List reads everything. With gap set, what it does not find is gone, and no event will say how.
+	List    func(ctx context.Context, gap bool) (uint64, error)
+	Changed func(item T, deleted bool) error
+	Health  func(error)
+	// Behind, if set, is told when the watch has a backlog, and when that has been delivered.
+	Behind func(bool)
+}
+
+// Run works until the context ends.
+func (r Reflector[T]) Run(ctx context.Context) {
+	position, listedAt := r.From, uint64(0)
+	listed, behind := false, false
+	setBehind := func(now bool) {
+		if behind = now && r.Behind != nil; r.Behind != nil {
+			r.Behind(behind)
+		}
+	}
+	for backoff := NewBackoff(MaxRetryPause); ctx.Err() == nil; pace.Pause(ctx, backoff()) {
+		var err error
+		if !listed {
+			if listedAt, err = r.List(ctx, position == 0); err == nil {
+				position, listed = min(cmp.Or(position, listedAt), listedAt), true
+				setBehind(position < listedAt)
+			}
+		}
+		for progressed := true; err == nil && progressed && ctx.Err() == nil; {
+			began, before := time.Now(), position
+			err = r.stream(ctx, &position, behind)
+			if progressed = position > before || behind || time.Since(began) > time.Second; err == nil && progressed {
+				backoff = NewBackoff(MaxRetryPause)
+			}
+			if err == nil && behind && ctx.Err() == nil && (position == before || position >= listedAt) {
+				setBehind(false)
+			}
+		}
+		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) ||
+			apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
+			position, listed, err = 0, false, fmt.Errorf("the watch expired: %w", err)
+		}
+		if err != nil && ctx.Err() == nil {
+			// The next list says how far the backlog reaches, or stands in for a watch that is not allowed.
+			listed = listed && r.Behind == nil && !apierrors.IsForbidden(err)
+			setBehind(true)
+			r.Health(kubeapi.Explain(err))
+		}
+	}
+}
+
+// brokenWatch is what client-go returns when the connection closes before a watch begins.
+var brokenWatch = reflect.TypeOf(watch.NewEmptyWatch())
+
+func (r Reflector[T]) stream(ctx context.Context, position *uint64, backlog bool) error {
+	timeout := int64(watchSeconds)
+	if backlog {
+		timeout = backlogSeconds
+	}
+	watcher, err := r.Lister.watch(ctx, metav1.ListOptions{
+		FieldSelector: r.Lister.scope.fieldSelector(), ResourceVersion: strconv.FormatUint(*position, 10),
+		AllowWatchBookmarks: true, TimeoutSeconds: &timeout,
+	})
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	if reflect.TypeOf(watcher) == brokenWatch {
+		return errors.New("the connection closed before the watch began")
+	}
+	// The server should have ended it by then.
+	defer time.AfterFunc(kubeapi.Seconds(timeout)+kubeapi.ContactTimeout, watcher.Stop).Stop()
+	r.Health(nil)
+	for event := range watcher.ResultChan() {
+		item, ok := event.Object.(T)
+		if !ok {
+			return apierrors.FromObject(event.Object)
+		}
+		if event.Type != watch.Bookmark {
+			if err := r.Changed(item, event.Type == watch.Deleted); err != nil {
+				return err
+			}
+		}
+		*position = kubeapi.Revision(item.GetResourceVersion())
+	}
+	return nil
+}
+
+// FollowOne reports the one object that the lister selects, or nil while there is none.
+func FollowOne[T Object](ctx context.Context, l Lister[T], health func(error), report func(T, uint64)) {
+	Reflector[T]{
+		Lister: l, Health: health,
+		List: func(ctx context.Context, _ bool) (uint64, error) {
+			item, rev, listRev, err := GetOne(ctx, l)
+			if err == nil {
+				report(item, rev)
+			}
+			return listRev, err
+		},
+		Changed: func(item T, deleted bool) error {
+			rev := kubeapi.Revision(item.GetResourceVersion())
+			if deleted {
+				item = *new(T)
+			}
+			report(item, rev)
+			return nil
+		},
+	}.Run(ctx)
+}
