@@ -12,3 +12,8 @@ namespace "*" {
 node {
   policy = "write"
 }
+
+# Optional: ask a client how many allocations it still holds.
+agent {
+  policy = "read"
+}

@@ -25,6 +25,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]
+  # For --wait-replacements, and so for batches: how many pods an owner wants.
+  - apiGroups: ["", apps]
+    resources: [deployments, replicasets, statefulsets, replicationcontrollers]
+    verbs: [get]
   # Optional: name the budget that holds an eviction, and evict as soon as it allows.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
@@ -48,7 +52,7 @@ metadata:
   name: allclear-node-list
 rules:
   - apiGroups: [""]
-    resources: [nodes/pods]
+    resources: [nodes/pods, nodes/metrics]
     verbs: [get]
 ---
 # The same through the API server, for where the direct way does not work. This right opens

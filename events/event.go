@@ -152,6 +152,8 @@ type Terms struct {
 type Statement struct {
 	By     string `json:"by"`
 	Reason string `json:"reason,omitempty"`
+	// Workload, as "namespace/name", confines an attestation to that lost task. It then says nothing of a machine.
+	Workload string `json:"workload,omitempty"`
 }
 
 // HookStage says when a hook runs.

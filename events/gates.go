@@ -45,6 +45,8 @@ type Volume struct {
 type Controller struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
+	// Group is what the workload counts towards: a ReplicaSet's Deployment, or a Nomad job's task group.
+	Group string `json:"group,omitempty"`
 }
 
 // Owner is how a controller that has lost workloads to the drain stands.
@@ -100,7 +102,9 @@ const (
 // Copy is the move of a workload's disk to its replacement's machine.
 type Copy struct {
 	Stage CopyStage `json:"stage"`
-	To    string    `json:"to,omitempty"`
+	// Replacement is the UID of the one that copies, on the machine To.
+	Replacement string `json:"replacement,omitempty"`
+	To          string `json:"to,omitempty"`
 	// StartedAt is when the replacement started, and DownAt when the orchestrator called the source down.
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	DownAt    time.Time `json:"downAt,omitzero"`

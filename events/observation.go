@@ -73,6 +73,8 @@ type Workload struct {
 	// Disputed is set once the node's own list has shown it running after its record said that it had
 	// stopped. From then on, only that list speaks for it.
 	Disputed bool `json:"disputed,omitempty"`
+	// Unstarted is set while its node may still be making its sandbox, which the node's own list does not show.
+	Unstarted bool `json:"unstarted,omitempty"`
 	// Untracked is set once the node's agent has lost track of its process, which may outlive any report.
 	Untracked bool `json:"untracked,omitempty"`
 	// Inherited is set while only an earlier drain has seen it.
@@ -190,6 +192,8 @@ type Check struct {
 	Heard Sign `json:"heard,omitempty"`
 	// Unanswered is why the node's own agent gave no answer.
 	Unanswered string `json:"unanswered,omitempty"`
+	// Unlisted counts the workloads that the agent says it is still working on, and that have no record.
+	Unlisted int `json:"unlisted,omitempty"`
 	// RuntimeDown is set when the agent answers, but cannot say what runs.
 	RuntimeDown bool `json:"runtimeDown,omitempty"`
 	// Gates are the facts that the gates are decided by.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -154,7 +155,7 @@ func (d *Drain) waysOut(m *member) string {
 	switch {
 	case m.Untracked:
 		return cmp.Or(m.Detail, "its node lost track of its process") +
-			"; look on the node, end the process if it still runs, and then run: " + d.attestCommand()
+			"; look on the node, end the process if it still runs, and then run: " + d.attestCommand() + " --workload " + quoted(m.label())
 	case m.Host == "" && d.opened.Policy.AcceptPresumed:
 		return message + "it is presumed stopped at " + m.graceEnd().Format(time.RFC3339)
 	case m.Host == "":
@@ -164,7 +165,10 @@ func (d *Drain) waysOut(m *member) string {
 	case d.opened.Policy.AcceptPresumed:
 		message += "it is presumed stopped at the node's first heartbeat after " + m.graceEnd().Format(time.RFC3339)
 	default:
-		message += "or cancel, and start again with --accept presumed"
+		message += "if nothing confirms it, cancel and start again with --accept presumed"
 	}
 	return message + "; or switch the node off and, once it is unreachable, run allclear attest"
 }
+
+// quoted keeps a cluster's text as text in a command that someone may paste into a shell.
+func quoted(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

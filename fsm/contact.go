@@ -26,7 +26,12 @@ func (d *Drain) machineHold(check *events.Check) events.Blocker {
 	h, name, sign := d.machine(), d.machineName(), check.Heard
 	heard := d.heard != "" || sign != "" && (sign != events.SignReadiness || !h.unreachable())
 	switch required := d.opened.Policy.RequireNodeCheck; {
-	case !d.speaksForMachine(), check.NodeChecked, h.vouchedOff():
+	case !d.speaksForMachine(), h.vouchedOff():
+		return events.Blocker{}
+	case check.Unlisted > 0:
+		return events.Blocker{Reason: events.ReasonUnverified, Subject: name, Message: fmt.Sprintf(
+			"%s says that it is still ending work whose records are gone (%d); if that lasts, look on the node", name, check.Unlisted)}
+	case check.NodeChecked:
 		return events.Blocker{}
 	case h.unreachable() && (!heard || required):
 		return d.unreachableHold()

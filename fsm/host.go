@@ -80,13 +80,14 @@ func (d *Drain) aliveSinceAttestation(h *host, seen *events.Host) bool {
 
 func (d *Drain) attest(statement events.Statement) {
 	for _, m := range d.order {
-		if m.attestable() {
+		if m.attestable() && (statement.Workload == "" || statement.Workload == m.label()) {
 			m.attestation = &statement
 		}
 	}
 	for _, name := range d.Attestable() {
-		h := d.hosts[name]
-		h.attestation, h.attestedAt, h.attestedSilent = &statement, d.now, !h.Unreachable
+		if h := d.hosts[name]; statement.Workload == "" {
+			h.attestation, h.attestedAt, h.attestedSilent = &statement, d.now, !h.Unreachable
+		}
 	}
 	d.regradeAll()
 }

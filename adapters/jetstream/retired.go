@@ -8,6 +8,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 func retiredSubject(opened events.Opened) string {
@@ -49,4 +50,9 @@ func (s *Store) forgetRetired(ctx context.Context, opened events.Opened) error {
 		return err
 	}
 	return s.purge(ctx, serviceStream, jetstream.WithPurgeSubject(retired.Subject), jetstream.WithPurgeSequence(retired.Sequence+1))
+}
+
+// UnsettledCell implements port.Claims.
+func (s *Store) UnsettledCell(cluster string, orchestrator events.Orchestrator) port.Cell {
+	return Cell{s, serviceStream, servicePrefix + "unsettled." + digest.Of(cluster) + "." + string(orchestrator)}
 }

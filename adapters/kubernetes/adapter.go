@@ -5,6 +5,7 @@ package kubernetes
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -146,6 +147,15 @@ func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port
 	target, err := targets.New(a.cluster, a.Endpoint(), memory)
 	if err != nil {
 		return nil, nil, err
+	}
+	// A command that shares the store may have opened the drain, without the pods that only this service saw go.
+	if sighting := a.fleet.Load().Sight(memory.Opened.Target.Name); memory.Opened.Target.Kind == events.KindNode && sighting.UID == memory.Opened.UID {
+		for _, seen := range sighting.Seen {
+			if w := seen.Workload; w != nil && fsm.Unaccounted(*w) &&
+				!slices.ContainsFunc(memory.Workloads, func(known events.Workload) bool { return known.UID == w.UID }) {
+				sink(port.Workload(*w))
+			}
+		}
 	}
 	o := newObserver(a, target, memory, sink)
 	actor := actions.New(a.cluster, target, o, o.tracker, memory.Opened.Policy, sink)

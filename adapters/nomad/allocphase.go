@@ -34,7 +34,7 @@ func ended(alloc *api.Allocation) bool {
 func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 	w := events.Workload{
 		UID: alloc.ID, Namespace: alloc.Namespace, Name: alloc.Name, Host: alloc.NodeID, Rev: alloc.ModifyIndex,
-		Owner: "job " + alloc.Namespace + "/" + alloc.JobID, Controller: events.Controller{Kind: "job", Name: alloc.JobID},
+		Owner: "job " + alloc.Namespace + "/" + alloc.JobID, Controller: events.Controller{Kind: "job", Name: alloc.JobID, Group: alloc.TaskGroup},
 		Grace: events.Duration(grace(group(alloc))), Volumes: csiVolumes(alloc),
 	}
 	reachable := slices.ContainsFunc(shot.hosts, func(h events.Host) bool { return h.Name == alloc.NodeID && !h.Unreachable })
@@ -43,7 +43,9 @@ func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 	case ended(alloc) && untracked:
 		w.Phase, w.Detail = events.PhaseLost, "Nomad calls it dead, but its driver lost the task "+task+", whose process may run on"
 	case ended(alloc):
-		w.Phase, w.Exit = events.PhaseStopped, exit(alloc)
+		if w.Phase, w.Exit = events.PhaseStopped, exit(alloc); eventsCut(alloc) {
+			w.Detail = "Nomad has dropped its first events, so a process that its driver lost earlier would not show"
+		}
 	case alloc.ClientStatus == api.AllocClientStatusLost && reachable:
 		w.Phase, w.Detail = events.PhaseVanished, "the scheduler wrote it off as lost, and its client is back but has not reported on it"
 	case alloc.ClientStatus == api.AllocClientStatusLost, alloc.ClientStatus == api.AllocClientStatusUnknown:

@@ -38,7 +38,7 @@ func (c *copies) of(ctx context.Context, alloc *api.Allocation, shot *snapshot) 
 	if alloc.NextAllocation == "" && (alloc.DesiredStatus != api.AllocDesiredStatusStop || alloc.DesiredDescription != migratedByDrain) {
 		return nil, nil
 	}
-	fact, err := c.read(ctx, alloc, shot.node)
+	fact, err := c.read(ctx, alloc.Namespace, alloc.NextAllocation, shot.node)
 	fact.Earlier = !c.live[alloc.ID] && !shot.changedInDrain(alloc)
 	if fact.Source == events.ReachAnswers || fact.Stage == events.CopyPurged || fact.Stage == events.CopyAbandoned {
 		c.final[alloc.ID] = &fact
@@ -46,24 +46,26 @@ func (c *copies) of(ctx context.Context, alloc *api.Allocation, shot *snapshot) 
 	return &fact, err
 }
 
-func (c *copies) read(ctx context.Context, alloc *api.Allocation, node *api.Node) (events.Copy, error) {
-	if alloc.NextAllocation == "" {
+func (c *copies) read(ctx context.Context, namespace, replacement string, node *api.Node) (events.Copy, error) {
+	if replacement == "" {
 		return events.Copy{Stage: events.CopyUnlinked}, nil
 	}
-	next, _, err := c.adapter.client.Allocations().Info(alloc.NextAllocation, query(ctx, alloc.Namespace))
+	next, _, err := c.adapter.client.Allocations().Info(replacement, query(ctx, namespace))
 	if notFound(err) {
 		return events.Copy{Stage: events.CopyPurged}, nil
 	} else if err != nil {
 		return events.Copy{}, err
 	}
-	fact := events.Copy{Stage: events.CopyPending, To: next.NodeName, StartedAt: firstStart(next).UTC()}
+	fact := events.Copy{Stage: events.CopyPending, Replacement: replacement, To: next.NodeName, StartedAt: firstStart(next).UTC()}
 	waiting := next.DesiredStatus == api.AllocDesiredStatusRun && next.ClientStatus == api.AllocClientStatusPending
 	if !fact.StartedAt.IsZero() {
 		fact.Stage = events.CopyStarted
 	} else if !waiting && next.ClientStatus != api.AllocClientStatusRunning {
 		fact.Stage = events.CopyAbandoned
 	}
-	if unreachable(node.Status) {
+	if node == nil {
+		fact.Source = events.ReachGone
+	} else if unreachable(node.Status) {
 		fact.Source, fact.DownAt = events.ReachDown, time.Unix(node.StatusUpdatedAt, 0).UTC()
 	} else if fact.Stage == events.CopyStarted {
 		fact.Source, fact.Fault = reach(c.adapter.ping(ctx, node.ID))

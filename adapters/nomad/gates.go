@@ -12,30 +12,39 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// addGateFacts adds the volumes and the groups of the allocations in scope, as far as the policy needs them.
-func (o *observer) addGateFacts(ctx context.Context, allocs []*api.Allocation, gates *events.Gates) error {
-	for _, alloc := range allocs {
-		// A node's volumes count whether or not the drain saw the allocation that claimed them.
-		workload, joined := o.known[alloc.ID]
-		if workload.Ignored != "" || !joined && !o.opened.Target.Kind.IsMachine() {
+// addGateFacts adds the volumes and the groups of the allocations in scope, as far as the policy needs
+// them. It goes by what the drain knows, since Nomad may have collected their records.
+func (o *observer) addGateFacts(ctx context.Context, shot *snapshot, gates *events.Gates) error {
+	workloads := maps.Clone(o.known)
+	for _, alloc := range shot.allocs { // a node's volumes count whether or not the drain saw the allocation that claimed them
+		if _, joined := workloads[alloc.ID]; !joined && shot.node != nil {
+			workloads[alloc.ID] = describe(alloc, shot)
+		}
+	}
+	for _, uid := range slices.Sorted(maps.Keys(workloads)) {
+		w := workloads[uid]
+		if w.Ignored != "" {
 			continue
 		}
 		if !o.opened.Policy.SkipVolumes {
-			claims, err := o.adapter.claims(ctx, alloc)
+			claims, err := o.adapter.claims(ctx, w)
 			if gates.Volumes = append(gates.Volumes, claims...); err != nil {
 				return err
 			}
 		}
-		name := alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup
-		if i := slices.IndexFunc(gates.Owners, func(owner events.Owner) bool { return owner.Name == name }); joined && i >= 0 {
-			gates.Owners[i].Lost++
-		} else if joined && o.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService {
-			owner, err := o.adapter.groupOf(ctx, alloc)
-			if owner.Name = name; err != nil {
-				return err
-			}
-			gates.Owners = append(gates.Owners, owner)
+		if _, joined := o.known[uid]; !joined || !o.opened.Policy.WaitReplacements {
+			continue
 		}
+		name := w.Namespace + "/" + w.Controller.Name + "." + w.Controller.Group
+		if i := slices.IndexFunc(gates.Owners, func(owner events.Owner) bool { return owner.Name == name }); i >= 0 {
+			gates.Owners[i].Lost++
+			continue
+		}
+		owner, err := o.adapter.groupOf(ctx, w)
+		if owner.Name = name; err != nil {
+			return err
+		}
+		gates.Owners = append(gates.Owners, owner)
 	}
 	return nil
 }
@@ -53,10 +62,10 @@ func csiVolumes(alloc *api.Allocation) (ids []string) {
 	return ids
 }
 
-func (a *Adapter) claims(ctx context.Context, alloc *api.Allocation) (claims []events.Volume, err error) {
-	for _, id := range csiVolumes(alloc) {
-		claim := events.Volume{Name: id, Host: alloc.NodeID, State: events.VolumeClaimed, Workload: alloc.Namespace + "/" + alloc.Name}
-		volume, _, err := a.client.CSIVolumes().Info(id, query(ctx, alloc.Namespace))
+func (a *Adapter) claims(ctx context.Context, w events.Workload) (claims []events.Volume, err error) {
+	for _, id := range w.Volumes {
+		claim := events.Volume{Name: id, Host: w.Host, State: events.VolumeClaimed, Workload: w.Namespace + "/" + w.Name}
+		volume, _, err := a.client.CSIVolumes().Info(id, query(ctx, w.Namespace))
 		switch {
 		case notFound(err):
 		case forbidden(err):
@@ -65,9 +74,9 @@ func (a *Adapter) claims(ctx context.Context, alloc *api.Allocation) (claims []e
 		case err != nil:
 			return nil, err
 		default:
-			_, reads := volume.ReadAllocs[alloc.ID]
-			_, writes := volume.WriteAllocs[alloc.ID]
-			if reads || writes || slices.ContainsFunc(volume.Allocations, func(s *api.AllocationListStub) bool { return s.ID == alloc.ID }) {
+			_, reads := volume.ReadAllocs[w.UID]
+			_, writes := volume.WriteAllocs[w.UID]
+			if reads || writes || slices.ContainsFunc(volume.Allocations, func(s *api.AllocationListStub) bool { return s.ID == w.UID }) {
 				claims = append(claims, claim)
 			}
 		}
@@ -75,20 +84,20 @@ func (a *Adapter) claims(ctx context.Context, alloc *api.Allocation) (claims []e
 	return claims, nil
 }
 
-// groupOf returns how the allocation's group stands. A job that is stopped wants none.
-func (a *Adapter) groupOf(ctx context.Context, alloc *api.Allocation) (events.Owner, error) {
-	owner := events.Owner{Lost: 1, Workload: alloc.Namespace + "/" + alloc.Name, Wanted: new(0), Undated: true}
-	job, _, err := a.client.Jobs().Info(alloc.JobID, query(ctx, alloc.Namespace))
-	if notFound(err) || err == nil && value(job.Stop) {
+// groupOf returns how the allocation's group stands. A job that is stopped, or is no service, wants no replacement.
+func (a *Adapter) groupOf(ctx context.Context, w events.Workload) (events.Owner, error) {
+	owner := events.Owner{Lost: 1, Workload: w.Namespace + "/" + w.Name, Wanted: new(0), Undated: true}
+	job, _, err := a.client.Jobs().Info(w.Controller.Name, query(ctx, w.Namespace))
+	if notFound(err) || err == nil && (value(job.Stop) || value(job.Type) != api.JobTypeService) {
 		return owner, nil
 	} else if err != nil {
 		return owner, err
 	}
-	siblings, _, err := a.client.Jobs().Allocations(alloc.JobID, false, query(ctx, alloc.Namespace))
-	*owner.Wanted = value(group(&api.Allocation{Job: job, TaskGroup: alloc.TaskGroup}).Count)
+	siblings, _, err := a.client.Jobs().Allocations(w.Controller.Name, false, query(ctx, w.Namespace))
+	*owner.Wanted = value(group(&api.Allocation{Job: job, TaskGroup: w.Controller.Group}).Count)
 	for _, sibling := range siblings {
 		running := sibling.ClientStatus == api.AllocClientStatusRunning
-		if sibling.TaskGroup == alloc.TaskGroup && sibling.DesiredStatus == api.AllocDesiredStatusRun &&
+		if sibling.TaskGroup == w.Controller.Group && sibling.DesiredStatus == api.AllocDesiredStatusRun &&
 			(running || sibling.ClientStatus == api.AllocClientStatusPending) {
 			if owner.Placed++; running && value(value(sibling.DeploymentStatus).Healthy) {
 				owner.Ready++

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -16,24 +17,42 @@ const taskRestoreFailed = "Failed Restoring Task"
 // unseenExit is what the drivers, and the client that runs them, say of an exit that they did not see.
 var unseenExit = []string{"error waiting on", "failed to wait", "plugin is shut down", "rpc error"}
 
-// lostTask names a task whose process its driver lost hold of. Nomad takes that for an exit, and may even
-// start the task again, while the process lives on. One that started before the machine's boot cannot.
+// lostTask names a task whose process its driver lost hold of, or that is dead with no word of its exit. Nomad
+// may even start such a task again, while the process lives on. One that started before the machine's boot cannot.
 func lostTask(alloc *api.Allocation, bootedAt time.Time) (string, bool) {
+	sinceBoot := func(at int64) bool { return !time.Unix(0, at).Before(bootedAt) }
 	for _, name := range slices.Sorted(maps.Keys(alloc.TaskStates)) {
-		var startedAt int64
-		for _, event := range alloc.TaskStates[name].Events {
-			if event.Type == api.TaskStarted {
-				startedAt = event.Time
-			}
+		task, startedAt, running := alloc.TaskStates[name], int64(0), false
+		for _, event := range task.Events {
 			unseen := event.Type == api.TaskTerminated &&
 				slices.ContainsFunc(unseenExit, func(words string) bool { return strings.Contains(event.Message, words) })
 			lost := unseen || event.Type == taskRestoreFailed || event.Type == api.TaskKilled && event.KillError != ""
-			if lost && !time.Unix(0, cmp.Or(startedAt, event.Time)).Before(bootedAt) {
+			if lost && sinceBoot(cmp.Or(startedAt, event.Time)) {
 				return name, true
 			}
+			switch event.Type {
+			case api.TaskStarted:
+				startedAt, running = event.Time, true
+			case api.TaskTerminated, api.TaskKilled:
+				running = false
+			}
+		}
+		if running && task.State == taskDead && sinceBoot(startedAt) {
+			return name, true
 		}
 	}
 	return "", false
+}
+
+// eventsCut reports whether Nomad has dropped a task's first events, which could have shown a loss.
+func eventsCut(alloc *api.Allocation) bool {
+	const kept = 10
+	for _, task := range alloc.TaskStates {
+		if len(task.Events) >= kept && task.Events[0].Type != api.TaskReceived {
+			return true
+		}
+	}
+	return false
 }
 
 // bootTimes asks the nodes that have lost a task when they booted, by their own clocks. One that does
@@ -53,4 +72,26 @@ func (a *Adapter) bootTimes(ctx context.Context, allocs []*api.Allocation, known
 		}
 	}
 	return times
+}
+
+// clientAllocations returns how many allocations the node's client holds, or zero if it cannot be asked.
+// A client keeps those that the servers collected while it was away, and only its own address tells.
+func (a *Adapter) clientAllocations(ctx context.Context, node *api.Node) int {
+	if node == nil || node.HTTPAddr == "" || unreachable(node.Status) {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond) // many networks have no route to it
+	defer cancel()
+	client, err := a.client.GetNodeClient(node.ID, query(ctx, ""))
+	if err != nil {
+		return 0
+	}
+	var self struct {
+		Stats struct{ Client map[string]string }
+	}
+	if _, err := client.Raw().Query("/v1/agent/self", &self, query(ctx, "")); err != nil || self.Stats.Client["node_id"] != node.ID {
+		return 0
+	}
+	count, _ := strconv.Atoi(self.Stats.Client["num_allocations"])
+	return count
 }

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/nomad/api"
+
 	"github.com/allclear-io/allclear/adapters/internal/health"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -34,6 +36,9 @@ type observer struct {
 	view    *health.View
 	wake    pace.Signal
 	work    atomic.Pointer[fsm.Work]
+	// node is the drained node as it was last read, and listed how many allocations the server has for it.
+	node   atomic.Pointer[api.Node]
+	listed atomic.Int64
 	// jobs are those with an allocation in scope, whose replacements run elsewhere.
 	jobs sync.Map
 
@@ -116,8 +121,9 @@ func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
 	o.listen(ctx, o.work.Load())
 	// The client comes first, so that the read shows whatever it has reported since it came back.
 	heard, unanswered := o.hear(ctx)
+	held := o.adapter.clientAllocations(ctx, o.node.Load())
 	gates, err := o.refresh(ctx, true, true)
-	return events.Check{Gates: &gates, Heard: heard, Unanswered: unanswered}, err
+	return events.Check{Gates: &gates, Heard: heard, Unanswered: unanswered, Unlisted: max(held-int(o.listed.Load()), 0)}, err
 }
 
 // refresh reads the target, reports what it finds, and returns the gates' facts if they are asked for.
@@ -150,6 +156,8 @@ func (o *observer) read(ctx context.Context, final, withGates bool) (gates event
 	if err != nil {
 		return gates, err
 	}
+	o.node.Store(shot.node)
+	o.listed.Store(int64(len(shot.allocs)))
 	o.bootedAt = o.adapter.bootTimes(ctx, shot.allocs, o.bootedAt)
 	shot.bootedAt = o.bootedAt
 	var observations []events.Event
@@ -167,7 +175,7 @@ func (o *observer) read(ctx context.Context, final, withGates bool) (gates event
 	o.target = shot.target
 	o.sink(append(append(observations, seen...), port.Target(shot.target))...)
 	if withGates {
-		err = o.addGateFacts(ctx, shot.allocs, &gates)
+		err = o.addGateFacts(ctx, &shot, &gates)
 	}
 	return gates, err
 }
@@ -201,11 +209,23 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 		}
 	}
 	for _, uid := range slices.Sorted(maps.Keys(o.known)) {
-		if _, there := listed[uid]; !there && o.known[uid].Phase != events.PhaseStopped {
-			gone := o.known[uid]
-			gone.Rev, gone.Phase, gone.Detail = max(gone.Rev, shot.index), events.PhaseVanished, "it was purged before its client reported a stop"
-			listed[uid], seen = gone, append(seen, port.Workload(gone))
+		gone := o.known[uid]
+		if _, there := listed[uid]; there || gone.Phase == events.PhaseStopped && !underWay(gone.Copy) {
+			continue
 		}
+		if gone.Rev = max(gone.Rev, shot.index); gone.Phase != events.PhaseStopped && !gone.Untracked {
+			gone.Detail = "it was purged before its client reported a stop"
+		}
+		if gone.Phase != events.PhaseStopped {
+			gone.Phase = events.PhaseVanished
+		}
+		if underWay(gone.Copy) {
+			fact, err := o.copies.read(ctx, gone.Namespace, gone.Copy.Replacement, shot.node)
+			if gone.Copy = &fact; err != nil {
+				return nil, err
+			}
+		}
+		listed[uid], seen = gone, append(seen, port.Workload(gone))
 	}
 	maps.Copy(o.known, listed)
 	return seen, nil

@@ -18,13 +18,13 @@ import (
 
 func (a *app) attestCommand() *cobra.Command {
 	var naming targetFlags
-	var reason string
+	var reason, workload string
 	cmd := &cobra.Command{
 		Use:   "attest ID|TARGET --reason TEXT",
 		Short: "Vouch that a drain's unreachable machine is off, or that a lost task has gone",
 		Long: `Vouch that a drain's unreachable machine is off. Your name and reason go into the log.
 It counts only while the machine is unreachable, and a later heartbeat voids it.
-If Nomad's driver has lost a task, it vouches that you have seen that process gone, and the node may be up.
+If Nomad's driver has lost a task, --workload vouches that you have seen that process gone, and the node may be up.
 Exit code 0 says that it was recorded; gate on drain or wait.`,
 		ValidArgsFunction: completeKinds,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -36,7 +36,7 @@ Exit code 0 says that it was recorded; gate on drain or wait.`,
 			if err != nil {
 				return err
 			}
-			word := wire.Word{ID: id, Attest: &events.Statement{By: remote.Self(), Reason: reason}}
+			word := wire.Word{ID: id, Attest: &events.Statement{By: remote.Self(), Reason: reason, Workload: workload}}
 			receipt, err := s.service.Tell(ctx, word)
 			if errors.Is(err, engine.ErrNothingToAttest) {
 				// The log may be out of date, if no command was attached when the node went.
@@ -53,6 +53,7 @@ Exit code 0 says that it was recorded; gate on drain or wait.`,
 	}
 	naming.register(cmd.Flags())
 	cmd.Flags().StringVar(&reason, "reason", "", "how you know that the machine is off, or the task has gone")
+	cmd.Flags().StringVar(&workload, "workload", "", "NAMESPACE/NAME of a lost Nomad task's allocation; vouches for it alone, and never for a machine")
 	return cmd
 }
 

@@ -32,7 +32,7 @@ func (a *app) printNotes(receipt wire.Receipt) {
 	}
 }
 
-var errShortchanged = errors.New("another command took the drain over, and switched off a gate that this one waits for")
+var errShortchanged = errors.New("that drain is complete, but another command had switched off a gate that this one waits for")
 
 // follow shows a drain to its end, and prints the verdict. It returns nil only if the drain is complete.
 func (a *app) follow(ctx context.Context, s *session, request wire.Request, receipt wire.Receipt, progress render.Progress) error {

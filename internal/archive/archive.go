@@ -55,7 +55,8 @@ func (a Archive) Rebuild(ctx context.Context, announce bool) (count int, err err
 	status := project.Status{Store: a.Store}
 	for j, err := range journal.All(ctx, a.Store) {
 		if err == nil {
-			err = errors.Join(status.Put(ctx, j), journal.Retry(ctx, func() error { return a.reclaim(ctx, j) }))
+			err = errors.Join(status.Put(ctx, j), journal.NoteUnsettled(ctx, a.Store, j.Drain),
+				journal.Retry(ctx, func() error { return a.reclaim(ctx, j) }))
 		}
 		if err == nil && announce && j.Drain.State().Ended() {
 			err = project.Publisher{Store: a.Store}.AnnounceOutcome(ctx, j, j.Drain.Verdict())

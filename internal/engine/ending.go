@@ -14,7 +14,7 @@ import (
 // a drain that has ended. Every step is safe to repeat, and the claim goes last, so a crash loses none.
 func (e *Engine) publish(ctx context.Context, j *journal.Journal, from int) error {
 	e.Publisher.Announce(ctx, j, from)
-	if err := e.Publisher.Publish(ctx, j); err != nil || !j.Drain.State().Ended() {
+	if err := errors.Join(e.Publisher.Publish(ctx, j), journal.NoteUnsettled(ctx, e.Store, j.Drain)); err != nil || !j.Drain.State().Ended() {
 		return err
 	}
 	opened := j.Drain.Opened()

@@ -23,6 +23,9 @@ func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now ti
 	retry := now.Sub(verdict.EndedAt) < retryWindow
 	known := map[string]events.WorkloadVerdict{}
 	for _, w := range verdict.Workloads {
+		if w.Status == events.Stopping && w.Killed != nil {
+			w.Evidence = events.Confirmed // its node had reported its end, and only the release was outstanding
+		}
 		known[w.UID] = w
 	}
 	var inherited []events.Event
@@ -65,9 +68,8 @@ func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry b
 	var vouched, unproven []events.Event
 	for _, w := range last.Leftovers() {
 		evidence, daemon := known[w.UID].Evidence, w.Last
-		// The rest was the last drain's own: its failure, its flags and its rollout.
-		w.Inherited, w.Failure, w.Copy, w.Protected, w.Last, w.Revision = true, "", nil, "", false, ""
-		switch {
+		switch w = asInherited(w); {
+		case evidence == events.Confirmed:
 		case w.Phase == events.PhaseRunning && (!retry || daemon || !verdict.Target.Kind.IsMachine()):
 			// Never asked to stop, so by now it is like any workload that no drain has seen.
 		case evidence == events.Presumed && !retry:
@@ -81,7 +83,15 @@ func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry b
 		}
 	}
 	if len(vouched) > 0 {
-		vouched = append(vouched, events.Event{Type: events.TypeAttest, Attest: &verdict.Attestations[len(verdict.Attestations)-1]})
+		statement := verdict.Attestations[len(verdict.Attestations)-1]
+		statement.Workload = "" // no machine is known yet, so it counts for all of these and nothing else
+		vouched = append(vouched, events.Event{Type: events.TypeAttest, Attest: &statement})
 	}
 	return append(vouched, unproven...)
+}
+
+// asInherited leaves out what was an earlier drain's own: its failure, its flags and its rollout.
+func asInherited(w events.Workload) events.Workload {
+	w.Inherited, w.Failure, w.Copy, w.Protected, w.Last, w.Revision = true, "", nil, "", false, ""
+	return w
 }

@@ -46,7 +46,7 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 			// What a joiner leaves unsaid is the open drain's to say, but a batch asks for gates without naming them.
 			terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})
 		}
-		if receipt.Policy = &terms.Policy; terms.Policy == open {
+		if receipt.Policy = new(terms.Policy); terms.Policy == open {
 			return nil, nil
 		} else if j.Drain.State().Ended() {
 			return nil, errEnded
@@ -55,6 +55,10 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 	})
 	if err != nil {
 		return wire.Receipt{}, err
+	}
+	if !request.Policy.Act { // a waiter's default gates are its own, whoever opened the drain
+		receipt.Policy.SkipVolumes = receipt.Policy.SkipVolumes && request.Policy.SkipVolumes
+		receipt.Policy.SkipData = receipt.Policy.SkipData && request.Policy.SkipData
 	}
 	receipt.ID, receipt.Joined = j.Drain.Opened().ID, !tookOver
 	if target := request.Target; target.Kind == events.KindPods && target.Node == "" {

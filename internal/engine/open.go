@@ -164,7 +164,13 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		} else {
 			log = append(log, inherit(last.Drain, opened.Policy, first, e.Clock.Now())...)
 		}
-		_, err = j.Append(ctx, log, e.Clock.Now())
+		left, err := journal.LeftByOthers(ctx, e.Store, e.Store, opened, last)
+		for _, w := range left {
+			log = append(log, port.Workload(asInherited(w)))
+		}
+		if err == nil {
+			_, err = j.Append(ctx, log, e.Clock.Now())
+		}
 		return err
 	})
 	if err == nil && created {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -31,13 +32,7 @@ func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error)
 			return nil, nil // an earlier try was stored, though its answer was lost
 		}
 		if tried = true; word.Attest != nil {
-			receipt.Notes = nil
-			for _, name := range j.Drain.Attestable() {
-				receipt.Notes = append(receipt.Notes, "attested that "+name+" is off")
-			}
-			for _, label := range j.Drain.AttestableWorkloads() {
-				receipt.Notes = append(receipt.Notes, "attested that no process of "+label+" is left")
-			}
+			receipt.Notes = vouchedFor(j.Drain, word.Attest)
 		}
 		return []events.Event{event}, err
 	})
@@ -71,9 +66,27 @@ func wordEvent(word wire.Word, j *journal.Journal) (events.Event, error) {
 	if state := j.Drain.State(); state.Ended() {
 		return event, fmt.Errorf("drain %s %w: %s", word.ID, errEnded, state)
 	}
-	if word.Attest != nil && len(j.Drain.Attestable())+len(j.Drain.AttestableWorkloads()) == 0 {
+	if word.Attest != nil && len(vouchedFor(j.Drain, word.Attest)) == 0 {
+		if word.Attest.Workload != "" {
+			return event, fmt.Errorf("drain %s waits on no lost task of %q", word.ID, word.Attest.Workload)
+		}
 		return event, fmt.Errorf("drain %s %w; a node that is off shows as unreachable within about a minute",
 			word.ID, ErrNothingToAttest)
 	}
 	return event, nil
+}
+
+// vouchedFor says what an attestation would count for.
+func vouchedFor(drain *fsm.Drain, statement *events.Statement) (notes []string) {
+	for _, name := range drain.Attestable() {
+		if statement.Workload == "" {
+			notes = append(notes, "attested that "+name+" is off")
+		}
+	}
+	for _, label := range drain.AttestableWorkloads() {
+		if statement.Workload == "" || statement.Workload == label {
+			notes = append(notes, "attested that no process of "+label+" is left")
+		}
+	}
+	return notes
 }

@@ -102,6 +102,11 @@ func (s *Store) BindingCell(cluster string, orchestrator events.Orchestrator) po
 	return cell{s, "binding " + string(orchestrator) + " " + cluster}
 }
 
+// UnsettledCell implements port.Claims.
+func (s *Store) UnsettledCell(cluster string, orchestrator events.Orchestrator) port.Cell {
+	return cell{s, "unsettled " + string(orchestrator) + " " + cluster}
+}
+
 type cell struct {
 	store *Store
 	name  string

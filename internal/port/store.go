@@ -75,6 +75,8 @@ type Claims interface {
 	Retire(ctx context.Context, opened events.Opened, firstSequence uint64) error
 	// Retired returns the drains that may be that one, the latest first. The caller compares their UIDs.
 	Retired(ctx context.Context, opened events.Opened) ([]string, error)
+	// UnsettledCell lists the drains of other targets that a machine's next drain inherits from.
+	UnsettledCell(cluster string, orchestrator events.Orchestrator) Cell
 }
 
 // Announcements reach subscribers.

@@ -53,8 +53,8 @@ func Differences(policy, other events.Policy) []string {
 	return flags
 }
 
-// Shortchanged reports whether the drain completed without a gate that it had when the receipt was
-// given, because a later command took it over and switched that off. The caller must then ask again.
+// Shortchanged reports whether the drain completed without a gate that the caller counted on,
+// because another command switched that off. The caller must then ask again.
 func (r Receipt) Shortchanged(verdict events.Verdict) bool {
 	then, now := r.Policy, verdict.Policy
 	return then != nil && verdict.State == events.Complete && (verdict.Evidence == events.Presumed && !then.AcceptPresumed ||

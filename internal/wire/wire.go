@@ -46,7 +46,7 @@ type Receipt struct {
 	ID string `json:"id,omitempty"`
 	// Joined is set when the drain was open already, and keeps its own terms.
 	Joined bool `json:"joined,omitempty"`
-	// Policy is the drain's as it stood then. An older service leaves it out.
+	// Policy has the gates that the caller can count on. An older service leaves it out.
 	Policy *events.Policy `json:"policy,omitempty"`
 	// Notes are for the person who asked.
 	Notes []string `json:"notes,omitempty"`

@@ -229,3 +229,51 @@ func TestKubeletAskedDirectly(t *testing.T) {
 		equal(t, "whether the drain without the list has ended", blind.exited(), false)
 	}, "KUBELET_AUTH=1")
 }
+
+// The kubelet's list leaves such a pod out, and the kubelet still starts it.
+func TestPodThatIsDeletedWhileItsSandboxIsMade(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		must(t, os.WriteFile(rigPath("hold-sandboxes"), nil, 0o644))
+		api := k.createPod(t, "api")
+		await(t, "its sandbox to be begun", func() bool { _, err := os.Stat(rigPath("sandbox-held")); return err == nil })
+		witness := newAllclear(t).wait(t, "pod/api", "-n", namespace)
+		witness.user.flags = append(witness.user.flags, "-n", namespace)
+		witness.reports(t, api.uid, "running")
+		k.dropRecord(t, api)
+
+		d := newAllclear(t).drain(t, target1)
+		d.explains(t, "Unverified", "records are gone")
+		witness.explains(t, "Unverified", "may still be starting")
+		must(t, os.Remove(rigPath("hold-sandboxes")))
+		requireClear(t, d.ends(t, exitComplete), "confirmed")
+		witness.exits(t, exitComplete)
+	})
+}
+
+func TestWhatOthersSawCounts(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		k.applyShippedRoles(t)
+		listless := k.account(t, "operator", "allclear")
+
+		t.Run("another target's drain", func(t *testing.T) {
+			node, a := k.playOneNode(t), newAllclear(t, listless)
+			a.flags = append(a.flags, "-n", namespace)
+			api := k.playReadyPod(t, "api", node)
+			first := a.drain(t, "pod/api")
+			first.reports(t, api.uid, "stopping")
+			k.dropRecord(t, api)
+			first.blockedBy(t, "Unverified")
+			a.run(t, 0, "cancel", "pod/api")
+			a.drain(t, node).reports(t, api.uid, "unverified")
+		})
+
+		t.Run("a service on the same data folder", func(t *testing.T) {
+			node, a := k.playOneNode(t), newAllclear(t, listless)
+			db := k.playReadyPod(t, "db", node)
+			a.serve(t)
+			k.kubectl(t, "cordon", node)
+			k.dropRecord(t, db)
+			a.drain(t, node).reports(t, db.uid, "unverified")
+		})
+	}, "NODES=0")
+}

@@ -44,6 +44,18 @@ func TestNoCommandLosesItsGates(t *testing.T) {
 			waiter.ends(t, exitComplete)
 		})
 
+		t.Run("and so does one that joins it", func(t *testing.T) {
+			node, a := k.playOneNode(t), newAllclear(t)
+			k.playVolume(t, "spare", node)
+			api := k.playReadyPod(t, "api", node)
+			d := a.drain(t, node, "--force", "--wait-volumes=false")
+			d.reports(t, api.uid, "stopping")
+			waiter := a.wait(t, node)
+			k.playExit(t, api)
+			d.exits(t, exitComplete)
+			waiter.blockedBy(t, "VolumeAttached")
+		})
+
 		t.Run("a node that empties after a timeout is announced", func(t *testing.T) {
 			r := startService(t)
 			slow := k.playOneNode(t)
@@ -128,4 +140,32 @@ func newPodWatchGate(t *testing.T) *podWatchGate {
 	gate.Server = httptest.NewTLSServer(relay)
 	t.Cleanup(gate.CloseClientConnections)
 	return gate
+}
+
+func TestReplacementsThatNoDrainSawLeave(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		k.createDeployment(t, "web")
+		k.awaitPod(t, "web", node1)
+		k.kubectl(t, "patch", "deployment", "web", "--type=merge", "-p", `{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}`)
+		kubectlDrain(t, node1).exits(t, 0)
+
+		d := newAllclear(t).wait(t, target1, "--wait-replacements")
+		first := d.explains(t, "ReplacementNotReady", "cannot be scheduled").blocker("ReplacementNotReady").Message
+		k.kubectl(t, "rollout", "restart", "deployment/web")
+		d.until(t, "the next ReplicaSet's pod to hold it", func(v verdict) bool {
+			message := v.blocker("ReplacementNotReady").Message
+			return message != first && strings.Contains(message, "cannot be scheduled")
+		})
+		k.kubectl(t, "scale", "deployment/web", "--replicas=0")
+		d.ends(t, exitComplete)
+	})
+}
+
+func TestARetryOutlivesAKill(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		api, a := k.startPod(t, "api", held, grace(2)), newAllclear(t)
+		a.drain(t, target1, "--force", "--fail-on-killed").ends(t, exitFailed)
+		await(t, "its record to go", func() bool { return k.record(t, api) == nil })
+		requireClear(t, a.drain(t, target1, "--force", "--fail-on-killed").ends(t, exitComplete), "confirmed", api)
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -15,17 +16,23 @@ import (
 	nomadapi "github.com/hashicorp/nomad/api"
 )
 
+// collectWhileDown freezes the first client, and has Nomad forget the allocation, whose task runs on.
+func (n nomad) collectWhileDown(t *testing.T, api alloc) {
+	t.Helper()
+	freeze(t, node1)
+	await(t, "the allocation to be lost", func() bool { return n.record(t, api).ClientStatus == nomadapi.AllocClientStatusLost })
+	_, _, err := n.api.Jobs().Deregister("api", true, nil)
+	must(t, err)
+	await(t, "Nomad to collect it", func() bool {
+		must(t, n.api.System().GarbageCollect())
+		return len(n.allocations(t)) == 0
+	})
+}
+
 func TestNomadDownNodeWithNoAllocations(t *testing.T) {
 	onNomad(t, func(n nomad) {
 		api := n.startJob(t, "api", slow)
-		freeze(t, node1)
-		await(t, "the allocation to be lost", func() bool { return n.record(t, api).ClientStatus == nomadapi.AllocClientStatusLost })
-		_, _, err := n.api.Jobs().Deregister("api", true, nil)
-		must(t, err)
-		await(t, "Nomad to collect it", func() bool {
-			must(t, n.api.System().GarbageCollect())
-			return len(n.allocations(t)) == 0
-		})
+		n.collectWhileDown(t, api)
 		if _, _, err := n.api.Nodes().Info(nodeID1, nil); err != nil { // Collecting by force takes a down node too.
 			thaw(t, node1)
 			await(t, "the node to register", func() bool { _, _, err := n.api.Nodes().Info(nodeID1, nil); return err == nil })
@@ -81,7 +88,7 @@ func TestNomadDriverLosesATask(t *testing.T) {
 		stranger.wait(t, nomadTarget, "--accept", "presumed").reports(t, api.uid, "unverified")
 
 		api.switchOff(t)
-		mentions(t, a.run(t, 0, "attest", nomadTarget, "--reason", "its process is gone").stderr.String(), "no process of default/api")
+		mentions(t, a.run(t, 0, "attest", nomadTarget, "--reason", "its process is gone", "--workload", "default/api.app[0]").stderr.String(), "no process of default/api")
 		v := d.ends(t, exitComplete)
 		requireNomadClear(t, v, "attested", api)
 		requireNomadClear(t, a.wait(t, nomadTarget).ends(t, exitComplete), "attested", api)
@@ -107,4 +114,57 @@ func TestNomadTwoWatchersOfOneJob(t *testing.T) {
 		a.run(t, 0, "restore", "nomad-job/api")
 		n.awaitAllocs(t, "api", node1, 1)
 	})
+}
+
+func TestNomadForgetsWhatStillRuns(t *testing.T) {
+	onNomad(t, func(n nomad) {
+		collect := func(t *testing.T, gone alloc) {
+			await(t, "Nomad to collect it", func() bool {
+				must(t, n.api.System().GarbageCollect())
+				return !slices.ContainsFunc(n.allocations(t), func(a *nomadapi.AllocationListStub) bool { return a.ID == gone.uid })
+			})
+		}
+		n.run(t, "collecting an allocation opens no gate", func(t *testing.T) {
+			web := n.startJob(t, "web")
+			d := newAllclear(t).drain(t, nomadTarget, "--wait-replacements")
+			d.blockedBy(t, "ReplacementNotReady")
+			collect(t, web)
+			collected := time.Now()
+			d.until(t, "it to have read a few times", func(verdict) bool { return time.Since(collected) > 3*time.Second })
+			n.register(t, "web", movable)
+			d.ends(t, exitComplete)
+		})
+
+		t.Run("a job's drain leaves a lost task to its node's", func(t *testing.T) {
+			api, a := n.startJob(t, "api", slow), newAllclear(t)
+			job := a.drain(t, "nomad-job/api")
+			await(t, "api to get SIGTERM", api.asked)
+			restart := crash(t, node1)
+			killExecutor(t, api.life)
+			restart()
+			job.explains(t, "Unverified", "--workload")
+			a.run(t, 0, "cancel", "nomad-job/api")
+			collect(t, api)
+
+			a.drain(t, nomadTarget).reports(t, api.uid, "unverified")
+			equal(t, "whether the task runs", api.running(), true)
+		})
+	})
+}
+
+func TestNomadClientReturnsWithCollectedWork(t *testing.T) {
+	onNomad(t, func(n nomad) {
+		api := n.startJob(t, "api", slow)
+		n.collectWhileDown(t, api)
+		thaw(t, node1)
+		await(t, "the node to be back", func() bool {
+			node, _, err := n.api.Nodes().Info(nodeID1, nil)
+			return err == nil && node.Status == nomadapi.NodeStatusReady
+		})
+		d := newAllclear(t).drain(t, nomadTarget)
+		d.explains(t, "Unverified", "records are gone")
+		await(t, "its client to stop it", api.asked)
+		api.release(t)
+		requireNomadClear(t, d.ends(t, exitComplete), "confirmed")
+	}, quickToLose)
 }

@@ -17,7 +17,7 @@ allowDrain: false
 # Keeps the node condition AllclearDrained, for kubectl wait, and grants patch on nodes/status.
 # Also keeps Drained and DrainInProgress, unless another tool writes them.
 nodeConditions: false
-# Grants get on nodes/pods, so that the service asks kubelets directly what runs, and finds force-deleted pods.
+# Grants get on nodes/pods and nodes/metrics, so that the service asks kubelets directly what runs, and finds force-deleted pods.
 # It needs Kubernetes 1.33, and kubelet certificates that the cluster's authority signed.
 nodeList: false
 # The same through the API server, with get on nodes/proxy. That also allows running commands in containers.

@@ -33,7 +33,10 @@ type Reader struct {
 	// node is set for the drain of a whole node.
 	node string
 	// resumed is set if an earlier process saw pods, whose claims may have been replaced since.
-	resumed bool
+	resumed   bool
+	startedAt time.Time
+	// sawOpen is set once the drain itself has been told to close the target.
+	sawOpen atomic.Bool
 
 	gated   atomic.Bool
 	changed pace.Signal
@@ -41,6 +44,8 @@ type Reader struct {
 	mu pace.Mutex
 	// bound holds the volume of each claim in scope, by "namespace/name". An ephemeral claim goes with its pod, so it is read early.
 	bound map[string]string
+	// displaced is nil until findDisplaced has run.
+	displaced map[string]replicaGroup
 	// The rest is read again by each consistent read.
 	claims   map[string]string
 	volumes  map[string]*corev1.PersistentVolume
@@ -52,7 +57,7 @@ func NewReader(cluster *watching.Cluster, memory fsm.Memory, scope watching.Scop
 	target := memory.Opened.Target
 	r := &Reader{
 		cluster: cluster, tracker: tracker, rules: pods.RulesFor(target, memory.Opened.Policy), scope: scope,
-		resumed: len(memory.Workloads) > 0, changed: pace.NewSignal(), bound: map[string]string{},
+		resumed: len(memory.Workloads) > 0, startedAt: memory.StartedAt, changed: pace.NewSignal(), bound: map[string]string{},
 	}
 	if r.forget(); target.Kind == events.KindNode {
 		r.node = target.Name
@@ -95,7 +100,7 @@ func (r *Reader) Prepare(ctx context.Context) {
 	if r.rules.WaitReplacements {
 		groups, _ := r.replicaGroups(r.consistently(ctx))
 		for _, group := range groups {
-			r.tracker.Count(group.drained[0].Owner, group.size())
+			r.tracker.Count(group.drained, group.size())
 		}
 	}
 }
@@ -118,6 +123,9 @@ func (r *Reader) read(ctx context.Context, from sources, afresh bool) (gates eve
 			gates.Volumes, err = []events.Volume{{State: events.VolumeUnknown, Fault: err.Error()}}, nil
 		}
 	}
+	if err == nil && r.rules.WaitReplacements && r.node != "" && r.displaced == nil {
+		err = r.findDisplaced(ctx)
+	}
 	if err == nil && r.rules.WaitReplacements {
 		gates.Owners, err = r.ownerFacts(ctx, from)
 	}
@@ -126,6 +134,9 @@ func (r *Reader) read(ctx context.Context, from sources, afresh bool) (gates eve
 
 // Steer says whether a gate holds the drain.
 func (r *Reader) Steer(work fsm.Work) {
+	if work.Close {
+		r.sawOpen.Store(true)
+	}
 	if r.gated.Swap(work.Gated) != work.Gated {
 		r.changed.Raise()
 	}

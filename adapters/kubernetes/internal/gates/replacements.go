@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
@@ -17,6 +18,10 @@ import (
 
 // replicaGroup is the pods of one controller.
 type replicaGroup struct {
+	// member is one of its pods, which says whose they are.
+	member events.Workload
+	// since is when it lost its first pod here, by the API server's clock, where that is known.
+	since time.Time
 	// drained are those in the drain's scope, and others the rest that have not finished.
 	drained []events.Workload
 	others  []*corev1.Pod
@@ -28,16 +33,31 @@ type replicasKey struct {
 	placed int
 }
 
-// replicaGroups returns those whose pods are replaced elsewhere, in the order of their owners.
+// groupKey is the same for all pods that stand in for each other, and empty for those that are not replaced elsewhere.
+func groupKey(namespace string, controller events.Controller) string {
+	if kind := controller.Kind; kind == "" || kind == "Job" || kind == "DaemonSet" || kind == "Node" {
+		return ""
+	}
+	return controller.Kind + " " + namespace + "/" + cmp.Or(controller.Group, controller.Name)
+}
+
+// replicaGroups returns them in the order of their keys.
 func (r *Reader) replicaGroups(from sources) (groups []*replicaGroup, err error) {
-	byOwner, namespaces := map[string]*replicaGroup{}, map[string]bool{}
+	byKey, namespaces := map[string]*replicaGroup{}, map[string]bool{}
 	for _, pod := range r.tracker.InScope() {
-		if kind := pod.Controller.Kind; kind != "" && kind != "Job" && kind != "DaemonSet" {
-			if byOwner[pod.Owner] == nil {
-				byOwner[pod.Owner] = &replicaGroup{}
+		if key := groupKey(pod.Namespace, pod.Controller); key != "" {
+			group := cmp.Or(byKey[key], &replicaGroup{member: pod})
+			if !pod.DeletedAt.IsZero() && (group.since.IsZero() || pod.DeletedAt.Before(group.since)) {
+				group.since = pod.DeletedAt
 			}
-			byOwner[pod.Owner].drained, namespaces[pod.Namespace] = append(byOwner[pod.Owner].drained, pod), true
+			byKey[key], group.drained = group, append(group.drained, pod)
 		}
+	}
+	for key, group := range r.displaced {
+		byKey[key] = cmp.Or(byKey[key], &group)
+	}
+	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		groups, namespaces[byKey[key].member.Namespace] = append(groups, byKey[key]), true
 	}
 	for namespace := range namespaces {
 		all, err := from.pods(watching.Scope{Namespace: namespace})
@@ -45,16 +65,50 @@ func (r *Reader) replicaGroups(from sources) (groups []*replicaGroup, err error)
 			return nil, err
 		}
 		for _, pod := range all {
-			group := byOwner[pods.OwnerOf(pod)]
+			group := byKey[groupKey(pod.Namespace, pods.ControllerOf(pod))]
 			if _, drained := r.tracker.Get(string(pod.UID)); !drained && group != nil && !pods.Terminal(pod) {
 				group.others = append(group.others, pod)
 			}
 		}
 	}
-	for _, owner := range slices.Sorted(maps.Keys(byOwner)) {
-		groups = append(groups, byOwner[owner])
-	}
 	return groups, nil
+}
+
+// displacedWindow is how far back a node's closing may be for pods to be taken for its replacements.
+const displacedWindow = 24 * time.Hour
+
+// findDisplaced finds the owners that may have lost pods to a node that was closed before the drain
+// began. Nothing says which did, so it takes every owner of an unready pod that was made since.
+func (r *Reader) findDisplaced(ctx context.Context) error {
+	node, _, _, err := watching.GetOne(ctx, r.cluster.Nodes(watching.Scope{Name: r.node}))
+	if err != nil {
+		return err
+	}
+	displaced := map[string]replicaGroup{}
+	if node != nil && !r.sawClosing(node) {
+		since := targets.ClosedAt(node)
+		if earliest := time.Now().Add(-displacedWindow); since.Before(earliest) {
+			since = earliest
+		}
+		_, err = r.cluster.Pods(watching.Scope{}).Each(ctx, func(pod *corev1.Pod) error {
+			key := groupKey(pod.Namespace, pods.ControllerOf(pod))
+			if key != "" && pod.DeletionTimestamp == nil && !pods.Terminal(pod) && !pods.Ready(pod) && !pod.CreationTimestamp.Time.Before(since) {
+				displaced[key] = replicaGroup{member: pods.Rules{}.Describe(pod, false, events.Workload{}), since: since}
+			}
+			return nil
+		})
+	}
+	if err == nil {
+		r.displaced = displaced
+	}
+	return err
+}
+
+// sawClosing reports whether the node was closed after the drain began, so that it has seen every pod go.
+func (r *Reader) sawClosing(node *corev1.Node) bool {
+	const slack = 2 * time.Second // the API's times are in whole seconds
+	own := kubeapi.SetBy(&node.ObjectMeta, kubeapi.FieldManager, "spec", "unschedulable")
+	return r.sawOpen.Load() || own && targets.ClosedAt(node).Add(slack).After(r.startedAt)
 }
 
 // size counts a pod that is terminating, here or under another drain, unless a newer one stands in for it.
@@ -91,7 +145,7 @@ func (g *replicaGroup) size() int {
 func (r *Reader) ownerFacts(ctx context.Context, from sources) (owners []events.Owner, err error) {
 	groups, err := r.replicaGroups(from)
 	for _, group := range groups {
-		owner, first := group.describe(), group.drained[0]
+		owner, first := group.describe(), group.member
 		key := replicasKey{owner.Name, owner.Placed}
 		if _, known := r.replicas[key]; !known {
 			wanted, err := targets.Replicas(ctx, r.cluster.Client, first.Namespace, first.Controller)
@@ -110,18 +164,15 @@ func (r *Reader) ownerFacts(ctx context.Context, from sources) (owners []events.
 // describe calls a pod fresh if it was made since the group's first pod here was asked to stop. Both
 // times are the API server's, so no other clock, and no retry, matters.
 func (g *replicaGroup) describe() events.Owner {
-	owner := events.Owner{Name: g.drained[0].Owner, Workload: pods.Label(g.drained[0]), Lost: len(g.drained)}
-	var since time.Time
+	owner := events.Owner{Name: g.member.Owner, Workload: pods.Label(g.member), Lost: len(g.drained)}
 	for _, pod := range g.drained {
-		if owner.Before = max(owner.Before, pod.Peers); !pod.DeletedAt.IsZero() && (since.IsZero() || pod.DeletedAt.Before(since)) {
-			since = pod.DeletedAt
-		}
+		owner.Before = max(owner.Before, pod.Peers)
 	}
 	for _, pod := range g.others {
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		fresh := !pod.CreationTimestamp.Time.Before(since)
+		fresh := !pod.CreationTimestamp.Time.Before(g.since)
 		if owner.Placed++; pods.Ready(pod) {
 			if owner.Ready++; fresh {
 				owner.Fresh++

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -67,12 +68,12 @@ func directClient(config *rest.Config) (*http.Client, error) {
 	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}, err
 }
 
-// pods fails as forbidden only if the credentials have neither way to ask.
-func (k *Client) pods(ctx context.Context, node, path string, timeout time.Duration) ([]corev1.Pod, error) {
+// get fails as forbidden only if the credentials have neither way to ask.
+func (k *Client) get(ctx context.Context, node, path string, timeout time.Duration) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	body, err := k.client.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").
-		Suffix(path).SetHeader("Accept", "application/json").MaxRetries(0).DoRaw(ctx)
+		Suffix(path).SetHeader("Accept", "application/json, text/plain").MaxRetries(0).DoRaw(ctx)
 	if apierrors.IsForbidden(err) {
 		if address, routeErr := k.route(ctx, node); routeErr != nil {
 			err = routeErr
@@ -80,6 +81,28 @@ func (k *Client) pods(ctx context.Context, node, path string, timeout time.Durat
 			body, err = k.askDirectly(ctx, address, path)
 		}
 	}
+	return body, err
+}
+
+// unfinishedOrphans is the kubelet's own count of the pods that it still works on, and that have no record.
+var unfinishedOrphans = regexp.MustCompile(`(?m)^kubelet_working_pods\{config="orphan",lifecycle="(?:sync|terminating)",static=""\} (\d+)$`)
+
+// orphans returns that count, which unlike the list of running pods includes one whose sandbox is still being made.
+// It is unknown before Kubernetes 1.27, and without the right to get nodes/proxy or nodes/metrics.
+func (k *Client) orphans(ctx context.Context, node string) (count int, known bool) {
+	body, err := k.get(ctx, node, "metrics", 2*time.Second)
+	if err != nil {
+		return 0, false
+	}
+	for _, match := range unfinishedOrphans.FindAllSubmatch(body, -1) {
+		n, _ := strconv.Atoi(string(match[1])) // the pattern has only digits
+		count, known = count+n, true
+	}
+	return count, known
+}
+
+func (k *Client) pods(ctx context.Context, node, path string, timeout time.Duration) ([]corev1.Pod, error) {
+	body, err := k.get(ctx, node, path, timeout)
 	if err != nil {
 		return nil, err
 	}

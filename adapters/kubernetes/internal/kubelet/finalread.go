@@ -152,6 +152,7 @@ func (m *Monitor) Describe(ctx context.Context, answer Answer, check *events.Che
 		return ""
 	case answer.fault == nil:
 		check.NodeChecked = true
+		check.Unlisted, _ = m.api.orphans(ctx, m.node)
 		return events.SignList
 	}
 	check.Unanswered = whyUnanswered(answer.fault)

@@ -17,10 +17,12 @@ import (
 
 const (
 	// cacheAge is a little more than the 3 s for which the kubelet reuses its list of running pods.
-	cacheAge      = 3200 * time.Millisecond
-	pollInterval  = 200 * time.Millisecond
-	retryInterval = 2 * time.Second
-	fanOut        = 16
+	cacheAge = 3200 * time.Millisecond
+	// sandboxPatience is longer than the kubelet waits for a sandbox.
+	sandboxPatience = 5 * time.Minute
+	pollInterval    = 200 * time.Millisecond
+	retryInterval   = 2 * time.Second
+	fanOut          = 16
 )
 
 // runningPods is what a kubelet runs, by UID.
@@ -93,9 +95,17 @@ func (m *Monitor) askEach(ctx context.Context, byHost map[string][]events.Worklo
 			if err == nil {
 				answers <- struct{}{}
 			}
+			idle := sync.OnceValue(func() bool {
+				count, known := m.api.orphans(ctx, host)
+				return known && count == 0
+			})
 			for _, w := range unproven {
+				after := began.Sub(since[w.UID])
+				if w.Unstarted && err == nil && after > cacheAge && after < sandboxPatience && !idle() {
+					after = 0 // its absence says nothing yet
+				}
 				if ctx.Err() == nil {
-					m.sink(port.Workload(afterKubeletRead(w, running, err, began.Sub(since[w.UID]))))
+					m.sink(port.Workload(afterKubeletRead(w, running, err, after)))
 				}
 			}
 		})
@@ -118,6 +128,8 @@ func afterKubeletRead(w events.Workload, running runningPods, fault error, after
 		w.Phase, w.Detail = events.PhaseLost, "the kubelet still ran it after its record had gone, and no longer answers"
 	case fault != nil && !apierrors.IsForbidden(fault):
 		w.Detail = "its record shows no stop, and " + whyUnanswered(fault)
+	case fault == nil && w.Unstarted && !w.Recordless && after <= cacheAge:
+		w.Detail = "its record went before it had started, and the kubelet may still be starting it"
 	case fault == nil && (w.Recordless && !w.Inherited || after > cacheAge):
 		// Unless it has been listed before, a cached list could be from before its containers started.
 		w.Phase, w.Recordless, w.Detail = events.PhaseStopped, false, "the kubelet no longer runs it"

@@ -40,6 +40,7 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 		askedAt, _ := AskedToStopAt(pod)
 		w.DeletedAt = cmp.Or(askedAt, pod.DeletionTimestamp.Time).UTC()
 	}
+	w.Unstarted = pod.Status.Phase == corev1.PodPending && w.Host != ""
 	own := OwnGrace(pod)
 	grace := own
 	if given := pod.DeletionGracePeriodSeconds; given != nil && *given > 0 {
@@ -60,9 +61,7 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 
 	owner := metav1.GetControllerOfNoCopy(pod)
 	w.Owner, w.Volumes = OwnerOf(pod), Claims(pod)
-	if owner != nil {
-		w.Controller = events.Controller{Kind: owner.Kind, Name: owner.Name}
-	}
+	w.Controller = ControllerOf(pod)
 	if !r.OnNode {
 		w.Revision = cmp.Or(RevisionOf(pod), previous.Revision)
 	}
@@ -168,4 +167,15 @@ func Ready(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
+}
+
+// ControllerOf returns the zero value for a pod that has none.
+func ControllerOf(pod *corev1.Pod) (controller events.Controller) {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		controller = events.Controller{Kind: owner.Kind, Name: owner.Name}
+		if deployment, named := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); named && owner.Kind == "ReplicaSet" {
+			controller.Group = deployment
+		}
+	}
+	return controller
 }

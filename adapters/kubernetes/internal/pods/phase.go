@@ -40,7 +40,7 @@ func podPhase(pod *corev1.Pod, deleted bool) (events.Phase, string) {
 	return events.PhaseRunning, "" // also in a crash loop, when no container runs for a moment
 }
 
-const proxyHint = "the kubelet can confirm it, through the right to get nodes/pods or nodes/proxy"
+const proxyHint = "the kubelet's own list confirms it, if the credentials may get nodes/pods or nodes/proxy"
 
 func inGracePeriod(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds > 0

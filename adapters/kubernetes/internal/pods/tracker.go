@@ -125,13 +125,13 @@ func (t *Tracker) Mirrors(uid string) bool {
 }
 
 // Count notes how many pods an owner has, on those of its pods that have yet to be asked to stop.
-func (t *Tracker) Count(owner string, peers int) {
+func (t *Tracker) Count(own []events.Workload, peers int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for uid, pod := range t.known {
-		if pod.Owner == owner && pod.Peers == 0 && pod.Phase == events.PhaseRunning && pod.watched {
+	for _, w := range own {
+		if pod := t.known[w.UID]; pod.Peers == 0 && pod.Phase == events.PhaseRunning && pod.watched {
 			pod.Peers = peers
-			t.known[uid] = pod
+			t.known[w.UID] = pod
 			t.sink(port.Workload(pod.Workload))
 		}
 	}

@@ -182,17 +182,29 @@ func Replicas(ctx context.Context, client clientset.Interface, namespace string,
 		return nil, nil
 	}
 	api, makers := controllerAPIs(client, target)
+	if owner.Group != "" {
+		if deployment, err := api.get(ctx, owner.Group); err == nil {
+			return new(int(deployment.replicas)), nil // a rollout moves its pods from one ReplicaSet to the next
+		} else if !apierrors.IsNotFound(err) {
+			return nil, ignoreForbidden(err)
+		}
+	}
 	if makers != nil {
 		api = *makers
 	}
 	switch found, err := api.get(ctx, owner.Name); {
 	case apierrors.IsNotFound(err):
 		return new(0), nil
-	case apierrors.IsForbidden(err):
-		return nil, nil
 	case err != nil:
-		return nil, err
+		return nil, ignoreForbidden(err)
 	default:
 		return new(int(found.replicas)), nil
 	}
+}
+
+func ignoreForbidden(err error) error {
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
 }

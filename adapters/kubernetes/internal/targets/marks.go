@@ -2,6 +2,7 @@ package targets
 
 import (
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -92,4 +93,18 @@ func cordonedBy(node *corev1.Node) string {
 		}
 	}
 	return ""
+}
+
+// ClosedAt returns when the node was cordoned, or else last tainted, by the API server's clock. It is zero if that is not on record.
+func ClosedAt(node *corev1.Node) (at time.Time) {
+	field := "taints"
+	if node.Spec.Unschedulable {
+		field = "unschedulable"
+	}
+	for _, entry := range node.ManagedFields {
+		if entry.Time != nil && kubeapi.SetBy(&node.ObjectMeta, entry.Manager, "spec", field) && (at.IsZero() || entry.Time.Time.Before(at)) {
+			at = entry.Time.Time
+		}
+	}
+	return at
 }

@@ -28,7 +28,7 @@ rules:
   {{- fail "requireNodeCheck needs nodeList or nodeCheck" }}
   {{- end }}
   {{- if .Values.nodeList }}
-  - {apiGroups: [""], resources: [nodes/pods], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes/pods, nodes/metrics], verbs: [get]}
   {{- end }}
   {{- if .Values.nodeCheck }}
   - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
