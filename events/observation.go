@@ -145,7 +145,7 @@ type TargetState struct {
 	Tool string `json:"tool,omitempty"`
 	// Episode tells one of the orchestrator's own drains of the target from the next.
 	Episode string `json:"episode,omitempty"`
-	// Receipt is the watcher's own note of a change that allclear made, for restore. A target's drains hand it on.
+	// Receipt is the latest Action.Undo, for restore. A target's drains hand it on.
 	Receipt string `json:"receipt,omitempty"`
 	// ReportedDone is set once the orchestrator itself calls the drain done. It proves nothing.
 	ReportedDone bool `json:"reportedDone,omitempty"`

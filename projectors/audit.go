@@ -22,14 +22,19 @@ func (t *Timeline) Spent(state events.State) (total time.Duration) {
 func (t *Timeline) Slowest() (owner string, waited time.Duration) {
 	for _, w := range t.Verdict.Workloads {
 		if took := cmp.Or(w.ProvenAt, t.Verdict.UpdatedAt).Sub(w.JoinedAt); w.Status != events.Ignored && took > waited {
-			owner, waited = Family(w), took
+			owner, waited = OwnerName(w), took
 		}
 	}
 	return owner, waited
 }
 
-// Family names what a workload belongs to, the same across its replacements and rollouts.
-func Family(w events.WorkloadVerdict) string {
+// Family is OwnerName.
+//
+// Deprecated: the word is not Kubernetes's.
+func Family(w events.WorkloadVerdict) string { return OwnerName(w) }
+
+// OwnerName names what a workload belongs to, the same across its replacements and rollouts.
+func OwnerName(w events.WorkloadVerdict) string {
 	if name, replicaSet := strings.CutPrefix(w.Owner, "ReplicaSet "); replicaSet && strings.Contains(name, "-") {
 		return name[:strings.LastIndex(name, "-")] // without the template's hash
 	}

@@ -82,19 +82,19 @@ type played struct{ store *jetstream.Store }
 
 var errNoCluster = errors.New("a test server has no cluster; it only answers waits")
 
-func (p played) Open(ctx context.Context, request wire.Request) (wire.Receipt, error) {
+func (p played) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
 	for {
 		pointers, err := p.store.Pointers(ctx, "default", request.Target)
 		if len(pointers) > 0 {
-			return wire.Receipt{ID: pointers[0].ID, Joined: true}, nil
+			return wire.Reply{ID: pointers[0].ID, Joined: true}, nil
 		}
 		if err != nil || !pace.Pause(ctx, 5*time.Millisecond) {
-			return wire.Receipt{}, fmt.Errorf("no log was played for %s: %w", request.Target, errors.Join(err, ctx.Err()))
+			return wire.Reply{}, fmt.Errorf("no log was played for %s: %w", request.Target, errors.Join(err, ctx.Err()))
 		}
 	}
 }
 
-func (played) Check(context.Context, wire.Request) (wire.Forecast, error) {
+func (played) Predict(context.Context, wire.Request) (wire.Forecast, error) {
 	return wire.Forecast{}, errNoCluster
 }
 
@@ -102,10 +102,10 @@ func (played) Machines(context.Context, wire.Request) ([]wire.Machine, error) {
 	return nil, errNoCluster
 }
 
-func (played) Tell(context.Context, wire.Word) (wire.Receipt, error) {
-	return wire.Receipt{}, errNoCluster
+func (played) Tell(context.Context, wire.Word) (wire.Reply, error) {
+	return wire.Reply{}, errNoCluster
 }
 
-func (played) Restore(context.Context, wire.Request) (wire.Receipt, error) {
-	return wire.Receipt{}, errNoCluster
+func (played) Restore(context.Context, wire.Request) (wire.Reply, error) {
+	return wire.Reply{}, errNoCluster
 }

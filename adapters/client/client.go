@@ -66,12 +66,12 @@ func (c *Client) Wait(ctx context.Context, target events.Target) (events.Verdict
 	if target.Namespace == "" && target.Node == "" && !target.Kind.IsMachine() {
 		target.Namespace = "default"
 	}
-	receipt, err := c.caller.Open(ctx, wire.Request{Target: target, By: remote.Self()})
+	reply, err := c.caller.Open(ctx, wire.Request{Target: target, By: remote.Self()})
 	if err != nil {
 		return events.Verdict{}, err
 	}
-	verdict, err := journal.Follow(ctx, c.caller.Store, receipt.ID, func(*journal.Journal, error) {})
-	if err == nil && receipt.Shortchanged(verdict) {
+	verdict, err := journal.Follow(ctx, c.caller.Store, reply.ID, func(*journal.Journal, error) {})
+	if err == nil && reply.Shortchanged(verdict) {
 		return c.Wait(ctx, target)
 	}
 	if err == nil && verdict.State != events.Complete {

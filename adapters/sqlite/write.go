@@ -54,7 +54,7 @@ func (w *writer) replace(id string, first, last uint64, row *projectors.AuditRow
 		return err
 	}
 	for i, workload := range v.Workloads {
-		if _, err := w.workload.Exec(first, i, workload.UID, workload.Namespace, workload.Name, projectors.Family(workload),
+		if _, err := w.workload.Exec(first, i, workload.UID, workload.Namespace, workload.Name, projectors.OwnerName(workload),
 			string(workload.Status), string(workload.Evidence), millis(workload.AskedAt), millis(workload.ProvenAt),
 			time.Duration(workload.Grace).Milliseconds(), workload.ExitCode, workload.WasKilled() && workload.Status != events.Ignored); err != nil {
 			return err

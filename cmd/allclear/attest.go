@@ -37,16 +37,16 @@ Exit code 0 says that it was recorded; gate on drain or wait.`,
 				return err
 			}
 			word := wire.Word{ID: id, Attest: &events.Statement{By: remote.Self(), Reason: reason, Workload: workload}}
-			receipt, err := s.service.Tell(ctx, word)
+			reply, err := s.service.Tell(ctx, word)
 			if errors.Is(err, engine.ErrNothingToAttest) {
 				// The log may be out of date, if no command was attached when the node went.
 				a.attendBriefly(ctx, s, id, time.Second)
-				receipt, err = s.service.Tell(ctx, word)
+				reply, err = s.service.Tell(ctx, word)
 			}
 			if err != nil {
 				return err
 			}
-			a.printNotes(receipt)
+			a.printNotes(reply)
 			a.attendBriefly(ctx, s, id, 5*time.Second)
 			return a.printCurrent(ctx, s, id)
 		},

@@ -15,13 +15,13 @@ func (a *app) checkCommand() *cobra.Command {
 		Long:              "Predict what would block a drain with these flags, changing nothing and running no hook. It exits 6 if something would.",
 		ValidArgsFunction: completeKinds,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			b, err := a.newBatch(cmd.Context(), args, &flags, observing)
+			r, err := a.newRoll(cmd.Context(), args, &flags, observing)
 			if err != nil {
 				return err
 			}
 			var outcome error
-			for i := range b.targets {
-				forecast, err := b.session.service.Check(cmd.Context(), b.requestFor(i))
+			for i := range r.Targets {
+				forecast, err := r.Service.Predict(cmd.Context(), r.RequestFor(i))
 				if err == nil {
 					err = a.printForecast(forecast)
 				}

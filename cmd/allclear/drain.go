@@ -1,13 +1,15 @@
 package main
 
 import (
+	"errors"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -16,22 +18,21 @@ type drainFlags struct {
 	naming targetFlags
 	terms  policyFlags
 
-	maxUnavailable, preDrain, postDrain string
-	interval, rebootTimeout             time.Duration
-	restore, expectReboot, restart      bool
+	plan           roll.Plan
+	maxUnavailable string
 }
 
 func (f *drainFlags) register(flags *pflag.FlagSet) {
 	f.naming.register(flags)
 	f.terms.register(flags, acting)
 	flags.StringVar(&f.maxUnavailable, "max-unavailable", "1", "how many targets are worked on at once: a count, or a percentage of them")
-	flags.DurationVar(&f.interval, "interval", 0, "a delay: pause this long after finishing one target, before starting the next")
-	flags.StringVar(&f.preDrain, "pre-drain", "", "shell command to run here before each target is touched; if it fails, the drain fails")
-	flags.StringVar(&f.postDrain, "post-drain", "", "shell command to run here once a target is complete; if it fails, the batch stops")
-	flags.BoolVar(&f.restore, "restore", false, "reopen each target after its post-drain hook")
-	flags.BoolVar(&f.expectReboot, "expect-reboot", false, "after the post-drain hook, wait until the node has booted anew and is ready")
-	flags.DurationVar(&f.rebootTimeout, "reboot-timeout", 0, "a limit, never a delay: give up on a reboot after this long, with exit code 3 (default none)")
-	flags.BoolVar(&f.restart, "restart", false, "do every target, even if an interrupted run of this command finished some")
+	flags.DurationVar(&f.plan.Interval, "interval", 0, "a delay: pause this long after finishing one target, before starting the next")
+	flags.StringVar(&f.plan.PreDrain, "pre-drain", "", "shell command to run here before each target is touched; if it fails, the drain fails")
+	flags.StringVar(&f.plan.PostDrain, "post-drain", "", "shell command to run here once a target is complete; if it fails, the batch stops")
+	flags.BoolVar(&f.plan.Restore, "restore", false, "reopen each target after its post-drain hook")
+	flags.BoolVar(&f.plan.ExpectReboot, "expect-reboot", false, "after the post-drain hook, wait until the node has booted anew and is ready")
+	flags.DurationVar(&f.plan.RebootTimeout, "reboot-timeout", 0, "a limit, never a delay: give up on a reboot after this long, with exit code 3 (default none)")
+	flags.BoolVar(&f.plan.Restart, "restart", false, "do every target, even if an interrupted run of this command finished some")
 }
 
 // atOnce rounds a percentage down, but to no less than one.
@@ -68,14 +69,18 @@ Ctrl-C detaches, and the same command resumes.
 			if err != nil {
 				return err
 			}
-			b, err := a.newBatch(cmd.Context(), args, &flags, acting)
+			r, err := a.newRoll(cmd.Context(), args, &flags, acting)
 			if err != nil {
 				return err
 			}
 			if predictOnly {
-				return b.vet(cmd.Context(), a.printForecast)
+				return r.Vet(cmd.Context(), a.printForecast)
 			}
-			return b.run(cmd.Context())
+			if err = r.Run(cmd.Context()); errors.Is(err, roll.ErrNoReboot) {
+				render.Linef(a.stderr, "allclear: %v", err)
+				return exitTimedOut
+			}
+			return err
 		},
 	}
 	flags.register(cmd.Flags())

@@ -12,22 +12,22 @@ import (
 )
 
 // open starts or joins a drain, and says which.
-func (a *app) open(ctx context.Context, s *session, request wire.Request) (wire.Receipt, error) {
-	receipt, err := s.service.Open(ctx, request)
+func (a *app) open(ctx context.Context, s *session, request wire.Request) (wire.Reply, error) {
+	reply, err := s.service.Open(ctx, request)
 	if err != nil {
-		return receipt, err
+		return reply, err
 	}
 	verb := "drain"
-	if receipt.Joined {
+	if reply.Joined {
 		verb = "joined drain"
 	}
-	render.Linef(a.stderr, "%s %s of %s", verb, receipt.ID, render.Target(request.Target))
-	a.printNotes(receipt)
-	return receipt, nil
+	render.Linef(a.stderr, "%s %s of %s", verb, reply.ID, render.Target(request.Target))
+	a.printNotes(reply)
+	return reply, nil
 }
 
-func (a *app) printNotes(receipt wire.Receipt) {
-	for _, note := range receipt.Notes {
+func (a *app) printNotes(reply wire.Reply) {
+	for _, note := range reply.Notes {
 		render.Linef(a.stderr, "%s", note)
 	}
 }
@@ -35,11 +35,11 @@ func (a *app) printNotes(receipt wire.Receipt) {
 var errShortchanged = errors.New("that drain is complete, but another command had switched off a gate that this one waits for")
 
 // follow shows a drain to its end, and prints the verdict. It returns nil only if the drain is complete.
-func (a *app) follow(ctx context.Context, s *session, request wire.Request, receipt wire.Receipt, progress render.Progress) error {
+func (a *app) follow(ctx context.Context, s *session, request wire.Request, reply wire.Reply, progress render.Progress) error {
 	patience := ctx
 	if request.Timeout > 0 {
 		limit := time.Duration(request.Timeout)
-		if !receipt.Joined {
+		if !reply.Joined {
 			limit += 10 * time.Second // the deadline ends the drain itself, unless the service is gone
 		}
 		var cancel context.CancelFunc
@@ -47,7 +47,7 @@ func (a *app) follow(ctx context.Context, s *session, request wire.Request, rece
 		defer cancel()
 	}
 	unreadable := false
-	verdict, err := s.attend(patience, receipt.ID, func(j *journal.Journal, fault error) {
+	verdict, err := s.attend(patience, reply.ID, func(j *journal.Journal, fault error) {
 		if len(j.Log) == 0 || unreadable && fault != nil {
 			return
 		}
@@ -60,11 +60,11 @@ func (a *app) follow(ctx context.Context, s *session, request wire.Request, rece
 	progress.Close()
 	switch {
 	case ctx.Err() != nil && !verdict.State.Ended():
-		render.Linef(a.stderr, "detached from drain %s; the same command resumes it, and allclear cancel ends it", receipt.ID)
+		render.Linef(a.stderr, "detached from drain %s; the same command resumes it, and allclear cancel ends it", reply.ID)
 		return exitInterrupted
 	case err != nil && patience.Err() == nil, verdict.ID == "":
 		return errors.Join(err, patience.Err())
-	case receipt.Shortchanged(verdict):
+	case reply.Shortchanged(verdict):
 		return errShortchanged
 	}
 	if err := a.printVerdict(verdict); err != nil {

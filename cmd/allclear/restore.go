@@ -23,11 +23,11 @@ func (a *app) restoreCommand() *cobra.Command {
 				return err
 			}
 			for _, target := range targets {
-				receipt, err := s.service.Restore(cmd.Context(), wire.Request{Target: target, By: remote.Self()})
+				reply, err := s.service.Restore(cmd.Context(), wire.Request{Target: target, By: remote.Self()})
 				if err != nil {
 					return err
 				}
-				a.printNotes(receipt)
+				a.printNotes(reply)
 			}
 			return nil
 		},

@@ -139,7 +139,7 @@ func (a *app) locate(ctx context.Context, args []string, flags *targetFlags, int
 	id, err := a.latest(ctx, s, target)
 	if errors.Is(err, errNoDrain) && target.Kind == events.KindNomadNode {
 		// Only Nomad can expand an ID's prefix.
-		forecast, checkErr := s.service.Check(ctx, wire.Request{Target: target})
+		forecast, checkErr := s.service.Predict(ctx, wire.Request{Target: target})
 		if checkErr != nil {
 			return nil, "", fmt.Errorf("%w: %w", err, checkErr)
 		}

@@ -31,11 +31,11 @@ func (a *app) waitCommand() *cobra.Command {
 				return err
 			}
 			for deadline := time.Now().Add(time.Duration(request.Timeout)); ; {
-				receipt, err := a.open(cmd.Context(), s, request)
+				reply, err := a.open(cmd.Context(), s, request)
 				if err != nil {
 					return err
 				}
-				if err = a.follow(cmd.Context(), s, request, receipt, render.NewProgress(a.stderr)); !errors.Is(err, errShortchanged) {
+				if err = a.follow(cmd.Context(), s, request, reply, render.NewProgress(a.stderr)); !errors.Is(err, errShortchanged) {
 					return err
 				}
 				if render.Linef(a.stderr, "%v", err); request.Timeout > 0 {

@@ -51,32 +51,32 @@ func (e *Engine) perform(ctx context.Context, j *journal.Journal, kind events.Ac
 
 // Restore implements wire.Service. It first cancels a drain that is open, which would otherwise go on
 // evicting until its observer saw the change.
-func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Receipt, error) {
+func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Reply, error) {
 	if !e.MayAct {
-		return wire.Receipt{}, errObserveOnly
+		return wire.Reply{}, errObserveOnly
 	}
 	adapter, resolved, err := e.resolve(ctx, request.Target)
 	if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
 	j, err := e.latest(ctx, events.Opened{Cluster: e.Cluster, Target: resolved.Target, UID: resolved.UID})
 	if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
 	if j == nil { // the closing is on record in another store, or in the cluster alone
 		note, err := adapter.Restore(ctx, resolved, "")
-		return wire.Receipt{Notes: []string{note}}, err
+		return wire.Reply{Notes: []string{note}}, err
 	}
-	var receipt wire.Receipt
+	var reply wire.Reply
 	if j.Drain.Opened().Policy.Act && !j.Drain.State().Ended() {
 		word := wire.Word{ID: j.Drain.Opened().ID, Cancel: &events.Statement{By: request.By, Reason: "restore"}}
-		if receipt, err = e.Tell(ctx, word); err != nil && !errors.Is(err, errEnded) {
-			return wire.Receipt{}, err
+		if reply, err = e.Tell(ctx, word); err != nil && !errors.Is(err, errEnded) {
+			return wire.Reply{}, err
 		}
 	}
 	note, err := e.perform(ctx, j, events.ActionRestore, func() (string, error) {
 		return adapter.Restore(ctx, resolved, j.Drain.Memory().Target.Receipt)
 	})
-	receipt.Notes = append(receipt.Notes, note)
-	return receipt, err
+	reply.Notes = append(reply.Notes, note)
+	return reply, err
 }

@@ -84,8 +84,8 @@ func Site(ctx context.Context, adapter port.Cluster) (events.Site, error) {
 	return events.Site{Endpoint: adapter.Endpoint(), Identity: identity}, err
 }
 
-// Check implements wire.Service.
-func (e *Engine) Check(ctx context.Context, request wire.Request) (wire.Forecast, error) {
+// Predict implements wire.Service.
+func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
 	if request.Policy.RequireNodeCheck && request.Target.Kind != events.KindNode {
 		return wire.Forecast{}, errNodeCheckNeedsNode
 	}

@@ -94,11 +94,11 @@ func must(t *testing.T, err error) {
 
 var node = wire.Request{Target: events.Target{Kind: events.KindNode, Name: "n"}}
 
-func (p process) open(t *testing.T, request wire.Request) wire.Receipt {
+func (p process) open(t *testing.T, request wire.Request) wire.Reply {
 	t.Helper()
-	receipt, err := p.Open(t.Context(), request)
+	reply, err := p.Open(t.Context(), request)
 	must(t, err)
-	return receipt
+	return reply
 }
 
 func (p process) run(ctx context.Context, id string) error {
@@ -121,7 +121,7 @@ func TestCompetingEnginesShareOneDrainAndOneOutcome(t *testing.T) {
 	dir := t.TempDir()
 	processes := []process{start(t, dir, "a"), start(t, dir, "a"), start(t, dir, "a"), start(t, dir, "a")}
 	for round := range uint64(10) {
-		ids, errs := make([]wire.Receipt, len(processes)), make([]error, 2*len(processes))
+		ids, errs := make([]wire.Reply, len(processes)), make([]error, 2*len(processes))
 		var group sync.WaitGroup
 		for i, p := range processes {
 			group.Go(func() { ids[i], errs[i] = p.Open(t.Context(), node) })
@@ -180,12 +180,12 @@ func TestJoining(t *testing.T) {
 	id := p.open(t, node).ID
 	drain := node
 	drain.Policy = events.Policy{Act: true, Force: true}
-	if receipt := p.open(t, drain); receipt.ID != id || receipt.Joined {
-		t.Fatalf("drain did not take over: %+v", receipt)
+	if reply := p.open(t, drain); reply.ID != id || reply.Joined {
+		t.Fatalf("drain did not take over: %+v", reply)
 	}
 	drain.Policy.Force = false
-	if receipt := p.open(t, drain); !receipt.Joined {
-		t.Fatalf("a command that names no policy did not join: %+v", receipt)
+	if reply := p.open(t, drain); !reply.Joined {
+		t.Fatalf("a command that names no policy did not join: %+v", reply)
 	}
 	drain.Named = []string{"force"}
 	if _, err := p.Open(t.Context(), drain); !errors.As(err, new(*wire.UsageError)) || !strings.Contains(err.Error(), "--force is true") {

@@ -30,8 +30,8 @@ func takesOver(request wire.Request, j *journal.Journal) bool {
 
 // join adds a command to an open drain. Neither its gates nor those of the commands before it are lost.
 // It fails with errEnded if the drain ends first, since that verdict may not have passed them.
-func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, asked events.Terms) (wire.Receipt, error) {
-	var receipt wire.Receipt
+func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, asked events.Terms) (wire.Reply, error) {
+	var reply wire.Reply
 	seen, tookOver := len(j.Log), false
 	err := j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
 		terms := j.Drain.Opened().Terms
@@ -46,7 +46,7 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 			// What a joiner leaves unsaid is the open drain's to say, but a batch asks for gates without naming them.
 			terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})
 		}
-		if receipt.Policy = new(terms.Policy); terms.Policy == open {
+		if reply.Policy = new(terms.Policy); terms.Policy == open {
 			return nil, nil
 		} else if j.Drain.State().Ended() {
 			return nil, errEnded
@@ -54,29 +54,29 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 		return []events.Event{currentRules(), {Type: events.TypeTakeOver, TakeOver: &terms}}, nil
 	})
 	if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
 	if !request.Policy.Act { // a waiter's default gates are its own, whoever opened the drain
-		receipt.Policy.SkipVolumes = receipt.Policy.SkipVolumes && request.Policy.SkipVolumes
-		receipt.Policy.SkipData = receipt.Policy.SkipData && request.Policy.SkipData
+		reply.Policy.SkipVolumes = reply.Policy.SkipVolumes && request.Policy.SkipVolumes
+		reply.Policy.SkipData = reply.Policy.SkipData && request.Policy.SkipData
 	}
-	receipt.ID, receipt.Joined = j.Drain.Opened().ID, !tookOver
+	reply.ID, reply.Joined = j.Drain.Opened().ID, !tookOver
 	if target := request.Target; target.Kind == events.KindPods && target.Node == "" {
-		receipt.Notes = []string{"warning: it covers only the pods that matched at " + j.Log[0].At.Format(time.RFC3339) +
+		reply.Notes = []string{"warning: it covers only the pods that matched at " + j.Log[0].At.Format(time.RFC3339) +
 			"; cancel it to start afresh"}
 	}
 	if tookOver {
 		note := "took over a drain that was only being observed"
-		if kept := wire.Differences(*receipt.Policy, asked.Policy); len(kept) > 0 {
+		if kept := wire.Differences(*reply.Policy, asked.Policy); len(kept) > 0 {
 			note += ", and keeps its " + strings.Join(kept, " and ")
 		}
-		receipt.Notes = append(receipt.Notes, note)
+		reply.Notes = append(reply.Notes, note)
 	}
-	return receipt, e.publish(ctx, j, seen)
+	return reply, e.publish(ctx, j, seen)
 }
 
 // rejoinDeleted joins a drain whose target was deleted while nothing ran it, so that it still ends.
-func (e *Engine) rejoinDeleted(ctx context.Context, adapter port.Cluster, request wire.Request, notFound error) (wire.Receipt, error) {
+func (e *Engine) rejoinDeleted(ctx context.Context, adapter port.Cluster, request wire.Request, notFound error) (wire.Reply, error) {
 	ids, _ := e.Store.Claimed(ctx, e.Cluster, request.Target.Kind.Orchestrator())
 	for _, id := range ids {
 		j, err := journal.Load(ctx, e.Store, id)
@@ -88,7 +88,7 @@ func (e *Engine) rejoinDeleted(ctx context.Context, adapter port.Cluster, reques
 			return e.join(ctx, j, request, events.Terms{})
 		}
 	}
-	return wire.Receipt{}, notFound
+	return wire.Reply{}, notFound
 }
 
 // names reports whether a target as it was typed is the one that was resolved.

@@ -3,8 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -14,29 +12,27 @@ import (
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
-const maxNamedRefusals = 5
-
 // Open implements wire.Service.
-func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, error) {
+func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
 	if request.Policy.Act && !e.MayAct {
-		return wire.Receipt{}, errObserveOnly
+		return wire.Reply{}, errObserveOnly
 	}
 	if request.Policy.Act && request.Target.Old {
-		return wire.Receipt{}, wire.Usagef("--old only waits: use allclear wait")
+		return wire.Reply{}, wire.Usagef("--old only waits: use allclear wait")
 	}
 	if request.Policy.RequireNodeCheck && request.Target.Kind != events.KindNode {
-		return wire.Receipt{}, errNodeCheckNeedsNode
+		return wire.Reply{}, errNodeCheckNeedsNode
 	}
 	request.Policy = e.effective(request)
 	adapter, resolved, err := e.resolve(ctx, request.Target)
 	if errors.Is(err, port.ErrNotFound) {
 		return e.rejoinDeleted(ctx, adapter, request, err)
 	} else if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
 	opened, err := e.describe(ctx, adapter, resolved)
 	if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
 	opened.Terms = events.Terms{Policy: request.Policy, By: request.By}
 	if request.Timeout > 0 {
@@ -45,12 +41,12 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 
 	j, err := e.holder(ctx, opened)
 	if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
 	var notes []string
 	if j == nil || j.Drain.State().Ended() || takesOver(request, j) {
 		if notes, err = vet(ctx, adapter, resolved, request.Policy); err != nil {
-			return wire.Receipt{}, err
+			return wire.Reply{}, err
 		}
 	}
 	for i := range resolved.Seen {
@@ -59,14 +55,14 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Receipt, 
 	for {
 		j, created, err := e.create(ctx, opened, resolved.Seen, func() error { return nil })
 		if err != nil {
-			return wire.Receipt{}, err
+			return wire.Reply{}, err
 		}
 		if created {
-			return wire.Receipt{ID: j.Drain.Opened().ID, Notes: notes, Policy: &opened.Policy}, nil
+			return wire.Reply{ID: j.Drain.Opened().ID, Notes: notes, Policy: &opened.Policy}, nil
 		}
-		if receipt, err := e.join(ctx, j, request, opened.Terms); !errors.Is(err, errEnded) {
-			receipt.Notes = append(notes, receipt.Notes...)
-			return receipt, err
+		if reply, err := e.join(ctx, j, request, opened.Terms); !errors.Is(err, errEnded) {
+			reply.Notes = append(notes, reply.Notes...)
+			return reply, err
 		}
 	}
 }
@@ -82,7 +78,7 @@ func vet(ctx context.Context, adapter port.Cluster, resolved port.Resolved, poli
 	if err != nil {
 		return nil, err
 	}
-	if err := Refusal(forecast); err != nil {
+	if err := forecast.Refusal(); err != nil {
 		return nil, err
 	}
 	var notes []string
@@ -90,22 +86,6 @@ func vet(ctx context.Context, adapter port.Cluster, resolved port.Resolved, poli
 		notes = append(notes, "warning: "+warning.String())
 	}
 	return notes, nil
-}
-
-// Refusal returns why a drain would not start, or nil.
-func Refusal(forecast wire.Forecast) error {
-	var causes []string
-	refusals := forecast.With(wire.Refuses)
-	for _, refusal := range refusals[:min(len(refusals), maxNamedRefusals)] {
-		causes = append(causes, refusal.String())
-	}
-	if len(causes) == 0 {
-		return nil
-	}
-	if more := len(refusals) - len(causes); more > 0 {
-		causes = append(causes, fmt.Sprintf("and %d more, which allclear check lists", more))
-	}
-	return fmt.Errorf("cannot drain %s, and nothing was changed: %s", forecast.Target, strings.Join(causes, "; "))
 }
 
 // holder returns the drain that has claimed the target, or nil.

@@ -17,29 +17,29 @@ var errEnded = errors.New("has already ended")
 var ErrNothingToAttest = errors.New("waits on no unreachable node and no lost task, and an attestation counts only for those")
 
 // Tell implements wire.Service.
-func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error) {
+func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
 	j, err := e.Current(ctx, word.ID)
 	if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
 	if j.Drain.Opened().Cluster != e.Cluster {
-		return wire.Receipt{}, fmt.Errorf("drain %s belongs to the cluster %q", word.ID, j.Drain.Opened().Cluster)
+		return wire.Reply{}, fmt.Errorf("drain %s belongs to the cluster %q", word.ID, j.Drain.Opened().Cluster)
 	}
-	receipt, seen, tried := wire.Receipt{ID: word.ID}, len(j.Log), false
+	reply, seen, tried := wire.Reply{ID: word.ID}, len(j.Log), false
 	err = j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
 		event, err := wordEvent(word, j)
 		if tried && stored(j.Log[seen:], event) {
 			return nil, nil // an earlier try was stored, though its answer was lost
 		}
 		if tried = true; word.Attest != nil {
-			receipt.Notes = vouchedFor(j.Drain, word.Attest)
+			reply.Notes = vouchedFor(j.Drain, word.Attest)
 		}
 		return []events.Event{event}, err
 	})
 	if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
-	return receipt, e.publish(ctx, j, seen)
+	return reply, e.publish(ctx, j, seen)
 }
 
 func stored(log []events.Event, event events.Event) bool {

@@ -31,7 +31,7 @@ func (c *Caller) Report(ctx context.Context, query wire.Query) (wire.Report, err
 
 // RespondToAudits answers for every cluster, since they share the log, until the context ends.
 func RespondToAudits(ctx context.Context, conn *nats.Conn, auditor wire.Auditor) error {
-	return respond(ctx, conn, Subject("*", "*", anyOrchestrator, audit), func(ctx context.Context, msg *nats.Msg) (result reply, err error) {
+	return respond(ctx, conn, Subject("*", "*", anyOrchestrator, audit), func(ctx context.Context, msg *nats.Msg) (result envelope, err error) {
 		request, err := decode[auditRequest](msg.Data)
 		if err == nil && request.Report {
 			result.Report, err = auditor.Report(ctx, request.Query)

@@ -28,17 +28,17 @@ type Caller struct {
 }
 
 // Open implements wire.Service.
-func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Receipt, error) {
+func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
 	verb := Observe
 	if request.Policy.Act {
 		verb = Drain
 	}
 	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), verb, request)
-	return answer.Receipt, err
+	return answer.Reply, err
 }
 
-// Check implements wire.Service.
-func (c *Caller) Check(ctx context.Context, request wire.Request) (wire.Forecast, error) {
+// Predict implements wire.Service.
+func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
 	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Check, request)
 	return answer.Forecast, err
 }
@@ -50,19 +50,19 @@ func (c *Caller) Machines(ctx context.Context, request wire.Request) ([]wire.Mac
 }
 
 // Restore implements wire.Service.
-func (c *Caller) Restore(ctx context.Context, request wire.Request) (wire.Receipt, error) {
+func (c *Caller) Restore(ctx context.Context, request wire.Request) (wire.Reply, error) {
 	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Restore, request)
-	return answer.Receipt, err
+	return answer.Reply, err
 }
 
 // Tell implements wire.Service.
-func (c *Caller) Tell(ctx context.Context, word wire.Word) (wire.Receipt, error) {
+func (c *Caller) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
 	j, err := journal.Load(ctx, c.Store, word.ID)
 	if err != nil {
-		return wire.Receipt{}, err
+		return wire.Reply{}, err
 	}
 	answer, err := call(ctx, c, j.Drain.Opened().Target.Kind.Orchestrator(), verbOf(word), word)
-	return answer.Receipt, err
+	return answer.Reply, err
 }
 
 func verbOf(word wire.Word) Verb {
@@ -75,10 +75,10 @@ func verbOf(word wire.Word) Verb {
 	return Attest
 }
 
-func call[T wire.Request | wire.Word | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (reply, error) {
+func call[T wire.Request | wire.Word | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (envelope, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
-		return reply{}, err
+		return envelope{}, err
 	}
 	subject := Subject(userToken(c.User), events.Token(c.Cluster), orchestrator, verb)
 	var msg *nats.Msg
@@ -88,20 +88,20 @@ func call[T wire.Request | wire.Word | auditRequest](ctx context.Context, c *Cal
 			break
 		}
 		if errors.Is(err, nats.ErrPermissionViolation) {
-			return reply{}, fmt.Errorf("these credentials lack the right to %s: %w", verb, err)
+			return envelope{}, fmt.Errorf("these credentials lack the right to %s: %w", verb, err)
 		}
 		if try == tries || !pace.Pause(ctx, time.Second) {
-			return reply{}, fmt.Errorf("no allclear serve answers for %s in the cluster %q: %w", orchestrator, c.Cluster, err)
+			return envelope{}, fmt.Errorf("no allclear serve answers for %s in the cluster %q: %w", orchestrator, c.Cluster, err)
 		}
 	}
-	var answer reply
+	var answer envelope
 	switch err := json.Unmarshal(msg.Data, &answer); {
 	case err != nil:
-		return reply{}, fmt.Errorf("the service's answer is damaged: %w", err)
+		return envelope{}, fmt.Errorf("the service's answer is damaged: %w", err)
 	case answer.Usage:
-		return reply{}, &wire.UsageError{Message: answer.Error}
+		return envelope{}, &wire.UsageError{Message: answer.Error}
 	case answer.Error != "":
-		return reply{}, errors.New(answer.Error)
+		return envelope{}, errors.New(answer.Error)
 	}
 	return answer, nil
 }

@@ -60,8 +60,8 @@ func Options() []nats.Option {
 	}
 }
 
-type reply struct {
-	Receipt  wire.Receipt   `json:"receipt,omitzero"`
+type envelope struct {
+	Reply    wire.Reply     `json:"receipt,omitzero"`
 	Forecast wire.Forecast  `json:"forecast,omitzero"`
 	Machines []wire.Machine `json:"machines,omitempty"`
 	IDs      []string       `json:"ids,omitempty"`

@@ -29,12 +29,12 @@ const (
 
 // Respond answers one cluster's requests for one orchestrator, until the context ends.
 func Respond(ctx context.Context, conn *nats.Conn, cluster string, orchestrator events.Orchestrator, service wire.Service) error {
-	return respond(ctx, conn, Subject("*", events.Token(cluster), orchestrator, "*"), func(ctx context.Context, msg *nats.Msg) (reply, error) {
+	return respond(ctx, conn, Subject("*", events.Token(cluster), orchestrator, "*"), func(ctx context.Context, msg *nats.Msg) (envelope, error) {
 		return dispatch(ctx, service, msg)
 	})
 }
 
-func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(context.Context, *nats.Msg) (reply, error)) error {
+func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(context.Context, *nats.Msg) (envelope, error)) error {
 	limiter := rate.NewLimiter(requestsPerSecond, requestBurst)
 	subscription, err := conn.QueueSubscribe(subject, "allclear", func(msg *nats.Msg) {
 		// The answer goes out with the service's rights, so a caller must not aim it at a log or an outcome.
@@ -43,7 +43,7 @@ func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(c
 			return
 		}
 		if !limiter.Allow() {
-			answer(ctx, msg, reply{}, fmt.Errorf("more than %d requests a second; try again", requestsPerSecond))
+			answer(ctx, msg, envelope{}, fmt.Errorf("more than %d requests a second; try again", requestsPerSecond))
 			return
 		}
 		go func() {
@@ -60,32 +60,32 @@ func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(c
 	return conn.Flush()
 }
 
-func answer(ctx context.Context, msg *nats.Msg, result reply, err error) {
+func answer(ctx context.Context, msg *nats.Msg, result envelope, err error) {
 	if err != nil {
 		zerolog.Ctx(ctx).Info().Err(err).Str("subject", msg.Subject).Msg("refused a request")
-		result = reply{Error: err.Error(), Usage: errors.As(err, new(*wire.UsageError))}
+		result = envelope{Error: err.Error(), Usage: errors.As(err, new(*wire.UsageError))}
 	}
 	body, err := json.Marshal(result)
 	if err == nil {
 		err = msg.Respond(body)
 	}
 	if errors.Is(err, nats.ErrMaxPayload) {
-		answer(ctx, msg, reply{}, errors.New("the answer is too large for NATS; run the command without --server"))
+		answer(ctx, msg, envelope{}, errors.New("the answer is too large for NATS; run the command without --server"))
 	} else if err != nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not answer a request")
 	}
 }
 
-func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result reply, err error) {
+func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result envelope, err error) {
 	tokens := strings.Split(msg.Subject, ".")
 	user, orchestrator, verb := tokens[2], events.Orchestrator(tokens[4]), Verb(tokens[5])
 	if verb == Cancel || verb == Attest || verb == Hook {
 		word, err := decode[wire.Word](msg.Data)
 		if err != nil {
-			return reply{}, err
+			return envelope{}, err
 		}
 		if verbOf(word) != verb {
-			return reply{}, wire.Usagef("the request is not a %s", verb)
+			return envelope{}, wire.Usagef("the request is not a %s", verb)
 		}
 		for _, statement := range []*events.Statement{word.Cancel, word.Attest} {
 			if statement != nil {
@@ -95,27 +95,27 @@ func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result 
 		if word.Hook != nil {
 			word.Hook.By = signed(user, word.Hook.By)
 		}
-		result.Receipt, err = service.Tell(ctx, word)
+		result.Reply, err = service.Tell(ctx, word)
 		return result, err
 	}
 	request, err := decode[wire.Request](msg.Data)
 	if err != nil {
-		return reply{}, err
+		return envelope{}, err
 	}
 	if request.Target.Kind.Orchestrator() != orchestrator {
-		return reply{}, wire.Usagef("the target is not one of %s", orchestrator)
+		return envelope{}, wire.Usagef("the target is not one of %s", orchestrator)
 	}
 	request.By = signed(user, request.By)
 	switch verb {
 	case Observe, Drain:
 		request.Policy.Act = verb == Drain // the right is checked on the subject, so the subject decides
-		result.Receipt, err = service.Open(ctx, request)
+		result.Reply, err = service.Open(ctx, request)
 	case Check:
-		result.Forecast, err = service.Check(ctx, request)
+		result.Forecast, err = service.Predict(ctx, request)
 	case nodes:
 		result.Machines, err = service.Machines(ctx, request)
 	case Restore:
-		result.Receipt, err = service.Restore(ctx, request)
+		result.Reply, err = service.Restore(ctx, request)
 	default:
 		err = wire.Usagef("unknown request %q", verb)
 	}

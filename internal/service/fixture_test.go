@@ -149,9 +149,9 @@ func node(name string) wire.Request {
 // wait runs a drain to its announcement.
 func (f fixture) wait(t *testing.T, caller *remote.Caller, name string) events.Verdict {
 	t.Helper()
-	receipt, err := caller.Open(t.Context(), node(name))
+	reply, err := caller.Open(t.Context(), node(name))
 	must(t, err)
-	verdict, err := journal.Follow(t.Context(), caller.Store, receipt.ID, func(*journal.Journal, error) {})
+	verdict, err := journal.Follow(t.Context(), caller.Store, reply.ID, func(*journal.Journal, error) {})
 	must(t, err)
 	await(t, "the announcement", func() bool {
 		holder, err := f.Engine.Store.Holder(t.Context(), events.Opened{Cluster: "default", Target: verdict.Target, UID: name})

@@ -62,17 +62,17 @@ func TestEachRightIsRefusedToWhoeverLacksIt(t *testing.T) {
 	if _, err := f.as(t, "request").Open(ctx, drain); err == nil || !strings.Contains(err.Error(), "--allow-drain") {
 		t.Errorf("a drain without --allow-drain: %v", err)
 	}
-	receipt, err := f.as(t, "request").Open(ctx, node("down"))
+	reply, err := f.as(t, "request").Open(ctx, node("down"))
 	must(t, err)
-	_, err = f.as(t, "attest").Tell(ctx, wire.Word{ID: receipt.ID, Cancel: &events.Statement{}})
+	_, err = f.as(t, "attest").Tell(ctx, wire.Word{ID: reply.ID, Cancel: &events.Statement{}})
 	refused(t, "a cancellation as attest", err)
-	attestation := wire.Word{ID: receipt.ID, Attest: &events.Statement{By: "someone", Reason: "off"}}
+	attestation := wire.Word{ID: reply.ID, Attest: &events.Statement{By: "someone", Reason: "off"}}
 	_, err = f.as(t, "request").Tell(ctx, attestation)
 	refused(t, "an attestation as request", err)
 
 	attester := f.as(t, "attest")
 	await(t, "the attestation", func() bool { _, err := attester.Tell(ctx, attestation); return err == nil })
-	verdict, err := journal.Follow(ctx, f.as(t, "read").Store, receipt.ID, func(*journal.Journal, error) {})
+	verdict, err := journal.Follow(ctx, f.as(t, "read").Store, reply.ID, func(*journal.Journal, error) {})
 	if must(t, err); verdict.By != "request (someone)" || verdict.Attestations[0].By != "attest (someone)" {
 		t.Errorf("asked by %q, attested by %v", verdict.By, verdict.Attestations)
 	}

@@ -55,7 +55,7 @@ func Differences(policy, other events.Policy) []string {
 
 // Shortchanged reports whether the drain completed without a gate that the caller counted on,
 // because another command switched that off. The caller must then ask again.
-func (r Receipt) Shortchanged(verdict events.Verdict) bool {
+func (r Reply) Shortchanged(verdict events.Verdict) bool {
 	then, now := r.Policy, verdict.Policy
 	return then != nil && verdict.State == events.Complete && (verdict.Evidence == events.Presumed && !then.AcceptPresumed ||
 		now.SkipVolumes && !then.SkipVolumes || now.SkipData && !then.SkipData && verdict.Target.Kind == events.KindNomadNode)

@@ -12,15 +12,15 @@ import (
 // Service is the side of allclear that writes. Reading goes straight to the log.
 type Service interface {
 	// Open starts a drain of the target, or joins the one that is open.
-	Open(ctx context.Context, request Request) (Receipt, error)
-	// Check predicts a drain, and changes nothing.
-	Check(ctx context.Context, request Request) (Forecast, error)
+	Open(ctx context.Context, request Request) (Reply, error)
+	// Predict says what a drain would meet, and changes nothing.
+	Predict(ctx context.Context, request Request) (Forecast, error)
 	// Machines returns the nodes that the target's name or selector picks.
 	Machines(ctx context.Context, request Request) ([]Machine, error)
 	// Tell adds a person's or a hook's word to a drain.
-	Tell(ctx context.Context, word Word) (Receipt, error)
+	Tell(ctx context.Context, word Word) (Reply, error)
 	// Restore undoes allclear's own closing of the target.
-	Restore(ctx context.Context, request Request) (Receipt, error)
+	Restore(ctx context.Context, request Request) (Reply, error)
 }
 
 // Request names a target, and the terms wanted for its drain.
@@ -41,8 +41,8 @@ type Word struct {
 	Hook   *events.Hook      `json:"hook,omitempty"`
 }
 
-// Receipt says what a request did.
-type Receipt struct {
+// Reply says what a request did.
+type Reply struct {
 	ID string `json:"id,omitempty"`
 	// Joined is set when the drain was open already, and keeps its own terms.
 	Joined bool `json:"joined,omitempty"`
@@ -68,69 +68,6 @@ func (m Machine) BootedSince(boot string) bool {
 		return after > before+slack
 	}
 	return m.Boot != "" && m.Boot != boot
-}
-
-// Severity says what a finding means for a drain.
-type Severity string
-
-// The severities, worst first.
-const (
-	// Refuses: drain would not start.
-	Refuses Severity = "refuses"
-	// Blocks: drain would start, and then wait on this.
-	Blocks Severity = "blocks"
-	// Warns: drain would go on.
-	Warns Severity = "warns"
-)
-
-// Finding is one thing that a drain would meet.
-type Finding struct {
-	Severity Severity `json:"severity"`
-	events.Blocker
-}
-
-// Forecast is what a drain would do.
-type Forecast struct {
-	Target events.Target `json:"target"`
-	UID    string        `json:"uid"`
-	// Stops and Ignores name the workloads in and out of scope.
-	Stops    []string  `json:"stops"`
-	Ignores  []string  `json:"ignores"`
-	Findings []Finding `json:"findings"`
-	// Longest is how long the workloads may take by their grace periods, once nothing blocks.
-	Longest events.Duration `json:"longest"`
-}
-
-// Add records a finding.
-func (f *Forecast) Add(severity Severity, blocker events.Blocker) {
-	f.Findings = append(f.Findings, Finding{severity, blocker})
-}
-
-// With returns the findings of one severity.
-func (f *Forecast) With(severity Severity) []Finding {
-	var found []Finding
-	for _, finding := range f.Findings {
-		if finding.Severity == severity {
-			found = append(found, finding)
-		}
-	}
-	return found
-}
-
-// NewForecast returns an empty forecast, whose lists are not null in JSON.
-func NewForecast(target events.Target) Forecast {
-	return Forecast{Target: target, Stops: []string{}, Ignores: []string{}, Findings: []Finding{}}
-}
-
-// WouldBlock reports whether a drain would be refused, or wait on something other than its workloads.
-func (f *Forecast) WouldBlock() bool { return len(f.With(Refuses))+len(f.With(Blocks)) > 0 }
-
-// String returns the finding as one line.
-func (f Finding) String() string {
-	if f.Workload == "" {
-		return f.Message
-	}
-	return f.Workload + " " + f.Message
 }
 
 // UsageError is a request that is wrong in itself, whatever the cluster's state.

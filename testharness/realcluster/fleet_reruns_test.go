@@ -32,11 +32,8 @@ func TestFleetReruns(t *testing.T) {
 
 		t.Run("a target named twice has its hook run once", func(t *testing.T) {
 			node, hooks := k.playOneNode(t), newHookLog(t)
-			p := newAllclear(t).start(t, "drain", node, "node/"+node, "--post-drain", hooks.writesName())
-			await(t, "the command to end", p.exited)
-			if lines := hooks.lines(); len(lines) > 1 {
-				t.Errorf("the hooks wrote %q", lines)
-			}
+			newAllclear(t).run(t, exitComplete, "drain", node, "node/"+node, "--post-drain", hooks.writesName())
+			hooks.requireLines(t, node)
 		})
 	}, "NODES=0")
 }

@@ -1,0 +1,88 @@
+package wire
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Severity says what a finding means for a drain.
+type Severity string
+
+// The severities, worst first.
+const (
+	// Refuses: drain would not start.
+	Refuses Severity = "refuses"
+	// Blocks: drain would start, and then wait on this.
+	Blocks Severity = "blocks"
+	// Warns: drain would go on.
+	Warns Severity = "warns"
+)
+
+// Finding is one thing that a drain would meet.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	events.Blocker
+}
+
+// Forecast is what a drain would do.
+type Forecast struct {
+	Target events.Target `json:"target"`
+	UID    string        `json:"uid"`
+	// Stops and Ignores name the workloads in and out of scope.
+	Stops    []string  `json:"stops"`
+	Ignores  []string  `json:"ignores"`
+	Findings []Finding `json:"findings"`
+	// Longest is how long the workloads may take by their grace periods, once nothing blocks.
+	Longest events.Duration `json:"longest"`
+}
+
+// Add records a finding.
+func (f *Forecast) Add(severity Severity, blocker events.Blocker) {
+	f.Findings = append(f.Findings, Finding{severity, blocker})
+}
+
+// With returns the findings of one severity.
+func (f *Forecast) With(severity Severity) []Finding {
+	var found []Finding
+	for _, finding := range f.Findings {
+		if finding.Severity == severity {
+			found = append(found, finding)
+		}
+	}
+	return found
+}
+
+// NewForecast returns an empty forecast, whose lists are not null in JSON.
+func NewForecast(target events.Target) Forecast {
+	return Forecast{Target: target, Stops: []string{}, Ignores: []string{}, Findings: []Finding{}}
+}
+
+// WouldBlock reports whether a drain would be refused, or wait on something other than its workloads.
+func (f *Forecast) WouldBlock() bool { return len(f.With(Refuses))+len(f.With(Blocks)) > 0 }
+
+// String returns the finding as one line.
+func (f Finding) String() string {
+	if f.Workload == "" {
+		return f.Message
+	}
+	return f.Workload + " " + f.Message
+}
+
+// Refusal returns why a drain would not start, or nil.
+func (f *Forecast) Refusal() error {
+	const maxNamedRefusals = 5
+	var causes []string
+	refusals := f.With(Refuses)
+	for _, refusal := range refusals[:min(len(refusals), maxNamedRefusals)] {
+		causes = append(causes, refusal.String())
+	}
+	if len(causes) == 0 {
+		return nil
+	}
+	if more := len(refusals) - len(causes); more > 0 {
+		causes = append(causes, fmt.Sprintf("and %d more, which allclear check lists", more))
+	}
+	return fmt.Errorf("cannot drain %s, and nothing was changed: %s", f.Target, strings.Join(causes, "; "))
+}
