@@ -32,7 +32,7 @@ func (o *observer) addGateFacts(ctx context.Context, shot *snapshot, gates *even
 				return err
 			}
 		}
-		if _, joined := o.known[uid]; !joined || !o.opened.Policy.WaitReplacements {
+		if _, joined := o.known[uid]; !joined || !o.opened.Policy.WaitReplacements || w.Controller.Name == "" {
 			continue
 		}
 		name := w.Namespace + "/" + w.Controller.Name + "." + w.Controller.Group

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -72,26 +71,4 @@ func (a *Adapter) bootTimes(ctx context.Context, allocs []*api.Allocation, known
 		}
 	}
 	return times
-}
-
-// clientAllocations returns how many allocations the node's client holds, or zero if it cannot be asked.
-// A client keeps those that the servers collected while it was away, and only its own address tells.
-func (a *Adapter) clientAllocations(ctx context.Context, node *api.Node) int {
-	if node == nil || node.HTTPAddr == "" || unreachable(node.Status) {
-		return 0
-	}
-	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond) // many networks have no route to it
-	defer cancel()
-	client, err := a.client.GetNodeClient(node.ID, query(ctx, ""))
-	if err != nil {
-		return 0
-	}
-	var self struct {
-		Stats struct{ Client map[string]string }
-	}
-	if _, err := client.Raw().Query("/v1/agent/self", &self, query(ctx, "")); err != nil || self.Stats.Client["node_id"] != node.ID {
-		return 0
-	}
-	count, _ := strconv.Atoi(self.Stats.Client["num_allocations"])
-	return count
 }

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/nomad/api"
-
 	"github.com/allclear-io/allclear/adapters/internal/health"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -36,9 +34,7 @@ type observer struct {
 	view    *health.View
 	wake    pace.Signal
 	work    atomic.Pointer[fsm.Work]
-	// node is the drained node as it was last read, and listed how many allocations the server has for it.
-	node   atomic.Pointer[api.Node]
-	listed atomic.Int64
+	last    atomic.Pointer[snapshot]
 	// jobs are those with an allocation in scope, whose replacements run elsewhere.
 	jobs sync.Map
 
@@ -121,9 +117,13 @@ func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
 	o.listen(ctx, o.work.Load())
 	// The client comes first, so that the read shows whatever it has reported since it came back.
 	heard, unanswered := o.hear(ctx)
-	held := o.adapter.clientAllocations(ctx, o.node.Load())
 	gates, err := o.refresh(ctx, true, true)
-	return events.Check{Gates: &gates, Heard: heard, Unanswered: unanswered, Unlisted: max(held-int(o.listed.Load()), 0)}, err
+	if shot := o.last.Load(); err == nil && shot.node != nil {
+		if work, found := o.adapter.unrecordedWork(ctx, shot); found {
+			o.sink(port.Workload(work))
+		}
+	}
+	return events.Check{Gates: &gates, Heard: heard, Unanswered: unanswered}, err
 }
 
 // refresh reads the target, reports what it finds, and returns the gates' facts if they are asked for.
@@ -156,10 +156,9 @@ func (o *observer) read(ctx context.Context, final, withGates bool) (gates event
 	if err != nil {
 		return gates, err
 	}
-	o.node.Store(shot.node)
-	o.listed.Store(int64(len(shot.allocs)))
 	o.bootedAt = o.adapter.bootTimes(ctx, shot.allocs, o.bootedAt)
 	shot.bootedAt = o.bootedAt
+	o.last.Store(&shot)
 	var observations []events.Event
 	if !o.watching {
 		observations = append(observations, port.Gap()) // Nomad has no history to resume from

@@ -8,7 +8,9 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 )
@@ -48,6 +50,11 @@ func TestNomadMigrationOutlastsRefusedPings(t *testing.T) {
 		t.Run("the client is gone", func(t *testing.T) {
 			n.startJob(t, "queue", movable, withMigratingDisk)
 			d := heldBy(t, http.StatusTooManyRequests)
+			d.until(t, "the queue's own copy to hold it", func(v verdict) bool {
+				return slices.ContainsFunc(v.Blockers, func(b blocker) bool {
+					return strings.Contains(b.Workload, "queue") && strings.Contains(b.Message, "HTTP")
+				})
+			})
 			crash(t, node1)
 			await(t, "the client to be gone", func() bool { _, err := n.api.Nodes().Stats(nodeID1, nil); return err != nil })
 			refusal.Store(0)

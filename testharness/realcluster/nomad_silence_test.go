@@ -161,10 +161,11 @@ func TestNomadClientReturnsWithCollectedWork(t *testing.T) {
 			node, _, err := n.api.Nodes().Info(nodeID1, nil)
 			return err == nil && node.Status == nomadapi.NodeStatusReady
 		})
-		d := newAllclear(t).drain(t, nomadTarget)
-		d.explains(t, "Unverified", "records are gone")
-		await(t, "its client to stop it", api.asked)
-		api.release(t)
-		requireNomadClear(t, d.ends(t, exitComplete), "confirmed")
+		a := newAllclear(t)
+		d := a.drain(t, nomadTarget)
+		d.explains(t, "Unverified", "the servers had collected")
+		api.switchOff(t)
+		a.run(t, 0, "attest", nomadTarget, "--workload", "unknown/unrecorded-work", "--reason", "nothing runs there")
+		requireNomadClear(t, d.ends(t, exitComplete), "attested")
 	}, quickToLose)
 }
