@@ -43,12 +43,17 @@ func TestParseTarget(t *testing.T) {
 	for text, want := range map[string]string{
 		"x": "node/x", "nodes/x": "node/x", "no/x": "node/x", "Node/x": "node/x", "deployment.apps/x": "deployment/x",
 		"sts/x": "statefulset/x", "nomad-job/a/dispatch-1": "nomad-job/a/dispatch-1",
+	} {
+		if target, err := events.ParseTarget(text); err != nil || target.String() != want {
+			t.Errorf("%q: got %v, %v; want %s", text, target, err, want)
+		}
+	}
+	for text, cause := range map[string]string{
 		"": "empty", "node/": "empty", "svc/x": "unknown kind", "node/a/b": "slash", "a\x1b[2J": "printable",
 		strings.Repeat("x", 513): "longer",
 	} {
-		target, err := events.ParseTarget(text)
-		if err == nil && target.String() != want || err != nil && !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: got %v, %v; want %s", text, target, err, want)
+		if target, err := events.ParseTarget(text); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%q: got %v, %v; want an error with %q", text, target, err, cause)
 		}
 	}
 }

@@ -58,6 +58,9 @@ func measureFleet(ctx context.Context, results *table) error {
 		p99 := percentile(lags, 99)
 		results.add(row{fmt.Sprintf("500 nodes draining at once, all ending within %s", window), "all right; p99 lag under 250 ms",
 			fmt.Sprintf("%d right; median %s, p99 %s", right, span(median(lags)), span(p99)), "", right == waveNodes && p99 < 250*time.Millisecond, fakeServer})
+		if right != waveNodes {
+			return fmt.Errorf("%d of %d drains had the wrong outcome", waveNodes-right, waveNodes)
+		}
 	}
 	if writes.Load() == 0 {
 		return fmt.Errorf("%d drains wrote nothing that the count of log writes saw", 2*waveNodes)
