@@ -7,6 +7,87 @@ run:
 
 linters:
   default: standard
+  enable:
+    - depguard
+  settings:
+    # Imports point one way. Each layer names what it may import of this module, and no layer a NATS or cluster client.
+    depguard:
+      rules:
+        events:
+          list-mode: lax
+          files: ["${config-path}/events/*.go", "!$test"]
+          deny: &outward
+            - {pkg: github.com/allclear-io/allclear, desc: imports point towards events}
+            - {pkg: github.com/nats-io, desc: the core reaches the store through a port}
+            - {pkg: github.com/hashicorp, desc: the core reaches a cluster through a port}
+            - {pkg: k8s.io, desc: the core reaches a cluster through a port}
+        fsm:
+          list-mode: lax
+          files: ["${config-path}/fsm/*.go", "!$test"]
+          deny: *outward
+          allow:
+            - github.com/allclear-io/allclear/events$
+        projectors:
+          list-mode: lax
+          files: ["${config-path}/projectors/*.go", "!$test"]
+          deny: *outward
+          allow:
+            - github.com/allclear-io/allclear/events$
+            - github.com/allclear-io/allclear/fsm$
+        port:
+          list-mode: lax
+          files: ["${config-path}/internal/port/*.go", "${config-path}/internal/wire/*.go", "${config-path}/internal/pace/*.go", "!$test"]
+          deny: *outward
+          allow:
+            - github.com/allclear-io/allclear/events$
+            - github.com/allclear-io/allclear/fsm$
+            - github.com/allclear-io/allclear/projectors$
+            - github.com/allclear-io/allclear/internal/wire$
+            - github.com/allclear-io/allclear/internal/when$
+        journal:
+          list-mode: lax
+          files: ["${config-path}/internal/journal/*.go", "!$test"]
+          deny: *outward
+          allow:
+            - github.com/allclear-io/allclear/events$
+            - github.com/allclear-io/allclear/fsm$
+            - github.com/allclear-io/allclear/projectors$
+            - github.com/allclear-io/allclear/internal/wire$
+            - github.com/allclear-io/allclear/internal/port$
+            - github.com/allclear-io/allclear/internal/pace$
+            - github.com/allclear-io/allclear/internal/digest$
+        runners:
+          list-mode: lax
+          files: ["${config-path}/internal/engine/*.go", "${config-path}/internal/roll/*.go", "${config-path}/internal/project/*.go", "!$test"]
+          deny: *outward
+          allow:
+            - github.com/allclear-io/allclear/events$
+            - github.com/allclear-io/allclear/fsm$
+            - github.com/allclear-io/allclear/projectors$
+            - github.com/allclear-io/allclear/internal/wire$
+            - github.com/allclear-io/allclear/internal/port$
+            - github.com/allclear-io/allclear/internal/pace$
+            - github.com/allclear-io/allclear/internal/digest$
+            - github.com/allclear-io/allclear/internal/journal$
+        archive:
+          list-mode: lax
+          files: ["${config-path}/internal/archive/*.go", "!$test"]
+          deny: *outward
+          allow:
+            - github.com/allclear-io/allclear/events$
+            - github.com/allclear-io/allclear/fsm$
+            - github.com/allclear-io/allclear/projectors$
+            - github.com/allclear-io/allclear/internal/wire$
+            - github.com/allclear-io/allclear/internal/port$
+            - github.com/allclear-io/allclear/internal/pace$
+            - github.com/allclear-io/allclear/internal/digest$
+            - github.com/allclear-io/allclear/internal/journal$
+            - github.com/allclear-io/allclear/internal/project$
+        service:
+          list-mode: lax
+          files: ["${config-path}/internal/{service,remote,web}/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/allclear-io/allclear/adapters, desc: only cmd and adapters/client and testharness wire both sides}
   exclusions:
     presets:
       - std-error-handling
