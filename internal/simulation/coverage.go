@@ -1,0 +1,57 @@
+package simulation
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Coverage counts what was reached. A blocker counts once for each world that showed it.
+type Coverage map[string]int
+
+// Add adds another's counts.
+func (c Coverage) Add(other Coverage) {
+	for name, count := range other {
+		c[name] += count
+	}
+}
+
+func (c Coverage) String() string {
+	var table strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(c)) {
+		fmt.Fprintf(&table, "%9d  %s\n", c[name], name)
+	}
+	return table.String()
+}
+
+// Missing returns what the orchestrator can show, and was never reached.
+func (c Coverage) Missing(orchestrator events.Orchestrator) (missing []string) {
+	expect := func(group, names string) {
+		for name := range strings.FieldsSeq(names) {
+			if c[group+" "+name] == 0 {
+				missing = append(missing, group+" "+name)
+			}
+		}
+	}
+	expect("outcome", "complete timed_out cancelled failed")
+	expect("grade", "confirmed attested presumed")
+	expect("blocker", "TargetOpen Running Stopping NodeUnreachable Unverified VolumeAttached ReplacementNotReady Settling StaleView PreDrainHook FinalCheck")
+	expect("drain", "noticed joined")
+	expect("change", "close restore")
+	expect("heard", "stop readiness")
+	if orchestrator == events.Kubernetes {
+		expect("blocker", "DisruptionBudget EvictionRefused Protected Returning")
+		expect("target", "node deployment")
+		expect("change", "stop")
+		expect("heard", "list lease")
+	} else {
+		expect("blocker", "DataMigrating")
+		expect("target", "nomad-node nomad-job")
+		expect("change", "halt")
+		expect("heard", "client")
+	}
+	return missing
+}

@@ -1,0 +1,103 @@
+// Package kubemodel is a model of a Kubernetes cluster: an API server, its controllers and two kubelets.
+package kubemodel
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/allclear-io/allclear/internal/simulation/model"
+)
+
+// Namespace holds every app.
+const Namespace = "default"
+
+// Cluster is an http.Handler. Nothing in it moves unless Run does.
+type Cluster struct {
+	model.Base
+	storage
+	apps     []*model.App
+	pods     []*pod
+	kubelets []*kubelet
+	// refusing is set while a webhook refuses evictions, and draining while another tool evicts Node's pods.
+	refusing, draining bool
+}
+
+// pod outlives its record.
+type pod struct {
+	*model.Process
+	app             *model.App
+	name            string
+	madeAt          time.Time
+	ready, reported bool
+	// A volume is mounted by the kubelet, and attached until some time after that has ended.
+	mounted, attached bool
+	detachAt          time.Time
+}
+
+// New returns a cluster with two empty nodes.
+func New() *Cluster {
+	c := &Cluster{storage: storage{objects: map[key]object{}, histories: map[string]*history{}}}
+	c.Boot()
+	c.create(namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
+	for _, name := range []string{model.Node, model.Spare} {
+		c.create(Nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"csi.volume.kubernetes.io/nodeid": "{}"}}})
+		c.create(leases, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: name}})
+		c.kubelets = append(c.kubelets, &kubelet{Machine: c.Machines[name]})
+	}
+	c.reconcile()
+	return c
+}
+
+// Run runs the controllers and the kubelets until the context ends.
+func (c *Cluster) Run(ctx context.Context) { c.Loop(ctx, c.reconcile) }
+
+func (c *Cluster) reconcile() {
+	for _, k := range c.kubelets {
+		c.syncNode(k)
+	}
+	for _, app := range c.apps {
+		c.syncApp(app)
+	}
+	for _, p := range c.pods {
+		c.schedule(p)
+		c.syncPod(p)
+		c.syncVolume(p)
+		if c.draining && p.Node == model.Node && !p.Daemon && p.AskedAt.IsZero() && c.admitEviction(p) == nil {
+			c.deletePod(p, int64(p.app.Grace/time.Second), true)
+		}
+	}
+	c.draining = c.draining && !c.Machines[model.Node].ClosedAt.IsZero() &&
+		slices.ContainsFunc(c.pods, func(p *pod) bool { return p.Node == model.Node && !p.Daemon && p.AskedAt.IsZero() })
+}
+
+func (c *Cluster) record(p *pod) *corev1.Pod {
+	return get[*corev1.Pod](&c.storage, Pods, Namespace, p.name)
+}
+
+func (c *Cluster) node(name string) *corev1.Node {
+	return get[*corev1.Node](&c.storage, Nodes, "", name)
+}
+
+// Truth returns what is really so.
+func (c *Cluster) Truth() model.Truth {
+	defer c.Locked()()
+	truth := c.Snapshot()
+	for _, app := range c.apps {
+		if deployment := get[*appsv1.Deployment](&c.storage, deployments, Namespace, app.Name); deployment != nil {
+			truth.Apps[app.Name] = model.Replicas{Wanted: int(*deployment.Spec.Replicas), Ready: c.ready(app)}
+		}
+	}
+	for _, p := range c.pods {
+		// A machine that is off has nothing mounted, whatever its record says.
+		if p.attached || p.mounted && !c.Machines[p.Node].Off {
+			truth.Volumes = append(truth.Volumes, model.Hold{Process: p.ID, Mount: !p.attached})
+		}
+	}
+	return truth
+}

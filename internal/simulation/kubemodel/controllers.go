@@ -1,0 +1,219 @@
+package kubemodel
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/allclear-io/allclear/internal/simulation/model"
+)
+
+const (
+	templateHash = "7d4b9c"
+	csiDriver    = "disk.example.com"
+)
+
+func appMeta(app *model.App, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: Namespace, Name: name, Generation: 1,
+		Labels: map[string]string{"app": app.Name, appsv1.DefaultDeploymentUniqueLabelKey: templateHash}}
+}
+
+func ownedBy(kind, resource, name string) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: name, UID: types.UID(resource + "-uid-" + name), Controller: new(true)}}
+}
+
+func replicaSetName(app *model.App) string { return app.Name + "-" + templateHash }
+
+// Deploy adds an app.
+func (c *Cluster) Deploy(app model.App) {
+	defer c.Locked()()
+	c.apps = append(c.apps, &app)
+	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"app": app.Name}}
+	switch app.Kind {
+	case model.Single:
+		c.makePod(&app)
+	case model.Service:
+		c.create(deployments, &appsv1.Deployment{ObjectMeta: appMeta(&app, app.Name),
+			Spec: appsv1.DeploymentSpec{Replicas: new(int32(app.Replicas)), Selector: selector}})
+		set := &appsv1.ReplicaSet{ObjectMeta: appMeta(&app, replicaSetName(&app)),
+			Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(app.Replicas)), Selector: selector}}
+		set.OwnerReferences = ownedBy("Deployment", deployments, app.Name)
+		c.create(replicaSets, set)
+	case model.Daemon:
+	}
+	if app.MinAvailable > 0 {
+		c.create(budgets, &policyv1.PodDisruptionBudget{ObjectMeta: appMeta(&app, app.Name), Spec: policyv1.PodDisruptionBudgetSpec{Selector: selector}})
+	}
+}
+
+// active returns the pods that their controller counts.
+func (c *Cluster) active(app *model.App) (pods []*pod) {
+	for _, p := range c.pods {
+		if p.app == app && p.AskedAt.IsZero() {
+			pods = append(pods, p)
+		}
+	}
+	return pods
+}
+
+func (c *Cluster) ready(app *model.App) (madeAt []time.Time) {
+	for _, p := range c.active(app) {
+		if p.ready {
+			madeAt = append(madeAt, p.madeAt)
+		}
+	}
+	return madeAt
+}
+
+// syncApp takes one step a tick, so that a ReplicaSet trails its Deployment.
+func (c *Cluster) syncApp(app *model.App) {
+	active := c.active(app)
+	switch app.Kind {
+	case model.Daemon: // it tolerates a cordon, and no other taint
+		if len(active) == 0 && !slices.ContainsFunc(c.node(model.Node).Spec.Taints, func(t corev1.Taint) bool { return t.Key != corev1.TaintNodeUnschedulable }) {
+			c.makePod(app)
+		}
+	case model.Service:
+		set := get[*appsv1.ReplicaSet](&c.storage, replicaSets, Namespace, replicaSetName(app))
+		wanted := int(*set.Spec.Replicas)
+		for range wanted - len(active) {
+			c.makePod(app)
+		}
+		for _, p := range active[min(wanted, len(active)):] {
+			c.deletePod(p, int64(app.Grace/time.Second), false)
+		}
+		if set.Status.ObservedGeneration < set.Generation {
+			update(&c.storage, replicaSets, set, func(s *appsv1.ReplicaSet) { s.Status.ObservedGeneration = s.Generation })
+		} else if d := get[*appsv1.Deployment](&c.storage, deployments, Namespace, app.Name); d.Status.ObservedGeneration < d.Generation {
+			update(&c.storage, replicaSets, set, func(s *appsv1.ReplicaSet) { s.Spec.Replicas, s.Generation = d.Spec.Replicas, s.Generation+1 })
+			update(&c.storage, deployments, d, func(d *appsv1.Deployment) { d.Status.ObservedGeneration = d.Generation })
+		}
+	case model.Single:
+	}
+	if budget := get[*policyv1.PodDisruptionBudget](&c.storage, budgets, Namespace, app.Name); budget != nil {
+		healthy, needed := int32(len(c.ready(app))), int32(app.MinAvailable)
+		if budget.Status.CurrentHealthy != healthy || budget.Status.DesiredHealthy != needed {
+			update(&c.storage, budgets, budget, func(b *policyv1.PodDisruptionBudget) {
+				b.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: b.Generation, ExpectedPods: int32(app.Replicas),
+					CurrentHealthy: healthy, DesiredHealthy: needed, DisruptionsAllowed: max(healthy-needed, 0)}
+			})
+		}
+	}
+}
+
+func (c *Cluster) makePod(app *model.App) {
+	p := &pod{Process: c.NewProcess(app), app: app, name: fmt.Sprint(app.Name, "-", len(c.pods)), madeAt: time.Now()}
+	c.pods = append(c.pods, p)
+	record := &corev1.Pod{
+		ObjectMeta: appMeta(app, p.name), Status: corev1.PodStatus{Phase: corev1.PodPending},
+		Spec: corev1.PodSpec{TerminationGracePeriodSeconds: new(int64(app.Grace / time.Second)), Containers: []corev1.Container{{Name: "main"}}},
+	}
+	record.UID, record.ManagedFields = types.UID(p.ID), managedBy("controller", "containers")
+	switch app.Kind {
+	case model.Service:
+		record.OwnerReferences = ownedBy("ReplicaSet", replicaSets, replicaSetName(app))
+	case model.Daemon:
+		record.OwnerReferences = ownedBy("DaemonSet", "daemonsets", app.Name)
+	case model.Single:
+	}
+	if app.Pinned || app.Kind == model.Daemon {
+		p.Node, record.Spec.NodeName, record.ManagedFields = model.Node, model.Node, managedBy("controller", "nodeName")
+	}
+	if app.Finalizer {
+		record.Finalizers = []string{"example.com/keep"}
+	}
+	if app.DetachIn > 0 {
+		record.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.name}}}}
+		source := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csiDriver, VolumeHandle: p.name}}
+		if app.ISCSI {
+			source = corev1.PersistentVolumeSource{ISCSI: &corev1.ISCSIPersistentVolumeSource{TargetPortal: "san", IQN: p.name}}
+		}
+		c.create(claims, &corev1.PersistentVolumeClaim{ObjectMeta: appMeta(app, p.name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: p.volumeName()}})
+		c.create(volumes, &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: p.volumeName()}, Spec: corev1.PersistentVolumeSpec{
+			PersistentVolumeSource: source, ClaimRef: &corev1.ObjectReference{Namespace: Namespace, Name: p.name}}})
+	}
+	c.create(Pods, record)
+}
+
+func (c *Cluster) schedule(p *pod) {
+	if p.Node != "" || !p.AskedAt.IsZero() {
+		return
+	}
+	switch m := c.Machines[model.Node]; {
+	case m.ClosedAt.IsZero() && !m.Unreachable && !slices.ContainsFunc(c.active(p.app), func(peer *pod) bool { return peer.Node == model.Node }):
+		p.Node = model.Node
+	case !c.Full:
+		p.Node = model.Spare
+	default:
+		return
+	}
+	update(&c.storage, Pods, c.record(p), func(pod *corev1.Pod) { pod.Spec.NodeName = p.Node })
+}
+
+func (p *pod) volumeName() string { return "pv-" + p.name }
+
+func (p *pod) attachmentName() string {
+	return fmt.Sprintf("csi-%x", sha256.Sum256([]byte(p.name+csiDriver+p.Node)))
+}
+
+// setMounted keeps the node's volumesInUse in step.
+func (c *Cluster) setMounted(p *pod, mounted bool) {
+	name := corev1.UniqueVolumeName("kubernetes.io/csi/" + csiDriver + "^" + p.name)
+	if p.mounted = mounted; p.app.ISCSI {
+		name = corev1.UniqueVolumeName("kubernetes.io/iscsi/san:" + p.name + ":0")
+	}
+	update(&c.storage, Nodes, c.node(p.Node), func(node *corev1.Node) {
+		if node.Status.VolumesInUse = slices.DeleteFunc(node.Status.VolumesInUse, func(n corev1.UniqueVolumeName) bool { return n == name }); mounted {
+			node.Status.VolumesInUse = append(node.Status.VolumesInUse, name)
+		}
+	})
+}
+
+func (c *Cluster) mount(p *pod) {
+	if p.app.DetachIn == 0 || p.mounted {
+		return
+	}
+	if c.setMounted(p, true); !p.app.ISCSI {
+		p.attached = true
+		c.create(Attachments, &storagev1.VolumeAttachment{
+			ObjectMeta: metav1.ObjectMeta{Name: p.attachmentName()}, Status: storagev1.VolumeAttachmentStatus{Attached: true},
+			Spec: storagev1.VolumeAttachmentSpec{Attacher: csiDriver, NodeName: p.Node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new(p.volumeName())}},
+		})
+	}
+}
+
+// syncVolume unmounts a volume once its process has ended, and detaches it after that. On a node that
+// is out of service, it is detached without the kubelet.
+func (c *Cluster) syncVolume(p *pod) {
+	if !p.mounted && !p.attached || p.AskedAt.IsZero() {
+		return
+	}
+	m := c.Machines[p.Node]
+	forced := c.fenced(m)
+	if p.detachAt.IsZero() && (forced || !p.Alive() && m.Responsive()) {
+		p.detachAt = time.Now().Add(p.app.DetachIn)
+	}
+	due := !p.detachAt.IsZero() && !time.Now().Before(p.detachAt)
+	if p.mounted && m.Responsive() && !p.Alive() && (due || !p.app.ISCSI) {
+		c.setMounted(p, false)
+	}
+	if p.attached && due {
+		p.attached = false
+		c.remove(Attachments, c.objects[key{Attachments, "", p.attachmentName()}])
+	}
+}
+
+func (c *Cluster) fenced(m *model.Machine) bool {
+	return m.Unreachable && slices.ContainsFunc(c.node(m.Name).Spec.Taints, isOutOfService)
+}
+
+func isOutOfService(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }

@@ -1,0 +1,218 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// Every cluster has two nodes. The IDs suit both orchestrators.
+const (
+	// Node is the one that is drained, and that faults strike.
+	Node = "n1"
+	// Spare takes the replacements.
+	Spare = "n2"
+)
+
+const (
+	// Tick is how often controllers and agents act.
+	Tick = 200 * time.Millisecond
+	// HeartbeatGrace is how long an agent is silent before the control plane calls it unreachable.
+	HeartbeatGrace = 4 * time.Second
+)
+
+// Kind is what keeps an app's workloads going.
+type Kind int
+
+// The kinds of app.
+const (
+	// Service is a Deployment, or a service job.
+	Service Kind = iota
+	// Daemon is a DaemonSet, or a system job.
+	Daemon
+	// Single is a pod with no controller, or a batch job.
+	Single
+)
+
+// App describes workloads. One of them runs on Node while that admits work, and the rest on Spare.
+type App struct {
+	Name     string
+	Kind     Kind
+	Replicas int
+	// Grace is in whole seconds. StopsIn is how long a process needs once signalled.
+	Grace, StopsIn, ReadyIn time.Duration
+	// DetachIn, unless zero, gives a workload on Node a volume that takes so long to detach.
+	DetachIn time.Duration
+
+	// Kubernetes only. Pinned pods are made with Node's name. An ISCSI volume has no VolumeAttachment.
+	MinAvailable             int
+	Pinned, Finalizer, ISCSI bool
+	// CopyIn, unless zero, gives an allocation an ephemeral disk that takes so long to migrate. Nomad only.
+	CopyIn time.Duration
+}
+
+// Change is a write through the API.
+type Change struct {
+	// Kind is close, stop, halt or restore.
+	Kind string
+	// UID is the workload's, for a stop.
+	UID string
+}
+
+// Base is the part of a cluster that does not depend on its orchestrator. Its lock guards the whole cluster.
+type Base struct {
+	sync.Mutex
+	// Changed, if set, is told of each change, with its request's context and under the lock.
+	Changed func(context.Context, Change)
+
+	Machines map[string]*Machine
+	// Full is set while Spare has no room.
+	Full bool
+
+	processes []*Process
+	denied    map[string]bool
+}
+
+// Boot makes the machines.
+func (b *Base) Boot() {
+	b.Machines, b.denied = map[string]*Machine{}, map[string]bool{}
+	for _, name := range []string{Node, Spare} {
+		b.Machines[name] = &Machine{Name: name, AliveAt: time.Now(), BootedAt: time.Now().Add(-time.Hour)}
+	}
+}
+
+// Locked takes the lock, and returns what frees it.
+func (b *Base) Locked() (unlock func()) {
+	b.Lock()
+	return b.Unlock
+}
+
+// NewProcess returns one that has yet to start. The caller holds the lock.
+func (b *Base) NewProcess(app *App) *Process {
+	p := &Process{ID: fmt.Sprintf("%s-uid-%d", app.Name, len(b.processes)), App: app.Name, Daemon: app.Kind == Daemon, Grace: app.Grace}
+	b.processes = append(b.processes, p)
+	return p
+}
+
+// Report tells Changed. The caller holds the lock.
+func (b *Base) Report(ctx context.Context, change Change) {
+	if b.Changed != nil {
+		b.Changed(ctx, change)
+	}
+}
+
+// Denied reports whether callers lack a right. The caller holds the lock.
+func (b *Base) Denied(right string) bool { return b.denied[right] }
+
+// Deny replaces the rights that callers lack.
+func (b *Base) Deny(rights ...string) {
+	defer b.Locked()()
+	clear(b.denied)
+	for _, right := range rights {
+		b.denied[right] = true
+	}
+}
+
+// Loop lets time act on the machines, and then calls reconcile under the lock, until the context ends.
+func (b *Base) Loop(ctx context.Context, reconcile func()) {
+	ticker := time.NewTicker(Tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		b.Lock()
+		b.age()
+		reconcile()
+		b.Unlock()
+	}
+}
+
+func (b *Base) age() {
+	now := time.Now()
+	for _, m := range b.Machines {
+		if m.Responsive() {
+			m.AliveAt = now
+		}
+		m.Unreachable = now.Sub(m.AliveAt) > HeartbeatGrace
+	}
+	for _, p := range b.processes {
+		if !p.Alive() || p.Lost || p.exitAt.IsZero() || now.Before(p.exitAt) {
+			continue
+		}
+		// A process that has its signal exits by itself, but a kill needs the agent.
+		if m := b.Machines[p.Node]; !m.RuntimeHung && (!p.Killed || m.Responsive()) {
+			p.EndedAt = now
+		}
+	}
+}
+
+// Snapshot returns the machines and processes. The caller holds the lock, and adds the rest.
+func (b *Base) Snapshot() Truth {
+	truth := Truth{At: time.Now(), Machines: map[string]Machine{}, Processes: map[string]Process{}, Apps: map[string]Replicas{}}
+	for name, m := range b.Machines {
+		if m.Responsive() {
+			m.AliveAt = truth.At
+		}
+		truth.Machines[name] = *m
+	}
+	for _, p := range b.processes {
+		truth.Processes[p.ID] = *p
+	}
+	return truth
+}
+
+// silence returns Node, whose agent ran until now if it was responsive.
+func (b *Base) silence() *Machine {
+	m := b.Machines[Node]
+	if m.Responsive() {
+		m.AliveAt = time.Now()
+	}
+	return m
+}
+
+// Freeze stops Node's agent. Its processes run on.
+func (b *Base) Freeze() {
+	defer b.Locked()()
+	b.silence().Frozen = true
+}
+
+// PowerOff ends Node's agent and every process there.
+func (b *Base) PowerOff() {
+	defer b.Locked()()
+	b.silence().Off = true
+	b.end(func(*Process) bool { return true })
+}
+
+// KillLost ends the processes that Node's agent has lost.
+func (b *Base) KillLost() {
+	defer b.Locked()()
+	b.end(func(p *Process) bool { return p.Lost })
+}
+
+func (b *Base) end(chosen func(*Process) bool) {
+	for _, p := range b.processes {
+		if p.Node == Node && p.Alive() && chosen(p) {
+			p.EndedAt = time.Now()
+		}
+	}
+}
+
+// Revive brings Node back from any fault, with a new boot if it was off.
+func (b *Base) Revive() {
+	defer b.Locked()()
+	m := b.Machines[Node]
+	if m.Off {
+		m.BootedAt = time.Now()
+	}
+	m.Off, m.Frozen, m.RuntimeHung = false, false, false
+}
+
+// SetFull takes away the room on Spare, or gives it back.
+func (b *Base) SetFull(full bool) {
+	defer b.Locked()()
+	b.Full = full
+}

@@ -1,0 +1,56 @@
+package nomadmodel
+
+import "time"
+
+// syncAlloc is the client's work on one allocation, and the release of its volume.
+func (c *Cluster) syncAlloc(a *alloc) {
+	p, app := a.process, a.Job.app
+	if a.claimed && !a.reportedAt.IsZero() && time.Since(a.reportedAt) >= app.DetachIn {
+		a.claimed = false
+	}
+	switch {
+	case !c.Machines[a.NodeID].Responsive() || !a.reportedAt.IsZero():
+	case !a.wanted() && p.Alive():
+		p.Terminate(app.StopsIn, app.Grace)
+	case !a.wanted():
+		end := taskEvent{Type: "Terminated"}
+		if p.Killed {
+			end.Signal, end.ExitCode = 9, 137
+		}
+		c.reportDead(a, "complete", taskEvent{Type: "Killing"}, end)
+	case !p.Alive() && !c.awaitsDisk(a):
+		p.Start()
+		a.ClientStatus, a.claimed = "running", app.DetachIn > 0
+		a.TaskStates = map[string]*taskState{"main": {State: "running", StartedAt: p.StartedAt, Events: []taskEvent{{Type: "Started", Time: p.StartedAt.UnixNano()}}}}
+		c.allocChanged(a)
+	case p.Alive() && !a.DeploymentStatus.Healthy && time.Since(p.StartedAt) >= app.ReadyIn:
+		a.DeploymentStatus.Healthy = true
+		c.allocChanged(a)
+	}
+}
+
+// awaitsDisk reports whether a replacement is still copying. It also starts once the copy has broken off.
+func (c *Cluster) awaitsDisk(a *alloc) bool {
+	from := a.previous
+	if from == nil || !from.copying {
+		return false
+	}
+	m := c.Machines[from.NodeID]
+	from.copying = !m.Off && !m.Unreachable && (from.reportedAt.IsZero() || time.Since(from.reportedAt) < a.Job.app.CopyIn)
+	return from.copying
+}
+
+func (c *Cluster) reportDead(a *alloc, status string, events ...taskEvent) {
+	a.ClientStatus, a.reportedAt = status, time.Now()
+	if a.previous != nil {
+		a.previous.copying = false
+	}
+	if state := a.TaskStates["main"]; state != nil {
+		for _, event := range events {
+			event.Time = a.reportedAt.UnixNano()
+			state.Events = append(state.Events, event)
+		}
+		state.State, state.FinishedAt = "dead", a.reportedAt
+	}
+	c.allocChanged(a)
+}

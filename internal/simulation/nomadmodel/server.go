@@ -1,0 +1,179 @@
+package nomadmodel
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allclear-io/allclear/internal/simulation/model"
+)
+
+const migrated = "alloc is being migrated"
+
+// Deploy registers a job.
+func (c *Cluster) Deploy(app model.App) {
+	defer c.Locked()()
+	g := group{Name: "group", Count: app.Replicas, Tasks: []task{{"main", app.Grace}}}
+	if g.EphemeralDisk.Migrate = app.CopyIn > 0; app.DetachIn > 0 {
+		g.Volumes = map[string]volumeRequest{"data": {"csi", app.Name}}
+	}
+	j := &job{ID: app.Name, Datacenters: []string{"dc1"}, TaskGroups: []group{g}, app: &app,
+		Type: map[model.Kind]string{model.Service: "service", model.Daemon: "system", model.Single: "batch"}[app.Kind]}
+	c.jobChanged(j)
+	j.CreateIndex, c.jobs = j.ModifyIndex, append(c.jobs, j)
+}
+
+func (a *alloc) wanted() bool { return a.process.AskedAt.IsZero() }
+
+func (c *Cluster) active(j *job) (allocs []*alloc) {
+	for _, a := range c.allocs {
+		if a.Job == j && a.wanted() {
+			allocs = append(allocs, a)
+		}
+	}
+	return allocs
+}
+
+func (c *Cluster) schedule(j *job) {
+	active := c.active(j)
+	switch {
+	case j.Stop:
+		for _, a := range active {
+			c.stop(a, "alloc not needed due to job update")
+		}
+	case j.app.Kind == model.Single && slices.ContainsFunc(c.allocs, func(a *alloc) bool { return a.Job == j }):
+	case len(active) < j.app.Replicas:
+		c.place(j)
+	}
+}
+
+// place returns nil if there is no room.
+func (c *Cluster) place(j *job) *alloc {
+	n := c.nodes[0]
+	if n.SchedulingEligibility != "eligible" || n.Status != "ready" || slices.ContainsFunc(c.active(j), func(a *alloc) bool { return a.NodeID == n.ID }) {
+		if n = c.nodes[1]; c.Full || j.app.Kind == model.Daemon {
+			return nil
+		}
+	}
+	p := c.NewProcess(j.app)
+	p.Node = n.ID
+	a := &alloc{
+		ID: p.ID, Namespace: Namespace, Name: fmt.Sprintf("%s.group[%d]", j.ID, len(c.allocs)), NodeID: n.ID, NodeName: n.Name,
+		JobID: j.ID, TaskGroup: "group", Job: j, DesiredStatus: "run", ClientStatus: "pending", process: p, madeAt: time.Now(),
+	}
+	c.allocs = append(c.allocs, a)
+	c.allocChanged(a)
+	return a
+}
+
+func (c *Cluster) stop(a *alloc, why string) {
+	if a.wanted() {
+		a.process.AskedAt = time.Now()
+	}
+	a.DesiredStatus, a.DesiredDescription = "stop", why
+	c.allocChanged(a)
+}
+
+// syncNode calls a silent node down, and writes its allocations off.
+func (c *Cluster) syncNode(n *node) {
+	status := "ready"
+	if c.Machines[n.ID].Unreachable {
+		status = "down"
+	}
+	if n.Status == status {
+		return
+	}
+	n.Status, n.StatusUpdatedAt = status, time.Now().Unix()
+	c.nodeChanged(n)
+	for _, a := range c.allocs {
+		if status == "down" && a.NodeID == n.ID && a.reportedAt.IsZero() && !a.collected && a.ClientStatus != "lost" {
+			a.ClientStatus, a.process.WrittenOffAt = "lost", time.Now()
+			c.stop(a, "alloc is lost since its node is down")
+		}
+	}
+}
+
+// syncDrain calls a drain complete once everything has been told to stop, as Nomad 1.5 does.
+func (c *Cluster) syncDrain(n *node) {
+	strategy := n.DrainStrategy
+	if strategy == nil {
+		return
+	}
+	forced := !strategy.ForceDeadline.IsZero() && !time.Now().Before(strategy.ForceDeadline)
+	var system []*alloc
+	waiting := false
+	for _, a := range c.allocs {
+		starting := func(peer *alloc) bool { return peer.NodeID != n.ID && !peer.DeploymentStatus.Healthy }
+		switch kind := a.Job.app.Kind; {
+		case a.NodeID != n.ID || !a.wanted():
+		case kind == model.Daemon:
+			system = append(system, a)
+		case forced || kind == model.Service && !slices.ContainsFunc(c.active(a.Job), starting):
+			c.migrate(a)
+		default:
+			waiting = true
+		}
+	}
+	if waiting {
+		return
+	}
+	for _, a := range system {
+		if !strategy.IgnoreSystemJobs {
+			c.migrate(a)
+		}
+	}
+	c.endDrain(n, "complete")
+}
+
+func (c *Cluster) migrate(a *alloc) {
+	a.DesiredTransition.Migrate = true
+	if c.stop(a, migrated); a.Job.app.Kind != model.Service || a.Job.Stop {
+		return
+	}
+	if next := c.place(a.Job); next != nil {
+		a.NextAllocation, a.copying, next.previous = next.ID, a.Job.app.CopyIn > 0, a
+	}
+}
+
+func (c *Cluster) startDrain(n *node, strategy drainStrategy, meta map[string]string) {
+	if strategy.Deadline != 0 {
+		strategy.ForceDeadline = time.Now().Add(strategy.Deadline)
+	}
+	now := time.Now().Truncate(time.Second)
+	if n.DrainStrategy == nil {
+		n.LastDrain = &drainMetadata{StartedAt: now, Status: "draining"}
+	}
+	if n.DrainStrategy, n.LastDrain.UpdatedAt = &strategy, now; meta != nil {
+		n.LastDrain.Meta = meta
+	}
+	c.setEligible(n, false, nodeEvent{"Drain", "Node drain strategy set"})
+}
+
+func (c *Cluster) endDrain(n *node, status string) {
+	if n.DrainStrategy != nil {
+		n.DrainStrategy, n.LastDrain.Status, n.LastDrain.UpdatedAt = nil, status, time.Now().Truncate(time.Second)
+		c.setEligible(n, false, nodeEvent{"Drain", "Node drain " + status})
+	}
+}
+
+func (c *Cluster) reopen(n *node) {
+	c.endDrain(n, "canceled")
+	c.setEligible(n, true, nodeEvent{"Cluster", "Node marked as eligible for scheduling"})
+}
+
+func (c *Cluster) setEligible(n *node, eligible bool, why nodeEvent) {
+	if m := c.Machines[n.ID]; eligible {
+		n.SchedulingEligibility, m.ClosedAt = "eligible", time.Time{}
+	} else if m.ClosedAt.IsZero() {
+		n.SchedulingEligibility, m.ClosedAt = "ineligible", time.Now()
+	}
+	n.Events = append(n.Events[max(len(n.Events)-2, 0):], why)
+	c.nodeChanged(n)
+}
+
+func (c *Cluster) setStopped(j *job, stopped bool) {
+	if j.Stop != stopped {
+		j.Stop, j.Version = stopped, j.Version+1
+		c.jobChanged(j)
+	}
+}

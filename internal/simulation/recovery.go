@@ -1,0 +1,163 @@
+package simulation
+
+import (
+	"bytes"
+	"encoding/json"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/project"
+	"github.com/allclear-io/allclear/internal/simulation/model"
+)
+
+const (
+	// recoveryLimit is how long drains get to end once the faults have stopped.
+	recoveryLimit = 3 * time.Minute
+	// patience is how long the operator looks at a blocker that waiting may mend, before more drastic steps.
+	patience = 8 * time.Second
+)
+
+// Recover stops the faults, and does what the blockers say until every drain has ended. Then it audits the store.
+// A machine that is off stays so, and one that is only sick comes back.
+func (w *World) Recover() {
+	w.do("the faults stop", func() {
+		for _, p := range w.processes {
+			p.freeze(0)
+			p.strikeWrites()
+		}
+		if !w.cluster.Truth().Machines[model.Node].Off {
+			w.cluster.Revive()
+		}
+	})
+	var resumed *process
+	since := map[string]time.Time{}
+	for began := time.Now(); ; time.Sleep(time.Second) {
+		claimed, _ := w.store.Claimed(w.ctx, "default", w.orchestrator)
+		open := w.oracle.openDrains()
+		if len(open) == 0 && (len(claimed) == 0 || !w.store.HasLog(w.ctx, claimed[0])) {
+			break
+		}
+		if time.Since(began) > recoveryLimit {
+			defer w.oracle.lock()()
+			w.oracle.broken("the faults have stopped and the blockers were followed, but %v has not ended: %+v", claimed, open)
+			return
+		}
+		if len(claimed) > 0 && (resumed == nil || !resumed.alive()) && (!w.attended() || time.Since(began) > patience) {
+			resumed = w.resume(claimed[0])
+		}
+		for _, verdict := range open {
+			for _, blocker := range verdict.Blockers {
+				key := verdict.ID + string(blocker.Reason)
+				if since[key].IsZero() {
+					since[key] = time.Now()
+				}
+				w.remedy(verdict, blocker, time.Since(since[key]) >= patience)
+			}
+		}
+	}
+	for _, p := range w.processes {
+		p.crash()
+	}
+	w.audit()
+}
+
+func (w *World) attended() bool {
+	for _, p := range w.processes {
+		if p.alive() {
+			return true
+		}
+	}
+	return false
+}
+
+// resume stands for typing the drain's command again.
+func (w *World) resume(id string) *process {
+	p := w.spawn("resume", host{}, true)
+	w.oracle.note("%s starts", p.name)
+	w.running.Go(func() {
+		defer p.crash()
+		_, _ = p.engine.Run(p.ctx, id) // Recover starts another
+	})
+	return p
+}
+
+// remedy does what docs/evidence.md says helps.
+func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting bool) {
+	c, off := w.cluster, w.cluster.Truth().Machines[model.Node].Off
+	do := func(take func()) { w.do("the operator mends "+string(blocker.Reason), take) }
+	stopByHand := c.Drain
+	if !w.target.Kind.IsMachine() {
+		stopByHand = func() { c.Stop(w.target.Name) }
+	}
+	switch blocker.Reason {
+	case events.ReasonTargetOpen:
+		if !verdict.Policy.Act {
+			do(stopByHand)
+		}
+	case events.ReasonRunning: // on Nomad, batch work runs until a deadline
+		if !verdict.Policy.Act || w.nomad != nil && lasting {
+			do(func() { c.Unblock(); stopByHand() })
+		}
+	case events.ReasonProtected:
+		do(func() { c.Unblock(); stopByHand() })
+	case events.ReasonDisruptionBudget, events.ReasonEvictionRefused, events.ReasonReturning:
+		do(c.Unblock)
+	case events.ReasonReplacementNotReady:
+		if do(func() { c.SetFull(false); c.Unblock() }); lasting && off {
+			do(c.Revive)
+		}
+	case events.ReasonVolumeAttached:
+		if do(func() { c.Deny() }); off {
+			do(c.ForceDetach)
+		}
+	case events.ReasonPreDrainHook:
+		_ = w.briefly("hook", func(p *process) error { p.endHook(verdict.ID, false); return nil })
+	case events.ReasonNodeUnreachable:
+		if off {
+			_ = w.attest() // a refusal is noted, and it is tried again
+		}
+	case events.ReasonUnverified:
+		if strings.Contains(blocker.Message, "look on the node") {
+			do(c.KillLost)
+			_ = w.attest()
+		} else if do(func() { c.Deny() }); lasting && !off {
+			do(c.PowerOff)
+		}
+	default: // waiting helps
+	}
+}
+
+// audit requires that each log replays to the one verdict that was announced, which its status shows too.
+func (w *World) audit() {
+	status := project.Status{Store: w.store}
+	caughtUp := status.CatchUp(w.ctx)
+	_, announced := w.store.Announced()
+	o := w.oracle
+	defer o.lock()()
+	for _, d := range o.drains {
+		id := d.Drain.Opened().ID
+		if d.endedAt.IsZero() {
+			continue // a replica opened it just now
+		}
+		replayed, err := fsm.Replay(d.Log)
+		if err != nil {
+			o.broken("the log of %s does not replay: %v", id, err)
+		}
+		want, _ := json.Marshal(replayed)
+		var bodies [][]byte
+		for _, announcement := range announced {
+			if strings.HasPrefix(announcement.ID, id) {
+				bodies = append(bodies, bytes.TrimSpace(announcement.Body))
+			}
+		}
+		if !reflect.DeepEqual(bodies, [][]byte{want}) {
+			o.broken("%s replays to %s, and was announced as %s", id, want, bodies)
+		}
+		if shown, _, _ := w.store.Status(w.ctx, id); caughtUp != nil || shown.State != replayed.State || shown.Evidence != replayed.Evidence {
+			o.broken("%s replays to %s, and its status is %s: error %v", id, replayed.State, shown.State, caughtUp)
+		}
+	}
+}

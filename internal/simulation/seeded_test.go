@@ -1,0 +1,91 @@
+package simulation
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/go-logr/logr"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/klog/v2"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// defaultDrains is CI's budget for each orchestrator.
+const defaultDrains = 1000
+
+func TestMain(m *testing.M) {
+	klog.SetLogger(logr.Discard())
+	// The default handler paces itself by a clock that all bubbles would share.
+	utilruntime.ErrorHandlers = nil
+	// Little is live at any time, so the default would collect after every few drains.
+	debug.SetGCPercent(1000)
+	os.Exit(m.Run())
+}
+
+func setting(t *testing.T, name string, fallback int) (value int, given bool) {
+	text := os.Getenv(name)
+	if text == "" {
+		return fallback, false
+	}
+	value, err := strconv.Atoi(text)
+	if err != nil || value < 0 {
+		t.Fatalf("%s=%q is not a count", name, text)
+	}
+	return value, true
+}
+
+// TestSeeded plays seeds from ALLCLEAR_SEED on, until ALLCLEAR_DRAINS drains have run. With only a seed, it plays that one.
+func TestSeeded(t *testing.T) {
+	first, chosen := setting(t, "ALLCLEAR_SEED", 1)
+	drains, counted := setting(t, "ALLCLEAR_DRAINS", defaultDrains)
+	for _, orchestrator := range []events.Orchestrator{events.Kubernetes, events.Nomad} {
+		t.Run(string(orchestrator), func(t *testing.T) {
+			var mu sync.Mutex
+			next, total, failures := first, Result{Reached: Coverage{}}, 0
+			take := func() (seed int, more bool) {
+				mu.Lock()
+				defer mu.Unlock()
+				if total.Drains >= drains || failures > 0 && os.Getenv("KEEP") == "" || chosen && !counted && next > first {
+					return 0, false
+				}
+				next++
+				return next - 1, true
+			}
+			t.Run("seeds", func(t *testing.T) {
+				for range runtime.GOMAXPROCS(0) {
+					t.Run("worker", func(t *testing.T) {
+						t.Parallel()
+						for seed, more := take(); more; seed, more = take() {
+							var result Result
+							synctest.Test(t, func(*testing.T) { result = Seeded(orchestrator, uint64(seed)) })
+							mu.Lock()
+							total.Drains += result.Drains
+							if total.Reached.Add(result.Reached); len(result.Violations) > 0 {
+								failures++
+								if os.Getenv("KEEP") != "" { // TEMP
+									println(string(orchestrator), seed, result.Violations[0][:min(230, len(result.Violations[0]))])                                                        // TEMP
+									os.WriteFile("/tmp/simfail/"+string(orchestrator)[:1]+strconv.Itoa(seed), []byte(strings.Join(result.Violations, "\n")+"\n"+result.Transcript), 0o644) // TEMP
+									mu.Unlock()                                                                                                                                            // TEMP
+									continue                                                                                                                                               // TEMP
+								} // TEMP
+								t.Errorf("broken promise with ALLCLEAR_SEED=%d:\n%s\n\n%s", seed, strings.Join(result.Violations, "\n"), result.Transcript)
+							}
+							mu.Unlock()
+						}
+					})
+				}
+			})
+			t.Logf("%d drains from %d seeds reached:\n%s", total.Drains, next-first, total.Reached)
+			if missing := total.Reached.Missing(orchestrator); len(missing) > 0 && total.Drains >= defaultDrains {
+				t.Errorf("never reached: %s", strings.Join(missing, ", "))
+			}
+		})
+	}
+}
