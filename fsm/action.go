@@ -13,15 +13,17 @@ type actionKey struct {
 
 // changesAction reports whether the action is news. Tries that repeat an intent, or a failure, are logged once.
 func (d *Drain) changesAction(action *events.Action) bool {
-	last, known := d.actions[actionKey{action.Kind, action.UID}]
+	key := actionKey{action.Kind, action.UID}
+	last := d.actions[key]
 	if action.Stage == events.ActionIntended {
-		return !known || action.Undo != "" && action.Undo != d.target.Receipt || action.Kind == events.ActionRestore && last.Stage != events.ActionIntended
+		return !d.intended[key] || action.Undo != "" && action.Undo != d.target.Receipt || action.Kind == events.ActionRestore && last.Stage != events.ActionIntended
 	}
 	return last != *action
 }
 
 func (d *Drain) observeAction(action *events.Action) {
-	d.actions[actionKey{action.Kind, action.UID}] = *action
+	key := actionKey{action.Kind, action.UID}
+	d.actions[key], d.intended[key] = *action, d.intended[key] || action.Stage == events.ActionIntended
 	d.target.Receipt = cmp.Or(action.Undo, d.target.Receipt)
 }
 

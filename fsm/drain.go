@@ -36,6 +36,8 @@ type Drain struct {
 	arrivals map[string]int // late arrivals by owner
 	tally    tally
 	actions  map[actionKey]events.Action // the latest of each
+	// intended holds those whose intent is logged. One can fail before it gets that far.
+	intended map[actionKey]bool
 
 	// quietUntil is when the pause for settling, and for replacements that may return, ends.
 	quietUntil time.Time
@@ -188,7 +190,7 @@ func (d *Drain) evolve(e *events.Event) {
 	case events.TypeOpened:
 		d.opened, d.startedAt = *e.Opened, e.At
 		d.members, d.hosts, d.arrivals = map[string]*member{}, map[string]*host{}, map[string]int{}
-		d.actions = map[actionKey]events.Action{}
+		d.actions, d.intended = map[actionKey]events.Action{}, map[actionKey]bool{}
 	case events.TypeTakeOver:
 		d.takeOver(*e.TakeOver)
 	case events.TypeTarget:
