@@ -72,8 +72,8 @@ func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry b
 			// Never asked to stop, so by now it is like any workload that no drain has seen.
 		case evidence == events.Presumed && !retry:
 		case evidence == events.Attested && w.Untracked:
-			// A process that someone saw to be gone stays gone. The word is needed for as long as its record lasts.
-			if retry && w.Phase != events.PhaseVanished {
+			// A process that someone saw to be gone stays gone, but a retry still rests on that word, with or without its record.
+			if retry {
 				vouched = append(vouched, port.Workload(w))
 			}
 		default:
