@@ -72,7 +72,13 @@ func (s *jobScope) read(ctx context.Context, _ events.TargetState) (snapshot, er
 			TaskStates: stub.TaskStates, ModifyIndex: stub.ModifyIndex,
 		})
 	}
-	shot.hosts, err = s.hosts(ctx, shot.allocs)
+	wanted := map[string]bool{}
+	for _, alloc := range shot.allocs {
+		if !ended(alloc) {
+			wanted[alloc.NodeID] = true
+		}
+	}
+	shot.hosts, err = s.hosts(ctx, wanted)
 	return shot, err
 }
 
@@ -109,13 +115,7 @@ func (s *jobScope) state(job *api.Job, children []*api.JobListStub) events.Targe
 	return state
 }
 
-func (s *jobScope) hosts(ctx context.Context, allocs []*api.Allocation) ([]events.Host, error) {
-	wanted := map[string]bool{}
-	for _, alloc := range allocs {
-		if !ended(alloc) {
-			wanted[alloc.NodeID] = true
-		}
-	}
+func (s *jobScope) hosts(ctx context.Context, wanted map[string]bool) ([]events.Host, error) {
 	if len(wanted) == 0 {
 		return nil, nil
 	}

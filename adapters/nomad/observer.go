@@ -148,6 +148,9 @@ func (o *observer) read(ctx context.Context, final bool) (holds []events.Blocker
 	if err != nil {
 		return nil, err
 	}
+	if err := o.addHostsOfPurged(ctx, &shot); err != nil {
+		return nil, err
+	}
 	o.bootedAt = o.bootTimes(ctx, shot.allocs, o.bootedAt)
 	shot.bootedAt = o.bootedAt
 	var observations []events.Event
@@ -173,6 +176,23 @@ func (o *observer) read(ctx context.Context, final bool) (holds []events.Blocker
 		gateHolds, err = o.gateHolds(ctx, shot.allocs)
 	}
 	return slices.Concat(holds, dataHolds, gateHolds), err
+}
+
+// addHostsOfPurged keeps a job's drain following the nodes of unproven allocations that have no record left.
+func (o *observer) addHostsOfPurged(ctx context.Context, shot *snapshot) error {
+	job, isJob := o.scope.(*jobScope)
+	if !isJob {
+		return nil
+	}
+	wanted := map[string]bool{}
+	for _, workload := range o.known {
+		if workload.Phase == events.PhaseVanished && !slices.ContainsFunc(shot.hosts, func(h events.Host) bool { return h.Name == workload.Host }) {
+			wanted[workload.Host] = true
+		}
+	}
+	hosts, err := job.hosts(ctx, wanted)
+	shot.hosts = append(shot.hosts, hosts...)
+	return err
 }
 
 func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, holds []events.Blocker, err error) {
