@@ -14,29 +14,41 @@ import (
 
 // gateHolds returns what the volume and replacement gates hold, for allocations in scope that have stopped.
 func (o *observer) gateHolds(ctx context.Context, allocs []*api.Allocation) (holds []events.Blocker, err error) {
-	groups := map[string]bool{}
 	for _, alloc := range allocs {
 		// A node's volumes count whether or not the drain saw the allocation that claimed them.
 		workload, joined := o.known[alloc.ID]
 		if workload.Ignored != "" || !joined && !o.opened.Target.Kind.IsMachine() {
 			continue
 		}
-		var found []events.Blocker
 		if !o.opened.Policy.SkipVolumes {
-			if found, err = o.claims(ctx, alloc); err != nil {
+			found, err := o.claims(ctx, alloc)
+			if err != nil {
 				return nil, err
 			}
 			holds = append(holds, found...)
 		}
+	}
+	// Replacements go by what the drain has seen, since Nomad may collect a stopped allocation at any time.
+	groups := map[string]bool{}
+	for _, uid := range slices.Sorted(maps.Keys(o.known)) {
+		alloc := allocationOf(o.known[uid])
 		key := alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup
-		if joined && o.opened.Policy.WaitReplacements && jobType(alloc) == api.JobTypeService && !groups[key] {
-			if found, err = o.replacements(ctx, alloc, key); err != nil {
+		if o.opened.Policy.WaitReplacements && o.known[uid].Ignored == "" && !groups[key] {
+			found, err := o.replacements(ctx, alloc, key)
+			if err != nil {
 				return nil, err
 			}
 			holds, groups[key] = append(holds, found...), true
 		}
 	}
 	return holds, nil
+}
+
+// allocationOf recovers an allocation's job and group from its owner, and its name of the form JOB.GROUP[INDEX].
+func allocationOf(w events.Workload) *api.Allocation {
+	job := strings.TrimPrefix(w.Owner, "job "+w.Namespace+"/")
+	group := strings.TrimPrefix(w.Name[:max(strings.LastIndex(w.Name, "["), 0)], job+".")
+	return &api.Allocation{Namespace: w.Namespace, Name: w.Name, JobID: job, TaskGroup: group}
 }
 
 // csiVolumes returns the IDs of the CSI volumes that the allocation claims.
@@ -77,7 +89,7 @@ func (a *Adapter) claims(ctx context.Context, alloc *api.Allocation) (holds []ev
 
 func (a *Adapter) replacements(ctx context.Context, alloc *api.Allocation, name string) ([]events.Blocker, error) {
 	job, _, err := a.client.Jobs().Info(alloc.JobID, query(ctx, alloc.Namespace))
-	if notFound(err) || err == nil && value(job.Stop) {
+	if notFound(err) || err == nil && (value(job.Stop) || value(job.Type) != api.JobTypeService) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
