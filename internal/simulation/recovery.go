@@ -104,7 +104,11 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 	case events.ReasonProtected:
 		do(func() { c.Unblock(); stopByHand() })
 	case events.ReasonDisruptionBudget, events.ReasonEvictionRefused, events.ReasonReturning:
-		do(c.Unblock)
+		if do(c.Unblock); !verdict.Policy.Act {
+			do(stopByHand)
+		}
+	case events.ReasonDataMigrating:
+		do(func() { c.Deny() })
 	case events.ReasonReplacementNotReady:
 		if do(func() { c.SetFull(false); c.Unblock() }); lasting && off {
 			do(c.Revive)
@@ -112,6 +116,7 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 	case events.ReasonVolumeAttached:
 		if do(func() { c.Deny() }); off {
 			do(c.ForceDetach)
+			_ = w.attest() // only its kubelet could say that a volume is unmounted
 		}
 	case events.ReasonPreDrainHook:
 		_ = w.briefly("hook", func(p *process) error { p.endHook(verdict.ID, false); return nil })

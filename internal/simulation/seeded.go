@@ -28,6 +28,8 @@ type story struct {
 	*World
 	*rand.Rand
 	apps []string
+	// killAfter is the same for all commands, so that they can join each other.
+	killAfter time.Duration
 	// Each story keeps to a few kinds of fault, so that those meet each other often.
 	sickNode, sickProcesses, sickAPI, skewed bool
 }
@@ -42,6 +44,7 @@ func pick[T any](s *story, choices ...T) T { return choices[s.IntN(len(choices))
 
 func (s *story) setUp() {
 	s.sickNode, s.sickProcesses, s.sickAPI, s.skewed = s.chance(55), s.chance(35), s.chance(30), s.chance(15)
+	s.killAfter = s.upTo(4 * time.Second)
 	s.addApp(model.Service)
 	for range s.IntN(3) {
 		s.addApp(pick(s, model.Service, model.Service, model.Daemon, model.Single))
@@ -133,7 +136,7 @@ func (s *story) command() command {
 	if c.PreDrain = c.Act && s.chance(10); c.Act && s.kube != nil {
 		c.Force, c.DisableEviction, c.EvictDaemons = s.chance(85), s.chance(8), s.target.Kind.IsMachine() && s.chance(8)
 	} else if c.Act {
-		c.Force, c.IgnoreSystem, c.KillAfter = s.chance(10), s.chance(25), events.Duration(s.upTo(4*time.Second))
+		c.Force, c.IgnoreSystem, c.KillAfter = s.chance(10), s.chance(25), events.Duration(s.killAfter)
 	}
 	c.SkipData = s.nomad != nil && s.chance(15)
 	if replicas := s.living(true); len(replicas) > 0 && s.chance(60) {

@@ -18,7 +18,10 @@ import (
 )
 
 // defaultDrains is CI's budget for each orchestrator.
-const defaultDrains = 1000
+const defaultDrains = 2500
+
+// brokenPromise tells the oracle's findings from other failures.
+const brokenPromise = "broken promise"
 
 func TestMain(m *testing.M) {
 	klog.SetLogger(logr.Discard())
@@ -75,7 +78,7 @@ func TestSeeded(t *testing.T) {
 									mu.Unlock()                                                                                                                                            // TEMP
 									continue                                                                                                                                               // TEMP
 								} // TEMP
-								t.Errorf("broken promise with ALLCLEAR_SEED=%d:\n%s\n\n%s", seed, strings.Join(result.Violations, "\n"), result.Transcript)
+								t.Errorf("%s with ALLCLEAR_SEED=%d:\n%s\n\n%s", brokenPromise, seed, strings.Join(result.Violations, "\n"), result.Transcript)
 							}
 							mu.Unlock()
 						}

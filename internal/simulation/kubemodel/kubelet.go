@@ -18,6 +18,8 @@ import (
 
 const (
 	leaseInterval = time.Second
+	// collectorLag stands for the garbage collector's period.
+	collectorLag = 6 * time.Second
 	// runtimeCacheAge is how long the kubelet reuses its list of running pods.
 	runtimeCacheAge = 3 * time.Second
 )
@@ -67,7 +69,7 @@ func (c *Cluster) syncPod(p *pod) {
 	m, record, asked := c.Machines[p.Node], c.record(p), !p.AskedAt.IsZero()
 	edit := func(edit func(*corev1.Pod)) { update(&c.storage, Pods, record, edit) }
 	switch {
-	case record != nil && !p.reported && !p.Daemon && record.Status.Phase != corev1.PodFailed && c.fenced(m):
+	case record != nil && !p.reported && !p.Daemon && record.Status.Phase != corev1.PodFailed && time.Since(p.madeAt) > collectorLag && c.fenced(m):
 		edit(func(pod *corev1.Pod) {
 			pod.Status.Phase = corev1.PodFailed
 			setCondition(pod, corev1.DisruptionTarget, corev1.ConditionTrue, "DeletionByPodGC")

@@ -1,0 +1,94 @@
+//go:build mutants
+
+package simulation
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// mutant is one fault put into the product. The file is named from the root of the module.
+type mutant struct {
+	name           string
+	orchestrator   events.Orchestrator
+	file, old, new string
+}
+
+var mutants = []mutant{
+	{"a silent kubelet counts as heard", events.Kubernetes, "fsm/contact.go",
+		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return false`},
+	{"a retry forgets a stopping pod", events.Kubernetes, "internal/engine/inherit.go",
+		`case evidence == events.Presumed && !retry:`, `case evidence == events.Presumed && !retry, w.Phase == events.PhaseStopping:`},
+	{"a retry forgets an attested pod", events.Kubernetes, "internal/engine/inherit.go",
+		`case evidence == events.Presumed && !retry:`, `case evidence == events.Presumed && !retry, evidence == events.Attested:`},
+	{"a Nomad node that is down counts as heard", events.Nomad, "fsm/contact.go",
+		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return d.rules > firstRules && d.opened.Target.Kind == events.KindNode`},
+	{"only the volumes of pods that were seen hold a node", events.Kubernetes, "adapters/kubernetes/volumes.go",
+		`attached = g.attachedToNode`, `attached = g.attached`},
+	{"a takeover drops the waiter's gates", events.Kubernetes, "internal/engine/join.go",
+		`terms.Policy = withGates(asked.Policy, open, request.Named)`, `terms.Policy = asked.Policy`},
+	{"a batch that joins loses its gate", events.Kubernetes, "internal/engine/join.go",
+		`terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})`, `terms.Policy = open`},
+
+	{"an eviction counts as a stop", events.Kubernetes, "adapters/kubernetes/podphase.go",
+		`return events.PhaseStopping, ""`, `return events.PhaseStopped, ""`},
+	{"a deletion counts as a stop", events.Kubernetes, "adapters/kubernetes/podphase.go",
+		`return events.PhaseVanished, "its record was deleted`, `return events.PhaseStopped, "its record was deleted`},
+	{"Nomad's desired status is taken for the client's", events.Nomad, "adapters/nomad/allocphase.go",
+		`func ended(alloc *api.Allocation) bool {`, `func ended(alloc *api.Allocation) bool { if alloc.DesiredStatus == "stop" { return true }`},
+	{"a process acts on old orders", events.Kubernetes, "internal/engine/inbox.go",
+		`in.add(port.Intent(action))`, `if in.add(port.Intent(action)); action.Kind != "" { return nil }`},
+}
+
+var finding = regexp.MustCompile(brokenPromise + `.*\n.*`)
+
+// TestMutants requires that the seeded runs alone find each mutant, within their default budget.
+func TestMutants(t *testing.T) {
+	overlays := make([]string, len(mutants))
+	for i, m := range mutants { // first, so that a table which is out of date fails at once
+		overlays[i] = m.overlay(t)
+	}
+	for i, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			run := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlays[i], "-count=1", "-vet=off", "-timeout=90s",
+				"-ldflags=-s -w", "-run", "^TestSeeded$/^"+string(m.orchestrator)+"$", ".")
+			run.Env = append(os.Environ(), "ALLCLEAR_SEED=", "ALLCLEAR_DRAINS=")
+			output, err := run.CombinedOutput()
+			if found := finding.Find(output); found != nil {
+				t.Logf("%.300s", found)
+			} else {
+				t.Errorf("not found, with error %v:\n%.3000s", err, output)
+			}
+		})
+	}
+}
+
+// overlay returns the file for go test -overlay.
+func (m mutant) overlay(t *testing.T) string {
+	must := func(err error) {
+		if err != nil {
+			t.Fatalf("%s: %v", m.name, err)
+		}
+	}
+	original, err := filepath.Abs(filepath.Join("..", "..", m.file))
+	must(err)
+	source, err := os.ReadFile(original)
+	must(err)
+	if count := strings.Count(string(source), m.old); count != 1 {
+		t.Fatalf("%s: %s must hold this text once, and has it %d times: %s", m.name, m.file, count, m.old)
+	}
+	folder := t.TempDir()
+	mutated, overlay := filepath.Join(folder, "mutated.go"), filepath.Join(folder, "overlay.json")
+	must(os.WriteFile(mutated, []byte(strings.Replace(string(source), m.old, m.new, 1)), 0o600))
+	table, err := json.Marshal(map[string]map[string]string{"Replace": {original: mutated}})
+	must(err)
+	must(os.WriteFile(overlay, table, 0o600))
+	return overlay
+}

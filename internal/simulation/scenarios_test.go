@@ -1,0 +1,242 @@
+package simulation
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/simulation/model"
+)
+
+var (
+	web = model.App{Name: "web", Replicas: 1, Grace: 5 * time.Second, StopsIn: 2 * time.Second}
+
+	drainCommand = command{Policy: events.Policy{Act: true}}
+	waitCommand  = command{}
+)
+
+const longEnough = 30 * time.Second
+
+// scene is a world with steps that can fail a test. The oracle watches it as it does a seeded one.
+type scene struct {
+	*World
+	t *testing.T
+}
+
+func play(t *testing.T, orchestrator events.Orchestrator, app model.App, steps func(scene)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := NewWorld(orchestrator)
+		defer func() {
+			if result := w.Close(); len(result.Violations) > 0 || t.Failed() {
+				t.Errorf("%s\n%s", strings.Join(result.Violations, "\n"), w.oracle.transcript())
+			}
+		}()
+		w.deploy(app)
+		time.Sleep(2*time.Second + app.ReadyIn)
+		steps(scene{w, t})
+		w.Recover()
+	})
+}
+
+func (s scene) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s scene) ends(run *invocation, state events.State, evidence events.Evidence) {
+	s.t.Helper()
+	select {
+	case <-run.done:
+	case <-time.After(longEnough):
+		s.t.Fatalf("%s has not ended: %+v", run.name, s.oracle.openDrains())
+	}
+	if run.err != nil || run.verdict.State != state || run.verdict.Evidence != evidence {
+		s.t.Fatalf("%s ended %s %s with error %v, want %s %s", run.name, run.verdict.State, run.verdict.Evidence, run.err, state, evidence)
+	}
+}
+
+func (s scene) heldAfter(pause time.Duration, reason events.Reason) {
+	s.t.Helper()
+	time.Sleep(pause)
+	open := s.oracle.openDrains()
+	if len(open) != 1 || !slices.ContainsFunc(open[0].Blockers, func(b events.Blocker) bool { return b.Reason == reason }) {
+		s.t.Fatalf("want one drain held as %s, got %+v", reason, open)
+	}
+}
+
+func (s scene) freezeUntilUnreachable() {
+	s.cluster.Freeze()
+	time.Sleep(model.HeartbeatGrace + time.Second)
+}
+
+func onBoth(t *testing.T, app model.App, steps func(scene)) {
+	for _, orchestrator := range []events.Orchestrator{events.Kubernetes, events.Nomad} {
+		t.Run(string(orchestrator), func(t *testing.T) { play(t, orchestrator, app, steps) })
+	}
+}
+
+func TestSilentNodeWithNoRecords(t *testing.T) {
+	onBoth(t, web, func(s scene) {
+		s.freezeUntilUnreachable()
+		s.cluster.DropRecords(web.Name)
+		run := s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonNodeUnreachable)
+		s.cluster.PowerOff()
+		s.must(s.attest())
+		s.ends(run, events.Complete, events.Attested)
+	})
+}
+
+func TestRetryRemembersAStoppingPod(t *testing.T) {
+	play(t, events.Kubernetes, web, func(s scene) {
+		s.deny("nodes/proxy")
+		s.kube.HangRuntime()
+		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: 3 * time.Second}), events.TimedOut, "")
+		s.cluster.DropRecords(web.Name)
+		s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonUnverified)
+	})
+}
+
+func TestAttestedDoesNotComeBackConfirmed(t *testing.T) {
+	play(t, events.Kubernetes, web, func(s scene) {
+		s.deny("nodes/proxy")
+		s.freezeUntilUnreachable()
+		first := s.start(drainCommand)
+		time.Sleep(time.Second)
+		s.cluster.DropRecords(web.Name)
+		s.heldAfter(time.Second, events.ReasonNodeUnreachable)
+		s.must(s.attest())
+		s.ends(first, events.Complete, events.Attested)
+		s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonNodeUnreachable)
+		s.cluster.Revive()
+		s.heldAfter(longEnough, events.ReasonUnverified)
+	})
+}
+
+func TestWaitAfterKubectlDrainHoldsForVolumes(t *testing.T) {
+	for name, iscsi := range map[string]bool{"attachment": false, "volumesInUse": true} {
+		t.Run(name, func(t *testing.T) {
+			app := web
+			app.DetachIn, app.ISCSI = 20*time.Second, iscsi
+			play(t, events.Kubernetes, app, func(s scene) {
+				s.cluster.Drain()
+				time.Sleep(5 * time.Second)
+				run := s.start(waitCommand)
+				s.heldAfter(10*time.Second, events.ReasonVolumeAttached)
+				s.ends(run, events.Complete, events.Confirmed)
+			})
+		})
+	}
+}
+
+func TestTakeoverKeepsTheWaitersSettle(t *testing.T) {
+	onBoth(t, web, func(s scene) {
+		waiter := s.start(command{Policy: events.Policy{Settle: events.Duration(10 * time.Second)}})
+		time.Sleep(time.Second)
+		s.start(drainCommand)
+		s.heldAfter(9*time.Second, events.ReasonSettling)
+		s.ends(waiter, events.Complete, events.Confirmed)
+	})
+}
+
+func TestBatchAddsItsGateToAnInterruptedDrain(t *testing.T) {
+	onBoth(t, web, func(s scene) {
+		s.cluster.SetFull(true)
+		first := s.start(drainCommand)
+		time.Sleep(time.Second)
+		first.crash()
+		batch := s.start(command{Policy: events.Policy{Act: true, WaitReplacements: true}, batch: true})
+		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
+		s.cluster.SetFull(false)
+		s.ends(batch, events.Complete, events.Confirmed)
+	})
+}
+
+func TestProcessWakesAfterCancelAndRestore(t *testing.T) {
+	onBoth(t, web, func(s scene) {
+		run := s.start(command{Policy: drainCommand.Policy, on: host{latency: 50 * time.Millisecond}})
+		for len(s.oracle.openDrains()) == 0 {
+			time.Sleep(10 * time.Millisecond)
+		}
+		run.freeze(10 * time.Second)
+		s.must(s.restore())
+		s.ends(run, events.Cancelled, "")
+		if closedAt := s.cluster.Truth().Machines[model.Node].ClosedAt; !closedAt.IsZero() {
+			s.t.Errorf("the node was closed at %s", closedAt)
+		}
+	})
+}
+
+func TestStandbyFinishesANoticedDrain(t *testing.T) {
+	onBoth(t, web, func(s scene) {
+		leader := s.serve(host{})
+		time.Sleep(time.Second)
+		s.serve(host{})
+		s.cluster.Drain()
+		s.heldAfter(time.Second, events.ReasonStopping)
+		leader.crash()
+		time.Sleep(longEnough)
+		if _, outcomes := s.store.Announced(); len(outcomes) != 1 || !strings.HasPrefix(outcomes[0].Subject, "drain.complete.") {
+			s.t.Errorf("want one all-clear, got %+v", outcomes)
+		}
+	})
+}
+
+func TestIntentIsLoggedAfterAFailedTry(t *testing.T) {
+	// One of these outages begins between the observer's first read and the actor's.
+	for outage := time.Duration(0); outage < time.Second; outage += 50 * time.Millisecond {
+		play(t, events.Nomad, web, func(s scene) {
+			run := s.start(command{Policy: drainCommand.Policy, on: host{latency: 50 * time.Millisecond}})
+			for len(s.oracle.openDrains()) == 0 {
+				time.Sleep(10 * time.Millisecond)
+			}
+			time.Sleep(outage)
+			run.cutOff(2 * time.Second)
+			s.ends(run, events.Complete, events.Confirmed)
+		})
+	}
+}
+
+func TestLostTaskStaysAttestedWithoutItsRecord(t *testing.T) {
+	play(t, events.Nomad, web, func(s scene) {
+		s.nomad.LoseTask(web.Name)
+		first := s.start(drainCommand)
+		time.Sleep(5 * time.Second)
+		s.cluster.DropRecords(web.Name)
+		s.heldAfter(5*time.Second, events.ReasonUnverified)
+		s.must(s.attest())
+		s.ends(first, events.Complete, events.Attested)
+		s.ends(s.start(drainCommand), events.Complete, events.Attested)
+	})
+}
+
+func TestJobsPurgedAllocationCanBeAttested(t *testing.T) {
+	play(t, events.Nomad, web, func(s scene) {
+		s.aimAt(web.Name)
+		run := s.start(drainCommand)
+		time.Sleep(time.Second)
+		s.cluster.DropRecords(web.Name)
+		s.heldAfter(5*time.Second, events.ReasonUnverified)
+		s.cluster.PowerOff()
+		s.heldAfter(2*model.HeartbeatGrace, events.ReasonNodeUnreachable)
+		s.must(s.attest())
+		s.ends(run, events.Complete, events.Attested)
+	})
+}
+
+func TestReplacementGateOutlivesACollectedAllocation(t *testing.T) {
+	play(t, events.Nomad, web, func(s scene) {
+		s.cluster.SetFull(true)
+		s.start(command{Policy: events.Policy{Act: true, WaitReplacements: true}})
+		s.heldAfter(5*time.Second, events.ReasonReplacementNotReady)
+		s.cluster.DropRecords(web.Name)
+		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
+	})
+}
