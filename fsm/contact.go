@@ -45,6 +45,16 @@ func (d *Drain) machineHold(check *events.Check) events.Blocker {
 	return events.Blocker{}
 }
 
+// revivalHold asks for another final read if this one took the machine for off, and it is not: such a
+// read passes over the volumes that only the kubelet can unmount.
+func (d *Drain) revivalHold(e *events.Event) events.Blocker {
+	revived := e.Check.After < d.revivedAt || d.machine().vouchedOff() && d.changesContact(e)
+	if !revived || d.opened.Policy.SkipVolumes || d.opened.Target.Kind != events.KindNode {
+		return events.Blocker{}
+	}
+	return events.Blocker{Reason: events.ReasonFinalCheck, Message: d.machineName() + " was said to be off and is not, so it is read once more"}
+}
+
 func (d *Drain) unreachableHold() events.Blocker {
 	return events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: d.opened.Target.Name, Message: fmt.Sprintf(
 		"%s is unreachable, so work that no record shows may still run there; bring it back, or if it is off run: %s",

@@ -49,6 +49,8 @@ type Drain struct {
 	// heard is the machine's sign of life since the drain began, or since the last gap.
 	heard            events.Sign
 	placeholderHolds bool
+	// revivedAt is the last event that voided the word that the machine was off.
+	revivedAt int
 
 	preDrainDone bool
 	failure      string
@@ -76,10 +78,13 @@ func (d *Drain) Apply(e *events.Event) error {
 		d.now = e.At
 	}
 	d.position = max(d.position, e.Position)
-	wasSettled := d.settled()
+	wasSettled, wasOff := d.settled(), d.machine().vouchedOff()
 	d.observeRules(e)
 	d.evolve(e)
 	d.observeContact(e)
+	if wasOff && !d.machine().vouchedOff() {
+		d.revivedAt = d.count
+	}
 	d.trackReadiness(wasSettled)
 	if d.reportedDoneAt.IsZero() && d.allAsked() && d.tally.recordless > 0 && d.tally.recordless == d.tally.Left() {
 		d.reportedDoneAt = d.now // no record is left, which is all that other tools wait for
@@ -124,7 +129,7 @@ func (d *Drain) amend(e *events.Event) {
 	switch {
 	case d.rules <= firstRules:
 	case e.Type == events.TypeCheck && len(e.Check.Holds) == 0:
-		if hold := d.machineHold(e.Check); hold.Reason != "" {
+		if hold := cmp.Or(d.machineHold(e.Check), d.revivalHold(e)); hold.Reason != "" {
 			e.Check = new(*e.Check)
 			e.Check.Holds = []events.Blocker{hold}
 		}
