@@ -45,7 +45,8 @@ func (a *Adapter) bootTimes(ctx context.Context, allocs []*api.Allocation, known
 			continue
 		}
 		stats, _ := a.stats(ctx, alloc.NodeID)
-		times[alloc.NodeID] = time.Unix(0, stats.Timestamp).Add(-time.Duration(stats.Uptime) * time.Second)
+		// The uptime is rounded down, and a boot that is put too late would clear a task that started after it.
+		times[alloc.NodeID] = time.Unix(0, stats.Timestamp).Add(-time.Duration(stats.Uptime+1) * time.Second)
 	}
 	for node, at := range known {
 		if at.After(times[node]) {
