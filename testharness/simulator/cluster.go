@@ -1,6 +1,9 @@
 // Package simulator runs allclear's watcher logic, rules and projectors against a model cluster that
 // knows the truth. One seed gives one drain with its faults, with no goroutine, clock or I/O. It
 // serves the adapters' own tests.
+//
+// Deprecated: it copies the engine, and leaves out gates, retries, takeovers and deadlines. allclear's
+// own simulator, which docs/proof.md describes, runs the real code.
 package simulator
 
 import (
