@@ -40,10 +40,10 @@ func (c allClear) inScope(p model.Process) bool {
 	if !c.ofNode() {
 		return p.App == c.verdict.Target.Name
 	}
-	// Nomad's own drain says whether system jobs stay, and shows it by asking them to stop.
+	// Nomad's own drain says whether system jobs stay, and shows it by asking them to stop before they are written off.
 	stays := p.Daemon && !c.verdict.Policy.EvictDaemons
 	if c.verdict.Target.Kind == events.KindNomadNode {
-		stays = p.Daemon && p.AskedAt.IsZero() && (c.verdict.Policy.IgnoreSystem || !c.verdict.Policy.Act)
+		stays = p.Daemon && p.AskedAt.Equal(p.WrittenOffAt) && (c.verdict.Policy.IgnoreSystem || !c.verdict.Policy.Act)
 	}
 	return p.Node == model.Node && !stays
 }

@@ -19,35 +19,35 @@ type mutant struct {
 	name           string
 	orchestrator   events.Orchestrator
 	file, old, new string
+	// finding is part of what the oracle must say, so that no other fault passes for this one.
+	finding string
 }
 
 var mutants = []mutant{
 	{"a silent kubelet counts as heard", events.Kubernetes, "fsm/contact.go",
-		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return false`},
+		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return false`, "has been silent"},
 	{"a retry forgets a stopping pod", events.Kubernetes, "internal/engine/inherit.go",
-		`case evidence == events.Presumed && !retry:`, `case evidence == events.Presumed && !retry, w.Phase == events.PhaseStopping:`},
+		`case evidence == events.Presumed && !retry:`, `case evidence == events.Presumed && !retry, w.Phase == events.PhaseStopping:`, "still runs"},
 	{"a retry forgets an attested pod", events.Kubernetes, "internal/engine/inherit.go",
-		`case evidence == events.Presumed && !retry:`, `case evidence == events.Presumed && !retry, evidence == events.Attested:`},
+		`case evidence == events.Presumed && !retry:`, `case evidence == events.Presumed && !retry, evidence == events.Attested:`, "still runs"},
 	{"a Nomad node that is down counts as heard", events.Nomad, "fsm/contact.go",
-		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return d.rules > firstRules && d.opened.Target.Kind == events.KindNode`},
+		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return d.rules > firstRules && d.opened.Target.Kind == events.KindNode`, "has been silent"},
 	{"only the volumes of pods that were seen hold a node", events.Kubernetes, "adapters/kubernetes/volumes.go",
-		`attached = g.attachedToNode`, `attached = g.attached`},
+		`attached = g.attachedToNode`, `attached = g.attached`, "is still attached"},
 	{"a takeover drops the waiter's gates", events.Kubernetes, "internal/engine/join.go",
-		`terms.Policy = withGates(asked.Policy, open, request.Named)`, `terms.Policy = asked.Policy`},
+		`terms.Policy = withGates(asked.Policy, open, request.Named)`, `terms.Policy = asked.Policy`, "succeeds, but"},
 	{"a batch that joins loses its gate", events.Kubernetes, "internal/engine/join.go",
-		`terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})`, `terms.Policy = open`},
+		`terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})`, `terms.Policy = open`, "lacks a ready replacement"},
 
 	{"an eviction counts as a stop", events.Kubernetes, "adapters/kubernetes/podphase.go",
-		`return events.PhaseStopping, ""`, `return events.PhaseStopped, ""`},
+		`return events.PhaseStopping, ""`, `return events.PhaseStopped, ""`, "still runs"},
 	{"a deletion counts as a stop", events.Kubernetes, "adapters/kubernetes/podphase.go",
-		`return events.PhaseVanished, "its record was deleted`, `return events.PhaseStopped, "its record was deleted`},
+		`return events.PhaseVanished, "its record was deleted`, `return events.PhaseStopped, "its record was deleted`, "still runs"},
 	{"Nomad's desired status is taken for the client's", events.Nomad, "adapters/nomad/allocphase.go",
-		`func ended(alloc *api.Allocation) bool {`, `func ended(alloc *api.Allocation) bool { if alloc.DesiredStatus == "stop" { return true }`},
-	{"a process acts on old orders", events.Kubernetes, "internal/engine/inbox.go",
-		`in.add(port.Intent(action))`, `if in.add(port.Intent(action)); action.Kind != "" { return nil }`},
+		`func ended(alloc *api.Allocation) bool {`, `func ended(alloc *api.Allocation) bool { if alloc.DesiredStatus == "stop" { return true }`, "still runs"},
+	{"a process that wakes acts on old orders", events.Nomad, "internal/engine/inbox.go",
+		`if age < ordersShelfLife ||`, `if age >= 0 ||`, "had ended"},
 }
-
-var finding = regexp.MustCompile(brokenPromise + `.*\n.*`)
 
 // TestMutants requires that the seeded runs alone find each mutant, within their default budget.
 func TestMutants(t *testing.T) {
@@ -61,7 +61,7 @@ func TestMutants(t *testing.T) {
 				"-ldflags=-s -w", "-run", "^TestSeeded$/^"+string(m.orchestrator)+"$", ".")
 			run.Env = append(os.Environ(), "ALLCLEAR_SEED=", "ALLCLEAR_DRAINS=")
 			output, err := run.CombinedOutput()
-			if found := finding.Find(output); found != nil {
+			if found := regexp.MustCompile(brokenPromise + `.*\n(.+\n)*?.*` + m.finding + `.*`).Find(output); found != nil {
 				t.Logf("%.300s", found)
 			} else {
 				t.Errorf("not found, with error %v:\n%.3000s", err, output)

@@ -128,6 +128,8 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 		if strings.Contains(blocker.Message, "look on the node") {
 			do(c.KillLost)
 			_ = w.attest()
+		} else if verdict.Policy.AcceptPresumed && !lasting {
+			return
 		} else if do(func() { c.Deny() }); lasting && !off {
 			do(c.PowerOff)
 		}

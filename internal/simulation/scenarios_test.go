@@ -189,6 +189,33 @@ func TestStandbyFinishesANoticedDrain(t *testing.T) {
 	})
 }
 
+func TestVoidedAttestationBringsBackTheVolumeGate(t *testing.T) {
+	app := web
+	app.DetachIn, app.ISCSI = time.Hour, true
+	play(t, events.Kubernetes, app, func(s scene) {
+		s.deny("nodes/proxy")
+		s.start(drainCommand)
+		s.heldAfter(8*time.Second, events.ReasonVolumeAttached)
+		// The lease has been renewed since it was last read, which the final read finds after it has passed the gates.
+		s.freezeUntilUnreachable()
+		s.must(s.attest())
+		s.heldAfter(longEnough, events.ReasonVolumeAttached)
+		s.must(s.cancel())
+	})
+}
+
+func TestTaskLostRightAfterABoot(t *testing.T) {
+	play(t, events.Nomad, web, func(s scene) {
+		s.cluster.PowerOff()
+		time.Sleep(50 * time.Millisecond)
+		s.cluster.Revive()
+		time.Sleep(1900 * time.Millisecond)
+		s.nomad.LoseTask(web.Name)
+		s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonUnverified)
+	})
+}
+
 func TestIntentIsLoggedAfterAFailedTry(t *testing.T) {
 	// One of these outages begins between the observer's first read and the actor's.
 	for outage := time.Duration(0); outage < time.Second; outage += 50 * time.Millisecond {

@@ -32,6 +32,8 @@ type story struct {
 	killAfter time.Duration
 	// Each story keeps to a few kinds of fault, so that those meet each other often.
 	sickNode, sickProcesses, sickAPI, skewed bool
+	// forceful operators accept presumed stops more often, and delete records that are slow to go.
+	forceful bool
 }
 
 func (s *story) chance(percent int) bool { return s.IntN(100) < percent }
@@ -44,7 +46,7 @@ func pick[T any](s *story, choices ...T) T { return choices[s.IntN(len(choices))
 
 func (s *story) setUp() {
 	s.sickNode, s.sickProcesses, s.sickAPI, s.skewed = s.chance(55), s.chance(35), s.chance(30), s.chance(15)
-	s.killAfter = s.upTo(4 * time.Second)
+	s.killAfter, s.forceful = s.upTo(4*time.Second), s.chance(30)
 	s.addApp(model.Service)
 	for range s.IntN(3) {
 		s.addApp(pick(s, model.Service, model.Service, model.Daemon, model.Single))
@@ -57,7 +59,7 @@ func (s *story) setUp() {
 		rights = []string{"leases", kubemodel.Attachments, "poddisruptionbudgets", "namespaces"}
 	}
 	rights = slices.DeleteFunc(rights, func(string) bool { return s.chance(88) })
-	if s.kube != nil && s.chance(55) {
+	if s.kube != nil && (s.chance(45) || s.forceful && s.chance(80)) {
 		rights = append(rights, "nodes/proxy")
 	}
 	s.deny(rights...)
@@ -72,7 +74,7 @@ func (s *story) setUp() {
 func (s *story) addApp(kind model.Kind) {
 	app := model.App{
 		Name: fmt.Sprint("app", len(s.apps)), Kind: kind, Replicas: 1,
-		Grace: pick[time.Duration](s, 1, 2, 3, 8) * time.Second, ReadyIn: s.upTo(pick(s, time.Second, 4*time.Second)),
+		Grace: pick[time.Duration](s, 1, 2, 3, 8, 12) * time.Second, ReadyIn: s.upTo(pick(s, time.Second, 4*time.Second)),
 	}
 	if app.StopsIn = s.upTo(app.Grace * 5 / 4); s.chance(25) {
 		app.DetachIn, app.ISCSI = s.upTo(5*time.Second), s.chance(25)
@@ -120,11 +122,18 @@ func (s *story) round() {
 		_ = s.restore()
 		time.Sleep(s.upTo(2 * time.Second))
 	}
+	if s.forceful && s.chance(70) {
+		s.do("all records are removed by force", func() {
+			for _, app := range s.apps {
+				s.cluster.DropRecords(app)
+			}
+		})
+	}
 }
 
 func (s *story) command() command {
 	c := command{on: s.host(), batch: s.chance(50), hookFails: s.chance(20), Policy: events.Policy{
-		Act: s.chance(70), AcceptPresumed: s.chance(25), FailOnKilled: s.chance(8), SkipVolumes: s.chance(12),
+		Act: s.chance(70), AcceptPresumed: s.chance(10) || s.forceful && s.chance(40), FailOnKilled: s.chance(8), SkipVolumes: s.chance(12),
 		WaitReplacements: s.chance(25), RequireNodeCheck: s.target.Kind == events.KindNode && s.chance(10),
 	}}
 	if s.chance(20) {

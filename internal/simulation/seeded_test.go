@@ -55,7 +55,7 @@ func TestSeeded(t *testing.T) {
 			take := func() (seed int, more bool) {
 				mu.Lock()
 				defer mu.Unlock()
-				if total.Drains >= drains || failures > 0 && os.Getenv("KEEP") == "" || chosen && !counted && next > first {
+				if total.Drains >= drains || failures > 0 || chosen && !counted && next > first {
 					return 0, false
 				}
 				next++
@@ -72,12 +72,6 @@ func TestSeeded(t *testing.T) {
 							total.Drains += result.Drains
 							if total.Reached.Add(result.Reached); len(result.Violations) > 0 {
 								failures++
-								if os.Getenv("KEEP") != "" { // TEMP
-									println(string(orchestrator), seed, result.Violations[0][:min(230, len(result.Violations[0]))])                                                        // TEMP
-									os.WriteFile("/tmp/simfail/"+string(orchestrator)[:1]+strconv.Itoa(seed), []byte(strings.Join(result.Violations, "\n")+"\n"+result.Transcript), 0o644) // TEMP
-									mu.Unlock()                                                                                                                                            // TEMP
-									continue                                                                                                                                               // TEMP
-								} // TEMP
 								t.Errorf("%s with ALLCLEAR_SEED=%d:\n%s\n\n%s", brokenPromise, seed, strings.Join(result.Violations, "\n"), result.Transcript)
 							}
 							mu.Unlock()
