@@ -47,7 +47,10 @@ func (d *Drain) amend(e *events.Event) {
 		if e.Check = new(*e.Check); e.Check.Interim {
 			e.Check.After = d.count
 		}
-		e.Check.Holds = d.holdsOf(e.Check)
+		// A machine that is off is excused much, so a read which shows that it is not must be made again.
+		if e.Check.Holds = d.holdsOf(e.Check); len(e.Check.Holds) == 0 && d.machine().vouchedOff() && d.changesContact(e) {
+			e.Check.Holds = []events.Blocker{finalRead}
+		}
 	case d.rules <= firstRules:
 	case e.Type == events.TypeWorkload && d.members[e.Workload.UID] != nil:
 		e.Workload = new(d.members[e.Workload.UID].placed(*e.Workload))

@@ -44,12 +44,19 @@ func New(config *api.Config) (*Adapter, error) {
 
 // scope is what differs between a node and a job.
 type scope interface {
-	// read returns the target and its allocations, consistently. The last state is the drain's memory of it.
-	read(ctx context.Context, last events.TargetState) (snapshot, error)
+	// read returns the target and its allocations, consistently.
+	read(ctx context.Context, last recalled) (snapshot, error)
 	// close closes the target. It calls intend before each write, with what restore will need.
 	close(ctx context.Context, intend func(undo string) error) error
 	// pending returns what could still bring work to a target whose allocations have stopped.
 	pending(ctx context.Context) (events.Gates, error)
+}
+
+// recalled is what a read needs of the drain's memory.
+type recalled struct {
+	target events.TargetState
+	// hosts ran allocations that were purged unproven, so no record names them any more.
+	hosts []string
 }
 
 // snapshot is one consistent read of a target.

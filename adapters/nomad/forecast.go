@@ -18,7 +18,7 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 			forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonStaleView, Message: a.explain(err).Error()})
 		}
 	}
-	shot, err := a.scope(opened).read(ctx, events.TargetState{})
+	shot, err := a.scope(opened).read(ctx, recalled{})
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func (s *jobScope) children(ctx context.Context) ([]*api.JobListStub, error) {
 
 func active(child *api.JobListStub) bool { return !child.Stop && child.Status != jobDead }
 
-func (s *jobScope) read(ctx context.Context, _ events.TargetState) (snapshot, error) {
+func (s *jobScope) read(ctx context.Context, last recalled) (snapshot, error) {
 	name := s.opened.Target.Name
 	job, _, err := s.client.Jobs().Info(name, s.query(ctx))
 	if err != nil && !notFound(err) {
@@ -72,7 +72,7 @@ func (s *jobScope) read(ctx context.Context, _ events.TargetState) (snapshot, er
 			TaskStates: stub.TaskStates, ModifyIndex: stub.ModifyIndex,
 		})
 	}
-	shot.hosts, err = s.hosts(ctx, shot.allocs)
+	shot.hosts, err = s.hosts(ctx, shot.allocs, last.hosts)
 	return shot, err
 }
 
@@ -109,8 +109,11 @@ func (s *jobScope) state(job *api.Job, children []*api.JobListStub) events.Targe
 	return state
 }
 
-func (s *jobScope) hosts(ctx context.Context, allocs []*api.Allocation) ([]events.Host, error) {
+func (s *jobScope) hosts(ctx context.Context, allocs []*api.Allocation, recalled []string) ([]events.Host, error) {
 	wanted := map[string]bool{}
+	for _, id := range recalled {
+		wanted[id] = true
+	}
 	for _, alloc := range allocs {
 		if !ended(alloc) {
 			wanted[alloc.NodeID] = true

@@ -65,7 +65,7 @@ func (s *nodeScope) get(ctx context.Context) (*api.Node, error) {
 }
 
 // read takes the node first: once it is ineligible, no allocation can arrive after the list.
-func (s *nodeScope) read(ctx context.Context, last events.TargetState) (snapshot, error) {
+func (s *nodeScope) read(ctx context.Context, last recalled) (snapshot, error) {
 	node, err := s.get(ctx)
 	if err != nil && !notFound(err) {
 		return snapshot{}, err
@@ -76,14 +76,14 @@ func (s *nodeScope) read(ctx context.Context, last events.TargetState) (snapshot
 	}
 	shot := snapshot{allocs: allocs, index: meta.LastIndex, node: node}
 	if node == nil {
-		rev := max(last.Rev, meta.LastIndex)
+		rev := max(last.target.Rev, meta.LastIndex)
 		shot.target = events.TargetState{Rev: rev, Closed: true, Gone: true, Detail: "the node was purged"}
 		shot.hosts = []events.Host{{Name: s.opened.UID, Rev: rev, Unreachable: true}}
 		return shot, nil
 	}
 	shot.hosts = []events.Host{{Name: node.ID, Rev: node.ModifyIndex, Unreachable: unreachable(node.Status)}}
-	drain := s.followed(node, last)
-	shot.target = s.state(node, drain, last)
+	drain := s.followed(node, last.target)
+	shot.target = s.state(node, drain, last.target)
 	shot.exempt = func(alloc *api.Allocation) bool {
 		switch {
 		case drain == nil:

@@ -152,7 +152,7 @@ func (o *observer) read(ctx context.Context, final, withGates bool) (gates event
 			return gates, err
 		}
 	}
-	shot, err := o.scope.read(ctx, o.target)
+	shot, err := o.scope.read(ctx, o.recall())
 	if err != nil {
 		return gates, err
 	}
@@ -177,6 +177,16 @@ func (o *observer) read(ctx context.Context, final, withGates bool) (gates event
 		err = o.addGateFacts(ctx, &shot, &gates)
 	}
 	return gates, err
+}
+
+func (o *observer) recall() recalled {
+	last := recalled{target: o.target}
+	for _, workload := range o.known {
+		if workload.Phase == events.PhaseVanished {
+			last.hosts = append(last.hosts, workload.Host)
+		}
+	}
+	return last
 }
 
 func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, err error) {
