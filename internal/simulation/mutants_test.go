@@ -45,8 +45,10 @@ var mutants = []mutant{
 		`return events.PhaseVanished, "its record was deleted`, `return events.PhaseStopped, "its record was deleted`, "still runs"},
 	{"Nomad's desired status is taken for the client's", events.Nomad, "adapters/nomad/allocphase.go",
 		`func ended(alloc *api.Allocation) bool {`, `func ended(alloc *api.Allocation) bool { if alloc.DesiredStatus == "stop" { return true }`, "still runs"},
-	{"a process that wakes acts on old orders", events.Nomad, "internal/engine/inbox.go",
-		`if age < ordersShelfLife ||`, `if age >= 0 ||`, "had ended"},
+	{"a process that wakes acts on old orders", events.Kubernetes, "internal/engine/inbox.go",
+		`func (in *inbox) intend(ctx context.Context, action events.Action) error {`, `var tried sync.Map
+		func (in *inbox) intend(ctx context.Context, action events.Action) error {
+			if _, again := tried.LoadOrStore([2]any{in, action}, true); again { return nil }`, "had ended"},
 }
 
 // TestMutants requires that the seeded runs alone find each mutant, within their default budget.

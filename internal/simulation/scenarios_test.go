@@ -192,16 +192,20 @@ func TestStandbyFinishesANoticedDrain(t *testing.T) {
 func TestVoidedAttestationBringsBackTheVolumeGate(t *testing.T) {
 	app := web
 	app.DetachIn, app.ISCSI = time.Hour, true
-	play(t, events.Kubernetes, app, func(s scene) {
-		s.deny("nodes/proxy")
-		s.start(drainCommand)
-		s.heldAfter(8*time.Second, events.ReasonVolumeAttached)
-		// The lease has been renewed since it was last read, which the final read finds after it has passed the gates.
-		s.freezeUntilUnreachable()
-		s.must(s.attest())
-		s.heldAfter(longEnough, events.ReasonVolumeAttached)
-		s.must(s.cancel())
-	})
+	// The lease has been renewed since it was last read. With some of these pauses, a final read finds
+	// that first, after it has passed the gates.
+	for pause := time.Duration(0); pause < 2*time.Second; pause += 100 * time.Millisecond {
+		play(t, events.Kubernetes, app, func(s scene) {
+			s.deny("nodes/proxy")
+			s.start(drainCommand)
+			s.heldAfter(8*time.Second, events.ReasonVolumeAttached)
+			s.freezeUntilUnreachable()
+			time.Sleep(pause)
+			s.must(s.attest())
+			s.heldAfter(5*time.Second, events.ReasonVolumeAttached)
+			s.must(s.cancel())
+		})
+	}
 }
 
 func TestTaskLostRightAfterABoot(t *testing.T) {

@@ -63,6 +63,9 @@ func (s *story) setUp() {
 		rights = append(rights, "nodes/proxy")
 	}
 	s.deny(rights...)
+	if s.kube != nil && s.sickProcesses && s.chance(30) { // so that a freeze finds evictions being tried again
+		s.do("a webhook refuses evictions", s.kube.RefuseEvictions)
+	}
 	if s.chance(20) {
 		for range 1 + s.IntN(2) {
 			s.serve(s.host())

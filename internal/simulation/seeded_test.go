@@ -20,6 +20,9 @@ import (
 // defaultDrains is CI's budget for each orchestrator.
 const defaultDrains = 2500
 
+// maxFailures ends a run. Only the first is shown in full.
+const maxFailures = 10
+
 // brokenPromise tells the oracle's findings from other failures.
 const brokenPromise = "broken promise"
 
@@ -55,7 +58,7 @@ func TestSeeded(t *testing.T) {
 			take := func() (seed int, more bool) {
 				mu.Lock()
 				defer mu.Unlock()
-				if total.Drains >= drains || failures > 0 || chosen && !counted && next > first {
+				if total.Drains >= drains || failures >= maxFailures || chosen && !counted && next > first {
 					return 0, false
 				}
 				next++
@@ -71,7 +74,9 @@ func TestSeeded(t *testing.T) {
 							mu.Lock()
 							total.Drains += result.Drains
 							if total.Reached.Add(result.Reached); len(result.Violations) > 0 {
-								failures++
+								if failures++; failures > 1 {
+									result.Transcript = ""
+								}
 								t.Errorf("%s with ALLCLEAR_SEED=%d:\n%s\n\n%s", brokenPromise, seed, strings.Join(result.Violations, "\n"), result.Transcript)
 							}
 							mu.Unlock()

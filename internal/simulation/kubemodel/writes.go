@@ -119,12 +119,12 @@ func (c *Cluster) serveDeletion(call call, stored object) error {
 		return apierrors.NewConflict(call.groupResource(), call.name, errors.New("the UID in the precondition does not match"))
 	}
 	p := c.pods[slices.IndexFunc(c.pods, func(p *pod) bool { return p.ID == string(stored.GetUID()) })]
+	c.Report(call.Context(), model.Change{Kind: "stop", UID: p.ID}) // also if it is refused, which was not allclear's doing
 	if evicts {
 		if err := c.admitEviction(p); err != nil {
 			return err
 		}
 	}
-	c.Report(call.Context(), model.Change{Kind: "stop", UID: p.ID})
 	c.deletePod(p, ptr.Deref(options.GracePeriodSeconds, int64(p.app.Grace/time.Second)), evicts)
 	return nil
 }
