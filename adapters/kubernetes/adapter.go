@@ -36,7 +36,7 @@ type Adapter struct {
 	cluster  *watching.Cluster
 	kubelets *kubelet.Client
 	host     string
-	// fleet is nil unless a service runs Survey.
+	// fleet is nil unless a service runs WatchMachines.
 	fleet atomic.Pointer[fleet.Cache]
 
 	mu       pace.Mutex
@@ -102,8 +102,8 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 	}
 	if target.Kind == events.KindNode && err == nil {
 		// A service's cache may remember pods that vanished just before.
-		if sighting := a.fleet.Load().Sight(target.Name); sighting.UID == resolved.UID {
-			resolved.Seen = sighting.Seen
+		if machine := a.fleet.Load().Machine(target.Name); machine.UID == resolved.UID {
+			resolved.Seen = machine.Seen
 		}
 	}
 	return resolved, kubeapi.Explain(err)
@@ -149,8 +149,8 @@ func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port
 		return nil, nil, err
 	}
 	// A command that shares the store may have opened the drain, without the pods that only this service saw go.
-	if sighting := a.fleet.Load().Sight(memory.Opened.Target.Name); memory.Opened.Target.Kind == events.KindNode && sighting.UID == memory.Opened.UID {
-		for _, seen := range sighting.Seen {
+	if machine := a.fleet.Load().Machine(memory.Opened.Target.Name); memory.Opened.Target.Kind == events.KindNode && machine.UID == memory.Opened.UID {
+		for _, seen := range machine.Seen {
 			if w := seen.Workload; w != nil && fsm.Unaccounted(*w) &&
 				!slices.ContainsFunc(memory.Workloads, func(known events.Workload) bool { return known.UID == w.UID }) {
 				sink(port.Workload(*w))

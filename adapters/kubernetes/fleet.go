@@ -14,8 +14,8 @@ import (
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
-// Survey implements port.Fleet.
-func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(error)) error {
+// WatchMachines implements port.Fleet.
+func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), health func(error)) error {
 	rights := []kubeapi.Right{{Verb: "list", Resource: "nodes"}, {Verb: "watch", Resource: "nodes"}, {Verb: "list", Resource: "pods"}, {Verb: "watch", Resource: "pods"}}
 	if a.NodeConditions {
 		rights = append(rights, kubeapi.Right{Verb: "patch", Resource: "nodes/status"})
@@ -29,17 +29,17 @@ func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(
 	return nil
 }
 
-// Sight implements port.Fleet.
-func (a *Adapter) Sight(_ context.Context, name string) (port.Sighting, error) {
-	return a.fleet.Load().Sight(name), nil
+// Machine implements port.Fleet.
+func (a *Adapter) Machine(_ context.Context, name string) (port.MachineState, error) {
+	return a.fleet.Load().Machine(name), nil
 }
 
 // Publish implements port.Fleet.
-func (a *Adapter) Publish(ctx context.Context, sighting port.Sighting, standing port.Standing) error {
+func (a *Adapter) Publish(ctx context.Context, machine port.MachineState, standing port.Standing) error {
 	if !a.NodeConditions {
 		return nil
 	}
-	return a.fleet.Load().Publish(ctx, a.cluster.Client, sighting, standing)
+	return a.fleet.Load().Publish(ctx, a.cluster.Client, machine, standing)
 }
 
 // Machines implements source.Adapter.

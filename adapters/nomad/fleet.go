@@ -11,8 +11,8 @@ import (
 	"github.com/allclear-io/allclear/internal/port"
 )
 
-// Survey implements port.Fleet, with a blocking query: unlike the event stream, it cannot skip a change.
-func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(error)) error {
+// WatchMachines implements port.Fleet, with a blocking query: unlike the event stream, it cannot skip a change.
+func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), health func(error)) error {
 	const wait = 10 * time.Second
 	var index uint64
 	for ctx.Err() == nil {
@@ -37,27 +37,27 @@ func (a *Adapter) Survey(ctx context.Context, changed func(string), health func(
 	return nil
 }
 
-// Sight implements port.Fleet.
-func (a *Adapter) Sight(ctx context.Context, id string) (port.Sighting, error) {
+// Machine implements port.Fleet.
+func (a *Adapter) Machine(ctx context.Context, id string) (port.MachineState, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
 	node, _, err := a.client.Nodes().Info(id, query(ctx, ""))
 	if notFound(err) {
-		return port.Sighting{}, nil
+		return port.MachineState{}, nil
 	} else if err != nil {
-		return port.Sighting{}, a.explain(err)
+		return port.MachineState{}, a.explain(err)
 	}
-	sighting := port.Sighting{Resolved: port.Resolved{
+	machine := port.MachineState{Resolved: port.Resolved{
 		Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, UID: node.ID,
 	}}
-	sighting.Rev, sighting.Unreachable = node.ModifyIndex, unreachable(node.Status)
+	machine.Rev, machine.Unreachable = node.ModifyIndex, unreachable(node.Status)
 	if drain := currentDrain(node); drain != nil && drain.Status != api.DrainStatusCanceled {
-		sighting.Closed, sighting.Marked, sighting.Episode = true, true, episode(drain)
+		machine.Closed, machine.Marked, machine.Episode = true, true, episode(drain)
 	}
-	return sighting, nil
+	return machine, nil
 }
 
 func episode(drain *api.DrainMetadata) string { return drain.StartedAt.UTC().Format(time.RFC3339Nano) }
 
 // Publish implements port.Fleet. Nomad has no place for a standing.
-func (a *Adapter) Publish(context.Context, port.Sighting, port.Standing) error { return nil }
+func (a *Adapter) Publish(context.Context, port.MachineState, port.Standing) error { return nil }

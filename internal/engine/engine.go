@@ -38,8 +38,8 @@ type Engine struct {
 	Cluster   string
 	// Adapter is called only when a cluster is needed, so reading the log needs no credentials.
 	Adapter func(events.Orchestrator) (port.Cluster, error)
-	// Sight, where a survey runs, returns how a machine stands now.
-	Sight func(context.Context, events.Target) (port.Sighting, error)
+	// Machine, where a service watches the cluster, returns how a machine stands now.
+	Machine func(context.Context, events.Target) (port.MachineState, error)
 	// MayAct allows changes to clusters.
 	MayAct bool
 	// RequireNodeCheck adds that gate to every drain of a Kubernetes node that this engine opens.

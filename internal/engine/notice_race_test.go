@@ -16,7 +16,7 @@ func TestAnOvertakenNoticeOpensNoSecondDrain(t *testing.T) {
 		must(t, quick.run(t.Context(), quick.open(t, node).ID))
 		return quick.Adapter(orchestrator)
 	}
-	standing, err := slow.Notice(t.Context(), port.Sighting{
+	standing, err := slow.Notice(t.Context(), port.MachineState{
 		Resolved: port.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true,
 	})
 	must(t, err)

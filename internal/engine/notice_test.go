@@ -9,14 +9,14 @@ import (
 	"github.com/allclear-io/allclear/internal/port"
 )
 
-func marked() port.Sighting {
-	return port.Sighting{Resolved: port.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true}
+func marked() port.MachineState {
+	return port.MachineState{Resolved: port.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true}
 }
 
 // notice opens a drain, and gives it the observations.
-func (p process) notice(t *testing.T, sighting port.Sighting, observations ...events.Event) *journal.Journal {
+func (p process) notice(t *testing.T, machine port.MachineState, observations ...events.Event) *journal.Journal {
 	t.Helper()
-	standing, err := p.Notice(t.Context(), sighting)
+	standing, err := p.Notice(t.Context(), machine)
 	if must(t, err); standing != port.InProgress {
 		t.Fatalf("the standing is %d", standing)
 	}
@@ -35,30 +35,30 @@ func TestAMarkTakenBackBeforeTheFirstReadCancels(t *testing.T) {
 }
 
 func TestAnAttestedNodeThatComesBackIsNotDrained(t *testing.T) {
-	p, sighting := start(t, t.TempDir(), "a"), marked()
+	p, machine := start(t, t.TempDir(), "a"), marked()
 	pod := events.Workload{UID: "u", Host: "n", Phase: events.PhaseRunning}
-	sighting.Live, sighting.Unreachable = []events.Workload{pod}, true
-	j := p.notice(t, sighting, port.Workload(pod), port.Host(events.Host{Name: "n", Unreachable: true, Fenced: true}))
+	machine.Live, machine.Unreachable = []events.Workload{pod}, true
+	j := p.notice(t, machine, port.Workload(pod), port.Host(events.Host{Name: "n", Unreachable: true, Fenced: true}))
 	must(t, p.run(t.Context(), j.Drain.Opened().ID))
-	if standing, err := p.Notice(t.Context(), sighting); standing != port.Drained {
+	if standing, err := p.Notice(t.Context(), machine); standing != port.Drained {
 		t.Fatalf("while it is off: %d, %v", standing, err)
 	}
-	sighting.Unreachable = false
-	if next := p.notice(t, sighting); next.Drain.State().Ended() {
+	machine.Unreachable = false
+	if next := p.notice(t, machine); next.Drain.State().Ended() {
 		t.Fatal("no new drain")
 	}
 }
 
 func TestAProvenPodStaysAccountedForInLaterDrains(t *testing.T) {
-	p, sighting := start(t, t.TempDir(), "a"), marked()
+	p, machine := start(t, t.TempDir(), "a"), marked()
 	pod := events.Workload{UID: "u", Phase: events.PhaseVanished}
-	sighting.Live, sighting.Seen = []events.Workload{pod}, []events.Event{port.Workload(pod)}
+	machine.Live, machine.Seen = []events.Workload{pod}, []events.Event{port.Workload(pod)}
 	pod.Phase = events.PhaseStopped
-	must(t, p.run(t.Context(), p.notice(t, sighting, port.Workload(pod)).Drain.Opened().ID))
-	late := sighting
+	must(t, p.run(t.Context(), p.notice(t, machine, port.Workload(pod)).Drain.Opened().ID))
+	late := machine
 	late.Live = append(late.Live, events.Workload{UID: "late"})
 	must(t, p.run(t.Context(), p.notice(t, late).Drain.Opened().ID))
-	if standing, err := p.Notice(t.Context(), sighting); standing != port.Drained {
+	if standing, err := p.Notice(t.Context(), machine); standing != port.Drained {
 		t.Fatalf("got %d, %v", standing, err)
 	}
 }

@@ -9,17 +9,17 @@ import (
 
 // Fleet is an adapter that can watch a whole cluster for drains that other tools run.
 type Fleet interface {
-	// Survey calls back with the key of each machine whose Sighting may have changed, until the context ends.
+	// WatchMachines calls back with the key of each machine whose MachineState may have changed, until the context ends.
 	// Health is nil once the whole cluster has been read, and the fault while it cannot be.
-	Survey(ctx context.Context, changed func(key string), health func(error)) error
-	// Sight returns what the survey knows of a machine.
-	Sight(ctx context.Context, key string) (Sighting, error)
+	WatchMachines(ctx context.Context, changed func(key string), health func(error)) error
+	// Machine returns what that watch knows of one.
+	Machine(ctx context.Context, key string) (MachineState, error)
 	// Publish shows a machine's standing in the cluster itself, if the adapter was asked to.
-	Publish(ctx context.Context, sighting Sighting, standing Standing) error
+	Publish(ctx context.Context, machine MachineState, standing Standing) error
 }
 
-// Sighting is a machine as a survey sees it. Its key is its target's name.
-type Sighting struct {
+// MachineState is a machine as the cluster-wide watch sees it. Its key is its target's name.
+type MachineState struct {
 	Resolved
 	Rev         uint64
 	Closed      bool

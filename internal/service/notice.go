@@ -67,7 +67,7 @@ func (n *noticer) enqueueAll() {
 }
 
 func (n *noticer) watch(ctx context.Context) error {
-	return n.fleet.Survey(ctx, n.changed, func(fault error) {
+	return n.fleet.WatchMachines(ctx, n.changed, func(fault error) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if fault == nil && !n.staleSince.IsZero() {
@@ -132,19 +132,19 @@ func (n *noticer) look(ctx context.Context, key string) (standing port.Standing,
 	if !fresh {
 		return standing, nil
 	}
-	sighting, err := n.fleet.Sight(ctx, key)
+	machine, err := n.fleet.Machine(ctx, key)
 	if err == nil {
-		standing, err = n.engine.Notice(ctx, sighting)
+		standing, err = n.engine.Notice(ctx, machine)
 	}
 	if err == nil {
-		err = n.fleet.Publish(ctx, sighting, standing)
+		err = n.fleet.Publish(ctx, machine, standing)
 	}
 	if err != nil && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Str("machine", key).Msg("could not bring a machine up to date; trying again")
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if err != nil || sighting.Closed {
+	if err != nil || machine.Closed {
 		n.closed[key] = err != nil || standing == port.InProgress
 	}
 	return standing, err

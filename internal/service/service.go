@@ -66,7 +66,7 @@ type Service struct {
 func (s *Service) Run(parent context.Context) error {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
-	s.metrics, s.Engine.Sight = newMetrics(s), s.sight
+	s.metrics, s.Engine.Machine = newMetrics(s), s.machine
 	for _, orchestrator := range s.Orchestrators {
 		replica, err := NewReplica(s.Engine, s.Store, orchestrator, s.Notice)
 		if err == nil {
@@ -128,16 +128,16 @@ func (s *Service) makeConsumers(ctx context.Context) error {
 	return nil
 }
 
-func (s *Service) sight(ctx context.Context, target events.Target) (port.Sighting, error) {
+func (s *Service) machine(ctx context.Context, target events.Target) (port.MachineState, error) {
 	for _, p := range s.replicas {
 		if p.orchestrator == target.Kind.Orchestrator() && p.noticer != nil {
 			if err := p.ready(); err != nil {
-				return port.Sighting{}, err
+				return port.MachineState{}, err
 			}
-			return p.noticer.fleet.Sight(ctx, target.Name)
+			return p.noticer.fleet.Machine(ctx, target.Name)
 		}
 	}
-	return port.Sighting{}, nil
+	return port.MachineState{}, nil
 }
 
 // bind keeps two real clusters from announcing under one name, where their nodes' names could collide.

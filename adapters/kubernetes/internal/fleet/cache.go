@@ -48,7 +48,7 @@ type cachedNode struct {
 	pods       map[string]*cachedPod
 }
 
-// NewCache calls back with each node whose sighting may have changed.
+// NewCache calls back with each node whose state may have changed.
 func NewCache(cluster *watching.Cluster, changed func(node string)) *Cache {
 	return &Cache{
 		changed: changed, nodes: map[string]*cachedNode{}, buried: map[*cachedNode]bool{},
@@ -82,7 +82,7 @@ func (c *Cache) node(name string) *cachedNode {
 func (c *Cache) followNodes(ctx context.Context, cluster *watching.Cluster, health func(error)) {
 	lister := watching.ListerOf[*corev1.Node](cluster.Client.CoreV1().Nodes(), watching.Scope{})
 	defer cluster.NodeEvents.Stop()
-	cluster.NodeEvents.Feed(watching.Reflector[*corev1.Node]{
+	cluster.NodeEvents.Tee(watching.Reflector[*corev1.Node]{
 		Lister: lister, Health: health,
 		Changed: func(node *corev1.Node, deleted bool) error { c.seeNode(node, deleted); return nil },
 		List: func(ctx context.Context, _ bool) (uint64, error) {
@@ -164,42 +164,42 @@ func (c *Cache) forget() {
 	}
 }
 
-// Sight returns what the cache knows of a node. A nil cache knows nothing.
-func (c *Cache) Sight(name string) port.Sighting {
-	sighting := port.Sighting{Resolved: port.Resolved{Target: events.Target{Kind: events.KindNode, Name: name}}}
+// Machine returns what the cache knows of a node. A nil cache knows nothing.
+func (c *Cache) Machine(name string) port.MachineState {
+	machine := port.MachineState{Resolved: port.Resolved{Target: events.Target{Kind: events.KindNode, Name: name}}}
 	if c == nil {
-		return sighting
+		return machine
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.nodes[name]
 	if n == nil || c.position == 0 {
-		return sighting
+		return machine
 	}
-	sighting.UID, sighting.Rev, sighting.Closed, sighting.ClosedRev, sighting.ClosedAt = n.uid, n.rev, n.closed, n.closedRev, n.closedAt
+	machine.UID, machine.Rev, machine.Closed, machine.ClosedRev, machine.ClosedAt = n.uid, n.rev, n.closed, n.closedRev, n.closedAt
 	for _, uid := range slices.Sorted(maps.Keys(n.pods)) {
 		p := n.pods[uid]
 		if p.nodeRevAtEviction != 0 && p.nodeRevAtEviction >= n.closedRev {
-			sighting.Evicted = append(sighting.Evicted, uid)
+			machine.Evicted = append(machine.Evicted, uid)
 		}
 		if p.phase != events.PhaseStopped {
-			sighting.Live = append(sighting.Live, p.workload(uid, name))
+			machine.Live = append(machine.Live, p.workload(uid, name))
 		}
 		if p.end != nil && (p.phase != events.PhaseStopped || n.closed && p.nodeRevAtChange >= n.closedRev) {
-			sighting.Seen = append(sighting.Seen, port.Workload(p.end.Workload))
+			machine.Seen = append(machine.Seen, port.Workload(p.end.Workload))
 		} else if p.end == nil && p.phase == events.PhaseStopping {
-			sighting.Seen = append(sighting.Seen, port.Workload(p.workload(uid, name)))
+			machine.Seen = append(machine.Seen, port.Workload(p.workload(uid, name)))
 		} else {
 			continue
 		}
 		// A drain that another tool runs began with the closing.
 		if n.closed && p.nodeRevAtReport != 0 && p.nodeRevAtReport >= n.closedRev {
-			sighting.Seen[len(sighting.Seen)-1].Heard = events.SignStop
+			machine.Seen[len(machine.Seen)-1].Heard = events.SignStop
 		}
 	}
-	sighting.Unreachable = n.unreachable || !n.deletedAt.IsZero()
-	sighting.Marked = n.marked || len(sighting.Evicted) > 0
+	machine.Unreachable = n.unreachable || !n.deletedAt.IsZero()
+	machine.Marked = n.marked || len(machine.Evicted) > 0
 	// The drain's own watch takes over exactly where this cache stands.
-	sighting.Seen = append(sighting.Seen, events.Event{Type: events.TypeTick, Position: c.position})
-	return sighting
+	machine.Seen = append(machine.Seen, events.Event{Type: events.TypeTick, Position: c.position})
+	return machine
 }

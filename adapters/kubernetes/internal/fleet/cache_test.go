@@ -90,9 +90,9 @@ func TestTheCacheOrdersPodsAndClosingsWithUnrelatedRevisions(t *testing.T) {
 					}
 				}
 			}
-			sighting := c.Sight("n")
-			if inScope := sighting.Seen[0].Workload != nil; sighting.Marked != want.marked || inScope != want.inScope {
-				t.Errorf("%s, at pod revision %d: marked is %t, and in scope %t", name, podRev, sighting.Marked, inScope)
+			machine := c.Machine("n")
+			if inScope := machine.Seen[0].Workload != nil; machine.Marked != want.marked || inScope != want.inScope {
+				t.Errorf("%s, at pod revision %d: marked is %t, and in scope %t", name, podRev, machine.Marked, inScope)
 			}
 		}
 	}

@@ -70,19 +70,19 @@ func (shown shownConditions) corrections(standing port.Standing) (conditions []c
 }
 
 // Publish shows the standing in the node's conditions.
-func (c *Cache) Publish(ctx context.Context, client clientset.Interface, sighting port.Sighting, standing port.Standing) error {
+func (c *Cache) Publish(ctx context.Context, client clientset.Interface, machine port.MachineState, standing port.Standing) error {
 	var corrections []corev1.NodeCondition
 	c.mu.Lock()
-	if n := c.nodes[sighting.Target.Name]; n != nil && n.deletedAt.IsZero() {
+	if n := c.nodes[machine.Target.Name]; n != nil && n.deletedAt.IsZero() {
 		corrections = n.conditions.corrections(standing)
 	}
 	c.mu.Unlock()
-	if len(corrections) == 0 || sighting.UID == "" {
+	if len(corrections) == 0 || machine.UID == "" {
 		return nil
 	}
 	for i := range corrections {
 		condition := &corrections[i]
-		condition.LastTransitionTime, condition.LastHeartbeatTime, condition.Message = metav1.Now(), metav1.Now(), "see: allclear status "+sighting.Target.String()
+		condition.LastTransitionTime, condition.LastHeartbeatTime, condition.Message = metav1.Now(), metav1.Now(), "see: allclear status "+machine.Target.String()
 	}
 	conditions, err := json.Marshal(corrections)
 	if err != nil {
@@ -91,8 +91,8 @@ func (c *Cache) Publish(ctx context.Context, client clientset.Interface, sightin
 	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	// The revision fails the patch if the node has been uncordoned meanwhile, or another tool has written a condition.
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":"%d"},"status":{"conditions":%s}}`, sighting.Rev, conditions)
-	_, err = client.CoreV1().Nodes().Patch(ctx, sighting.Target.Name, types.StrategicMergePatchType, patch,
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":"%d"},"status":{"conditions":%s}}`, machine.Rev, conditions)
+	_, err = client.CoreV1().Nodes().Patch(ctx, machine.Target.Name, types.StrategicMergePatchType, patch,
 		metav1.PatchOptions{FieldManager: kubeapi.FieldManager}, "status")
 	return kubeapi.Explain(err)
 }

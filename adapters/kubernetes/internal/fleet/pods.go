@@ -44,7 +44,7 @@ func (p *cachedPod) workload(uid, node string) events.Workload {
 func (c *Cache) followPods(ctx context.Context, cluster *watching.Cluster, health func(error)) {
 	lister := watching.ListerOf[*corev1.Pod](cluster.Client.CoreV1().Pods(""), watching.Scope{})
 	defer cluster.PodEvents.Stop()
-	cluster.PodEvents.Feed(watching.Reflector[*corev1.Pod]{
+	cluster.PodEvents.Tee(watching.Reflector[*corev1.Pod]{
 		Lister: lister, Health: health,
 		Changed: func(pod *corev1.Pod, deleted bool) error { return c.seePod(ctx, pod, deleted, true) },
 		List: func(ctx context.Context, _ bool) (uint64, error) {

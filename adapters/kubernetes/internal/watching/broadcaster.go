@@ -38,8 +38,8 @@ type change struct {
 	at  time.Time
 }
 
-// Feed returns the cluster-wide reflector, changed so that it also feeds the broadcaster.
-func (b *Broadcaster[T]) Feed(r Reflector[T]) Reflector[T] {
+// Tee returns the cluster-wide reflector, changed so that it also feeds the broadcaster.
+func (b *Broadcaster[T]) Tee(r Reflector[T]) Reflector[T] {
 	fed := r
 	fed.List = func(ctx context.Context, gap bool) (uint64, error) {
 		rev, err := r.List(ctx, gap)

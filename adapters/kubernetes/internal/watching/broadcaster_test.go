@@ -19,14 +19,14 @@ func podAt(rev int, node string) *corev1.Pod {
 func TestABroadcasterServesOnlyWhatItSawWhole(t *testing.T) {
 	var b Broadcaster[*corev1.Pod]
 	listedAt := uint64(10)
-	feed := b.Feed(Reflector[*corev1.Pod]{
+	reflector := b.Tee(Reflector[*corev1.Pod]{
 		List:    func(context.Context, bool) (uint64, error) { return listedAt, nil },
 		Changed: func(*corev1.Pod, bool) error { return nil },
 		Health:  func(error) {},
 	})
 	relist := func() {
-		_, _ = feed.List(t.Context(), true)
-		feed.Health(nil)
+		_, _ = reflector.List(t.Context(), true)
+		reflector.Health(nil)
 	}
 	errDirect := errors.New("sent to the API server")
 	shared := b.Share(Lister[*corev1.Pod]{
@@ -55,16 +55,16 @@ func TestABroadcasterServesOnlyWhatItSawWhole(t *testing.T) {
 
 	expect("10", errDirect.Error())
 	relist()
-	_ = errors.Join(feed.Changed(podAt(11, "n"), false), feed.Changed(podAt(12, "other"), false), feed.Changed(podAt(13, "n"), true), feed.Changed(podAt(13, "n"), true))
+	_ = errors.Join(reflector.Changed(podAt(11, "n"), false), reflector.Changed(podAt(12, "other"), false), reflector.Changed(podAt(13, "n"), true), reflector.Changed(podAt(13, "n"), true))
 	expect("10", "11 MODIFIED, 13 DELETED")
 	expect("11", "13 DELETED")
 	expect("9", errDirect.Error())
 
 	live, err := open("13", watchSeconds)
-	if _ = feed.Changed(podAt(14, "n"), false); err != nil || (<-live.ResultChan()).Object.(Object).GetResourceVersion() != "14" {
+	if _ = reflector.Changed(podAt(14, "n"), false); err != nil || (<-live.ResultChan()).Object.(Object).GetResourceVersion() != "14" {
 		t.Fatalf("a live watch missed a change: %v", err)
 	}
-	feed.Health(errors.New("the watch expired"))
+	reflector.Health(errors.New("the watch expired"))
 	if _, stillOpen := <-live.ResultChan(); stillOpen {
 		t.Fatal("a watch outlived the one that fed it")
 	}
@@ -73,7 +73,7 @@ func TestABroadcasterServesOnlyWhatItSawWhole(t *testing.T) {
 	expect("14", errDirect.Error())
 
 	for rev := range maxHistory + 1 {
-		_ = feed.Changed(podAt(21+rev, "other"), false)
+		_ = reflector.Changed(podAt(21+rev, "other"), false)
 	}
 	expect("20", errDirect.Error())
 	expect("21", "")
