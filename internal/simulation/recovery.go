@@ -3,7 +3,6 @@ package simulation
 import (
 	"bytes"
 	"encoding/json"
-	"reflect"
 	"strings"
 	"time"
 
@@ -153,18 +152,30 @@ func (w *World) audit() {
 		if err != nil {
 			o.broken("the log of %s does not replay: %v", id, err)
 		}
-		want, _ := json.Marshal(replayed)
 		var bodies [][]byte
 		for _, announcement := range announced {
 			if strings.HasPrefix(announcement.ID, id) {
-				bodies = append(bodies, bytes.TrimSpace(announcement.Body))
+				bodies = append(bodies, announcement.Body)
 			}
 		}
-		if !reflect.DeepEqual(bodies, [][]byte{want}) {
-			o.broken("%s replays to %s, and was announced as %s", id, want, bodies)
+		if len(bodies) != 1 || !announces(bodies[0], replayed) {
+			o.broken("%s replays to %+v, and was announced as %s", id, replayed, bodies)
 		}
 		if shown, _, _ := w.store.Status(w.ctx, id); caughtUp != nil || shown.State != replayed.State || shown.Evidence != replayed.Evidence {
 			o.broken("%s replays to %s, and its status is %s: error %v", id, replayed.State, shown.State, caughtUp)
 		}
 	}
+}
+
+// announces allows for the long lists that an announcement cuts.
+func announces(body []byte, verdict events.Verdict) bool {
+	var heard events.Verdict
+	if json.Unmarshal(body, &heard) != nil {
+		return false
+	}
+	if heard.Truncated {
+		verdict.Truncated, verdict.Workloads, verdict.Blockers = true, heard.Workloads, heard.Blockers
+	}
+	want, err := json.Marshal(verdict)
+	return err == nil && bytes.Equal(bytes.TrimSpace(body), want)
 }
