@@ -186,6 +186,9 @@ func (s *story) otherTool() {
 
 func (s *story) people() {
 	switch n := s.IntN(20); {
+	case n < 2: // a batch names no flag, so it can join any drain
+		c := s.command()
+		s.start(command{Policy: events.Policy{Act: true, WaitReplacements: true}, batch: true, on: c.on, server: c.server})
 	case n < 9:
 		s.start(s.command())
 	case n < 13:
