@@ -162,8 +162,3 @@ func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port
 	o.changed = actor.Wake
 	return o, actor, nil
 }
-
-// Watch returns one drain's observer and actor as one.
-func (a *Adapter) Watch(memory fsm.Memory, sink port.Sink) port.Watcher {
-	return port.Watch(a, memory, sink)
-}

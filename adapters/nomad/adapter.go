@@ -156,11 +156,6 @@ func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port
 	return o, newActor(o), nil
 }
 
-// Watch returns one drain's observer and actor as one.
-func (a *Adapter) Watch(memory fsm.Memory, sink port.Sink) port.Watcher {
-	return port.Watch(a, memory, sink)
-}
-
 // Halt implements port.Cluster.
 func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
 	if opened.Target.Kind != events.KindNomadNode {
