@@ -4,6 +4,7 @@ run:
   build-tags:
     - realcluster
     - bench
+    - mutants
 
 linters:
   default: standard
@@ -83,6 +84,13 @@ linters:
             - github.com/allclear-io/allclear/internal/digest$
             - github.com/allclear-io/allclear/internal/journal$
             - github.com/allclear-io/allclear/internal/project$
+        adapters:
+          list-mode: lax
+          files: ["${config-path}/adapters/**.go", "!$test"]
+          deny:
+            - {pkg: github.com/allclear-io/allclear/internal/engine, desc: an adapter reaches the engine through a port}
+            - {pkg: github.com/allclear-io/allclear/internal/service, desc: an adapter reaches the engine through a port}
+            - {pkg: github.com/allclear-io/allclear/internal/roll, desc: an adapter reaches the engine through a port}
         service:
           list-mode: lax
           files: ["${config-path}/internal/{service,remote,web}/*.go", "!$test"]

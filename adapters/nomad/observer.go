@@ -197,6 +197,10 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 	}
 	for _, alloc := range shot.allocs {
 		workload := describe(alloc, shot)
+		if before, joined := o.known[alloc.ID]; joined { // a job's drain reads today's job, which may be purged or changed
+			workload.Grace = max(workload.Grace, before.Grace)
+			workload.Volumes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(workload.Volumes, before.Volumes))))
+		}
 		if !o.opened.Policy.SkipData {
 			if workload.Copy, err = o.copies.of(ctx, alloc, shot); err != nil {
 				return nil, err

@@ -41,18 +41,46 @@ func (r *runner) finalRead(ctx context.Context) time.Duration {
 	}
 	in.reading = true
 	go func() {
+		froze := watchForFreeze(in.clock)
 		check, err := r.observer.FinalRead(ctx)
 		check.After = after
+		endedAt := in.clock.Now()
+		fresh := !froze()
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		if in.reading = false; err == nil {
-			in.add(events.Event{Type: events.TypeCheck, At: in.clock.Now(), Check: &check})
+		if in.reading = false; err == nil && fresh {
+			in.add(events.Event{Type: events.TypeCheck, At: endedAt, Check: &check})
 		}
 		in.nextReadAt = in.clock.Now().Add(pace.BackOff(in.heldReads, maxReadPause))
 		in.heldReads++
 		in.wake.Raise()
 	}()
 	return journal.Recheck
+}
+
+// watchForFreeze returns a function, to be called once, that reports whether the process has stood
+// still since for longer than a read keeps. A read's length cannot tell, since it may rightly wait.
+func watchForFreeze(clock port.Clock) (froze func() bool) {
+	asked, answer := make(chan struct{}), make(chan bool)
+	go func(last time.Time) {
+		ticker := time.NewTicker(readShelfLife / 4)
+		defer ticker.Stop()
+		stoodStill := false
+		for watching := true; watching; {
+			select {
+			case <-ticker.C:
+			case <-asked:
+				watching = false
+			}
+			now := clock.Now()
+			stoodStill, last = stoodStill || clock.Since(last) > readShelfLife, now
+		}
+		answer <- stoodStill
+	}(clock.Now())
+	return func() bool {
+		close(asked)
+		return <-answer
+	}
 }
 
 // finalReadLast moves a final read behind the other observations, and drops one that has aged.

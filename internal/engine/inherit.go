@@ -40,7 +40,7 @@ func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now ti
 	}
 	// A retry must pass the gates for what the last try stopped.
 	gatesLeft := verdict.State != events.Complete || withGates(verdict.Policy, policy, nil) != verdict.Policy
-	if retry && gatesLeft && memory.Target.Closed && verdict.Target.Kind.IsMachine() {
+	if retry && gatesLeft && memory.Target.Closed {
 		for _, w := range memory.Workloads {
 			if w.Failure, w.Copy = "", nil; known[w.UID].Evidence == events.Confirmed {
 				first = append([]events.Event{port.Workload(w)}, first...)

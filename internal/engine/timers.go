@@ -51,5 +51,5 @@ func (t *timers) premature(event events.Event) bool {
 func pauseAsCheck(after int, now time.Time, rest time.Duration) events.Event {
 	hold := events.Blocker{Reason: events.ReasonSettling, Message: "pausing until " + now.Add(rest).UTC().Format(time.RFC3339) +
 		", because a pause counts only from when this process saw it begin"}
-	return events.Event{Type: events.TypeCheck, At: now, Check: &events.Check{After: after, Holds: []events.Blocker{hold}}}
+	return events.Event{Type: events.TypeCheck, At: now, Check: &events.Check{After: after, Interim: true, Holds: []events.Blocker{hold}}}
 }

@@ -271,3 +271,15 @@ func TestReplacementGateOutlivesACollectedAllocation(t *testing.T) {
 		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
 	})
 }
+
+func TestRetryOfAWorkloadStillWaitsForItsVolume(t *testing.T) {
+	app := web
+	app.DetachIn = 20 * time.Second
+	onBoth(t, app, func(s scene) {
+		s.aimAt(app.Name)
+		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: 8 * time.Second}), events.TimedOut, "")
+		run := s.start(drainCommand)
+		s.heldAfter(5*time.Second, events.ReasonVolumeAttached)
+		s.ends(run, events.Complete, events.Confirmed)
+	})
+}

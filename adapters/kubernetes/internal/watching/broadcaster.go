@@ -6,6 +6,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
@@ -18,6 +19,8 @@ const (
 	maxHistoryAge = 30 * time.Second
 	// detourSeconds is the life of a watch that had to go to the API server. Its last bookmark lets the next one share.
 	detourSeconds = 10
+	// bookmarkInterval keeps a quiet watch's position within the history, and young enough for the API server.
+	bookmarkInterval = 10 * time.Second
 )
 
 // Broadcaster serves watches from one cluster-wide watch, so that each event is decoded once. A watch
@@ -103,7 +106,10 @@ func (b *Broadcaster[T]) publish(item T, deleted bool) {
 func (b *Broadcaster[T]) Share(l Lister[T]) Lister[T] {
 	direct := l.watch
 	l.watch = func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-		shared, fed := b.subscribe(ctx, l.scope, kubeapi.Revision(options.ResourceVersion), *options.TimeoutSeconds == backlogSeconds)
+		if *options.TimeoutSeconds == backlogSeconds {
+			return direct(ctx, options) // its end must mean "caught up", and the shared watch may itself be behind
+		}
+		shared, fed := b.subscribe(ctx, l.scope, kubeapi.Revision(options.ResourceVersion))
 		if shared != nil {
 			return shared, nil
 		}
@@ -116,7 +122,7 @@ func (b *Broadcaster[T]) Share(l Lister[T]) Lister[T] {
 }
 
 // subscribe returns nil if it cannot serve from there, and then whether it may later.
-func (b *Broadcaster[T]) subscribe(ctx context.Context, scope Scope, from uint64, backlogOnly bool) (_ *subscription, fed bool) {
+func (b *Broadcaster[T]) subscribe(ctx context.Context, scope Scope, from uint64) (_ *subscription, fed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.live || from < b.since {
@@ -132,7 +138,7 @@ func (b *Broadcaster[T]) subscribe(ctx context.Context, scope Scope, from uint64
 	}
 	b.subscribers[s] = true
 	go func() {
-		s.deliver(ctx, backlogOnly)
+		s.deliver(ctx)
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		delete(b.subscribers, s)
@@ -150,6 +156,8 @@ type subscription struct {
 
 	mu    sync.Mutex
 	queue []watch.Event
+	// passed is the latest change, if it was out of scope. It serves as a bookmark.
+	passed runtime.Object
 }
 
 func (s *subscription) Stop() { s.stop() }
@@ -157,20 +165,26 @@ func (s *subscription) Stop() { s.stop() }
 func (s *subscription) ResultChan() <-chan watch.Event { return s.out }
 
 func (s *subscription) offer(c change) {
-	if c.rev > s.from && s.scope.has(c.Object.(Object)) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.queue = append(s.queue, c.Event)
+	if c.rev <= s.from {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.passed = c.Object; s.scope.has(c.Object.(Object)) {
+		s.queue, s.passed = append(s.queue, c.Event), nil
 		s.wake.Raise()
 	}
 }
 
-func (s *subscription) deliver(ctx context.Context, backlogOnly bool) {
+func (s *subscription) deliver(ctx context.Context) {
 	defer close(s.out)
-	for more := true; more; more = !backlogOnly && s.wake.Await(ctx, time.Hour) {
+	for more := true; more; more = s.wake.Await(ctx, bookmarkInterval) {
 		s.mu.Lock()
 		queue := s.queue
-		s.queue = nil
+		if s.passed != nil {
+			queue = append(queue, watch.Event{Type: watch.Bookmark, Object: s.passed})
+		}
+		s.queue, s.passed = nil, nil
 		s.mu.Unlock()
 		for _, event := range queue {
 			select {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +19,10 @@ func podAt(rev int, node string) *corev1.Pod {
 }
 
 func TestABroadcasterServesOnlyWhatItSawWhole(t *testing.T) {
+	synctest.Test(t, servesOnlyWhatItSawWhole)
+}
+
+func servesOnlyWhatItSawWhole(t *testing.T) {
 	var b Broadcaster[*corev1.Pod]
 	listedAt := uint64(10)
 	reflector := b.Tee(Reflector[*corev1.Pod]{
@@ -36,10 +42,11 @@ func TestABroadcasterServesOnlyWhatItSawWhole(t *testing.T) {
 		return shared.watch(t.Context(), metav1.ListOptions{ResourceVersion: from, TimeoutSeconds: &seconds})
 	}
 	backlog := func(from string) string {
-		w, err := open(from, backlogSeconds)
+		w, err := open(from, watchSeconds)
 		if err != nil {
 			return err.Error()
 		}
+		time.AfterFunc(time.Second, w.Stop)
 		var revs []string
 		for event := range w.ResultChan() {
 			revs = append(revs, event.Object.(Object).GetResourceVersion()+" "+string(event.Type))
@@ -60,9 +67,17 @@ func TestABroadcasterServesOnlyWhatItSawWhole(t *testing.T) {
 	expect("11", "13 DELETED")
 	expect("9", errDirect.Error())
 
+	if _, err := open("10", backlogSeconds); !errors.Is(err, errDirect) {
+		t.Fatal("only the API server can say that a watch has caught up")
+	}
+
 	live, err := open("13", watchSeconds)
 	if _ = reflector.Changed(podAt(14, "n"), false); err != nil || (<-live.ResultChan()).Object.(Object).GetResourceVersion() != "14" {
 		t.Fatalf("a live watch missed a change: %v", err)
+	}
+	_ = reflector.Changed(podAt(15, "other"), false)
+	if event := <-live.ResultChan(); event.Type != watch.Bookmark || event.Object.(Object).GetResourceVersion() != "15" {
+		t.Fatalf("want a bookmark at 15 on a quiet watch, got %v", event)
 	}
 	reflector.Health(errors.New("the watch expired"))
 	if _, stillOpen := <-live.ResultChan(); stillOpen {
@@ -76,5 +91,5 @@ func TestABroadcasterServesOnlyWhatItSawWhole(t *testing.T) {
 		_ = reflector.Changed(podAt(21+rev, "other"), false)
 	}
 	expect("20", errDirect.Error())
-	expect("21", "")
+	expect("21", strconv.Itoa(21+maxHistory)+" BOOKMARK")
 }

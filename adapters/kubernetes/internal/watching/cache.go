@@ -8,16 +8,14 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/allclear-io/allclear/internal/pace"
 )
 
 // ErrNotSynced marks a cache whose first list has yet to finish.
 var ErrNotSynced = errors.New("the first list has not finished")
 
-// deniedPause is the pause between the lists of a cache that may not watch, or may not list.
-const deniedPause = 2 * time.Second
+// relistPause is the pause between the lists of a cache that cannot watch, or cannot list.
+const relistPause = 2 * time.Second
 
 // Caches keeps one cache for each scope that some drain cares about.
 type Caches[T Object] struct {
@@ -92,7 +90,7 @@ func (c *Caches[T]) start(scope Scope) {
 	}
 	key := func(item T) string { return item.GetNamespace() + "/" + item.GetName() }
 	go Reflector[T]{
-		Lister: lister,
+		Lister: lister, Relist: true,
 		List: func(ctx context.Context, _ bool) (uint64, error) {
 			items := map[string]T{}
 			rev, err := lister.Each(ctx, func(item T) error { items[key(item)] = item; return nil })
@@ -114,8 +112,8 @@ func (c *Caches[T]) start(scope Scope) {
 			return nil
 		},
 		Health: func(fault error) {
-			if apierrors.IsForbidden(fault) {
-				pace.Pause(ctx, deniedPause)
+			if fault != nil {
+				pace.Pause(ctx, relistPause)
 			}
 		},
 	}.Run(ctx)

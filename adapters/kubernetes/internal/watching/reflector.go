@@ -44,6 +44,8 @@ type Reflector[T Object] struct {
 	Health  func(error)
 	// Behind, if set, is told when the watch has a backlog, and when that has been delivered.
 	Behind func(bool)
+	// Relist has a list follow each watch that fails, for a reader that does not report faults.
+	Relist bool
 }
 
 // Run works until the context ends.
@@ -79,7 +81,7 @@ func (r Reflector[T]) Run(ctx context.Context) {
 		}
 		if err != nil && ctx.Err() == nil {
 			// The next list says how far the backlog reaches, or stands in for a watch that is not allowed.
-			listed = listed && r.Behind == nil && !apierrors.IsForbidden(err)
+			listed = listed && r.Behind == nil && !r.Relist && !apierrors.IsForbidden(err)
 			setBehind(true)
 			r.Health(kubeapi.Explain(err))
 		}
