@@ -104,7 +104,21 @@ func (d *Drain) drainBlockers() []events.Blocker {
 	case d.stale == "" && !d.unheardOf():
 		blockers = append(blockers, finalRead)
 	}
-	return blockers
+	return append(blockers, d.churn()...)
+}
+
+// churn explains a drain that never gets to its final read: on a machine that is off, each arrival
+// counts as stopped at once, so none of them shows as a blocker.
+func (d *Drain) churn() []events.Blocker {
+	if len(d.order) == 0 || d.checkCounts() {
+		return nil
+	}
+	m := d.order[len(d.order)-1]
+	if m.arrival <= 1 || m.evidence != events.Attested {
+		return nil
+	}
+	cause := Cause{events.ReasonReturning, m.Owner}
+	return []events.Blocker{{Reason: cause.Reason, Subject: cause.Subject, Workload: m.label(), Message: d.explain(m, cause)}}
 }
 
 func (d *Drain) causeFor(m *member) Cause {

@@ -32,7 +32,7 @@ func (d *Drain) gateHolds(gates *events.Gates) (holds []events.Blocker) {
 	}
 	for _, volume := range gates.Volumes {
 		if !d.opened.Policy.SkipVolumes {
-			add(volumeHold(volume, d.machine().vouchedOff()))
+			add(d.volumeHold(volume))
 		}
 	}
 	for _, owner := range gates.Owners {
@@ -67,13 +67,16 @@ func (d *Drain) holdsOf(check *events.Check) []events.Blocker {
 }
 
 // volumeHold is the rule for "has this volume left?".
-func volumeHold(volume events.Volume, machineOff bool) events.Blocker {
+func (d *Drain) volumeHold(volume events.Volume) events.Blocker {
+	machineOff := d.machine().vouchedOff()
 	hold := events.Blocker{Reason: events.ReasonVolumeAttached, Workload: volume.Workload, Subject: volume.Name}
 	switch {
 	case volume.Staying, volume.State == events.VolumeMounted && machineOff: // only the node's agent could take that back
 		return events.Blocker{}
 	case volume.State == events.VolumeMounted:
-		hold.Message = "the kubelet of " + volume.Host + " has yet to unmount the volume " + volume.Name
+		if hold.Message = "the kubelet of " + volume.Host + " has yet to unmount the volume " + volume.Name; d.machine().unreachable() {
+			hold.Message += ", and is unreachable; if the node is off, run: " + d.attestCommand()
+		}
 	case volume.State == events.VolumeClaimed:
 		hold.Message = "its claim on the CSI volume " + volume.Name + " has not been released"
 	case volume.State == events.VolumeAttached:
@@ -82,6 +85,8 @@ func volumeHold(volume events.Volume, machineOff bool) events.Blocker {
 		}
 		if hold.Message += " is still attached to " + volume.Host; volume.Fault != "" {
 			hold.Message += ", and detaching fails: " + volume.Fault
+		} else if machineOff && !d.machine().Fenced {
+			hold.Message += "; Kubernetes detaches it from a node that is off once that has the taint node.kubernetes.io/out-of-service"
 		}
 	default:
 		hold.Message = "cannot tell whether volumes are detached; grant the right, or use --wait-volumes=false: " + volume.Fault
@@ -109,7 +114,11 @@ func unmade(owner events.Owner) int {
 }
 
 func shortfall(owner events.Owner) string {
-	message := fmt.Sprintf("%s has %d of %d replacements ready", owner.Name, owner.Fresh, max(owner.Lost, owner.Fresh+owner.Starting+unmade(owner)))
+	lost := owner.Lost
+	if owner.Wanted != nil {
+		lost = min(lost, *owner.Wanted) // one replica may have been lost many times
+	}
+	message := fmt.Sprintf("%s has %d of %d replacements ready", owner.Name, owner.Fresh, max(lost, owner.Fresh+owner.Starting+unmade(owner)))
 	if owner.Undated {
 		message = fmt.Sprintf("%s has %d of %d allocations healthy", owner.Name, owner.Ready, owner.Placed+unmade(owner))
 	}

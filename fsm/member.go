@@ -137,7 +137,8 @@ func (m *member) changedBy(seen *events.Workload) bool {
 	}
 	next := m.merged(seen)
 	if m.Ignored != "" && next.Ignored != "" {
-		return false
+		// A takeover may bring it into scope, and no record would then show that it may still run.
+		return next.Phase == events.PhaseVanished && m.Phase != events.PhaseVanished
 	}
 	next.Rev = m.Rev
 	return !reflect.DeepEqual(next, m.Workload)

@@ -21,6 +21,10 @@ type Work struct {
 	Stop []events.Workload
 	// Open lists the workloads in scope that their node's agent has not confirmed stopped.
 	Open []events.Workload
+	// Proven lists the others in scope, once the gates are to be read for them. Another observer may have found them.
+	Proven []events.Workload
+	// Target is how the log has it.
+	Target events.TargetState
 	// Heartbeats lists the machines whose next sign of life would change a grade.
 	Heartbeats []string
 	// Listen is set while the drained machine has yet to be heard from, and Off while it is said to be off.
@@ -41,7 +45,7 @@ func (d *Drain) Work() Work {
 		return Work{}
 	}
 	acting := d.opened.Policy.Act && d.synced && !d.AwaitsHook()
-	work := Work{Close: acting && !d.target.Closed, Closed: d.target.Closed, Stale: d.stale != "", WakeAt: d.opened.Deadline}
+	work := Work{Close: acting && !d.target.Closed, Closed: d.target.Closed, Target: d.target, Stale: d.stale != "", WakeAt: d.opened.Deadline}
 	wakeAt := func(at time.Time) {
 		if work.WakeAt.IsZero() || at.Before(work.WakeAt) {
 			work.WakeAt = at
@@ -59,7 +63,12 @@ func (d *Drain) Work() Work {
 		listening[h.Name], work.Heartbeats = true, []string{h.Name}
 	}
 	for _, m := range d.order {
-		if m.status == events.Ignored || m.evidence == events.Confirmed {
+		if m.status == events.Ignored {
+			continue
+		} else if m.evidence == events.Confirmed {
+			if d.readyAt > 0 {
+				work.Proven = append(work.Proven, m.Workload)
+			}
 			continue
 		}
 		work.Open = append(work.Open, m.Workload)

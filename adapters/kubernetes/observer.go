@@ -99,7 +99,7 @@ func (o *observer) Observe(ctx context.Context) {
 		if work.Stale {
 			o.view.Reassert()
 		}
-		o.tracker.Adopt(work.Open)
+		o.tracker.Adopt(work)
 		if advice := o.target.Advice(); advice != "" || advised {
 			advised = advice != ""
 			o.advise(work, advice)
@@ -178,6 +178,7 @@ func (o *observer) finalRead(ctx context.Context) (check events.Check, err error
 	if err := o.pods.AwaitBacklog(ctx); err != nil {
 		return check, err
 	}
+	o.tracker.Adopt(o.work.Load())
 	facts, err := o.gates.Read(ctx)
 	if check.Gates = &facts; err != nil {
 		return check, err

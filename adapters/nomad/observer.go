@@ -181,6 +181,9 @@ func (o *observer) read(ctx context.Context, final, withGates bool) (gates event
 
 func (o *observer) recall() recalled {
 	last := recalled{target: o.target}
+	if logged := o.work.Load().Target; logged.Tool == toolAllclear && last.target.Tool != toolAllclear {
+		last.target = logged // only another observer saw Nomad's drain while it still bore this drain's ID
+	}
 	for _, workload := range o.known {
 		if workload.Phase == events.PhaseVanished {
 			last.hosts = append(last.hosts, workload.Host)
@@ -190,9 +193,10 @@ func (o *observer) recall() recalled {
 }
 
 func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, err error) {
-	open := o.work.Load().Open
+	work := o.work.Load()
+	logged := slices.Concat(work.Open, work.Proven)
 	listed, inLog := map[string]events.Workload{}, map[string]bool{}
-	for _, workload := range open {
+	for _, workload := range logged {
 		inLog[workload.UID] = true
 	}
 	for _, alloc := range shot.allocs {
@@ -216,7 +220,7 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 		}
 		o.jobs.Store(alloc.JobID, true)
 	}
-	for _, workload := range open {
+	for _, workload := range logged {
 		if _, known := o.known[workload.UID]; !known && workload.Rev <= shot.index {
 			o.known[workload.UID] = workload // another watcher's find
 		}

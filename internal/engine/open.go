@@ -148,8 +148,13 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		for _, w := range left {
 			log = append(log, port.Workload(asInherited(w)))
 		}
+		// A drain that timed out before its first record was whole would not hand on what it inherits.
+		now := e.Clock.Now()
+		if deadline := &log[0].Opened.Deadline; !deadline.IsZero() && !deadline.After(now) {
+			*deadline = now.Add(time.Millisecond).UTC()
+		}
 		if err == nil {
-			_, err = j.Append(ctx, log, e.Clock.Now())
+			_, err = j.Append(ctx, log, now)
 		}
 		return err
 	})

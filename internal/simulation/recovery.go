@@ -109,7 +109,9 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 	case events.ReasonDataMigrating:
 		do(func() { c.Deny() })
 	case events.ReasonReplacementNotReady:
-		if do(func() { c.SetFull(false); c.Unblock() }); lasting && off {
+		if do(func() { c.SetFull(false); c.Unblock() }); off && w.kube != nil && w.target.Kind.IsMachine() {
+			do(c.Drain) // Kubernetes would evict the pods of a dead node after five minutes
+		} else if lasting && off {
 			do(c.Revive)
 		}
 	case events.ReasonVolumeAttached:

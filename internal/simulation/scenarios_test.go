@@ -283,3 +283,70 @@ func TestRetryOfAWorkloadStillWaitsForItsVolume(t *testing.T) {
 		s.ends(run, events.Complete, events.Confirmed)
 	})
 }
+
+func TestADrainThatTimesOutAtOnceHandsOnWhatItInherited(t *testing.T) {
+	play(t, events.Kubernetes, web, func(s scene) {
+		s.deny("nodes/proxy")
+		s.kube.HangRuntime()
+		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: 3 * time.Second}), events.TimedOut, "")
+		s.cluster.DropRecords(web.Name)
+		s.ends(s.start(command{timeout: time.Millisecond, on: host{latency: 40 * time.Millisecond}}), events.TimedOut, "")
+		s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonUnverified)
+	})
+}
+
+func TestTakeoverWaitsForADaemonPodThatWasForceDeleted(t *testing.T) {
+	daemon := web
+	daemon.Kind = model.Daemon
+	play(t, events.Kubernetes, daemon, func(s scene) {
+		s.deny("nodes/proxy")
+		s.start(waitCommand)
+		time.Sleep(time.Second)
+		s.kube.HangRuntime()
+		s.cluster.DropRecords(daemon.Name)
+		time.Sleep(time.Second)
+		s.start(command{Policy: events.Policy{Act: true, EvictDaemons: true}})
+		s.heldAfter(5*time.Second, events.ReasonUnverified)
+	})
+}
+
+func TestASecondObserverReadsTheGatesOfWhatTheFirstFound(t *testing.T) {
+	app := web
+	app.DetachIn = 20 * time.Second
+	play(t, events.Nomad, app, func(s scene) {
+		s.aimAt(app.Name)
+		cut := s.start(waitCommand)
+		cut.cutOff(6 * time.Second)
+		time.Sleep(time.Second)
+		run := s.start(drainCommand)
+		s.heldAfter(15*time.Second, events.ReasonVolumeAttached)
+		s.ends(run, events.Complete, events.Confirmed)
+	})
+}
+
+func TestTwoObserversAgreeOnANomadDrainThatWasStartedAgain(t *testing.T) {
+	play(t, events.Nomad, web, func(s scene) {
+		settle := events.Duration(10 * time.Second)
+		waiter := s.start(command{Policy: events.Policy{Settle: settle}})
+		time.Sleep(time.Second)
+		waiter.cutOff(8 * time.Second)
+		run := s.start(command{Policy: events.Policy{Act: true, Settle: settle}})
+		time.Sleep(6 * time.Second)
+		s.cluster.Drain()
+		s.ends(run, events.Complete, events.Confirmed)
+	})
+}
+
+func TestPodsThatKeepComingBackToADeadNodeAreNamed(t *testing.T) {
+	pinned := web
+	pinned.Pinned = true
+	play(t, events.Kubernetes, pinned, func(s scene) {
+		s.cluster.PowerOff()
+		s.cluster.Drain()
+		s.start(waitCommand)
+		s.heldAfter(2*model.HeartbeatGrace, events.ReasonNodeUnreachable)
+		s.must(s.attest())
+		s.heldAfter(5*time.Second, events.ReasonReturning)
+	})
+}

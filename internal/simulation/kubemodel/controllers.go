@@ -194,7 +194,7 @@ func (c *Cluster) mount(p *pod) {
 // syncVolume unmounts a volume once its process has ended, and detaches it after that. On a node that
 // is out of service, it is detached without the kubelet.
 func (c *Cluster) syncVolume(p *pod) {
-	if !p.mounted && !p.attached || p.AskedAt.IsZero() {
+	if !p.mounted && !p.attached || p.AskedAt.IsZero() && p.detachAt.IsZero() {
 		return
 	}
 	m := c.Machines[p.Node]

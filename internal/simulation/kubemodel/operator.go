@@ -87,7 +87,7 @@ func (c *Cluster) SetOutOfService(tainted bool) {
 func (c *Cluster) ForceDetach() {
 	defer c.Locked()()
 	for _, p := range c.pods {
-		if !p.AskedAt.IsZero() && !p.Alive() {
+		if (!p.AskedAt.IsZero() || p.Node == model.Node && c.Machines[p.Node].Off) && !p.Alive() {
 			p.detachAt = time.Now()
 		}
 	}

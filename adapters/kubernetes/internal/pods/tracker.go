@@ -58,15 +58,26 @@ func NewTracker(memory fsm.Memory, sink port.Sink) *Tracker {
 		known: map[string]Tracked{}, position: memory.Position, hearsAfter: memory.Position, static: map[string]bool{},
 	}
 	for _, w := range memory.Workloads {
-		pod := Tracked{Workload: w}
-		if w.Phase == events.PhaseStopped || w.Killed != nil {
-			pod.ReportedAt = time.Now()
+		if w.Ignored == IgnoredDaemon && t.rules.EvictDaemons { // a takeover has brought it into scope
+			if w.Ignored = ""; w.Phase != events.PhaseVanished {
+				continue // the log does not follow an ignored pod, so it is found afresh
+			}
+			sink(port.Workload(w))
 		}
-		if t.known[w.UID] = pod; w.Inherited && !memory.Synced {
+		if t.remember(w); w.Inherited && !memory.Synced {
 			t.hearsAfter = 0 // the position is an earlier drain's
 		}
 	}
 	return t
+}
+
+// remember takes a pod from the log.
+func (t *Tracker) remember(w events.Workload) {
+	pod := Tracked{Workload: w}
+	if w.Phase == events.PhaseStopped || w.Killed != nil {
+		pod.ReportedAt = time.Now()
+	}
+	t.known[w.UID] = pod
 }
 
 // Get returns a pod that has joined.
@@ -189,13 +200,18 @@ func (t *Tracker) sweep() {
 	t.overdue = nil
 }
 
-// Adopt finds the pods that another observer put in the log, and that were gone before this one looked.
-func (t *Tracker) Adopt(open []events.Workload) {
+// Adopt finds the pods that another observer put in the log, and that this one has not seen.
+func (t *Tracker) Adopt(work *fsm.Work) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, w := range open {
+	for _, w := range work.Open {
 		if _, known := t.known[w.UID]; !known {
 			t.vanish(w, t.position)
+		}
+	}
+	for _, w := range work.Proven {
+		if _, known := t.known[w.UID]; !known {
+			t.remember(w)
 		}
 	}
 }
