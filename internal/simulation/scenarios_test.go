@@ -316,11 +316,17 @@ func TestASecondObserverReadsTheGatesOfWhatTheFirstFound(t *testing.T) {
 	app.DetachIn = 20 * time.Second
 	play(t, events.Nomad, app, func(s scene) {
 		s.aimAt(app.Name)
-		cut := s.start(waitCommand)
-		cut.cutOff(6 * time.Second)
+		run := s.start(command{on: host{latency: 40 * time.Millisecond}})
+		for len(s.oracle.openDrains()) == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		run.cutOff(6 * time.Second)
+		finder := s.start(waitCommand)
 		time.Sleep(time.Second)
-		run := s.start(drainCommand)
-		s.heldAfter(15*time.Second, events.ReasonVolumeAttached)
+		s.cluster.Stop(app.Name)
+		s.heldAfter(4*time.Second, events.ReasonVolumeAttached)
+		finder.crash()
+		s.heldAfter(10*time.Second, events.ReasonVolumeAttached)
 		s.ends(run, events.Complete, events.Confirmed)
 	})
 }
@@ -342,6 +348,8 @@ func TestPodsThatKeepComingBackToADeadNodeAreNamed(t *testing.T) {
 	pinned := web
 	pinned.Pinned = true
 	play(t, events.Kubernetes, pinned, func(s scene) {
+		s.deploy(model.App{Name: "guarded", Replicas: 1, MinAvailable: 1}) // keeps the other tool evicting
+		time.Sleep(2 * time.Second)
 		s.cluster.PowerOff()
 		s.cluster.Drain()
 		s.start(waitCommand)
