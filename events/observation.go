@@ -103,6 +103,8 @@ type Exit struct {
 	// Killed marks a workload that was cut off at the end of its grace period.
 	Killed  *bool    `json:"killed,omitempty"`
 	Scripts []Script `json:"scripts,omitempty"`
+	// HistoryCut is set if the record has dropped its first events, which could have told of a lost process.
+	HistoryCut bool `json:"historyCut,omitempty"`
 }
 
 // WasKilled reports whether the workload is known to have been cut off.

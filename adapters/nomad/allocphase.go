@@ -44,7 +44,7 @@ func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 		w.Phase, w.Detail = events.PhaseLost, "Nomad calls it dead, but its driver lost the task "+task+", whose process may run on"
 	case ended(alloc):
 		if w.Phase, w.Exit = events.PhaseStopped, exit(alloc); eventsCut(alloc) {
-			w.Detail = "Nomad has dropped its first events, so a process that its driver lost earlier would not show"
+			w.HistoryCut, w.Detail = true, "Nomad has dropped its first events, so a process that its driver lost earlier would not show"
 		}
 	case alloc.ClientStatus == api.AllocClientStatusLost && reachable:
 		w.Phase, w.Detail = events.PhaseVanished, "the scheduler wrote it off as lost, and its client is back but has not reported on it"
@@ -143,7 +143,7 @@ func whyStopping(alloc *api.Allocation) string {
 			// Some versions report the kill before a task's own delay, so the two cannot be told apart.
 			return fmt.Sprintf("task %s has a shutdown_delay of %s, and then a %s", task.Name, delay, limit)
 		default:
-			return fmt.Sprintf("task %s is stopping, within its %s", task.Name, limit)
+			return fmt.Sprintf("task %s is stopping, with a %s; if that has long passed, see its client's log", task.Name, limit)
 		}
 	}
 	for _, task := range group.Tasks {

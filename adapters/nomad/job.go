@@ -44,7 +44,10 @@ func (s *jobScope) children(ctx context.Context) ([]*api.JobListStub, error) {
 	options := s.query(ctx)
 	options.Prefix = s.opened.Target.Name + "/"
 	jobs, _, err := s.client.Jobs().List(options)
-	return slices.DeleteFunc(jobs, func(job *api.JobListStub) bool { return job.ParentID != s.opened.Target.Name }), err
+	return slices.DeleteFunc(jobs, func(job *api.JobListStub) bool {
+		// A job that is both parameterized and periodic has grandchildren.
+		return !strings.HasPrefix(job.ParentID+"/", options.Prefix)
+	}), err
 }
 
 func active(child *api.JobListStub) bool { return !child.Stop && child.Status != jobDead }

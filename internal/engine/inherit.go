@@ -51,7 +51,7 @@ func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now ti
 		if event.Workload != nil {
 			w := *event.Workload
 			if before := known[w.UID]; before.Evidence == events.Confirmed {
-				w.Phase, w.Detail, w.Exit, event.Heard = events.PhaseStopped, "stopped in an earlier drain", events.Exit{}, ""
+				w.Phase, w.Detail, w.Exit, event.Heard = events.PhaseStopped, "stopped in an earlier drain", events.Exit{HistoryCut: before.HistoryCut}, ""
 			} else if before.Evidence == events.Presumed && !retry || before.Detail == presumedEarlier {
 				w.Ignored = presumedEarlier
 			}

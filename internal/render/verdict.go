@@ -33,11 +33,12 @@ func summary(verdict events.Verdict, now time.Time) string {
 	var killed, left, ignored, scripts []string
 	grades := map[events.Evidence]int{}
 	for _, workload := range verdict.Workloads {
+		if workload.WasKilled() && workload.Status != events.Ignored {
+			killed = append(killed, label(workload))
+		}
 		switch workload.Status {
 		case events.Stopped:
-			if grades[workload.Evidence]++; workload.WasKilled() {
-				killed = append(killed, label(workload))
-			}
+			grades[workload.Evidence]++
 		case events.Ignored:
 			ignored = append(ignored, label(workload))
 		case events.Running, events.Stopping, events.Unverified:
@@ -72,7 +73,7 @@ func summary(verdict events.Verdict, now time.Time) string {
 		line += "; " + verdict.Reason
 	}
 	if verdict.State == events.Complete {
-		line += caveat(verdict)
+		line += caveat(verdict) + workloadCaveats(verdict)
 	}
 	return line
 }
@@ -86,8 +87,30 @@ func caveat(verdict events.Verdict) string {
 		return "; the machine was not heard from, and is attested off"
 	case verdict.Target.Kind == events.KindNode && !verdict.NodeChecked:
 		return "; the kubelet's own list was not read, so a pod force-deleted earlier would not show"
+	case !verdict.Target.Kind.IsMachine() && len(verdict.Workloads) == 0 && !verdict.Truncated:
+		return "; none was found, and one whose record was removed by force earlier would not show"
 	}
 	return ""
+}
+
+// workloadCaveats says what a complete drain could not learn about how its workloads ended.
+func workloadCaveats(verdict events.Verdict) (text string) {
+	var cut, unjudged []string
+	for _, w := range verdict.Workloads {
+		if w.HistoryCut {
+			cut = append(cut, label(w))
+		}
+		if verdict.Policy.FailOnKilled && w.Status == events.Stopped && w.Killed == nil && w.Host != "" && !w.AskedAt.IsZero() {
+			unjudged = append(unjudged, label(w))
+		}
+	}
+	if len(cut) > 0 {
+		text += "; Nomad has dropped the first events of " + names(cut) + ", so a process that it lost earlier would not show"
+	}
+	if len(unjudged) > 0 {
+		text += "; --fail-on-killed cannot judge " + names(unjudged) + ", for lack of an exit status"
+	}
+	return text
 }
 
 // blockerLines groups blockers by cause.

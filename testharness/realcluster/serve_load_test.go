@@ -39,9 +39,8 @@ func TestHeldDrainsShareWatchesAndSendNoRequests(t *testing.T) {
 		k.kubectl(t, "taint", "nodes", "--all", karpenterTaint)
 		for _, node := range nodes {
 			await(t, "the volume to hold "+node, func() bool {
-				var drains []noticed
-				body, ok := r.get(t, "/v1/drains?target=node/"+node)
-				return ok && json.Unmarshal(body, &drains) == nil && len(drains) == 1 && drains[0].blocker("VolumeAttached").Reason != ""
+				drains := r.drains(t, node)
+				return len(drains) == 1 && drains[0].blocker("VolumeAttached").Reason != ""
 			})
 		}
 		watches := func() int {

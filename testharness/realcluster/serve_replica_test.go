@@ -93,7 +93,7 @@ func (r *replica) drains(t *testing.T, name string) []noticed {
 	t.Helper()
 	var all []noticed
 	await(t, "the list of drains", func() bool {
-		body, ok := r.get(t, "/v1/drains")
+		body, ok := r.get(t, "/v1/drains?limit=1000")
 		if ok {
 			must(t, json.Unmarshal(body, &all))
 		}

@@ -19,6 +19,7 @@ func TestWorkloadDrains(t *testing.T) {
 			"by-hand":   scaledToZeroByAnother,
 			"scaled-up": scalingUpCancels,
 			"deleted":   deletedMidDrain,
+			"orphaned":  orphanedWhileTerminating,
 			"single":    onePod,
 			"selected":  selectedPods,
 			"tenant":    oneNamespacesRights,
@@ -135,4 +136,14 @@ func laggingController(t *testing.T, k cluster) {
 		}
 	}
 	k.removeApp(t, "behind")
+}
+
+func orphanedWhileTerminating(t *testing.T, k cluster, app string) {
+	target := k.createWorkload(t, "deployment", app)
+	p := k.nextPod(t, app)
+	k.kubectl(t, "scale", target, "--replicas=0")
+	await(t, "the pod to terminate", func() bool { return k.kubectl(t, "get", "pod", p.name, "-o", "jsonpath={.metadata.deletionTimestamp}") != "" })
+	k.kubectl(t, "delete", "replicaset", "-l", "app="+app, "--cascade=orphan")
+	equal(t, "its owners", k.kubectl(t, "get", "pod", p.name, "-o", "jsonpath={.metadata.ownerReferences}"), "")
+	requireStopped(t, newTenant(t).drain(t, target).finish(t, p), "deployment", app, p)
 }

@@ -143,7 +143,7 @@ func RevisionOf(pod *corev1.Pod) string {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	switch {
 	case owner == nil:
-		return ""
+		return strings.TrimSuffix(pod.GenerateName, "-") // the name of whatever made it, if it has been orphaned
 	case owner.Kind == "StatefulSet":
 		return pod.Labels[appsv1.StatefulSetRevisionLabel]
 	}

@@ -144,6 +144,13 @@ func (s *workloadTarget) Admits(ctx context.Context, pod *corev1.Pod) (bool, err
 	if target := s.opened.Target; target.Kind == events.KindStatefulSet && (owner == nil || string(owner.UID) != s.opened.UID) {
 		return stray(pod, target.Name), nil
 	}
+	if owner == nil && pod.DeletionTimestamp != nil && pod.GenerateName != "" {
+		// Its owner was deleted with --cascade=orphan, and nothing adopts a pod that is terminating.
+		if s.makers == nil {
+			return pods.RevisionOf(pod) == s.opened.Target.Name, nil
+		}
+		owner = &metav1.OwnerReference{Kind: s.makers.kind, Name: pods.RevisionOf(pod)}
+	}
 	if owner == nil || string(owner.UID) != s.opened.UID && (s.makers == nil || owner.Kind != s.makers.kind) {
 		return false, nil
 	}
