@@ -79,6 +79,25 @@ func TestNomadCommands(t *testing.T) {
 			a.record(t, "nomad-parameterized", v)
 		})
 
+		n.run(t, "parameterized and periodic job with a running grandchild", func(t *testing.T) {
+			n.register(t, "nightly", slow, ofType(nomadapi.JobTypeBatch), func(j *nomadapi.Job) {
+				j.ParameterizedJob = &nomadapi.ParameterizedJobConfig{}
+				j.Periodic = &nomadapi.PeriodicConfig{Spec: new("0 0 1 1 *"), SpecType: new(nomadapi.PeriodicSpecCron)}
+			})
+			dispatched, _, err := n.api.Jobs().Dispatch("nightly", nil, nil, "", nil)
+			must(t, err)
+			evaluationID, _, err := n.api.Jobs().PeriodicForce(dispatched.DispatchedJobID, nil)
+			must(t, err)
+			evaluation, _, err := n.api.Evaluations().Info(evaluationID, nil)
+			must(t, err)
+			grandchild := n.awaitAllocs(t, evaluation.JobID, node1, 1)[0]
+
+			d := newAllclear(t).drain(t, "nomad-job/nightly")
+			d.reports(t, grandchild.uid, "stopping")
+			grandchild.release(t)
+			grandchild.endedBefore(t, d.ends(t, exitComplete).EndedAt)
+		})
+
 		n.run(t, "a node by ID and by prefix", func(t *testing.T) {
 			a := newAllclear(t)
 			for _, name := range []string{nodeID1, nodeID1[:8]} {

@@ -4,7 +4,6 @@ package realcluster
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"os"
 	"regexp"

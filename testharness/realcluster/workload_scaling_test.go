@@ -142,7 +142,9 @@ func orphanedWhileTerminating(t *testing.T, k cluster, app string) {
 	target := k.createWorkload(t, "deployment", app)
 	p := k.nextPod(t, app)
 	k.kubectl(t, "scale", target, "--replicas=0")
-	await(t, "the pod to terminate", func() bool { return k.kubectl(t, "get", "pod", p.name, "-o", "jsonpath={.metadata.deletionTimestamp}") != "" })
+	await(t, "the pod to terminate", func() bool {
+		return k.kubectl(t, "get", "pod", p.name, "-o", "jsonpath={.metadata.deletionTimestamp}") != ""
+	})
 	k.kubectl(t, "delete", "replicaset", "-l", "app="+app, "--cascade=orphan")
 	equal(t, "its owners", k.kubectl(t, "get", "pod", p.name, "-o", "jsonpath={.metadata.ownerReferences}"), "")
 	requireStopped(t, newTenant(t).drain(t, target).finish(t, p), "deployment", app, p)
