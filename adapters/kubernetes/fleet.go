@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,8 +31,27 @@ func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), healt
 }
 
 // Machine implements port.Fleet.
-func (a *Adapter) Machine(_ context.Context, name string) (port.MachineState, error) {
-	return a.fleet.Load().Machine(name), nil
+func (a *Adapter) Machine(ctx context.Context, name string) (port.MachineState, error) {
+	cache := a.fleet.Load()
+	machine := cache.Machine(name)
+	if machine.UID != "" && !machine.Unreachable && cache.Unwatched(name) {
+		machine.Live = append(machine.Live, a.recordless(ctx, name)...)
+	}
+	return machine, nil
+}
+
+// recordless returns the pods that a node's kubelet runs and no record shows, if it can be asked.
+func (a *Adapter) recordless(ctx context.Context, node string) []events.Workload {
+	running := a.kubelets.Running(ctx, node)
+	if len(running) == 0 {
+		return nil
+	}
+	// If the records cannot be read, a new drain finds out.
+	_, _ = a.cluster.Pods(watching.Scope{Node: node}).Each(ctx, func(pod *corev1.Pod) error {
+		running = slices.DeleteFunc(running, func(w events.Workload) bool { return w.UID == string(pod.UID) })
+		return nil
+	})
+	return running
 }
 
 // Publish implements port.Fleet.

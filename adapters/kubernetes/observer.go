@@ -55,7 +55,7 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 		cluster: a.cluster, target: target, tracker: tracker, sink: sink, steered: pace.NewSignal(),
 		pods:          pods.NewWatch(a.cluster, target, tracker, memory.Position),
 		kubelets:      kubelet.NewMonitor(a.kubelets, memory, tracker, sink),
-		gates:         gates.NewReader(a.cluster, memory, target.Scope(), tracker),
+		gates:         gates.NewReader(a.cluster, memory, target, tracker),
 		view:          health.NewView(tracker.Stamp, podSource, targets.Source),
 		blamesBudgets: target.Evicts() && !memory.Opened.Policy.Act,
 	}

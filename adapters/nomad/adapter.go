@@ -55,7 +55,7 @@ type scope interface {
 // recalled is what a read needs of the drain's memory.
 type recalled struct {
 	target events.TargetState
-	// hosts ran allocations that were purged unproven, so no record names them any more.
+	// hosts ran allocations that are unproven, though their records may be gone or say that they have ended.
 	hosts []string
 }
 

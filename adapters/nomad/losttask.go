@@ -25,7 +25,8 @@ func lostTask(alloc *api.Allocation, bootedAt time.Time) (string, bool) {
 		for _, event := range task.Events {
 			unseen := event.Type == api.TaskTerminated &&
 				slices.ContainsFunc(unseenExit, func(words string) bool { return strings.Contains(event.Message, words) })
-			lost := unseen || event.Type == taskRestoreFailed || event.Type == api.TaskKilled && event.KillError != ""
+			forgotten := running && event.Type == api.TaskStarted // by a client that lost its state
+			lost := unseen || forgotten || event.Type == taskRestoreFailed || event.Type == api.TaskKilled && event.KillError != ""
 			if lost && sinceBoot(cmp.Or(startedAt, event.Time)) {
 				return name, true
 			}

@@ -23,6 +23,8 @@ func TestLostTask(t *testing.T) {
 		"its executor died":             {[]*api.TaskEvent{started(2000), unseen}, true},
 		"dead with no word of its exit": {[]*api.TaskEvent{started(2000), {Type: api.TaskKilling}}, true},
 		"and it was started again":      {[]*api.TaskEvent{started(2000), unseen, started(2010), exit("")}, true},
+		"started twice":                 {[]*api.TaskEvent{started(2000), started(2010), exit("")}, true},
+		"started again after a boot":    {[]*api.TaskEvent{started(500), started(1100), exit("")}, false},
 		"not found by a new client":     {[]*api.TaskEvent{started(2000), unrestored}, true},
 		"not found after a whole boot":  {[]*api.TaskEvent{started(500), unrestored, started(1100), exit("")}, false},
 	} {

@@ -185,7 +185,7 @@ func (o *observer) recall() recalled {
 		last.target = logged // only another observer saw Nomad's drain while it still bore this drain's ID
 	}
 	for _, workload := range o.known {
-		if workload.Phase == events.PhaseVanished {
+		if workload.Phase != events.PhaseStopped {
 			last.hosts = append(last.hosts, workload.Host)
 		}
 	}

@@ -38,7 +38,9 @@ func unaccounted(drain *fsm.Drain) []events.Workload {
 	for _, w := range drain.Verdict().Workloads {
 		unproven[w.UID] = w.Status != events.Stopped
 	}
-	return slices.DeleteFunc(drain.Leftovers(), func(w events.Workload) bool { return !unproven[w.UID] || !fsm.Unaccounted(w) || w.Host == "" })
+	return slices.DeleteFunc(drain.Leftovers(), func(w events.Workload) bool {
+		return !unproven[w.UID] || !fsm.Unaccounted(w) && !w.Untracked || w.Host == ""
+	})
 }
 
 // NoteUnsettled lists the drain as it stands, or takes it off the list.

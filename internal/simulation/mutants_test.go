@@ -33,7 +33,7 @@ var mutants = []mutant{
 	{"a Nomad node that is down counts as heard", events.Nomad, "fsm/contact.go",
 		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return d.rules > firstRules && d.opened.Target.Kind == events.KindNode`, "has been silent"},
 	{"only the volumes of pods that were seen hold a node", events.Kubernetes, "adapters/kubernetes/internal/gates/volumes.go",
-		`if r.node != "" || fact.Workload != "" {`, `if fact.Workload != "" {`, "is still attached"},
+		`r.node != "" || fact.Claim != "" {`, `fact.Claim != "" {`, "is still attached"},
 	{"a takeover drops the waiter's gates", events.Kubernetes, "internal/engine/join.go",
 		`terms.Policy = withGates(asked.Policy, open, request.Named)`, `terms.Policy = asked.Policy`, "succeeds, but"},
 	{"a batch that joins loses its gate", events.Kubernetes, "internal/engine/join.go",

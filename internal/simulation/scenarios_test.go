@@ -358,3 +358,17 @@ func TestPodsThatKeepComingBackToADeadNodeAreNamed(t *testing.T) {
 		s.heldAfter(5*time.Second, events.ReasonReturning)
 	})
 }
+
+func TestAJobFollowsTheNodeOfItsLostTask(t *testing.T) {
+	play(t, events.Nomad, web, func(s scene) {
+		s.aimAt(web.Name)
+		run := s.start(drainCommand)
+		time.Sleep(500 * time.Millisecond)
+		s.nomad.LoseTask(web.Name)
+		s.heldAfter(5*time.Second, events.ReasonUnverified)
+		s.cluster.PowerOff()
+		s.heldAfter(2*model.HeartbeatGrace, events.ReasonNodeUnreachable)
+		s.must(s.attest())
+		s.ends(run, events.Complete, events.Attested)
+	})
+}

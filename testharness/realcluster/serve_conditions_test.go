@@ -73,3 +73,20 @@ func TestServeSharesNodeConditions(t *testing.T) {
 		})
 	}, "NODES=0")
 }
+
+func TestServeAsksTheKubeletAfterATimeAway(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		r := startService(t)
+		k.kubectl(t, "taint", "node", node1, karpenterTaint)
+		r.completes(t, node1, 1)
+		r.stop(t, syscall.SIGTERM)
+
+		late := k.startPod(t, "late", held)
+		k.kubectl(t, "delete", "pod", late.name, "--wait=false")
+		await(t, "late to get SIGTERM", late.asked)
+		k.forceDelete(t, late)
+		r.launch(t).reports(t, node1, 2, late.uid, "stopping")
+		late.release(t)
+		late.endedBefore(t, r.completes(t, node1, 2).EndedAt)
+	})
+}

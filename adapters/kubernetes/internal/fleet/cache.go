@@ -35,6 +35,8 @@ type Cache struct {
 	buried map[*cachedNode]bool
 	// position is the revision up to which every pod change is in the cache.
 	position uint64
+	// lists counts the lists of pods. Before each, pods may have come and gone unseen.
+	lists int
 }
 
 type cachedNode struct {
@@ -43,7 +45,9 @@ type cachedNode struct {
 	closedAt                    time.Time
 	closed, marked, unreachable bool
 	// deletedAt is set for a closed node that is kept a while, in case no replica was acting when it went.
-	deletedAt  time.Time
+	deletedAt time.Time
+	// askedIn is the list of pods after which its kubelet was last asked, or it was seen to close.
+	askedIn    int
 	conditions shownConditions
 	pods       map[string]*cachedPod
 }
@@ -126,7 +130,7 @@ func (c *Cache) seeNode(node *corev1.Node, deleted bool) {
 		maps.DeleteFunc(n.pods, func(_ string, p *cachedPod) bool { return p.end != nil && p.phase == events.PhaseStopped })
 		n.closedRev = 0
 	case closed && !n.closed && n.uid != "":
-		n.closedRev = rev
+		n.closedRev, n.askedIn = rev, c.lists
 	}
 	n.uid, n.rev, n.closed, n.marked, n.closedAt = string(node.UID), rev, closed, mark.Drains, time.Time{}
 	n.unreachable = targets.DescribeHost(node).Unreachable
@@ -162,6 +166,18 @@ func (c *Cache) forget() {
 			delete(c.buried, n)
 		}
 	}
+}
+
+// Unwatched reports, once, whether a node was closed through a time that no watch covers.
+func (c *Cache) Unwatched(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.nodes[name]
+	if n == nil || n.askedIn == c.lists {
+		return false
+	}
+	n.askedIn = c.lists
+	return n.closed
 }
 
 // Machine returns what the cache knows of a node. A nil cache knows nothing.

@@ -141,7 +141,7 @@ func (c *Cache) bury(n *cachedNode, p *cachedPod, w events.Workload) {
 func (c *Cache) sweep(listed map[string]bool, rev uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.position = rev
+	c.position, c.lists = rev, c.lists+1
 	for name, n := range c.nodes {
 		for uid, p := range n.pods {
 			if p.nodeRevAtReport = 0; !listed[uid] && p.end == nil {

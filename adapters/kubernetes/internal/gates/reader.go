@@ -14,6 +14,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -30,6 +31,7 @@ type Reader struct {
 	tracker *pods.Tracker
 	rules   pods.Rules
 	scope   watching.Scope
+	target  targets.Observed
 	// node is set for the drain of a whole node.
 	node string
 	// resumed is set if an earlier process saw pods, whose claims may have been replaced since.
@@ -53,10 +55,10 @@ type Reader struct {
 }
 
 // NewReader carries on from what the log holds.
-func NewReader(cluster *watching.Cluster, memory fsm.Memory, scope watching.Scope, tracker *pods.Tracker) *Reader {
+func NewReader(cluster *watching.Cluster, memory fsm.Memory, observed targets.Target, tracker *pods.Tracker) *Reader {
 	target := memory.Opened.Target
 	r := &Reader{
-		cluster: cluster, tracker: tracker, rules: pods.RulesFor(target, memory.Opened.Policy), scope: scope,
+		cluster: cluster, tracker: tracker, rules: pods.RulesFor(target, memory.Opened.Policy), scope: observed.Scope(), target: observed,
 		resumed: len(memory.Workloads) > 0, startedAt: memory.StartedAt, changed: pace.NewSignal(), bound: map[string]string{},
 	}
 	if r.forget(); target.Kind == events.KindNode {

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,6 +54,28 @@ func (r *Reader) volumeOfClaim(ctx context.Context, namespace, name string) (str
 	return claim.Spec.VolumeName, nil
 }
 
+// templateVolumes returns the claim of each volume that the target's pods use, even those that went unseen.
+func (r *Reader) templateVolumes(ctx context.Context) (claimOf map[string]string, err error) {
+	claimOf = map[string]string{}
+	bound := func(claim string) bool {
+		volume, fault := r.volumeOfClaim(ctx, r.scope.Namespace, claim)
+		if err = cmp.Or(err, fault); volume != "" {
+			claimOf[volume] = claim
+		}
+		return volume != ""
+	}
+	claims := r.target.Claims()
+	for _, claim := range claims.Named {
+		bound(claim)
+	}
+	for _, prefix := range claims.Numbered {
+		for ordinal := claims.First; bound(prefix + strconv.Itoa(ordinal)); {
+			ordinal++
+		}
+	}
+	return claimOf, err
+}
+
 // volume returns an empty one if it is gone.
 func (r *Reader) volume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
 	if r.volumes[name] == nil {
@@ -68,9 +91,13 @@ func (r *Reader) volume(ctx context.Context, name string) (*corev1.PersistentVol
 }
 
 // volumeFacts returns every volume on a drained node, whether or not the drain saw the pod that brought
-// it. For another target it returns those of the pods in scope.
+// it. For another target it returns those of the pods in scope, and of its template.
 func (r *Reader) volumeFacts(ctx context.Context, from sources) (facts []events.Volume, err error) {
 	users := slices.DeleteFunc(r.tracker.InScope(), func(w events.Workload) bool { return len(w.Volumes) == 0 })
+	own, err := r.templateVolumes(ctx)
+	if err != nil {
+		return nil, err
+	}
 	node := &corev1.Node{}
 	if r.node != "" {
 		nodes, err := from.nodes(watching.Scope{Name: r.node})
@@ -79,16 +106,17 @@ func (r *Reader) volumeFacts(ctx context.Context, from sources) (facts []events.
 		} else if len(nodes) > 0 {
 			node = nodes[0]
 		}
-	} else if len(users) == 0 {
+	} else if len(users)+len(own) == 0 {
 		return nil, nil
 	}
 	attachments, err := from.attachments(watching.Scope{})
 	// Without a CSI driver, nothing can have been attached that the node itself would not list.
-	if apierrors.IsForbidden(err) && len(users) == 0 && node.Annotations[csiNodeAnnotation] == "" && len(node.Status.VolumesAttached) == 0 {
+	if apierrors.IsForbidden(err) && len(users)+len(own) == 0 && node.Annotations[csiNodeAnnotation] == "" && len(node.Status.VolumesAttached) == 0 {
 		err = nil
 	}
 	attachments = slices.DeleteFunc(attachments, func(a *storagev1.VolumeAttachment) bool {
-		return a.Spec.NodeName != r.node && !slices.ContainsFunc(users, func(w events.Workload) bool { return w.Host == a.Spec.NodeName })
+		return a.Spec.NodeName != r.node && own[ptr.Deref(a.Spec.Source.PersistentVolumeName, "")] == "" &&
+			!slices.ContainsFunc(users, func(w events.Workload) bool { return w.Host == a.Spec.NodeName })
 	})
 	if err != nil || len(attachments)+len(node.Status.VolumesInUse) == 0 {
 		return nil, err
@@ -105,7 +133,7 @@ func (r *Reader) volumeFacts(ctx context.Context, from sources) (facts []events.
 		if err := r.findUser(ctx, users, &fact); err != nil {
 			return nil, err
 		}
-		if r.node != "" || fact.Workload != "" {
+		if fact.Claim = cmp.Or(fact.Claim, own[fact.Name]); r.node != "" || fact.Claim != "" {
 			facts = append(facts, fact)
 		}
 	}

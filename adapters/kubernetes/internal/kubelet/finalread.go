@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -54,8 +53,7 @@ func (m *Monitor) reportOrphans(ctx context.Context, running runningPods, certai
 	static := sync.OnceValue(func() map[string]bool { return m.staticPods(ctx) })
 	for uid, pod := range running {
 		known, tracked := m.tracker.Get(uid)
-		// The API server's UIDs have dashes. A static pod's is a hash, unless its file gives one.
-		if known.Rev > 0 || known.Ignored != "" || !strings.Contains(uid, "-") {
+		if known.Rev > 0 || known.Ignored != "" || !fromAPIServer(uid) {
 			continue
 		}
 		orphan := events.Workload{

@@ -3,6 +3,7 @@ package kubelet
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -51,6 +52,20 @@ func (m *Monitor) read(ctx context.Context, node string, timeout time.Duration) 
 	m.first.CompareAndSwap(nil, &kubeletAnswer{running, time.Now()})
 	return running, nil
 }
+
+// Running returns the API server's pods that a kubelet runs, or nothing if it does not say.
+func (k *Client) Running(ctx context.Context, node string) (running []events.Workload) {
+	items, _ := k.pods(ctx, node, runningPodsPath, kubeapi.ContactTimeout)
+	for i := range items {
+		if uid := string(items[i].UID); fromAPIServer(uid) {
+			running = append(running, events.Workload{UID: uid, Host: node, Phase: events.PhaseStopping})
+		}
+	}
+	return running
+}
+
+// fromAPIServer goes by the dashes in its UIDs. A static pod's is a hash, unless its file gives one.
+func fromAPIServer(uid string) bool { return strings.Contains(uid, "-") }
 
 // askKubelets polls for as long as a pod is unproven. Kubelets have no watch.
 func (m *Monitor) askKubelets(ctx context.Context) {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	clientset "k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
@@ -40,6 +41,7 @@ type controller struct {
 	remakesOld bool
 	// onDelete and heldByUnready are the reasons for which a StatefulSet leaves a pod running.
 	onDelete, heldByUnready bool
+	claims                  Claims
 }
 
 // idle reports whether it will make no more pods.
@@ -86,6 +88,10 @@ func fromReplicaSet(r *appsv1.ReplicaSet) *controller {
 func fromStatefulSet(s *appsv1.StatefulSet) *controller {
 	c := newController(s.ObjectMeta, s.Spec.Replicas, s.Status.ObservedGeneration, s.Spec.Selector)
 	c.revision = s.Status.UpdateRevision
+	c.claims.First = int(ptr.Deref(s.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+	for _, claim := range s.Spec.VolumeClaimTemplates {
+		c.claims.Numbered = append(c.claims.Numbered, claim.Name+"-"+s.Name+"-")
+	}
 	strategy := s.Spec.UpdateStrategy
 	c.template, c.onDelete = &s.Spec.Template, strategy.Type == appsv1.OnDeleteStatefulSetStrategyType
 	c.heldByUnready = s.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement && s.Status.ReadyReplicas+1 < s.Status.Replicas

@@ -70,6 +70,8 @@ func (s *nodeTarget) Listed() {}
 
 func (s *nodeTarget) Advice() string { return "" }
 
+func (*nodeTarget) Claims() Claims { return Claims{} }
+
 func (s *nodeTarget) Admits(_ context.Context, pod *corev1.Pod) (bool, error) {
 	return s.selector.Matches(labels.Set(pod.Labels)), nil
 }

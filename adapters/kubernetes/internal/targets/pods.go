@@ -64,6 +64,8 @@ func (s *podTarget) Scope() watching.Scope {
 
 func (s *podTarget) Advice() string { return "" }
 
+func (*podTarget) Claims() Claims { return Claims{} }
+
 func (s *podTarget) Admits(_ context.Context, pod *corev1.Pod) (bool, error) {
 	if s.opened.Target.Kind == events.KindPod {
 		return string(pod.UID) == s.opened.UID, nil

@@ -40,6 +40,16 @@ type Observed interface {
 	Follow(ctx context.Context, to Reporter)
 	// Advice says why its controller will not stop a pod in scope, if there is a reason.
 	Advice() string
+	// Claims returns those that its pods use, as far as that can be told with no pod left.
+	Claims() Claims
+}
+
+// Claims are the PersistentVolumeClaims that a workload's template gives its pods.
+type Claims struct {
+	Named []string
+	// Numbered are a StatefulSet's, less the ordinal, which counts from First.
+	Numbered []string
+	First    int
 }
 
 // Closable is what a drain can do to a target.

@@ -139,6 +139,21 @@ func (s *workloadTarget) makes(f *controllerTree, maker *controller) bool {
 		maker.Annotations[configName] == f.head.Annotations[configName] && maker.version() <= f.head.version()
 }
 
+func (s *workloadTarget) Claims() (claims Claims) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.opened.Target.Old || s.tree == nil || s.tree.head == nil || s.tree.head.template == nil {
+		return claims
+	}
+	claims = s.tree.head.claims
+	for _, volume := range s.tree.head.template.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			claims.Named = append(claims.Named, volume.PersistentVolumeClaim.ClaimName)
+		}
+	}
+	return claims
+}
+
 func (s *workloadTarget) Admits(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if target := s.opened.Target; target.Kind == events.KindStatefulSet && (owner == nil || string(owner.UID) != s.opened.UID) {
