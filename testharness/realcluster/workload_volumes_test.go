@@ -19,13 +19,16 @@ func TestWorkloadWaitsForTheVolumesOfPodsThatWentEarlier(t *testing.T) {
 		k.playVolume(t, "data-other-0", node)
 		claim, err := k.api.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), "shared", metav1.GetOptions{})
 		must(t, err)
-		_, err = k.api.AppsV1().StatefulSets(namespace).Create(t.Context(), &appsv1.StatefulSet{
+		set, err := k.api.AppsV1().StatefulSets(namespace).Create(t.Context(), &appsv1.StatefulSet{
 			ObjectMeta: metav1.ObjectMeta{Name: "db"},
 			Spec: appsv1.StatefulSetSpec{
 				Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: pods.Labels}, Template: pods,
 				VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: claim.Spec}},
 			},
 		}, metav1.CreateOptions{})
+		must(t, err)
+		set.Status.ObservedGeneration = set.Generation // as its controller would
+		_, err = k.api.AppsV1().StatefulSets(namespace).UpdateStatus(t.Context(), set, metav1.UpdateOptions{})
 		must(t, err)
 
 		d := newAllclear(t).wait(t, "statefulset/db", "-n", namespace, "--wait-volumes")
