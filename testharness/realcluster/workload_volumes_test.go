@@ -31,7 +31,7 @@ func TestWorkloadWaitsForTheVolumesOfPodsThatWentEarlier(t *testing.T) {
 		_, err = k.api.AppsV1().StatefulSets(namespace).UpdateStatus(t.Context(), set, metav1.UpdateOptions{})
 		must(t, err)
 
-		d := newAllclear(t).wait(t, "statefulset/db", "-n", namespace, "--wait-volumes")
+		d := newTenant(t).wait(t, "statefulset/db", "--wait-volumes")
 		d.explains(t, "VolumeAttached", "data-db-1")
 		k.playDetach(t, "data-db-1", node)
 		d.explains(t, "VolumeAttached", "shared")
