@@ -54,6 +54,10 @@ type Event struct {
 	Gap bool `json:"gap,omitempty"`
 	// Action is a change to the cluster. It comes with a tick, since an earlier release would set an event of a new type aside.
 	Action *Action `json:"action,omitempty"`
+	// Loss comes with a tick too.
+	Loss *Loss `json:"loss,omitempty"`
+	// Doubt names an earlier drain whose lost events may have shown work that still runs.
+	Doubt string `json:"doubt,omitempty"`
 
 	Opened   *Opened      `json:"opened,omitempty"`
 	TakeOver *Terms       `json:"takeover,omitempty"`

@@ -10,6 +10,8 @@ type Gates struct {
 	Children []string `json:"children,omitempty"`
 	// Unprocessed is set while the scheduler has yet to act on the target's closing.
 	Unprocessed bool `json:"unprocessed,omitempty"`
+	// Omitted counts the volumes and owners that hold too, and were cut so that the event fits a message.
+	Omitted int `json:"omitted,omitempty"`
 }
 
 // VolumeState is what ties a volume to a machine.

@@ -34,26 +34,61 @@ func readLogs(r io.Reader, several bool) iter.Seq2[[]Event, error] {
 	return func(yield func([]Event, error) bool) {
 		var log []Event
 		size := 0
-		for line := range parsedLines(r) {
-			if several && line.err == nil && line.event.Type == TypeOpened && len(log) > 0 {
+		for line := range orderedLines(r, several) {
+			if line.err == nil && line.event.Type == TypeOpened && len(log) > 0 {
 				if !yield(log, nil) {
 					return
 				}
 				log, size = nil, 0
 			}
 			if size += len(line.text) + 1; size > maxLogBytes {
-				line.err = errors.New("the log is larger than 1 GiB")
-			} else if line.err == nil {
-				line.err = line.event.Follows(len(log))
+				line.err = fmt.Errorf("line %d: the log is larger than 1 GiB", line.number)
 			}
 			if line.err != nil {
-				yield(nil, fmt.Errorf("line %d: %w", line.number, line.err))
+				yield(nil, line.err)
 				return
 			}
 			log = append(log, line.event)
 		}
 		if len(log) > 0 {
 			yield(log, nil)
+		}
+	}
+}
+
+// ScanLog yields the events of an exported log as they are read, so that it need not fit in memory.
+func ScanLog(r io.Reader) iter.Seq2[Event, error] { return scan(r, false) }
+
+// ScanLogs does the same for a backup, in which each opened event begins another log.
+func ScanLogs(r io.Reader) iter.Seq2[Event, error] { return scan(r, true) }
+
+func scan(r io.Reader, several bool) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		for line := range orderedLines(r, several) {
+			if !yield(line.event, line.err) {
+				return
+			}
+		}
+	}
+}
+
+// orderedLines ends with the first line that is damaged or out of place.
+func orderedLines(r io.Reader, several bool) iter.Seq[*logLine] {
+	return func(yield func(*logLine) bool) {
+		count := 0
+		for line := range parsedLines(r) {
+			if several && line.event.Type == TypeOpened {
+				count = 0
+			}
+			if line.err == nil {
+				line.err = line.event.Follows(count)
+			}
+			if count++; line.err != nil {
+				line.err = fmt.Errorf("line %d: %w", line.number, line.err)
+			}
+			if !yield(line) || line.err != nil {
+				return
+			}
 		}
 	}
 }
@@ -66,7 +101,8 @@ type logLine struct {
 }
 
 // parsedLines yields the lines that are not blank, in order. It parses a chunk at a time on every
-// core, since decoding JSON is most of a replay.
+// core, since decoding JSON is most of a replay. The first line is a chunk of its own, so that
+// something which is no log is refused at once.
 func parsedLines(r io.Reader) iter.Seq[*logLine] {
 	const chunkBytes = 1 << 20
 	return func(yield func(*logLine) bool) {
@@ -75,8 +111,8 @@ func parsedLines(r io.Reader) iter.Seq[*logLine] {
 		var chunk []logLine
 		var texts []byte
 		number := 0
-		for more := true; more; chunk, texts = chunk[:0], texts[:0] {
-			for len(texts) < chunkBytes {
+		for more, limit := true, 1; more; chunk, texts, limit = chunk[:0], texts[:0], chunkBytes {
+			for len(texts) < limit {
 				if more = scanner.Scan(); !more {
 					break
 				}

@@ -123,6 +123,8 @@ type Verdict struct {
 	NodeChecked bool      `json:"nodeChecked"`
 	By          string    `json:"by,omitempty"`
 	Tool        string    `json:"tool,omitempty"`
+	// Damage says what the drain's log has lost.
+	Damage string `json:"damage,omitempty"`
 	// Heard is how a node's drain heard from the machine. It is empty if it has not.
 	Heard Sign `json:"heard,omitempty"`
 	// ReportedDoneAt is when the orchestrator itself called the drain done.

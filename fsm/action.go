@@ -29,7 +29,7 @@ func (d *Drain) observeAction(action *events.Action) {
 
 // NeedsHalt reports whether the drain began one of the orchestrator's own, which goes on although this one ended unfinished.
 func (d *Drain) NeedsHalt() bool {
-	unfinished := d.State().Ended() && d.State() != events.Complete
+	unfinished := d.State().Ended() && d.State() != events.Complete && (d.loss == nil || d.loss.Outcome == "")
 	return unfinished && d.opened.Policy.Act && d.opened.Target.Kind == events.KindNomadNode &&
 		d.actions[actionKey{kind: events.ActionHalt}].Stage != events.ActionDone
 }

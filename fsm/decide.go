@@ -16,6 +16,8 @@ func (d *Drain) Decide() (events.Decision, bool) {
 func (d *Drain) next() events.Decision {
 	deadline := d.opened.Deadline
 	switch {
+	case d.loss != nil:
+		return d.lossDecision()
 	case !deadline.IsZero() && !d.now.Before(deadline):
 		return events.Decision{State: events.TimedOut, Reason: "the deadline passed"}
 	case d.failure != "":
@@ -66,7 +68,7 @@ func (d *Drain) weakestEvidence() events.Evidence {
 	switch {
 	case d.tally.presumed > 0:
 		return events.Presumed
-	case d.tally.attested > 0 || d.machine().vouchedOff():
+	case d.tally.attested > 0 || d.machine().vouchedOff() || d.doubt.attestation != nil:
 		return events.Attested
 	}
 	return events.Confirmed

@@ -49,6 +49,9 @@ type Drain struct {
 	heard            events.Sign
 	placeholderHolds bool
 
+	loss  *events.Loss
+	doubt doubt
+
 	preDrainDone bool
 	failure      string
 	cancellation string
@@ -68,6 +71,9 @@ func (d *Drain) Apply(e *events.Event) error {
 	if d.count = e.N; e.Action != nil && d.actions != nil {
 		d.observeAction(e.Action)
 	}
+	if e.Loss != nil {
+		d.observeLoss(*e.Loss)
+	}
 	if d.State().Ended() {
 		return nil // notes may follow the outcome, but nothing changes it
 	}
@@ -79,6 +85,7 @@ func (d *Drain) Apply(e *events.Event) error {
 	d.observeRules(e)
 	d.evolve(e)
 	d.observeContact(e)
+	d.observeDoubt(e)
 	d.trackReadiness(wasSettled)
 	if d.reportedDoneAt.IsZero() && d.allAsked() && d.tally.recordless > 0 && d.tally.recordless == d.tally.Left() {
 		d.reportedDoneAt = d.now // no record is left, which is all that other tools wait for
@@ -119,7 +126,7 @@ func (d *Drain) evolve(e *events.Event) {
 			d.stale = "" // whoever made this read can see the cluster, even if another watcher cannot
 		}
 	case events.TypeAttest:
-		if d.attest(*e.Attest); d.speaksForMachine() {
+		if d.attest(*e.Attest); d.speaksForMachine() || d.doubt.drain != "" {
 			d.readyAt = 0 // the machine gets one more chance to answer
 		}
 	case events.TypeCancel:
@@ -187,6 +194,9 @@ func (d *Drain) State() events.State {
 	}
 	return d.decision.State
 }
+
+// UpdatedAt returns the time of the last event up to the outcome.
+func (d *Drain) UpdatedAt() time.Time { return d.now }
 
 // Opened returns the drain's identity, with the terms that now apply.
 func (d *Drain) Opened() events.Opened { return d.opened }

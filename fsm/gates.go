@@ -9,6 +9,9 @@ import (
 
 // A gate holds a drain whose workloads have all stopped. Each is one rule over logged facts.
 
+// maxHolds is how many of them one check names.
+const maxHolds = 100
+
 // gateHolds returns the gates that have not passed.
 func (d *Drain) gateHolds(gates *events.Gates) (holds []events.Blocker) {
 	if gates == nil {
@@ -40,7 +43,41 @@ func (d *Drain) gateHolds(gates *events.Gates) (holds []events.Blocker) {
 			add(events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: owner.Workload, Subject: owner.Name, Message: shortfall(owner)})
 		}
 	}
+	if more := max(len(holds)-maxHolds, 0) + gates.Omitted; more > 0 && len(holds) > 0 {
+		holds = holds[:min(len(holds), maxHolds)]
+		add(events.Blocker{Reason: holds[len(holds)-1].Reason, Message: fmt.Sprintf("%d more gates have not passed", more)})
+	}
 	return holds
+}
+
+// bounded cuts facts that would not fit a message. Those that hold are kept, a mount last, since only that can
+// be excused without a new read.
+func (d *Drain) bounded(gates *events.Gates) *events.Gates {
+	if gates == nil || len(gates.Volumes)+len(gates.Owners)+len(gates.Children) <= maxHolds {
+		return gates
+	}
+	kept := events.Gates{Unprocessed: gates.Unprocessed, Omitted: gates.Omitted}
+	for _, mounts := range []bool{false, true} {
+		for _, volume := range gates.Volumes {
+			if !volume.Staying && mounts == (volume.State == events.VolumeMounted) {
+				volume.Fault = fmt.Sprintf("%.500s", volume.Fault)
+				kept.Volumes = append(kept.Volumes, volume)
+			}
+		}
+	}
+	for _, owner := range gates.Owners {
+		if !replaced(owner) {
+			owner.Trouble = fmt.Sprintf("%.500s", owner.Trouble)
+			kept.Owners = append(kept.Owners, owner)
+		}
+	}
+	kept.Volumes, kept.Owners, kept.Children = head(kept.Volumes, &kept.Omitted), head(kept.Owners, &kept.Omitted), head(gates.Children, &kept.Omitted)
+	return &kept
+}
+
+func head[T events.Volume | events.Owner | string](facts []T, omitted *int) []T {
+	*omitted += max(len(facts)-maxHolds, 0)
+	return facts[:min(len(facts), maxHolds)]
 }
 
 // checkCounts reports whether the latest check began after everything else was in place.
@@ -55,7 +92,7 @@ func (d *Drain) holdsOf(check *events.Check) []events.Blocker {
 	if check.Gates != nil {
 		holds = d.gateHolds(check.Gates)
 	}
-	switch hold := d.machineHold(check); {
+	switch hold := cmp.Or(d.machineHold(check), d.doubtHold(check)); {
 	case len(holds) > 0:
 		return holds
 	case check.Interim:

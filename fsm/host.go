@@ -84,6 +84,9 @@ func (d *Drain) attest(statement events.Statement) {
 			m.attestation = &statement
 		}
 	}
+	if d.doubting() && statement.Workload == lostRecords {
+		d.doubt.attestation = &statement
+	}
 	for _, name := range d.Attestable() {
 		if h := d.hosts[name]; statement.Workload == "" {
 			h.attestation, h.attestedAt, h.attestedSilent = &statement, d.now, !h.Unreachable
@@ -111,13 +114,16 @@ func (d *Drain) Attestable() []string {
 }
 
 // AttestableWorkloads lists the workloads that an attestation would vouch for: those that their
-// node's agent has lost track of.
+// node's agent has lost track of, and those that an earlier drain's lost events may have shown.
 func (d *Drain) AttestableWorkloads() []string {
 	var labels []string
 	for _, m := range d.order {
 		if m.attestable() {
 			labels = append(labels, m.label())
 		}
+	}
+	if d.doubting() {
+		labels = append(labels, lostRecords)
 	}
 	return labels
 }

@@ -47,6 +47,7 @@ func (d *Drain) amend(e *events.Event) {
 		if e.Check = new(*e.Check); e.Check.Interim {
 			e.Check.After = d.count
 		}
+		e.Check.Gates = d.bounded(e.Check.Gates)
 		// A machine that is off is excused much, so a read which shows that it is not must be made again.
 		if e.Check.Holds = d.holdsOf(e.Check); len(e.Check.Holds) == 0 && d.machine().vouchedOff() && d.changesContact(e) {
 			e.Check.Holds = []events.Blocker{finalRead}
@@ -70,6 +71,9 @@ func (d *Drain) amend(e *events.Event) {
 func (d *Drain) matters(e *events.Event) bool {
 	if e.Action != nil {
 		return d.changesAction(e.Action)
+	}
+	if e.Loss != nil {
+		return true
 	}
 	if d.State().Ended() {
 		return e.Type == events.TypeHook

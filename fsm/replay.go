@@ -3,6 +3,7 @@ package fsm
 import (
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -41,18 +42,30 @@ func (d *Drain) Verify(e *events.Event) error {
 
 // Replay decides again from a whole log, and returns its verdict.
 func Replay(log []events.Event) (events.Verdict, error) {
-	if len(log) == 0 {
-		return events.Verdict{}, errors.New("the log is empty")
-	}
-	var d Drain
-	for i := range log {
-		if err := d.Verify(&log[i]); err != nil {
-			return events.Verdict{}, fmt.Errorf("event %d: %w", i+1, err)
+	return ReplaySeq(func(yield func(events.Event, error) bool) {
+		for i := 0; i < len(log) && yield(log[i], nil); i++ {
 		}
+	})
+}
+
+// ReplaySeq is Replay for a log that is still being read. It keeps no event.
+func ReplaySeq(log iter.Seq2[events.Event, error]) (events.Verdict, error) {
+	var d Drain
+	for event, err := range log {
+		if err != nil {
+			return events.Verdict{}, err
+		}
+		n := d.count + 1
+		if err := d.Verify(&event); err != nil {
+			return events.Verdict{}, fmt.Errorf("event %d: %w", n, err)
+		}
+	}
+	if d.count == 0 {
+		return events.Verdict{}, errors.New("the log is empty")
 	}
 	if decision, due := d.Decide(); due {
 		return events.Verdict{}, fmt.Errorf("line %d: the log is cut short: %w: %s was due, and is not recorded",
-			len(log), ErrDisagrees, decision.State)
+			d.count, ErrDisagrees, decision.State)
 	}
 	return d.Verdict(), nil
 }

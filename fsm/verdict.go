@@ -17,7 +17,7 @@ func (d *Drain) Verdict() events.Verdict {
 		StartedAt: d.startedAt, UpdatedAt: d.now, EndedAt: d.endedAt, Deadline: d.opened.Deadline,
 		NodeChecked: d.State() == events.Complete && d.check.NodeChecked,
 		Heard:       d.contact(), By: d.opened.By, Tool: d.tool, ReportedDoneAt: d.reportedDoneAt,
-		Policy: d.opened.Policy, Counts: d.tally.Counts,
+		Damage: d.damage(), Policy: d.opened.Policy, Counts: d.tally.Counts,
 		Workloads: make([]events.WorkloadVerdict, 0, len(d.order)),
 		Blockers:  d.Blockers(),
 	}
@@ -41,6 +41,9 @@ func (d *Drain) Verdict() events.Verdict {
 		if m.attestation != nil && !slices.Contains(verdict.Attestations, *m.attestation) {
 			verdict.Attestations = append(verdict.Attestations, *m.attestation)
 		}
+	}
+	if d.doubt.attestation != nil {
+		verdict.Attestations = append(verdict.Attestations, *d.doubt.attestation)
 	}
 	return verdict
 }

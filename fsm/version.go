@@ -44,8 +44,8 @@ func isPlaceholder(e *events.Event) bool {
 
 // placeholderChange returns the placeholder, if the log must gain it or lose it.
 func (d *Drain) placeholderChange() (events.Event, bool) {
-	holds := d.unheardOf() || d.speaksForMachine() && d.opened.Policy.RequireNodeCheck && !d.proven()
-	if holds == d.placeholderHolds || d.State().Ended() || d.machine().vouchedOff() {
+	holds := d.unheardOf() || (d.speaksForMachine() && d.opened.Policy.RequireNodeCheck || d.doubting()) && !d.proven()
+	if holds == d.placeholderHolds || d.State().Ended() || d.loss != nil || d.machine().vouchedOff() {
 		return events.Event{}, false
 	}
 	placeholder := events.Workload{

@@ -27,13 +27,14 @@ func Announce(verdict events.Verdict, n int) (Announcement, error) {
 	body, err := Summary(verdict)
 	id := fmt.Sprintf("%s-%d", verdict.ID, n)
 	return Announcement{Subject: verdict.Subject, ID: id, Body: body, Headers: map[string]string{
-		"ce-specversion": "1.0",
-		"ce-id":          id,
-		"ce-type":        "io.allclear.drain." + string(verdict.State),
-		"ce-source":      "/allclear/" + events.Token(verdict.Cluster),
-		"ce-subject":     verdict.Subject,
-		"ce-time":        verdict.UpdatedAt.Format(time.RFC3339Nano),
-		"content-type":   "application/json",
+		"ce-specversion":     "1.0",
+		"ce-id":              id,
+		"ce-type":            "io.allclear.drain." + string(verdict.State),
+		"ce-source":          "/allclear/" + events.Token(verdict.Cluster),
+		"ce-subject":         verdict.Subject,
+		"ce-time":            verdict.UpdatedAt.Format(time.RFC3339Nano),
+		"ce-datacontenttype": "application/json",
+		"content-type":       "application/json",
 	}}, err
 }
 

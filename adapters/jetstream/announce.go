@@ -3,12 +3,15 @@ package jetstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/projectors"
 )
@@ -20,9 +23,22 @@ func message(announcement projectors.Announcement) *nats.Msg {
 	msg := nats.NewMsg(announcement.Subject)
 	msg.Data = announcement.Body
 	for name, value := range announcement.Headers {
-		msg.Header.Set(name, value)
+		msg.Header.Set(name, headerValue(value))
 	}
 	return msg
+}
+
+// headerValue percent-encodes what the CloudEvents binding for NATS asks to be.
+func headerValue(text string) string {
+	var value strings.Builder
+	for _, c := range []byte(text) {
+		if c <= ' ' || c > '~' || c == '"' || c == '%' {
+			fmt.Fprintf(&value, "%%%02X", c)
+		} else {
+			value.WriteByte(c)
+		}
+	}
+	return value.String()
 }
 
 // AnnounceProgress publishes an open state. Nothing stores it.
@@ -34,11 +50,12 @@ func (s *Store) AnnounceProgress(announcement projectors.Announcement) error {
 // duplicate window would cover only two minutes. On ErrConflict, call it again.
 func (s *Store) AnnounceOutcome(ctx context.Context, announcement projectors.Announcement, logSequence uint64) error {
 	last, err := s.last(ctx, events.OutcomeStream, announcement.Subject)
-	if err != nil {
-		return err
-	}
 	var after uint64
-	if last != nil {
+	if errors.Is(err, port.ErrUnreadable) {
+		after = port.PastUnreadable // or no drain of this target could ever end in this way again
+	} else if err != nil {
+		return err
+	} else if last != nil {
 		if after = last.Sequence; last.Header.Get("ce-id") == announcement.ID {
 			return nil
 		}
@@ -50,7 +67,7 @@ func (s *Store) AnnounceOutcome(ctx context.Context, announcement projectors.Ann
 	}
 	msg := message(announcement)
 	msg.Header.Set(logSequenceHeader, strconv.FormatUint(logSequence, 10))
-	_, err = s.publishAfter(ctx, msg, after)
+	_, err = s.publishAfter(ctx, events.OutcomeStream, msg, after)
 	return err
 }
 

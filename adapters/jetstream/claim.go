@@ -39,7 +39,7 @@ func (s *Store) Holder(ctx context.Context, opened events.Opened) (string, error
 
 // Claim ties the target to the drain, or fails with ErrConflict.
 func (s *Store) Claim(ctx context.Context, opened events.Opened) error {
-	_, err := s.publishAfter(ctx, &nats.Msg{Subject: claimSubject(opened), Data: []byte(opened.ID)}, 0)
+	_, err := s.publishAfter(ctx, claimStream, &nats.Msg{Subject: claimSubject(opened), Data: []byte(opened.ID)}, 0)
 	return err
 }
 
@@ -75,4 +75,17 @@ func (s *Store) Claimed(ctx context.Context, cluster string, orchestrator events
 		ids = append(ids, string(claim.Data))
 	}
 	return ids, nil
+}
+
+// Abandon implements port.Claims.
+func (s *Store) Abandon(ctx context.Context, cluster string, orchestrator events.Orchestrator, id string) error {
+	for claim, err := range s.scan(ctx, claimStream, claimScope(cluster, orchestrator)+"*", 0) {
+		if err != nil {
+			return err
+		}
+		if string(claim.Data) == id {
+			return s.purge(ctx, claimStream, jetstream.WithPurgeSubject(claim.Subject), jetstream.WithPurgeSequence(claim.Sequence+1))
+		}
+	}
+	return nil
 }

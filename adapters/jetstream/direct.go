@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/internal/port"
 )
 
 const (
@@ -36,6 +38,9 @@ func (s *Store) direct(ctx context.Context, stream string, request directRequest
 		for {
 			page, more, err := s.pageAcrossReconnects(ctx, stream, request)
 			if err != nil {
+				if errors.Is(err, port.ErrUnreadable) {
+					err = fmt.Errorf("%w; allclear verify says what is lost, and allclear rebuild mends the store", err)
+				}
 				yield(nil, classify(fmt.Errorf("reading stream %s: %w", stream, err)))
 				return
 			}
@@ -93,7 +98,13 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 		switch status := reply.Header.Get("Status"); status {
 		case "":
 		case "404":
+			// A request for last messages tells "none" from "one that did not load". A scan does not.
+			if len(request.LastFor) > 0 && reply.Header.Get("Description") != "No Results" {
+				return nil, false, port.ErrUnreadable
+			}
 			return page, false, nil
+		case "408":
+			return nil, false, port.Permanent(errOldServer(s.conn.ConnectedServerVersion()))
 		case "204":
 			return page, reply.Header.Get("Nats-Num-Pending") != "0", nil
 		default:

@@ -44,7 +44,7 @@ func (c Cell) Get(ctx context.Context) ([]byte, uint64, error) {
 
 // Swap sets the value if the revision is still the latest, or fails with ErrConflict.
 func (c Cell) Swap(ctx context.Context, revision uint64, value []byte) (uint64, error) {
-	return c.store.publishAfter(ctx, &nats.Msg{Subject: c.subject, Data: value}, revision)
+	return c.store.publishAfter(ctx, c.stream, &nats.Msg{Subject: c.subject, Data: value}, revision)
 }
 
 // LeaseCell implements port.Cells.
@@ -55,4 +55,9 @@ func (s *Store) LeaseCell(cluster string, orchestrator events.Orchestrator) port
 // BindingCell implements port.Cells.
 func (s *Store) BindingCell(cluster string, orchestrator events.Orchestrator) port.Cell {
 	return s.Binding(cluster, orchestrator)
+}
+
+// DeliveredCell implements port.Cells.
+func (s *Store) DeliveredCell(consumer string) port.Cell {
+	return Cell{s, serviceStream, servicePrefix + "delivered." + digest.Of(consumer)}
 }

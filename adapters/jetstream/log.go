@@ -1,7 +1,10 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 	"strconv"
 	"strings"
@@ -19,12 +22,51 @@ type Record = port.Record
 // Append stores lines after the log's record with that sequence, or zero for a new log. After any
 // error the write may or may not have been stored: read back.
 func (s *Store) Append(ctx context.Context, id string, after uint64, lines []byte) (uint64, error) {
-	return s.publishAfter(ctx, &nats.Msg{Subject: logPrefix + events.Token(id), Data: lines}, after)
+	subject := logPrefix + events.Token(id)
+	if after == port.PastUnreadable {
+		if _, err := s.last(ctx, logStream, subject); !errors.Is(err, port.ErrUnreadable) {
+			return 0, cmp.Or(err, ErrConflict)
+		}
+	}
+	return s.publishAfter(ctx, logStream, &nats.Msg{Subject: subject, Data: lines}, after)
 }
 
 // Read yields one drain's records that follow a sequence.
 func (s *Store) Read(ctx context.Context, id string, after uint64) iter.Seq2[Record, error] {
-	return s.records(ctx, events.Token(id), after)
+	return func(yield func(Record, error) bool) {
+		// A scan takes a record that did not load for the end, so the last record says where that is.
+		token := events.Token(id)
+		var last *jetstream.RawStreamMsg
+		var fault error
+		for last, fault = range s.direct(ctx, logStream, directRequest{LastFor: []string{logPrefix + token}, Sequence: after + 1}) {
+		}
+		switch {
+		case fault != nil && !errors.Is(fault, port.ErrUnreadable):
+			yield(Record{}, fault)
+			return
+		case fault == nil && last == nil:
+			return
+		case fault == nil && after > 0 && record(last).After == after:
+			yield(record(last), nil)
+			return
+		}
+		for next, err := range s.records(ctx, token, after) {
+			if after = next.Sequence; !yield(next, err) || err != nil {
+				return
+			}
+		}
+		if fault == nil && after < last.Sequence {
+			fault = fmt.Errorf("reading stream %s: it ended before a record that is stored", logStream)
+		}
+		if fault != nil {
+			yield(Record{}, fault)
+		}
+	}
+}
+
+func record(msg *jetstream.RawStreamMsg) Record {
+	after, _ := strconv.ParseUint(msg.Header.Get(jetstream.ExpectedLastSubjSeqHeader), 10, 64)
+	return Record{ID: strings.TrimPrefix(msg.Subject, logPrefix), Sequence: msg.Sequence, After: after, Lines: msg.Data}
 }
 
 // ReadAll yields every drain's records that follow a sequence, in the order in which they were stored.
@@ -39,7 +81,7 @@ func (s *Store) records(ctx context.Context, token string, after uint64) iter.Se
 				yield(Record{}, err)
 				return
 			}
-			if !yield(Record{ID: strings.TrimPrefix(msg.Subject, logPrefix), Sequence: msg.Sequence, Lines: msg.Data}, nil) {
+			if !yield(record(msg), nil) {
 				return
 			}
 		}
@@ -66,6 +108,6 @@ func (s *Store) Notify(id string, stored func(id string, sequence uint64)) (stop
 
 // HasLog reports whether a drain is known to have been opened.
 func (s *Store) HasLog(ctx context.Context, id string) bool {
-	msg, _ := s.last(ctx, logStream, logPrefix+events.Token(id))
-	return msg != nil
+	msg, err := s.last(ctx, logStream, logPrefix+events.Token(id))
+	return msg != nil || errors.Is(err, port.ErrUnreadable)
 }

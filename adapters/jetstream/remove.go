@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -29,7 +30,7 @@ func (s *Store) Remove(ctx context.Context, opened events.Opened, outcomeSubject
 			return err
 		}
 	}
-	for msg, err := range s.scan(ctx, events.OutcomeStream, outcomeSubject, 0) {
+	for msg, err := range s.scan(ctx, events.OutcomeStream, cmp.Or(outcomeSubject, "drain.>"), 0) {
 		if err == nil && strings.HasPrefix(msg.Header.Get("ce-id"), opened.ID+"-") {
 			var stream jetstream.Stream
 			if stream, err = s.js.Stream(ctx, events.OutcomeStream); err == nil {

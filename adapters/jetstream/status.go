@@ -57,7 +57,7 @@ func (s *Store) putNewer(ctx context.Context, stream, subject string, value []by
 		}
 	}
 	header := nats.Header{logSequenceHeader: {strconv.FormatUint(logSequence, 10)}}
-	_, err = s.publishAfter(ctx, &nats.Msg{Subject: subject, Header: header, Data: value}, revision)
+	_, err = s.publishAfter(ctx, stream, &nats.Msg{Subject: subject, Header: header, Data: value}, revision)
 	return err
 }
 

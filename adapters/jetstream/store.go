@@ -7,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/mod/semver"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/port"
@@ -34,6 +37,15 @@ const (
 type Store struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
+
+	mu sync.Mutex
+	// refusals holds each stream's last write, if the server refused it.
+	refusals map[string]refusal
+}
+
+type refusal struct {
+	error
+	at time.Time
 }
 
 var _ port.Store = (*Store)(nil)
@@ -41,7 +53,7 @@ var _ port.Store = (*Store)(nil)
 // New wraps a connection, and makes no request.
 func New(conn *nats.Conn) (*Store, error) {
 	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(requestTimeout))
-	return &Store{conn: conn, js: js}, err
+	return &Store{conn: conn, js: js, refusals: map[string]refusal{}}, err
 }
 
 func streamConfigs(replicas int) []jetstream.StreamConfig {
@@ -66,6 +78,9 @@ func streamConfigs(replicas int) []jetstream.StreamConfig {
 
 // Prepare creates the streams that are missing, and refuses any that could lose or invent an event.
 func (s *Store) Prepare(ctx context.Context, replicas int) error {
+	if version := s.conn.ConnectedServerVersion(); version != "" && semver.Compare(semver.MajorMinor("v"+version), "v"+oldestServer) < 0 {
+		return port.Permanent(errOldServer(version))
+	}
 	for _, want := range streamConfigs(replicas) {
 		stream, err := s.js.Stream(ctx, want.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -83,10 +98,22 @@ func (s *Store) Prepare(ctx context.Context, replicas int) error {
 			return err
 		}
 	}
-	if epoch, err := s.Epoch(ctx); epoch != "" || err != nil {
+	if err := s.outrunTraces(ctx); err != nil {
+		return err
+	}
+	if epoch, err := s.Epoch(ctx); errors.Is(err, port.ErrUnreadable) {
+		return nil // a rebuild must still be able to start
+	} else if epoch != "" || err != nil {
 		return err
 	}
 	return s.Invalidate(ctx)
+}
+
+// oldestServer is the first NATS with batched direct gets.
+const oldestServer = "2.11"
+
+func errOldServer(version string) error {
+	return fmt.Errorf("the NATS server is version %s, and allclear needs %s or later", version, oldestServer)
 }
 
 func (s *Store) prepareBucket(ctx context.Context, config jetstream.KeyValueConfig) error {
@@ -134,21 +161,44 @@ func unsafeSetting(have, want jetstream.StreamConfig) string {
 // ErrConflict marks a guarded write that another came before. Read again, and decide again.
 var ErrConflict = port.ErrConflict
 
-// publishAfter stores a message only if the subject's last one is still the given sequence.
-// The subject must be literal: on a cluster the guard does not hold for wildcards.
-func (s *Store) publishAfter(ctx context.Context, msg *nats.Msg, sequence uint64) (uint64, error) {
+// publishAfter stores a message only if the subject's last one is still the given sequence, or with
+// port.PastUnreadable in any case. The subject must be literal: on a cluster the guard does not hold for wildcards.
+func (s *Store) publishAfter(ctx context.Context, stream string, msg *nats.Msg, sequence uint64) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	ack, err := s.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(sequence))
-	if refusal := (*jetstream.APIError)(nil); errors.As(err, &refusal) &&
-		(refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
-			refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
+	var guard []jetstream.PublishOpt
+	if sequence != port.PastUnreadable {
+		guard = append(guard, jetstream.WithExpectLastSequencePerSubject(sequence))
+	}
+	ack, err := s.js.PublishMsg(ctx, msg, guard...)
+	var answer *jetstream.APIError
+	if errors.As(err, &answer) && (answer.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
+		answer.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
 		return 0, ErrConflict
 	}
-	if err != nil {
-		return 0, classify(fmt.Errorf("the store refused a write: %w", err))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		delete(s.refusals, stream)
+		return ack.Sequence, nil
 	}
-	return ack.Sequence, nil
+	if err = classify(fmt.Errorf("the store refused a write: %w", err)); answer != nil {
+		s.refusals[stream] = refusal{err, time.Now()}
+	}
+	return 0, err
+}
+
+// WriteFault returns why the server has just refused a write, unless it has taken one to that stream since.
+func (s *Store) WriteFault() error {
+	const remembered = 5 * time.Second // longer than the pause between a writer's tries
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stream := range slices.Sorted(maps.Keys(s.refusals)) {
+		if refused := s.refusals[stream]; time.Since(refused.at) < remembered {
+			return refused.error
+		}
+	}
+	return nil
 }
 
 // last returns the subject's last message, or nil. A replica may answer, so it can lag.
@@ -166,7 +216,7 @@ func (s *Store) scan(ctx context.Context, stream, subject string, after uint64) 
 
 // classify marks the errors that trying again cannot mend.
 func classify(err error) error {
-	if errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrConnectionClosed) {
+	if errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, port.ErrUnreadable) {
 		return port.Permanent(err)
 	}
 	return err

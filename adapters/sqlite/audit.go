@@ -7,13 +7,11 @@ import (
 	"database/sql"
 	_ "embed"
 	"errors"
-	"fmt"
 	"net/url"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	_ "modernc.org/sqlite" // the driver
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/internal/project"
@@ -25,40 +23,57 @@ var schema string
 
 // Audit implements wire.Auditor. Each query first catches up with the log. Processes can share the file.
 type Audit struct {
-	db    *sql.DB
+	path  string
 	store *jetstream.Store
 	mu    sync.Mutex // one catch-up at a time
+
+	// replacing is held to write while a damaged file is replaced.
+	replacing sync.RWMutex
+	db        *sql.DB
+	// damage is why the file was replaced as it was opened, until that has been logged.
+	damage atomic.Pointer[error]
 }
 
-// Open makes the database if it is missing.
+// Open makes the database if it is missing or damaged.
 func Open(path string, store *jetstream.Store) (*Audit, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	address := url.URL{Scheme: "file", Path: filepath.ToSlash(path), OmitHost: true,
-		RawQuery: "_txlock=immediate&_pragma=busy_timeout(30000)&_pragma=journal_mode(wal)&_pragma=synchronous(normal)&_pragma=mmap_size(1073741824)"}
-	db, err := sql.Open("sqlite", address.String())
-	if err != nil {
-		return nil, err
+	a := &Audit{path: path, store: store}
+	if err = a.open(); damaged(err) {
+		a.damage.Store(new(err))
+		err = a.replace()
 	}
-	a := &Audit{db: db, store: store}
-	if err := a.transact(context.Background(), func(tx *sql.Tx) error {
+	if err != nil {
+		a.Close()
+		return nil, a.named(err)
+	}
+	return a, nil
+}
+
+func (a *Audit) open() (err error) {
+	address := url.URL{Scheme: "file", Path: filepath.ToSlash(a.path), OmitHost: true,
+		RawQuery: "_txlock=immediate&_pragma=busy_timeout(30000)&_pragma=journal_mode(wal)&_pragma=synchronous(normal)&_pragma=mmap_size(1073741824)"}
+	if a.db, err = sql.Open("sqlite", address.String()); err != nil {
+		return err
+	}
+	return a.transact(context.Background(), func(tx *sql.Tx) error {
 		var version int
 		err := tx.QueryRow("PRAGMA user_version").Scan(&version)
 		if err == nil && version == 0 {
 			_, err = tx.Exec(schema)
 		}
 		return err
-	}); err != nil {
-		db.Close()
-		return nil, fmt.Errorf("the audit database %s, which is made again if you delete it: %w", path, err)
-	}
-	return a, nil
+	})
 }
 
 // Close leaves the database as one file.
-func (a *Audit) Close() { _ = a.db.Close() }
+func (a *Audit) Close() {
+	if a.db != nil {
+		_ = a.db.Close()
+	}
+}
 
 func (a *Audit) transact(ctx context.Context, work func(*sql.Tx) error) error {
 	tx, err := a.db.BeginTx(ctx, nil)
@@ -73,6 +88,10 @@ func (a *Audit) transact(ctx context.Context, work func(*sql.Tx) error) error {
 
 // CatchUp applies what the log has gained or lost. Its position moves in the same transaction as the rows.
 func (a *Audit) CatchUp(ctx context.Context) error {
+	return a.use(ctx, func() error { return nil })
+}
+
+func (a *Audit) catchUp(ctx context.Context) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return project.CatchUp(ctx, a.store, model{a})
@@ -129,6 +148,9 @@ func (a model) Apply(ctx context.Context, drains map[string]uint64, position uin
 			return err
 		}
 		for id, j := range journals {
+			if j.Damaged() != nil {
+				continue // its row is made once it is sealed
+			}
 			var row projectors.AuditRow
 			if len(j.Log) > 0 {
 				row, err = projectors.NewAuditRow(j.Log, time.Now())

@@ -119,7 +119,7 @@ func TestItFollowsPruningAndRebuilding(t *testing.T) {
 	counts = append(counts, count())
 	_, err = audit.db.Exec("DELETE FROM drains")
 	must(t, err)
-	_, err = keeper.Rebuild(t.Context(), false)
+	_, err = keeper.Rebuild(t.Context(), archive.Rebuilding{Folder: t.TempDir()})
 	if must(t, err); !slices.Equal(append(counts, count()), []int{5, 2, 2}) {
 		t.Fatalf("got %v and then %d", counts, count())
 	}

@@ -68,21 +68,27 @@ func filterFor(q wire.Query) *filter {
 }
 
 // Find implements wire.Auditor.
-func (a *Audit) Find(ctx context.Context, q wire.Query) ([]string, error) {
-	if err := a.CatchUp(ctx); err != nil {
-		return nil, err
-	}
+func (a *Audit) Find(ctx context.Context, q wire.Query) (ids []string, err error) {
 	f := filterFor(q)
 	limit := min(cmp.Or(max(q.Limit, 0), wire.MaxPage), wire.MaxPage)
-	return column[string](ctx, a.db, "SELECT id FROM drains WHERE "+f.String()+" ORDER BY seq DESC LIMIT ?", append(f.args, limit)...)
+	err = a.use(ctx, func() (err error) {
+		ids, err = column[string](ctx, a.db, "SELECT id FROM drains WHERE "+f.String()+" ORDER BY seq DESC LIMIT ?", append(f.args, limit)...)
+		return err
+	})
+	return ids, err
 }
 
 // Report implements wire.Auditor.
-func (a *Audit) Report(ctx context.Context, q wire.Query) (wire.Report, error) {
+func (a *Audit) Report(ctx context.Context, q wire.Query) (report wire.Report, err error) {
+	err = a.use(ctx, func() (err error) {
+		report, err = a.report(ctx, q)
+		return err
+	})
+	return report, err
+}
+
+func (a *Audit) report(ctx context.Context, q wire.Query) (wire.Report, error) {
 	report := wire.Report{Outcomes: map[events.State]int{}}
-	if err := a.CatchUp(ctx); err != nil {
-		return report, err
-	}
 	f := filterFor(q)
 	f.add(true, "ended_at IS NOT NULL")
 	var draining, waiting, total, early []int64

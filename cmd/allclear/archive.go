@@ -8,9 +8,13 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/internal/archive"
+	"github.com/allclear-io/allclear/internal/embedded"
+	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/when"
 	"github.com/allclear-io/allclear/internal/wire"
@@ -28,12 +32,21 @@ func (a *app) keeper(ctx context.Context) (archive.Archive, error) {
 	return archive.Archive{Store: s.store}, err
 }
 
+// readCopyIfNeeded lets a command that only reads work on a full or read-only data folder.
+func (a *app) readCopyIfNeeded(scratch string) {
+	a.openPath = func(path string, log zerolog.Logger) (*embedded.Folder, error) {
+		return embedded.OpenToRead(path, scratch, log)
+	}
+}
+
 func (a *app) backupCommand() *cobra.Command {
-	return &cobra.Command{
+	var partial bool
+	cmd := &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Write every drain's log to a file, which rebuild --from restores",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			a.readCopyIfNeeded(filepath.Dir(args[0]))
 			s, err := a.connect(cmd.Context(), observing)
 			if err != nil {
 				return err
@@ -44,51 +57,108 @@ func (a *app) backupCommand() *cobra.Command {
 				return err
 			}
 			defer os.Remove(file.Name())
-			count, err := archive.Archive{Store: s.store}.Backup(cmd.Context(), file)
+			findings, err := archive.Archive{Store: s.store}.Backup(cmd.Context(), file)
 			if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 				return err
+			}
+			if render.Faults(a.stderr, findings.Faults); len(findings.Faults) > 0 && !partial {
+				return fmt.Errorf("the log is damaged, so %s is left as it was; mend the store with allclear rebuild --from a good backup, "+
+					"or save what is left to another file with --partial", args[0])
+			}
+			if old, err := os.Stat(args[0]); err == nil && old.Size() > 0 && findings.Drains == 0 && !partial {
+				if _, prunedBefore, _ := s.store.Generation(cmd.Context()); prunedBefore == 0 {
+					return fmt.Errorf("the store has no drain, as if it were lost or the wrong one, so %s is left as it was; --partial replaces it", args[0])
+				}
 			}
 			if err := os.Rename(file.Name(), args[0]); err != nil {
 				return err
 			}
-			render.Linef(a.stderr, "backed up %d drains", count)
+			render.Linef(a.stderr, "backed up %d drains", findings.Drains)
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&partial, "partial", false, "save what is left of a damaged log")
+	return cmd
 }
 
 func (a *app) rebuildCommand() *cobra.Command {
 	var from string
-	var announce bool
+	var how archive.Rebuilding
+	var acceptLoss bool
 	cmd := &cobra.Command{
 		Use:   "rebuild",
 		Short: "Make every projection again from the log, after restoring a backup if one is given",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			keeper, err := a.keeper(cmd.Context())
-			if err != nil {
-				return err
-			}
 			if from != "" {
 				file, err := os.Open(from)
 				if err != nil {
 					return err
 				}
 				defer file.Close()
-				if err := keeper.Import(cmd.Context(), file); err != nil {
-					return fmt.Errorf("%s: %w", from, err)
-				}
+				how.Backup, how.BackupName = file, from
 			}
-			count, err := keeper.Rebuild(cmd.Context(), announce)
+			if acceptLoss {
+				how.AcceptedBy = remote.Self()
+			}
+			keeper, err := a.keeper(cmd.Context())
 			if err == nil {
-				render.Linef(a.stderr, "rebuilt the projections of %d drains", count)
+				how.Folder, err = a.madeDataFolder()
+			}
+			if err != nil {
+				return err
+			}
+			rebuilt, err := keeper.Rebuild(cmd.Context(), how)
+			if err == nil && a.server == "" {
+				err = a.mendAudit(cmd.Context())
+			}
+			if err == nil {
+				render.Rebuilt(a.stderr, rebuilt)
 			}
 			return err
 		},
 	}
 	cmd.Flags().StringVar(&from, "from", "", "backup to restore first")
-	cmd.Flags().BoolVar(&announce, "announce", false, "also announce the outcomes that the stream DRAIN lacks; subscribers will get them, however old")
+	cmd.Flags().BoolVar(&how.Announce, "announce", false, "also announce the outcomes that the stream DRAIN lacks; subscribers will get them, however old")
+	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false, "record that what the log has lost stays lost, so that verify and backup pass again")
 	return cmd
+}
+
+func (a *app) verifyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "verify",
+		Short: "Check the store for damage, and name what is lost",
+		Long: `Check each drain's log for gaps, replay it, and compare it with the stored outcomes, the statuses
+and the audit database. The exit code is 1 if anything is damaged.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			a.readCopyIfNeeded(os.TempDir())
+			s, err := a.connect(cmd.Context(), observing)
+			if err != nil {
+				return err
+			}
+			auditor, err := a.auditor(s)
+			if err != nil {
+				a.log.Warn().Err(err).Msg("the audit database is not checked")
+				auditor = nil
+			} else if local, ok := auditor.(*sqlite.Audit); ok {
+				_ = local.Check(cmd.Context()) // Verify says so if it cannot be read
+			}
+			findings, err := archive.Archive{Store: s.store}.Verify(cmd.Context(), auditor)
+			if err != nil {
+				return err
+			}
+			if a.output == formatJSON {
+				err = render.JSON(a.stdout, findings)
+			} else {
+				render.Findings(a.stdout, findings)
+			}
+			if err == nil && len(findings.Faults) > 0 {
+				return exitError
+			}
+			return err
+		},
+	}
 }
 
 func (a *app) pruneCommand() *cobra.Command {
@@ -102,6 +172,7 @@ func (a *app) pruneCommand() *cobra.Command {
 			if err != nil || age == 0 {
 				return wire.Usagef("--retain %q is not a time above zero, such as 400d", retain)
 			}
+			a.openPath = embedded.OpenToFree
 			keeper, err := a.keeper(cmd.Context())
 			if err != nil {
 				return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -46,6 +47,19 @@ func (a *app) follow(ctx context.Context, s *session, request wire.Request, repl
 		patience, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
 	}
+	if s.engine == nil {
+		var told string
+		stop, err := remote.HearOfFaults(s.conn, func(fault error) {
+			if fault.Error() != told {
+				told = fault.Error()
+				a.log.Warn().Msgf("drain %s cannot go on until allclear serve can write to its log again: %q", reply.ID, told)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	unreadable := false
 	verdict, err := s.attend(patience, reply.ID, func(j *journal.Journal, fault error) {
 		if len(j.Log) == 0 || unreadable && fault != nil {
@@ -71,6 +85,9 @@ func (a *app) follow(ctx context.Context, s *session, request wire.Request, repl
 		return err
 	}
 	if !verdict.State.Ended() {
+		if !verdict.Deadline.IsZero() && time.Now().After(verdict.Deadline) {
+			render.Linef(a.stderr, "drain %s is past its deadline, and nothing has ended it: allclear serve is down, or cannot write to its log", reply.ID)
+		}
 		return exitTimedOut
 	}
 	return exitFor(verdict.State)

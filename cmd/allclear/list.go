@@ -1,8 +1,8 @@
 package main
 
 import (
+	"context"
 	"net/url"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -48,10 +48,7 @@ func (a *app) auditor(s *session) (wire.Auditor, error) {
 }
 
 func (a *app) openAudit(store *jetstream.Store) (*sqlite.Audit, error) {
-	folder, err := a.dataFolder()
-	if err == nil {
-		err = os.MkdirAll(folder, 0o700)
-	}
+	folder, err := a.madeDataFolder()
 	if err != nil {
 		return nil, err
 	}
@@ -60,6 +57,15 @@ func (a *app) openAudit(store *jetstream.Store) (*sqlite.Audit, error) {
 		a.closers = append(a.closers, audit.Close)
 	}
 	return audit, err
+}
+
+// mendAudit replaces a damaged audit database with an empty one, which the next query fills.
+func (a *app) mendAudit(ctx context.Context) error {
+	audit, err := a.openAudit(nil)
+	if err != nil {
+		return err
+	}
+	return audit.Check(ctx)
 }
 
 func (a *app) listCommand() *cobra.Command {

@@ -27,11 +27,7 @@ The exit code is the verdict's, 6 if the drain is still open, and 1 if the recor
 				defer file.Close()
 				name, input = args[0], file
 			}
-			var verdict events.Verdict
-			log, err := events.ReadLog(input)
-			if err == nil {
-				verdict, err = fsm.Replay(log)
-			}
+			verdict, err := fsm.ReplaySeq(events.ScanLog(input))
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/embedded"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -35,6 +36,9 @@ type app struct {
 	kube                               *genericclioptions.ConfigFlags
 
 	clusterGiven, nodeConditions bool
+
+	// openPath opens the data folder, if embedded.Open will not do.
+	openPath func(string, zerolog.Logger) (*embedded.Folder, error)
 
 	mu       sync.Mutex
 	adapters map[events.Orchestrator]port.Cluster
@@ -89,7 +93,7 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 		a.drainCommand(), a.waitCommand(), a.statusCommand(), a.historyCommand(), a.replayCommand(), a.listCommand(),
 		a.checkCommand(), a.reportCommand(),
 		a.cancelCommand(), a.attestCommand(), a.restoreCommand(), a.serveCommand(), a.natsConfigCommand(),
-		a.backupCommand(), a.rebuildCommand(), a.pruneCommand(), a.demoCommand(), a.versionCommand(),
+		a.backupCommand(), a.rebuildCommand(), a.verifyCommand(), a.pruneCommand(), a.demoCommand(), a.versionCommand(),
 	)
 	return root
 }

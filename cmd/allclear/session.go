@@ -133,14 +133,26 @@ func (a *app) dataFolder() (string, error) {
 	return filepath.Join(home, ".local", "state", "allclear"), nil
 }
 
+// madeDataFolder is for files that a command keeps there also when the log is elsewhere.
+func (a *app) madeDataFolder() (string, error) {
+	folder, err := a.dataFolder()
+	if err != nil {
+		return "", err
+	}
+	return folder, os.MkdirAll(folder, 0o700)
+}
+
 func (a *app) openFolder() (*embedded.Folder, error) {
 	path, err := a.dataFolder()
 	if err != nil {
 		return nil, err
 	}
-	folder, err := embedded.Open(path, a.log)
+	if a.openPath == nil {
+		a.openPath = embedded.Open
+	}
+	folder, err := a.openPath(path, a.log)
 	if err == nil {
-		a.closers = append(a.closers, folder.Close)
+		a.dataDir, a.closers = folder.Path(), append(a.closers, folder.Close)
 	}
 	return folder, err
 }

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -42,7 +43,12 @@ type Folder struct {
 	mu       sync.Mutex
 	server   *server.Server
 	listener net.Listener
-	closed   bool
+	// options and users are those that the server was started with.
+	options *server.Options
+	users   []access.User
+	closed  bool
+	// copied is set if the path is a copy, which Close removes.
+	copied bool
 	// fault is why this process could not become the owner.
 	fault error
 }
@@ -57,9 +63,14 @@ func Open(path string, log zerolog.Logger) (*Folder, error) {
 		err = probe(path)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the data folder %s cannot be written to: %w", path, err)
+		return nil, fmt.Errorf("the data folder %s %w: %w", path, errUnwritable, err)
 	}
-	return &Folder{path: path, log: log, lock: flock.New(filepath.Join(path, "lock"))}, nil
+	keepReserve(path)
+	return newFolder(path, log), nil
+}
+
+func newFolder(path string, log zerolog.Logger) *Folder {
+	return &Folder{path: path, log: log, lock: flock.New(filepath.Join(path, "lock"))}
 }
 
 // probe finds a full or read-only disk before anything is changed, and in the system's own words.
@@ -111,6 +122,7 @@ func (f *Folder) tryOwn(options *server.Options, users []access.User) (*server.S
 
 func (f *Folder) serve(options *server.Options, users []access.User) error {
 	secret := rand.Text()
+	f.options, f.users = options.Clone(), users
 	if err := os.WriteFile(filepath.Join(f.path, "secret"), []byte(secret), 0o600); err != nil {
 		return err
 	}
@@ -123,9 +135,12 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 		return err
 	}
 	options.StoreDir, options.SyncAlways = f.path, true
-	running, err := Start(options, f.log)
+	running, wedged, err := start(options, f.log)
 	if err != nil {
 		return err
+	}
+	if address, listens := running.Addr().(*net.TCPAddr); listens {
+		f.options.Port = address.Port // clients must find it again after a restart
 	}
 	socket := f.socket()
 	_ = os.Remove(socket) // left by an owner that was killed
@@ -139,6 +154,7 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 	}
 	f.server, f.listener = running, listener
 	go relay(listener, running)
+	go f.restartOnceWritable(running, wedged)
 	return nil
 }
 
@@ -179,7 +195,10 @@ func relay(listener net.Listener, running *server.Server) {
 // InProcessConn reaches the folder's server, and becomes it if nobody is. The NATS client calls it
 // for each reconnect, which is how a process takes over.
 func (f *Folder) InProcessConn() (net.Conn, error) {
-	running, err := f.tryOwn(&server.Options{DontListen: true}, nil)
+	f.mu.Lock()
+	options, users := cmp.Or(f.options.Clone(), &server.Options{DontListen: true}), f.users
+	f.mu.Unlock()
+	running, err := f.tryOwn(options, users)
 	switch {
 	case err != nil:
 		return nil, err
@@ -223,5 +242,7 @@ func (f *Folder) Close() {
 		Stop(f.server)
 		f.server = nil
 	}
-	_ = f.lock.Close()
+	if _ = f.lock.Close(); f.copied {
+		_ = os.RemoveAll(f.path)
+	}
 }

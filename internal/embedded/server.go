@@ -4,7 +4,10 @@ package embedded
 import (
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -20,10 +23,16 @@ const (
 
 // Start runs a server on the options' StoreDir. The caller must make sure that no other uses that folder.
 func Start(options *server.Options, log zerolog.Logger) (*server.Server, error) {
+	running, _, err := start(options, log)
+	return running, err
+}
+
+// start also returns a flag that is set once the server has failed to write.
+func start(options *server.Options, log zerolog.Logger) (*server.Server, *atomic.Bool, error) {
 	options.JetStream, options.JetStreamMaxStore, options.NoSigs = true, noStoreLimit, true
 	running, err := server.NewServer(options)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	logger := &serverLog{log: log}
 	running.SetLogger(logger, false, false)
@@ -31,14 +40,14 @@ func Start(options *server.Options, log zerolog.Logger) (*server.Server, error) 
 	for deadline := time.Now().Add(startTimeout); ; {
 		err := logger.fault()
 		if err == nil && running.ReadyForConnections(50*time.Millisecond) {
-			return running, nil
+			return running, &logger.wedged, nil
 		}
 		if err == nil && time.Now().After(deadline) {
 			err = errors.New("the embedded NATS server did not start")
 		}
 		if err != nil {
 			Stop(running)
-			return nil, err
+			return nil, nil, err
 		}
 	}
 }
@@ -51,9 +60,10 @@ func Stop(running *server.Server) {
 
 // serverLog passes the server's log on, and keeps a fatal error in place of exiting.
 type serverLog struct {
-	log   zerolog.Logger
-	mu    sync.Mutex
-	fatal error
+	log    zerolog.Logger
+	mu     sync.Mutex
+	fatal  error
+	wedged atomic.Bool
 }
 
 func (l *serverLog) fault() error {
@@ -68,8 +78,27 @@ func (l *serverLog) Fatalf(format string, args ...any) {
 	l.fatal = fmt.Errorf(format, args...)
 }
 
-func (l *serverLog) Errorf(format string, args ...any)  { l.log.Warn().Msgf("nats: "+format, args...) }
-func (l *serverLog) Warnf(format string, args ...any)   { l.log.Debug().Msgf("nats: "+format, args...) }
+func (l *serverLog) Errorf(format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	if lower := strings.ToLower(text); strings.Contains(lower, "write error") || strings.Contains(lower, "no space left") {
+		if l.wedged.Swap(true) {
+			return // it says so again for each write
+		}
+	}
+	l.log.Warn().Msg("nats: " + text)
+}
+
+// Warnf passes on what may mean a loss. The rest includes what any crash leaves: an index that is out of date.
+func (l *serverLog) Warnf(format string, args ...any) {
+	text, level := fmt.Sprintf(format, args...), zerolog.DebugLevel
+	if lossWarning.MatchString(text) {
+		text, level = text+"; allclear verify says whether anything is lost", zerolog.WarnLevel
+	}
+	l.log.WithLevel(level).Msg("nats: " + text)
+}
+
+var lossWarning = regexp.MustCompile(`(?i)corrupt|checksum|\blost\b|could not locate|loadBlock error|(error|failed) (re(ad|cover|creat)|unmarshal)|missing stream`)
+
 func (l *serverLog) Noticef(format string, args ...any) { l.log.Debug().Msgf("nats: "+format, args...) }
 func (l *serverLog) Debugf(string, ...any)              {}
 func (l *serverLog) Tracef(string, ...any)              {}

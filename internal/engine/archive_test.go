@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allclear-io/allclear/internal/archive"
 	"github.com/allclear-io/allclear/internal/journal"
 )
 
@@ -42,8 +43,7 @@ func TestABackupRestoresEveryDrainAndAnnouncesNothing(t *testing.T) {
 	must(t, err)
 
 	for range 2 { // a restore that was cut short is run again
-		must(t, after.archive().Import(ctx, bytes.NewReader(backup.Bytes())))
-		_, err = after.archive().Rebuild(ctx, false)
+		_, err = after.archive().Rebuild(ctx, archive.Rebuilding{Backup: bytes.NewReader(backup.Bytes()), Folder: t.TempDir()})
 		must(t, err)
 	}
 	want, _, _ := before.store.Status(ctx, done)
@@ -51,7 +51,7 @@ func TestABackupRestoresEveryDrainAndAnnouncesNothing(t *testing.T) {
 	if want.ID != done || !reflect.DeepEqual(got, want) || after.outcomes(t) != 0 || after.open(t, node).ID != open {
 		t.Fatalf("got %+v with %d outcomes, want %+v", got, after.outcomes(t), want)
 	}
-	if _, err = after.archive().Rebuild(ctx, true); err != nil || after.outcomes(t) != 1 {
+	if _, err = after.archive().Rebuild(ctx, archive.Rebuilding{Announce: true, Folder: t.TempDir()}); err != nil || after.outcomes(t) != 1 {
 		t.Fatalf("%d outcomes after --announce: %v", after.outcomes(t), err)
 	}
 }

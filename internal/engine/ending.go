@@ -33,6 +33,9 @@ func (e *Engine) publish(ctx context.Context, j *journal.Journal, from int) erro
 		if err := e.Store.Retire(ctx, opened, j.First); err != nil {
 			return err
 		}
+		if opened.UID == "" { // lost with the log's opening
+			return e.Store.Abandon(ctx, opened.Cluster, opened.Target.Kind.Orchestrator(), opened.ID)
+		}
 		return e.Store.Release(ctx, opened)
 	})
 }
@@ -63,7 +66,7 @@ func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Reply,
 	if err != nil {
 		return wire.Reply{}, err
 	}
-	if j == nil { // the closing is on record in another store, or in the cluster alone
+	if j == nil || j.Damaged() != nil { // the closing is on record in another store, or in the cluster alone
 		note, err := adapter.Restore(ctx, resolved, "")
 		return wire.Reply{Notes: []string{note}}, err
 	}

@@ -118,19 +118,36 @@ func (e *Engine) Machines(ctx context.Context, request wire.Request) ([]wire.Mac
 	return adapter.Machines(ctx, request.Target)
 }
 
-// Current loads a drain, and first ends it if its deadline passed while nothing ran it.
+// Current loads a drain. It first ends one whose deadline passed while nothing ran it, or whose log has
+// lost events. A damaged log whose outcome is on record gives a *journal.DamageError.
 func (e *Engine) Current(ctx context.Context, id string) (*journal.Journal, error) {
-	j, err := journal.Load(ctx, e.Store, id)
-	if err != nil {
-		return nil, err
-	}
-	deadline, seen := j.Drain.Opened().Deadline, len(j.Log)
-	if j.Drain.State().Ended() || deadline.IsZero() || e.Clock.Now().Before(deadline) {
-		return j, nil
-	}
-	err = j.Decide(ctx, e.Clock, func() ([]events.Event, error) { return []events.Event{{Type: events.TypeTick}}, nil })
-	if err != nil {
-		return nil, err
+	return e.current(ctx, id, func(loss *events.Loss) bool { return loss.Outcome == "" })
+}
+
+func (e *Engine) current(ctx context.Context, id string, seals func(*events.Loss) bool) (j *journal.Journal, err error) {
+	var seen int
+	err = journal.Retry(ctx, func() error {
+		j = journal.New(e.Store, id)
+		if err := j.Inspect(ctx, e.Store, events.Opened{}); err != nil {
+			return err
+		}
+		seen = len(j.Log)
+		now, deadline := e.Clock.Now(), j.Drain.Opened().Deadline
+		switch damage := j.Damaged(); {
+		case damage != nil && seals(j.Loss()):
+			return j.Seal(ctx, events.Opened{}, now)
+		case damage != nil:
+			return port.Permanent(damage)
+		case seen == 0:
+			return port.Permanent(fmt.Errorf("%w: %s", journal.ErrUnknown, id))
+		case j.Drain.State().Ended() || deadline.IsZero() || now.Before(deadline):
+			return nil
+		}
+		_, err := j.Append(ctx, []events.Event{{Type: events.TypeTick}}, now)
+		return err
+	})
+	if err != nil || len(j.Log) == seen {
+		return j, err
 	}
 	return j, e.publish(ctx, j, seen)
 }

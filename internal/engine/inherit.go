@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/port"
 )
 
@@ -18,9 +20,13 @@ const (
 // inherit corrects a drain's first observations by what the target's last drain knew. What that lacked
 // the node's word for is added, so that a retry does not complete on an empty scope, and what it proved
 // stays proven. The word that a machine was off is not handed on: nothing watched for the heartbeat that would void it.
-func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now time.Time) []events.Event {
+func inherit(earlier *journal.Journal, policy events.Policy, first []events.Event, now time.Time) []events.Event {
+	last := earlier.Drain
+	if loss := cmp.Or(earlier.Loss(), last.Loss()); loss != nil && !loss.MayHideWork && last.State() != loss.Outcome && loss.Outcome == events.Complete {
+		return first // its node's word for all that the log still shows is on record
+	}
 	verdict, memory := last.Verdict(), last.Memory()
-	retry := now.Sub(verdict.EndedAt) < retryWindow
+	retry := now.Sub(verdict.UpdatedAt) < retryWindow
 	known := map[string]events.WorkloadVerdict{}
 	for _, w := range verdict.Workloads {
 		if w.Status == events.Stopping && w.Killed != nil {
@@ -31,6 +37,9 @@ func inherit(last *fsm.Drain, policy events.Policy, first []events.Event, now ti
 	var inherited []events.Event
 	if receipt := memory.Target.Receipt; receipt != "" {
 		inherited = append(inherited, port.Target(events.TargetState{Receipt: receipt}))
+	}
+	if drain, attestation := earlier.Doubt(); drain != "" && (attestation == nil || retry) {
+		inherited = append(inherited, events.Event{Type: events.TypeTick, Doubt: drain, Attest: attestation})
 	}
 	unproven := leftovers(last, known, retry)
 	inherited = append(inherited, unproven...)

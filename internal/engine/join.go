@@ -79,7 +79,7 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 func (e *Engine) rejoinDeleted(ctx context.Context, adapter port.Cluster, request wire.Request, notFound error) (wire.Reply, error) {
 	ids, _ := e.Store.Claimed(ctx, e.Cluster, request.Target.Kind.Orchestrator())
 	for _, id := range ids {
-		j, err := journal.Load(ctx, e.Store, id)
+		j, err := e.Current(ctx, id)
 		if err != nil || j.Drain.State().Ended() || !names(request.Target, j.Drain.Opened().Target) {
 			continue
 		}

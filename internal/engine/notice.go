@@ -72,6 +72,10 @@ func (e *Engine) standing(ctx context.Context, machine port.MachineState, opened
 	switch last, err := e.latest(ctx, opened); {
 	case err != nil:
 		return port.NotDrained, err
+	case last != nil && last.Damaged() != nil:
+		if last.Loss().Outcome == events.Complete || machine.Marked {
+			return port.InProgress, nil // only a new drain can say how it stands
+		}
 	case last != nil:
 		return judge(machine, last.Drain), nil
 	case machine.Marked:
@@ -88,6 +92,9 @@ func judge(machine port.MachineState, last *fsm.Drain) port.Standing {
 		return port.InProgress
 	case again:
 		return port.NotDrained
+	case last.Loss() != nil && last.Loss().Outcome == events.Complete && verdict.State != events.Complete,
+		last.Loss() != nil && last.Loss().Outcome == "" && machine.Marked:
+		return port.InProgress // the drain's log failed, and not the drain
 	case verdict.State == events.TimedOut && !slices.ContainsFunc(machine.Live, func(w events.Workload) bool { return !fsm.Unaccounted(w) }):
 		return port.InProgress // it has emptied since, and subscribers still need the all-clear
 	case verdict.Evidence == events.Attested && !machine.Unreachable &&

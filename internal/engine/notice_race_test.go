@@ -23,7 +23,7 @@ func TestAnOvertakenNoticeOpensNoSecondDrain(t *testing.T) {
 	drains, err := slow.archive().Backup(t.Context(), io.Discard)
 	must(t, err)
 	claimed, err := slow.Store.Claimed(t.Context(), "default", node.Target.Kind.Orchestrator())
-	if must(t, err); standing != port.Drained || drains != 1 || len(claimed) != 0 {
-		t.Fatalf("standing %v, with %d drains and the claims %v", standing, drains, claimed)
+	if must(t, err); standing != port.Drained || drains.Drains != 1 || len(claimed) != 0 {
+		t.Fatalf("standing %v, with %d drains and the claims %v", standing, drains.Drains, claimed)
 	}
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -44,7 +45,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 		return wire.Reply{}, err
 	}
 	var notes []string
-	if j == nil || j.Drain.State().Ended() || takesOver(request, j) {
+	if j == nil || j.Drain.State().Ended() || j.Damaged() != nil || takesOver(request, j) {
 		if notes, err = vet(ctx, adapter, resolved, request.Policy); err != nil {
 			return wire.Reply{}, err
 		}
@@ -59,6 +60,10 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 		}
 		if created {
 			return wire.Reply{ID: j.Drain.Opened().ID, Notes: notes, Policy: &opened.Policy}, nil
+		}
+		if loss := j.Drain.Loss(); loss != nil && loss.Outcome == "" {
+			// This command would have resumed it, so it is the one to be told.
+			return wire.Reply{ID: j.Drain.Opened().ID, Joined: true, Notes: []string{"the same command starts a new drain"}}, nil
 		}
 		if reply, err := e.join(ctx, j, request, opened.Terms); !errors.Is(err, errEnded) {
 			reply.Notes = append(notes, reply.Notes...)
@@ -96,9 +101,9 @@ func (e *Engine) holder(ctx context.Context, opened events.Opened) (j *journal.J
 			return err
 		}
 		j = journal.New(e.Store, id)
-		return j.Sync(ctx)
+		return j.Inspect(ctx, e.Store, opened)
 	})
-	if j != nil && len(j.Log) == 0 {
+	if j != nil && len(j.Log) == 0 && j.Loss() == nil {
 		j = nil
 	}
 	return j, err
@@ -119,10 +124,17 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 			return err
 		}
 		j = journal.New(e.Store, id)
-		if err := j.Sync(ctx); err != nil {
+		if created = id == ownID; created {
+			err = j.Sync(ctx)
+		} else if err = j.Inspect(ctx, e.Store, opened); err == nil && j.Damaged() != nil {
+			if err = j.Seal(ctx, opened, e.Clock.Now()); err == nil && j.Drain.Loss().Outcome == "" {
+				return e.publish(ctx, j, len(j.Log))
+			}
+		}
+		if err != nil {
 			return err
 		}
-		if created = id == ownID; j.Drain.State().Ended() && !created {
+		if j.Drain.State().Ended() && !created {
 			// Its engine died before the announcement. Finish that, then claim afresh.
 			return errors.Join(e.publish(ctx, j, len(j.Log)), port.ErrConflict)
 		}
@@ -142,7 +154,7 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		if last == nil {
 			log = append(log, first...)
 		} else {
-			log = append(log, inherit(last.Drain, opened.Policy, first, e.Clock.Now())...)
+			log = append(log, inherit(last, opened.Policy, first, e.Clock.Now())...)
 		}
 		left, err := journal.LeftByOthers(ctx, e.Store, e.Store, opened, last)
 		for _, w := range left {
@@ -172,17 +184,19 @@ func (e *Engine) latest(ctx context.Context, opened events.Opened) (*journal.Jou
 	return e.retired(ctx, opened)
 }
 
-// retired returns the drain that the target's next one inherits from, or nil.
-func (e *Engine) retired(ctx context.Context, opened events.Opened) (*journal.Journal, error) {
+// retired returns the drain that the target's next one inherits from, or nil. Its log may be damaged.
+func (e *Engine) retired(ctx context.Context, opened events.Opened) (last *journal.Journal, _ error) {
 	ids, err := e.Store.Retired(ctx, opened)
 	for _, id := range ids {
 		j := journal.New(e.Store, id)
-		if err := j.Sync(ctx); err != nil {
+		if err := j.Inspect(ctx, e.Store, opened); err != nil {
 			return nil, err
 		}
-		if j.Drain.Opened().UID == opened.UID {
-			return j, nil
+		// A drain that has lost its opening has no UID, and was stored anew after later ones.
+		uid := j.Drain.Opened().UID
+		if (uid == opened.UID || uid == "" && cmp.Or(j.Loss(), j.Drain.Loss()) != nil) && (last == nil || j.Began().After(last.Began())) {
+			last = j
 		}
 	}
-	return nil, err
+	return last, err
 }

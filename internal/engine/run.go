@@ -21,7 +21,7 @@ const (
 // Run works on a drain until its outcome has been announced, the context ends, or the store or the
 // cluster refuses for good. Running it again carries on. It returns the latest verdict.
 func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
-	j, err := e.Current(ctx, id)
+	j, err := e.current(ctx, id, func(*events.Loss) bool { return true })
 	if err != nil {
 		return events.Verdict{}, err
 	}
@@ -31,6 +31,10 @@ func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
 			break
 		}
 		err = (&runner{engine: e, journal: j, inbox: newInbox(e.Clock), timers: timers{clock: e.Clock}}).run(ctx)
+	}
+	if ctx.Err() != nil && !j.Drain.State().Ended() {
+		// The status is what shows it, if the end of the log is lost before the drain is resumed.
+		_ = e.Publisher.Publish(context.WithoutCancel(ctx), j)
 	}
 	return j.Drain.Verdict(), err
 }

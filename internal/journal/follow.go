@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -35,7 +36,7 @@ func (j *Journal) Tail(signal pace.Signal) (*Tail, error) {
 func (t *Tail) Behind(j *Journal) bool { return t.newest.Load() > j.Last }
 
 // Follow reads a drain until it ends or the context does, and returns the latest verdict either way.
-// It calls back after each change, and with the fault while the store cannot be read.
+// It calls back after each change, and with the fault while the store cannot be read or the log is damaged.
 func Follow(ctx context.Context, store port.Log, id string, changed func(*Journal, error)) (events.Verdict, error) {
 	j, signal := New(store, id), pace.NewSignal()
 	tail, err := j.Tail(signal)
@@ -43,20 +44,24 @@ func Follow(ctx context.Context, store port.Log, id string, changed func(*Journa
 		return events.Verdict{}, err
 	}
 	defer tail.Stop()
-	for started := time.Now(); ; {
+	for started, faulty := time.Now(), false; ; {
 		seen := len(j.Log)
 		err := j.Sync(ctx)
 		if err == nil && len(j.Log) == 0 && time.Since(started) > patience {
-			err = port.Permanent(fmt.Errorf("%w: %s", ErrUnknown, id))
+			err = port.Permanent(cmp.Or(j.Damaged(), fmt.Errorf("%w: %s", ErrUnknown, id)))
+		}
+		if err == nil && j.Drain.State().Ended() && j.Damaged() != nil {
+			return events.Verdict{}, port.Permanent(j.Damaged())
 		}
 		if port.IsPermanent(err) {
 			return j.Drain.Verdict(), err
 		}
-		if ctx.Err() == nil && (err != nil || len(j.Log) > seen) {
+		if fault := cmp.Or(err, j.Damaged()); ctx.Err() == nil && (fault != nil || faulty || len(j.Log) > seen) {
 			began := time.Now()
-			if changed(j, err); !j.Drain.State().Ended() {
+			if changed(j, fault); !j.Drain.State().Ended() {
 				pace.Yield(ctx, began)
 			}
+			faulty = fault != nil
 		}
 		if j.Drain.State().Ended() {
 			return j.Drain.Verdict(), nil

@@ -28,11 +28,16 @@ type Journal struct {
 	store port.Log
 	id    string
 
-	// Log and Drain hold only what is stored.
+	// Log and Drain hold only what is stored. A brief journal's Log has only the opening and the outcome.
 	Log   []events.Event
 	Drain *fsm.Drain
-	// First and Last are the sequences of the first and the last record.
+	// Count is the number of events, and First and Last are the sequences of the first and the last record.
+	Count       int
 	First, Last uint64
+
+	// each is nil unless the journal is brief.
+	each   func(*events.Event)
+	damage damage
 }
 
 // New returns a journal that has read nothing yet. Without a store it can only Take.
@@ -40,21 +45,38 @@ func New(store port.Log, id string) *Journal {
 	return &Journal{store: store, id: id, Drain: &fsm.Drain{}}
 }
 
-// Load reads a whole log.
+// Brief returns a journal whose memory follows the drain's workloads, and not its events. It hands each of those to the function.
+func Brief(store port.Log, id string, each func(*events.Event)) *Journal {
+	j := New(store, id)
+	if j.each = each; each == nil {
+		j.each = func(*events.Event) {}
+	}
+	return j
+}
+
+// ID returns the drain's, also if its log has no opening.
+func (j *Journal) ID() string { return j.id }
+
+// Load reads a whole log. One that has lost events, and does not yet say so itself, comes with a *DamageError.
 func Load(ctx context.Context, store port.Log, id string) (*Journal, error) {
 	j := New(store, id)
-	if err := Retry(ctx, func() error { return j.Sync(ctx) }); err != nil {
+	if err := Retry(ctx, func() error { return j.Inspect(ctx, nil, events.Opened{}) }); err != nil {
 		return nil, err
 	}
-	if len(j.Log) == 0 {
+	if j.Count == 0 && j.Loss() == nil {
 		return nil, fmt.Errorf("%w: %s", ErrUnknown, id)
 	}
-	return j, nil
+	return j, j.Damaged()
 }
 
 // Sync reads what others have stored.
 func (j *Journal) Sync(ctx context.Context) error {
+	j.damage.unreadable = false
 	for record, err := range j.store.Read(ctx, j.id, j.Last) {
+		if errors.Is(err, port.ErrUnreadable) {
+			j.damage.unreadable = true
+			break
+		}
 		if err == nil {
 			err = j.Take(ctx, record)
 		}
@@ -67,12 +89,25 @@ func (j *Journal) Sync(ctx context.Context) error {
 
 // Take applies the log's next record. One that is not valid there is set aside whole, by every reader alike.
 func (j *Journal) Take(ctx context.Context, record port.Record) error {
-	stored := len(j.Log)
-	if err := j.apply(record.Lines); err != nil {
-		j.rollBack(stored)
-		if errors.Is(err, events.ErrNewerFormat) {
-			return fmt.Errorf("drain %s: %w", j.id, err)
+	batch, err := j.parse(record.Lines)
+	switch {
+	case errors.Is(err, events.ErrNewerFormat):
+		return fmt.Errorf("drain %s: %w", j.id, err)
+	case err == nil && j.stranded(record, batch):
+	case err == nil:
+		for i := 0; i < len(batch) && err == nil; i++ {
+			if err = j.Drain.Apply(&batch[i]); err != nil && i > 0 {
+				if err := j.refold(ctx); err != nil {
+					return err
+				}
+			}
 		}
+		if err == nil {
+			j.keep(batch)
+			break
+		}
+		fallthrough
+	default:
 		zerolog.Ctx(ctx).Warn().Err(err).Str("drain", j.id).Uint64("sequence", record.Sequence).
 			Msg("set aside a message that is not a valid part of the log")
 	}
@@ -80,64 +115,106 @@ func (j *Journal) Take(ctx context.Context, record port.Record) error {
 	return nil
 }
 
-func (j *Journal) apply(lines []byte) error {
+func (j *Journal) parse(lines []byte) (batch []events.Event, _ error) {
 	for line := range bytes.Lines(lines) {
 		event, err := events.ParseEvent(line)
-		if err == nil && event.Type == events.TypeOpened && event.Opened.ID != j.id {
-			err = errors.New("it opens another drain")
-		}
-		if err == nil {
-			err = j.Drain.Apply(&event)
-		}
 		if err != nil {
-			return err
+			return nil, err
 		}
-		j.Log = append(j.Log, event)
+		if event.Type == events.TypeOpened && event.Opened.ID != j.id {
+			return nil, errors.New("it opens another drain")
+		}
+		batch = append(batch, event)
 	}
-	return nil
+	return batch, nil
+}
+
+// keep takes events that have been applied, and are stored.
+func (j *Journal) keep(batch []events.Event) {
+	for i := range batch {
+		event := &batch[i]
+		if j.Count = event.N; event.Loss != nil {
+			j.damage = damage{}
+		}
+		if j.each == nil || event.Type == events.TypeOpened || event.Decision != nil && event.Decision.State.Ended() {
+			j.Log = append(j.Log, *event)
+		}
+		if j.each != nil {
+			j.each(event)
+		}
+	}
 }
 
 func (j *Journal) advance(sequence uint64) {
-	if j.Last = sequence; j.First == 0 && len(j.Log) > 0 {
+	if j.Last = sequence; j.First == 0 && j.Count > 0 {
 		j.First = sequence
 	}
 }
 
-func (j *Journal) rollBack(stored int) {
-	if len(j.Log) > stored {
-		j.Log = j.Log[:stored]
-		j.Drain, _ = fsm.Fold(j.Log) // these events have been applied before
+// refold takes back the events that were applied and are not kept.
+func (j *Journal) refold(ctx context.Context) (err error) {
+	if j.each == nil {
+		j.Drain, err = fsm.Fold(j.Log)
+		return err
 	}
+	again := Brief(j.store, j.id, nil)
+	for record, err := range j.store.Read(ctx, j.id, 0) {
+		if record.Sequence > j.Last || errors.Is(err, port.ErrUnreadable) {
+			break
+		}
+		if err == nil {
+			err = again.Take(ctx, record)
+		}
+		if err != nil {
+			return port.Permanent(err) // this journal is of no more use
+		}
+	}
+	j.Drain = again.Drain
+	return nil
 }
 
 // Append stores observations with the decisions that follow from them, and returns how many it is
 // done with. Each decision shares a record with its cause, and a record is stored only if it has
 // missed no other. After an error, Sync and offer the rest again: a repeat changes nothing.
+// An open drain whose log has lost events takes nothing but its Seal.
 func (j *Journal) Append(ctx context.Context, observations []events.Event, now time.Time) (int, error) {
+	if err := j.Damaged(); err != nil && !j.Drain.State().Ended() {
+		return 0, port.Permanent(err)
+	}
+	if err := j.Seal(ctx, events.Opened{}, now); err != nil {
+		return 0, err
+	}
+	return j.append(ctx, observations, now)
+}
+
+func (j *Journal) append(ctx context.Context, observations []events.Event, now time.Time) (int, error) {
 	var lines bytes.Buffer
-	encoder := json.NewEncoder(&lines)
-	done, stored := 0, len(j.Log)
+	var batch []events.Event
+	encoder, done := json.NewEncoder(&lines), 0
 	for i, observation := range observations {
 		recorded, err := j.Drain.Record(observation, now)
-		j.Log = append(j.Log, recorded...)
+		batch = append(batch, recorded...)
 		for k := 0; k < len(recorded) && err == nil; k++ {
 			err = encoder.Encode(&recorded[k])
 		}
 		if err != nil {
-			j.rollBack(stored)
-			return done, port.Permanent(err)
+			return done, errors.Join(port.Permanent(err), j.refold(ctx))
 		}
 		if lines.Len() == 0 || lines.Len() < maxRecordBytes && i < len(observations)-1 {
 			continue
 		}
-		sequence, err := j.store.Append(ctx, j.id, j.Last, lines.Bytes())
-		if err != nil {
-			j.rollBack(stored)
-			return done, err
+		after := j.Last
+		if j.damage.unreadable {
+			after = port.PastUnreadable
 		}
+		sequence, err := j.store.Append(ctx, j.id, after, lines.Bytes())
+		if err != nil {
+			return done, errors.Join(err, j.refold(ctx))
+		}
+		j.keep(batch)
 		j.advance(sequence)
 		lines.Reset()
-		done, stored = i+1, len(j.Log)
+		done, batch = i+1, nil
 	}
 	return len(observations), nil
 }
@@ -157,26 +234,15 @@ func (j *Journal) Decide(ctx context.Context, clock port.Clock, observe func() (
 	})
 }
 
-// All yields every stored drain, oldest first.
-func All(ctx context.Context, store port.Log) iter.Seq2[*Journal, error] {
-	return func(yield func(*Journal, error) bool) {
+// IDs yields the ID of every drain that has a readable record, oldest first.
+func IDs(ctx context.Context, store port.Log) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
 		seen := map[string]bool{}
 		for record, err := range store.ReadAll(ctx, 0) {
-			if err != nil {
-				yield(nil, err)
+			if !seen[record.ID] && !yield(record.ID, err) || err != nil {
 				return
-			}
-			if seen[record.ID] {
-				continue
 			}
 			seen[record.ID] = true
-			j, err := Load(ctx, store, record.ID)
-			if errors.Is(err, ErrUnknown) {
-				continue // only garbage, or removed meanwhile
-			}
-			if !yield(j, err) || err != nil {
-				return
-			}
 		}
 	}
 }

@@ -102,6 +102,9 @@ func (s *Store) BindingCell(cluster string, orchestrator events.Orchestrator) po
 	return cell{s, "binding " + string(orchestrator) + " " + cluster}
 }
 
+// DeliveredCell implements port.Cells.
+func (s *Store) DeliveredCell(consumer string) port.Cell { return cell{s, "delivered " + consumer} }
+
 // UnsettledCell implements port.Claims.
 func (s *Store) UnsettledCell(cluster string, orchestrator events.Orchestrator) port.Cell {
 	return cell{s, "unsettled " + string(orchestrator) + " " + cluster}

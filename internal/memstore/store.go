@@ -92,7 +92,7 @@ func (s *Store) Append(_ context.Context, id string, after uint64, lines []byte)
 	}
 	s.sequence++
 	sequence, listeners := s.sequence, slices.Collect(maps.Keys(s.listeners))
-	s.records, s.storedAt[sequence] = append(s.records, port.Record{ID: id, Sequence: sequence, Lines: bytes.Clone(lines)}), time.Now()
+	s.records, s.storedAt[sequence] = append(s.records, port.Record{ID: id, Sequence: sequence, After: after, Lines: bytes.Clone(lines)}), time.Now()
 	s.mu.Unlock()
 	for _, l := range listeners {
 		if l.id == "" || l.id == id {
@@ -174,10 +174,17 @@ func (s *Store) Claimed(_ context.Context, cluster string, orchestrator events.O
 	return ids, nil
 }
 
+// Abandon implements port.Claims.
+func (s *Store) Abandon(_ context.Context, _ string, _ events.Orchestrator, id string) error {
+	defer s.lock()()
+	maps.DeleteFunc(s.claims, func(_ targetKey, holder string) bool { return holder == id })
+	return nil
+}
+
 // Retire implements port.Claims.
 func (s *Store) Retire(_ context.Context, opened events.Opened, firstSequence uint64) error {
 	defer s.lock()()
-	if s.retired[keyOf(opened)].sequence < firstSequence {
+	if s.retired[keyOf(opened)].sequence <= firstSequence {
 		s.retired[keyOf(opened)] = sequenced[string]{opened.ID, firstSequence}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -14,6 +15,12 @@ import (
 
 // ErrConflict marks a guarded write that another came before. Read again, and decide again.
 var ErrConflict = errors.New("another writer came first")
+
+// ErrUnreadable marks a message that the store has, and cannot read.
+var ErrUnreadable = errors.New("a stored message is damaged")
+
+// PastUnreadable is the sequence to append after when a log's last record is unreadable.
+const PastUnreadable = math.MaxUint64
 
 type permanentError struct{ error }
 
@@ -34,6 +41,7 @@ type Store interface {
 	Announcements
 	Statuses
 	Retention
+	Repair
 	Cells
 }
 
@@ -42,7 +50,17 @@ type Record struct {
 	ID string
 	// Sequence orders the records of all drains.
 	Sequence uint64
-	Lines    []byte
+	// After is the sequence that its writer named, if that was guarded. So it shows whether the record before is lost.
+	After uint64
+	Lines []byte
+}
+
+// Trace is what a drain has left outside its log. It can show that the log has lost its end, and never completes a drain.
+type Trace struct {
+	// Verdict has no lists, and no ID if there is no trace.
+	Verdict events.Verdict
+	// Sequence is that of the record which the log had reached, or zero if that is not known.
+	Sequence uint64
 }
 
 // Log holds every drain's events.
@@ -50,11 +68,14 @@ type Log interface {
 	// Append stores lines after the log's record with that sequence, or zero for a new log, or fails with
 	// ErrConflict. After any error the write may or may not have been stored: read back.
 	Append(ctx context.Context, id string, after uint64, lines []byte) (uint64, error)
-	// Read yields one drain's records that follow a sequence, and ReadAll every drain's.
+	// Read yields one drain's records that follow a sequence, and ReadAll every drain's. Both pass over a
+	// damaged record, but Read ends with ErrUnreadable if that is the log's last.
 	Read(ctx context.Context, id string, after uint64) iter.Seq2[Record, error]
 	ReadAll(ctx context.Context, after uint64) iter.Seq2[Record, error]
 	// HasLog reports whether a drain is known to have been opened.
 	HasLog(ctx context.Context, id string) bool
+	// StatusTrace returns what the drain's status says.
+	StatusTrace(ctx context.Context, id string) (Trace, error)
 	// Notify calls back for each record stored in one drain's log, or with an empty ID in any. Calls may
 	// be lost, so callers also read now and then.
 	Notify(id string, stored func(id string, sequence uint64)) (stop func(), err error)
@@ -70,6 +91,10 @@ type Claims interface {
 	// Release frees the target if the drain still holds it.
 	Release(ctx context.Context, opened events.Opened) error
 	Claimed(ctx context.Context, cluster string, orchestrator events.Orchestrator) ([]string, error)
+	// Abandon frees whichever target the drain has claimed. It is for a claim that has no log.
+	Abandon(ctx context.Context, cluster string, orchestrator events.Orchestrator, id string) error
+	// OutcomeTrace returns the drain's stored outcome, unless a later drain of its target has ended in the same way.
+	OutcomeTrace(ctx context.Context, opened events.Opened) (Trace, error)
 	// Retire makes the drain, whose first record has that sequence, the one that the target's next drain
 	// inherits from, unless a later one is.
 	Retire(ctx context.Context, opened events.Opened, firstSequence uint64) error
@@ -113,12 +138,40 @@ type Retention interface {
 	Generation(ctx context.Context) (epoch string, prunedBefore int64, err error)
 }
 
+// Part is one of the parts of a store.
+type Part string
+
+// The parts.
+const (
+	PartLog      Part = "log"
+	PartOutcomes Part = "outcomes"
+	PartStatuses Part = "statuses"
+	PartClaims   Part = "claims"
+	PartCells    Part = "leases and inheritance"
+)
+
+// Repair is what finding and mending damage needs.
+type Repair interface {
+	// Traces yields every status, or every stored outcome.
+	Traces(ctx context.Context, part Part) iter.Seq2[Trace, error]
+	// Unreadable counts the messages that a part has and cannot read.
+	Unreadable(ctx context.Context, part Part) (int, error)
+	// Written returns a number that grows with each write to the part.
+	Written(ctx context.Context, part Part) (uint64, error)
+	// Clear empties a part, damage included. Its sequences go on.
+	Clear(ctx context.Context, part Part) error
+	// RebuiltCell holds the log's sequence at the last rebuild. Outcomes from before need not be stored.
+	RebuiltCell() Cell
+}
+
 // Cells are what a service's replicas share.
 type Cells interface {
 	// LeaseCell names the replica that acts for a cluster.
 	LeaseCell(cluster string, orchestrator events.Orchestrator) Cell
 	// BindingCell says which real cluster a name stands for.
 	BindingCell(cluster string, orchestrator events.Orchestrator) Cell
+	// DeliveredCell says how far a consumer of outcomes has got, in case it is deleted.
+	DeliveredCell(consumer string) Cell
 }
 
 // Cell is one value, changed only by compare and swap.

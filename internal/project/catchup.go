@@ -50,12 +50,12 @@ func Load(ctx context.Context, log port.Log, changed map[string]uint64) (map[str
 	journals := map[string]*journal.Journal{}
 	for id, sequence := range changed {
 		j := journal.New(log, id)
-		if err := j.Sync(ctx); errors.Is(err, events.ErrNewerFormat) {
+		if err := j.Inspect(ctx, nil, events.Opened{}); errors.Is(err, events.ErrNewerFormat) {
 			continue // a newer release's drain must not stall the others
 		} else if err != nil {
 			return nil, err
 		}
-		if j.Last > 0 && j.Last < sequence {
+		if j.Last > 0 && j.Last < sequence && j.Loss() == nil {
 			return nil, errors.New("a replica of the log lags behind; try again")
 		}
 		journals[id] = j

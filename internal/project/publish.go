@@ -69,6 +69,9 @@ func (p Publisher) Publish(ctx context.Context, j *journal.Journal) (err error) 
 
 // AnnounceOutcome stores the outcome of a drain that has ended, unless it is there.
 func (p Publisher) AnnounceOutcome(ctx context.Context, j *journal.Journal, verdict events.Verdict) error {
+	if loss := j.Drain.Loss(); loss != nil && loss.Outcome != "" {
+		return nil // subscribers have had its outcome
+	}
 	announcement, err := projectors.Outcome(j.Log, verdict)
 	if err != nil {
 		return err

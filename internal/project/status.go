@@ -5,6 +5,8 @@ import (
 	"errors"
 	"strconv"
 
+	"github.com/rs/zerolog"
+
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/port"
@@ -27,6 +29,11 @@ func (s Status) put(ctx context.Context, opened events.Opened, verdict events.Ve
 		}
 		return s.Store.PutStatus(ctx, verdict, last)
 	})
+}
+
+// PointAt makes the drain its target's latest, although it was stored before one with that first sequence.
+func (s Status) PointAt(ctx context.Context, opened events.Opened, sequence uint64) error {
+	return journal.Retry(ctx, func() error { return s.Store.Point(ctx, opened, sequence) })
 }
 
 // Put stores one drain's status.
@@ -53,7 +60,7 @@ func (s Status) Apply(ctx context.Context, changed map[string]uint64, checkpoint
 	}
 	journals, err := Load(ctx, s.Store, changed)
 	for _, j := range journals {
-		if err == nil && len(j.Log) > 0 {
+		if err == nil && len(j.Log) > 0 && j.Damaged() == nil { // or the status would lose what shows the damage
 			err = s.Put(ctx, j)
 		}
 	}
@@ -80,12 +87,19 @@ func (s Status) Verdicts(ctx context.Context, ids []string) ([]events.Verdict, e
 		verdict, _, err := s.Store.Status(ctx, id)
 		if err != nil || !verdict.State.Ended() {
 			j, err := journal.Load(ctx, s.Store, id)
-			if errors.Is(err, journal.ErrUnknown) {
+			switch damage := (*journal.DamageError)(nil); {
+			case errors.Is(err, journal.ErrUnknown):
 				continue // removed meanwhile
-			} else if err != nil {
+			case errors.As(err, &damage):
+				if zerolog.Ctx(ctx).Warn().Msg(err.Error()); verdict.ID == "" {
+					verdict = j.Drain.Verdict()
+				}
+				verdict.ID, verdict.Damage = id, damage.What
+			case err != nil:
 				return nil, err
+			default:
+				verdict = j.Drain.Verdict()
 			}
-			verdict = j.Drain.Verdict()
 		}
 		verdicts = append(verdicts, verdict)
 	}

@@ -21,6 +21,10 @@ func (s *Service) serveHTTP(ctx context.Context) error {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
+		if err := s.Store.WriteFault(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
 		fmt.Fprintln(w, "ok")
 	})
 	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {

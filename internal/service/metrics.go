@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/projectors"
 )
 
@@ -20,6 +21,8 @@ type metrics struct {
 	killed   prometheus.Counter
 
 	open, blockers, oldest, stale, lag, acting *prometheus.Desc
+	faults, writable                           *prometheus.Desc
+	backlog, failures, gone                    *prometheus.Desc
 }
 
 func newMetrics(s *Service) *metrics {
@@ -45,6 +48,11 @@ func newMetrics(s *Service) *metrics {
 		stale:    gauge("watch_stale_seconds", "How long this replica has been unable to see the cluster.", "orchestrator"),
 		lag:      gauge("projector_lag_seconds", "Age of the oldest event that a projector has yet to apply.", "projector"),
 		acting:   gauge("acting", "1 on the replica that holds the lease.", "orchestrator"),
+		faults:   gauge("store_faults", "What the last check of the store found damaged or lost. allclear verify names it.", "part"),
+		writable: gauge("store_writable", "0 while the store refuses this replica's writes."),
+		backlog:  gauge("webhook_backlog", "Messages that a webhook has yet to accept.", "webhook"),
+		failures: gauge("webhook_failures_total", "Deliveries of this replica that failed.", "webhook"),
+		gone:     gauge("webhook_gone", "1 once a webhook has answered 410, after which this replica sends it nothing.", "webhook"),
 	}
 	for _, state := range []events.State{events.Complete, events.TimedOut, events.Cancelled, events.Failed} {
 		m.outcomes.WithLabelValues(string(state)) // so that the first one shows as an increase
@@ -61,7 +69,7 @@ func (m *metrics) ended(verdict events.Verdict) {
 }
 
 func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{m.open, m.blockers, m.oldest, m.stale, m.lag, m.acting} {
+	for _, description := range []*prometheus.Desc{m.open, m.blockers, m.oldest, m.stale, m.lag, m.acting, m.faults, m.writable, m.backlog, m.failures, m.gone} {
 		descriptions <- description
 	}
 }
@@ -71,11 +79,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
 	}
 	for _, p := range m.service.replicas {
-		acting := 0.0
-		if p.acting.Load() {
-			acting = 1
-		}
-		if set(m.acting, acting, string(p.orchestrator)); p.noticer != nil {
+		if set(m.acting, oneIf(p.acting.Load()), string(p.orchestrator)); p.noticer != nil {
 			_, stale := p.noticer.health()
 			set(m.stale, stale.Seconds(), string(p.orchestrator))
 		}
@@ -83,6 +87,23 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	set(m.lag, max(time.Since(*m.service.auditedAt.Load())-catchUpInterval, 0).Seconds(), "audit")
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
+	set(m.writable, oneIf(m.service.Store.WriteFault() == nil))
+	if faults := m.service.faults.Load(); faults != nil {
+		counts := map[port.Part]float64{port.PartLog: 0}
+		for _, fault := range *faults {
+			counts[fault.Part]++
+		}
+		for part, count := range counts {
+			set(m.faults, count, string(part))
+		}
+	}
+	for _, d := range m.service.deliveries {
+		out <- prometheus.MustNewConstMetric(m.failures, prometheus.CounterValue, float64(d.failures.Load()), d.label)
+		set(m.gone, oneIf(d.gone.Load()), d.label)
+		if backlog, err := d.backlog(ctx); err == nil {
+			set(m.backlog, float64(backlog), d.label)
+		}
+	}
 	var backlog projectors.Backlog
 	var lag time.Duration
 	store := m.service.Store
@@ -112,4 +133,11 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	set(m.oldest, oldest.Seconds())
 	set(m.lag, lag.Seconds(), "status")
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

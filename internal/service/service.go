@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -16,8 +17,10 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/access"
+	"github.com/allclear-io/allclear/internal/archive"
 	"github.com/allclear-io/allclear/internal/engine"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
@@ -31,6 +34,8 @@ const catchUpInterval = 10 * time.Second
 type Store interface {
 	port.Store
 	Consumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
+	// WriteFault returns why writes are being refused, if they are.
+	WriteFault() error
 }
 
 // Audit is the read model that answers queries.
@@ -57,8 +62,12 @@ type Service struct {
 	// Rebind lets the cluster's name pass to another real cluster.
 	Rebind bool
 
-	replicas  []*Replica
-	metrics   *metrics
+	replicas   []*Replica
+	metrics    *metrics
+	deliveries []*delivery
+	// faults is nil until the store has been checked once, and recheck has it checked again.
+	faults    atomic.Pointer[[]archive.Fault]
+	recheck   pace.Signal
 	auditedAt atomic.Pointer[time.Time]
 }
 
@@ -66,7 +75,7 @@ type Service struct {
 func (s *Service) Run(parent context.Context) error {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
-	s.metrics, s.Engine.Machine = newMetrics(s), s.machine
+	s.metrics, s.Engine.Machine, s.recheck = newMetrics(s), s.machine, pace.NewSignal()
 	for _, orchestrator := range s.Orchestrators {
 		replica, err := NewReplica(s.Engine, s.Store, orchestrator, s.Notice)
 		if err == nil {
@@ -75,7 +84,7 @@ func (s *Service) Run(parent context.Context) error {
 		if err != nil {
 			return err
 		}
-		if replica.Ended = s.metrics.ended; len(s.replicas) == 0 {
+		if replica.Ended = s.ended; len(s.replicas) == 0 {
 			replica.Retain = s.Retain
 		}
 		s.replicas = append(s.replicas, replica)
@@ -84,11 +93,12 @@ func (s *Service) Run(parent context.Context) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	if err := s.Webhooks.start(ctx, group, s.Store, s.Engine.Cluster); err != nil {
+	var err error
+	if s.deliveries, err = s.Webhooks.start(ctx, group, s.Store, s.Engine.Cluster); err != nil {
 		return err
 	}
 	for _, replica := range s.replicas {
-		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, replica.orchestrator, s.Engine); err != nil {
+		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, replica.orchestrator, writable{s.Engine, s.Store}); err != nil {
 			return err
 		}
 		group.Go(func() error { return replica.Run(ctx) })
@@ -102,6 +112,8 @@ func (s *Service) Run(parent context.Context) error {
 		keepUp(ctx, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
 		return nil
 	})
+	group.Go(func() error { s.keepVerifying(ctx); return nil })
+	group.Go(func() error { s.tellOfWriteFaults(ctx); return nil })
 	group.Go(func() error { return s.serveHTTP(ctx) })
 	if err := group.Wait(); parent.Err() == nil {
 		return err
@@ -188,5 +200,11 @@ func (s *Service) ready(ctx context.Context) error {
 		}
 	}
 	_, _, err := s.Store.Generation(ctx)
-	return err
+	return cmp.Or(err, s.Store.WriteFault())
+}
+
+func (s *Service) ended(verdict events.Verdict) {
+	if s.metrics.ended(verdict); verdict.Damage != "" {
+		s.recheck.Raise()
+	}
 }

@@ -24,10 +24,13 @@ type supervisor struct {
 	queue  workqueue.TypedRateLimitingInterface[string]
 	// taken holds the IDs that are queued, running or backing off.
 	taken sync.Map
+	// unopened holds when each claim was first found to have no log.
+	unopened     sync.Map
+	orchestrator events.Orchestrator
 }
 
 func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orchestrator, ended func(events.Verdict)) error {
-	s, wake := &supervisor{engine: e, ended: ended}, pace.NewSignal()
+	s, wake := &supervisor{engine: e, ended: ended, orchestrator: orchestrator}, pace.NewSignal()
 	stop, err := e.Store.Notify("", func(id string, _ uint64) {
 		if _, taken := s.taken.Load(id); !taken {
 			wake.Raise()
@@ -70,8 +73,10 @@ func (s *supervisor) run(ctx context.Context, id string) {
 	case ctx.Err() != nil:
 	case err == nil:
 		log.Info().Stringer("target", verdict.Target).Str("state", string(verdict.State)).Msg("drain ended")
+		s.unopened.Delete(id)
 		s.ended(verdict)
-	case errors.Is(err, journal.ErrUnknown): // claimed, and about to be opened
+	case errors.Is(err, journal.ErrUnknown):
+		s.awaitOpening(ctx, id)
 	default:
 		log.Warn().Err(err).Msg("drain interrupted; it will be resumed")
 		s.queue.AddRateLimited(id)
@@ -79,4 +84,15 @@ func (s *supervisor) run(ctx context.Context, id string) {
 	}
 	s.queue.Forget(id)
 	s.taken.Delete(id)
+}
+
+// awaitOpening gives whoever made a claim time to write its log, and then frees the target.
+func (s *supervisor) awaitOpening(ctx context.Context, id string) {
+	const patience = 30 * time.Second
+	if since, _ := s.unopened.LoadOrStore(id, time.Now()); time.Since(since.(time.Time)) < patience {
+		return
+	}
+	s.unopened.Delete(id)
+	err := s.engine.Store.Abandon(ctx, s.engine.Cluster, s.orchestrator, id)
+	zerolog.Ctx(ctx).Warn().Err(err).Str("drain", id).Msg("freeing a target whose drain has no log: its command died as it began")
 }

@@ -12,14 +12,12 @@ import (
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
-	"github.com/rs/zerolog"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
 	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/pace"
 )
 
 const (
@@ -54,51 +52,38 @@ func NewWebhooks(urls []string, secret string) (Webhooks, error) {
 
 // start gives each endpoint a durable consumer of its own, which the replicas share. So a dead
 // endpoint delays no other, and nothing is lost while no replica runs.
-func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store Store, cluster string) error {
-	for _, endpoint := range w.endpoints {
-		var consumer natsjs.Consumer
-		err := journal.Retry(ctx, func() (err error) {
-			consumer, err = store.Consumer(ctx, natsjs.ConsumerConfig{
-				Durable: "webhook-" + digest.Of(cluster, endpoint.String()), FilterSubject: "drain.*." + events.Token(cluster) + ".>",
-				// A new endpoint must not act on last year's all-clears.
-				DeliverPolicy: natsjs.DeliverNewPolicy, AckPolicy: natsjs.AckExplicitPolicy, AckWait: 3 * webhookTimeout,
-				InactiveThreshold: webhookAbandon,
-			})
-			return err
-		})
-		if err != nil {
-			return fmt.Errorf("the webhook to %s: %w", endpoint.Host, err)
+func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store Store, cluster string) (deliveries []*delivery, _ error) {
+	for i, endpoint := range w.endpoints {
+		d := &delivery{
+			store: store, label: fmt.Sprintf("%d:%s", i+1, endpoint.Host),
+			name: "webhook-" + digest.Of(cluster, endpoint.String()), subject: "drain.*." + events.Token(cluster) + ".>",
+			send: func(ctx context.Context, msg natsjs.Msg) error { return w.deliver(ctx, endpoint, msg) },
 		}
-		consuming, err := consumer.Consume(func(msg natsjs.Msg) { w.handle(ctx, endpoint, msg) }, natsjs.PullMaxMessages(1), natsjs.PullExpiry(5*time.Second))
-		if err != nil {
-			return err
+		if err := journal.Retry(ctx, func() error { return d.connect(ctx) }); err != nil {
+			return nil, fmt.Errorf("the webhook to %s: %w", endpoint.Host, err)
 		}
-		group.Go(func() error {
-			<-ctx.Done()
-			consuming.Stop()
-			return nil
-		})
+		group.Go(func() error { d.run(ctx); return nil })
+		deliveries = append(deliveries, d)
 	}
-	return nil
+	return deliveries, nil
 }
 
-func (w Webhooks) handle(ctx context.Context, endpoint *url.URL, msg natsjs.Msg) {
-	// A lost answer only means that the outcome comes again.
-	if !json.Valid(msg.Data()) {
-		_ = msg.TermWithReason("not a verdict")
-		return
+// refusal is an answer that is no 2xx.
+type refusal struct {
+	status int
+	// retryAfter is how long the endpoint has asked to be left alone.
+	retryAfter time.Duration
+}
+
+func (r *refusal) Error() string { return fmt.Sprintf("it answered %d", r.status) }
+
+func retryAfter(header string) time.Duration {
+	const longest = 24 * 60 * 60
+	seconds, err := strconv.ParseInt(header, 10, 64)
+	if at, timeErr := http.ParseTime(header); err != nil && timeErr == nil {
+		seconds = int64(time.Until(at)/time.Second) + 1
 	}
-	err := w.deliver(ctx, endpoint, msg)
-	if err == nil {
-		_ = msg.Ack()
-		return
-	}
-	tries := 1
-	if meta, err := msg.Metadata(); err == nil {
-		tries = int(meta.NumDelivered)
-	}
-	zerolog.Ctx(ctx).Warn().Err(err).Str("host", endpoint.Host).Int("try", tries).Msg("a webhook failed, and will be tried again")
-	_ = msg.NakWithDelay(pace.BackOff(tries+2, webhookMaxPause))
+	return time.Duration(min(max(seconds, 0), longest)) * time.Second
 }
 
 // cloudEvent is the structured form, so that the signature covers the attributes too.
@@ -119,7 +104,14 @@ var webhookClient = &http.Client{
 }
 
 func (w Webhooks) deliver(ctx context.Context, endpoint *url.URL, msg natsjs.Msg) error {
-	attribute := func(name string) string { return msg.Headers().Get("ce-" + name) }
+	attribute := func(name string) string {
+		value := msg.Headers().Get("ce-" + name)
+		// The first release, which set no such header, encoded none.
+		if decoded, err := url.PathUnescape(value); err == nil && msg.Headers().Get("ce-datacontenttype") != "" {
+			return decoded
+		}
+		return value
+	}
 	body, err := json.Marshal(cloudEvent{
 		attribute("specversion"), attribute("id"), attribute("type"), attribute("source"), attribute("subject"), attribute("time"),
 		"application/json", msg.Data(),
@@ -148,7 +140,7 @@ func (w Webhooks) deliver(ctx context.Context, endpoint *url.URL, msg natsjs.Msg
 	}
 	defer response.Body.Close()
 	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("it answered %d", response.StatusCode)
+		return &refusal{response.StatusCode, retryAfter(response.Header.Get("Retry-After"))}
 	}
 	return nil
 }

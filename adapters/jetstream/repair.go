@@ -1,0 +1,158 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+var streamOf = map[port.Part]string{
+	port.PartLog: logStream, port.PartOutcomes: events.OutcomeStream, port.PartStatuses: statusStream,
+	port.PartClaims: claimStream, port.PartCells: serviceStream,
+}
+
+const everyStatus = statusPrefix + "drain.*"
+
+// traceOf gives no trace for a message that is no verdict.
+func traceOf(msg *jetstream.RawStreamMsg) (trace port.Trace) {
+	if msg == nil || json.Unmarshal(msg.Data, &trace.Verdict) != nil {
+		return port.Trace{}
+	}
+	if trace.Verdict.Workloads, trace.Verdict.Blockers = nil, nil; strings.HasPrefix(msg.Subject, statusPrefix) {
+		trace.Sequence, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
+	}
+	return trace
+}
+
+// StatusTrace implements port.Log. A status that is damaged or missing says nothing about the log.
+func (s *Store) StatusTrace(ctx context.Context, id string) (port.Trace, error) {
+	msg, err := s.last(ctx, statusStream, statusSubject(id))
+	if errors.Is(err, port.ErrUnreadable) || errors.Is(err, nats.ErrNoResponders) {
+		err = nil
+	}
+	return traceOf(msg), err
+}
+
+// OutcomeTrace implements port.Claims.
+func (s *Store) OutcomeTrace(ctx context.Context, opened events.Opened) (port.Trace, error) {
+	subject := events.Subject("*", opened.Cluster, opened.Target)
+	for msg, err := range s.direct(ctx, events.OutcomeStream, directRequest{LastFor: []string{subject}}) {
+		if errors.Is(err, port.ErrUnreadable) {
+			break
+		} else if err != nil || strings.HasPrefix(msg.Header.Get("ce-id"), opened.ID+"-") {
+			return traceOf(msg), err
+		}
+	}
+	return port.Trace{}, nil
+}
+
+// Traces implements port.Repair.
+func (s *Store) Traces(ctx context.Context, part port.Part) iter.Seq2[port.Trace, error] {
+	subject := everyStatus
+	if part == port.PartOutcomes {
+		subject = "drain.>"
+	}
+	return func(yield func(port.Trace, error) bool) {
+		for msg, err := range s.scan(ctx, streamOf[part], subject, 0) {
+			if trace := traceOf(msg); (err != nil || trace.Verdict.ID != "") && !yield(trace, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Store) state(ctx context.Context, name string) (jetstream.StreamState, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, name)
+	if err != nil {
+		return jetstream.StreamState{}, classify(fmt.Errorf("stream %s: %w", name, s.explainSilence(err)))
+	}
+	return stream.CachedInfo().State, nil
+}
+
+// Unreadable implements port.Repair. It counts none if a message was removed meanwhile, which would look the same.
+func (s *Store) Unreadable(ctx context.Context, part port.Part) (int, error) {
+	before, err := s.state(ctx, streamOf[part])
+	if err != nil {
+		return 0, err
+	}
+	missing := int(before.Msgs)
+	for msg, err := range s.scan(ctx, streamOf[part], ">", 0) {
+		if err != nil {
+			return 0, err
+		}
+		if msg.Sequence <= before.LastSeq {
+			missing--
+		}
+	}
+	after, err := s.state(ctx, streamOf[part])
+	if err != nil || after.Msgs-before.Msgs != after.LastSeq-before.LastSeq {
+		return 0, err
+	}
+	return max(missing, 0), nil
+}
+
+// Written implements port.Repair.
+func (s *Store) Written(ctx context.Context, part port.Part) (uint64, error) {
+	state, err := s.state(ctx, streamOf[part])
+	return state.LastSeq, err
+}
+
+// Clear implements port.Repair.
+func (s *Store) Clear(ctx context.Context, part port.Part) error { return s.purge(ctx, streamOf[part]) }
+
+// RebuiltCell implements port.Repair.
+func (s *Store) RebuiltCell() port.Cell { return Cell{s, statusStream, statusPrefix + "rebuilt"} }
+
+// outrunTraces moves the log's sequence past every one that a status names. NATS uses those of a lost end
+// again, and a new drain would then look older than the lost ones.
+func (s *Store) outrunTraces(ctx context.Context) error {
+	statuses, err := s.state(ctx, statusStream)
+	if err != nil {
+		return err
+	}
+	const recent = 8
+	reached, err := s.furthestTrace(ctx, max(statuses.LastSeq, recent)-recent)
+	if err != nil {
+		return err
+	}
+	log, err := s.state(ctx, logStream)
+	if err != nil || log.LastSeq >= reached {
+		return err
+	}
+	if reached, err = s.furthestTrace(ctx, 0); err != nil {
+		return err
+	}
+	if log.Msgs == 0 {
+		return s.purge(ctx, logStream, jetstream.WithPurgeSequence(reached+1))
+	}
+	const filler = logPrefix + "filler"
+	for sequence := log.LastSeq; sequence < reached; {
+		if sequence, err = s.publishAfter(ctx, logStream, nats.NewMsg(filler), port.PastUnreadable); err != nil {
+			return err
+		}
+	}
+	return s.purge(ctx, logStream, jetstream.WithPurgeSubject(filler))
+}
+
+func (s *Store) furthestTrace(ctx context.Context, after uint64) (reached uint64, _ error) {
+	for msg, err := range s.scan(ctx, statusStream, everyStatus, after) {
+		if err != nil {
+			return 0, err
+		}
+		sequence, _ := strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
+		reached = max(reached, sequence)
+	}
+	return reached, nil
+}

@@ -1,0 +1,54 @@
+package render
+
+import (
+	"io"
+	"slices"
+
+	"github.com/allclear-io/allclear/internal/archive"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+const howToMendLog = "To get the lost events back, stop whatever uses the store and run: allclear rebuild --from BACKUP\n" +
+	"If no backup has them, run: allclear rebuild --accept-loss"
+
+// Faults writes a line for each.
+func Faults(w io.Writer, faults []archive.Fault) {
+	for _, fault := range faults {
+		switch {
+		case fault.Drain == "":
+			Linef(w, "damaged %s: %s", fault.Part, fault.Message)
+		case fault.Target == "":
+			Linef(w, "damaged %s: drain %s: %s", fault.Part, fault.Drain, fault.Message)
+		default:
+			Linef(w, "damaged %s: drain %s of %s: %s", fault.Part, fault.Drain, fault.Target, fault.Message)
+		}
+	}
+}
+
+// Findings writes what a check of the store found, and what to do about it.
+func Findings(w io.Writer, findings archive.Findings) {
+	Faults(w, findings.Faults)
+	for _, part := range findings.Unchecked {
+		Linef(w, "not checked: %s", part)
+	}
+	switch {
+	case len(findings.Faults) == 0:
+		Linef(w, "checked %d drains, and found no damage", findings.Drains)
+	case slices.ContainsFunc(findings.Faults, func(f archive.Fault) bool { return f.Part == port.PartLog }):
+		Linef(w, "checked %d drains, and the log is damaged", findings.Drains)
+		_, _ = io.WriteString(w, howToMendLog+"\n")
+	default:
+		Linef(w, "checked %d drains. The log is whole, and this makes the rest again from it: allclear rebuild", findings.Drains)
+	}
+}
+
+// Rebuilt writes what a rebuild did, and what it could not mend.
+func Rebuilt(w io.Writer, rebuilt archive.Rebuilt) {
+	for _, id := range rebuilt.Disarmed {
+		Linef(w, "drain %s was open, and now only observes; to go on with it, run its drain command again", id)
+	}
+	if Faults(w, rebuilt.Faults); len(rebuilt.Faults) > 0 {
+		_, _ = io.WriteString(w, howToMendLog+"\n")
+	}
+	Linef(w, "rebuilt the projections of %d drains", rebuilt.Drains)
+}

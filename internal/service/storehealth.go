@@ -1,0 +1,75 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/allclear-io/allclear/internal/archive"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// keepVerifying checks the whole store: at the start, every hour, and each minute while it is damaged.
+func (s *Service) keepVerifying(ctx context.Context) {
+	log := zerolog.Ctx(ctx)
+	for {
+		pause := time.Minute
+		findings, err := archive.Archive{Store: s.Store}.Verify(ctx, nil)
+		if err != nil && ctx.Err() == nil {
+			log.Warn().Err(err).Msg("the store could not be checked for damage")
+		} else if err == nil {
+			if before := s.faults.Swap(&findings.Faults); len(findings.Faults) == 0 {
+				pause = time.Hour
+			} else if first := findings.Faults[0]; before == nil || len(*before) != len(findings.Faults) {
+				log.Error().Int("faults", len(findings.Faults)).Str("part", string(first.Part)).Str("drain", first.Drain).Str("first", first.Message).
+					Msg("the store is damaged; allclear verify names what is lost, and how to recover")
+			}
+		}
+		if !s.recheck.Await(ctx, pause) {
+			return
+		}
+	}
+}
+
+// tellOfWriteFaults reaches the clients that follow a drain. They would see only a log that has gone quiet.
+func (s *Service) tellOfWriteFaults(ctx context.Context) {
+	for failing := false; pace.Pause(ctx, remote.FaultInterval); {
+		fault := s.Store.WriteFault()
+		if fault != nil {
+			remote.TellOfFault(s.Conn, fault)
+		}
+		if fault != nil && !failing {
+			zerolog.Ctx(ctx).Error().Err(fault).Msg("no drain can go on until the store takes writes again")
+		}
+		failing = fault != nil
+	}
+}
+
+// writable refuses at once a request that could only wait for a store which takes no writes.
+type writable struct {
+	wire.Service
+	store Store
+}
+
+func refusing[R wire.Request | wire.Word](ctx context.Context, store Store, request R, do func(context.Context, R) (wire.Reply, error)) (wire.Reply, error) {
+	if fault := store.WriteFault(); fault != nil {
+		return wire.Reply{}, fmt.Errorf("allclear serve cannot write to its log: %w", fault)
+	}
+	return do(ctx, request)
+}
+
+func (w writable) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
+	return refusing(ctx, w.store, request, w.Service.Open)
+}
+
+func (w writable) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
+	return refusing(ctx, w.store, word, w.Service.Tell)
+}
+
+func (w writable) Restore(ctx context.Context, request wire.Request) (wire.Reply, error) {
+	return refusing(ctx, w.store, request, w.Service.Restore)
+}
