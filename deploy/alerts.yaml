@@ -21,6 +21,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The acting replica cannot see {{ $labels.orchestrator }} in {{ $labels.cluster }}. Check the API and allclear's rights."
+      - alert: AllclearStoreDamaged
+        expr: max by (cluster, part) (allclear_store_faults) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The store of {{ $labels.cluster }} is damaged: {{ $labels.part }}. allclear verify names what is lost, and how to recover."
+      - alert: AllclearStoreUnwritable
+        expr: min by (cluster) (min_over_time(allclear_store_writable[1m])) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The store of {{ $labels.cluster }} refuses writes, so no drain can end. Check its disk."
+      - alert: AllclearWebhookBehind
+        expr: max by (cluster, webhook) (allclear_webhook_backlog) > 0 and max by (cluster, webhook) (increase(allclear_webhook_failures_total[15m]) + allclear_webhook_gone) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The webhook {{ $labels.webhook }} of {{ $labels.cluster }} has yet to accept {{ $value }} messages."
       - alert: AllclearProjectorLagging
         expr: max by (cluster, projector) (allclear_projector_lag_seconds) > 30
         for: 5m

@@ -44,6 +44,23 @@ rules:
     resourceNames: [kube-system]
     verbs: [get]
 ---
+# Add this to drain Deployments, StatefulSets and ReplicationControllers. A RoleBinding confines it to a namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: allclear-workloads
+rules:
+  - apiGroups: ["", apps]
+    resources: [deployments, statefulsets, replicationcontrollers]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ["", apps]
+    resources: [pods, replicasets]
+    verbs: [list, watch]
+  # Optional: warn of an autoscaler.
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list]
+---
 # Lets allclear ask the kubelet directly what still runs, which finds force-deleted pods. It needs
 # Kubernetes 1.33, a route to the kubelet, and a kubelet certificate that the cluster's authority signed.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -77,6 +77,8 @@ type Workload struct {
 	Unstarted bool `json:"unstarted,omitempty"`
 	// Untracked is set once the node's agent has lost track of its process, which may outlive any report.
 	Untracked bool `json:"untracked,omitempty"`
+	// LostStart is when a container started that its runtime then lost. Unless the machine has booted since, it may run on.
+	LostStart time.Time `json:"lostStart,omitzero"`
 	// Inherited is set while only an earlier drain has seen it.
 	Inherited bool `json:"inherited,omitempty"`
 	// LastBoot is the boot of its host in which it was asked to stop. No later boot starts it again.
@@ -103,7 +105,7 @@ type Exit struct {
 	// Killed marks a workload that was cut off at the end of its grace period.
 	Killed  *bool    `json:"killed,omitempty"`
 	Scripts []Script `json:"scripts,omitempty"`
-	// HistoryCut is set if the record has dropped its first events, which could have told of a lost process.
+	// HistoryCut is set if the record no longer tells whether a process of it was lost.
 	HistoryCut bool `json:"historyCut,omitempty"`
 }
 
@@ -167,6 +169,8 @@ type Host struct {
 	AliveAfter time.Time `json:"aliveAfter,omitzero"`
 	// BootID changes when the machine restarts.
 	BootID string `json:"bootId,omitempty"`
+	// ReadySince is when it last became ready, by its own clock, if it is.
+	ReadySince time.Time `json:"readySince,omitzero"`
 }
 
 // Stall says why a running workload has not been asked to stop, or which gate holds one that has

@@ -169,7 +169,7 @@ func (d *Drain) waysOut(m *member) string {
 	switch {
 	case m.Untracked:
 		return cmp.Or(m.Detail, "its node lost track of its process") +
-			"; look on the node, end the process if it still runs, and then run: " + d.attestCommand() + " --workload " + quoted(m.label())
+			"; look on the node " + m.Host + ", end the process if it still runs, and then run: " + d.attestCommand() + " --workload " + quoted(d.attestableNames()[m])
 	case m.Host == "" && d.opened.Policy.AcceptPresumed:
 		return message + "it is presumed stopped at " + m.graceEnd().Format(time.RFC3339)
 	case m.Host == "":

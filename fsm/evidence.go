@@ -27,9 +27,9 @@ func grade(m *member, h *host, policy events.Policy, now time.Time) (events.Stat
 	return events.Unverified, ""
 }
 
-// endedWithBoot reports whether the machine has restarted since the workload was told to go.
+// endedWithBoot reports whether the machine has restarted since the workload was told to go, or was lost.
 func (m *member) endedWithBoot(h *host) bool {
-	silent := m.Phase == events.PhaseVanished || m.Phase == events.PhaseLost
+	silent := m.Phase == events.PhaseVanished || m.Phase == events.PhaseLost || m.Phase == events.PhaseStopped
 	return silent && m.LastBoot != "" && h != nil && h.BootID != "" && h.BootID != m.LastBoot
 }
 

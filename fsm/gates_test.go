@@ -1,7 +1,9 @@
 package fsm_test
 
 import (
+	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -80,5 +82,61 @@ func TestDiskCopies(t *testing.T) {
 		if got := gist(d.drain.Verdict()); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
+	}
+}
+
+func TestThousandsOfHoldsFitOneMessage(t *testing.T) {
+	var gates events.Gates
+	for i := range 5000 {
+		gates.Volumes = append(gates.Volumes, events.Volume{Name: fmt.Sprint("pv-", i), State: events.VolumeAttached, Staying: i < 1000, Fault: strings.Repeat("<", 2000)})
+	}
+	d := open(t, fsm.Rules, events.Policy{}).read(events.SignList, events.Check{Gates: &gates})
+	line, err := json.Marshal(d.log[len(d.log)-1])
+	blockers := d.drain.Blockers()
+	if err != nil || len(line) > 700<<10 || !slices.ContainsFunc(blockers, func(b events.Blocker) bool { return strings.HasPrefix(b.Message, "3900 more") }) {
+		t.Fatalf("%d bytes with %d blockers: %v", len(line), len(blockers), err)
+	}
+	d.see(port.Gates(events.Gates{Volumes: gates.Volumes[:1000]}))
+	if got := gist(d.read(events.SignList, events.Check{Gates: &events.Gates{Volumes: gates.Volumes[:1000]}}).drain.Verdict()); got != "confirmed" {
+		t.Fatalf("with only volumes that stay: %s", got)
+	}
+}
+
+func TestAContainerThatItsRuntimeLost(t *testing.T) {
+	started := time.Unix(1000, 0).UTC()
+	running := events.Workload{UID: "u", Name: "u", Host: "n", Rev: 1, Phase: events.PhaseRunning}
+	lost := events.Workload{UID: "u", Name: "u", Host: "n", Rev: 2, Phase: events.PhaseStopped, LostStart: started}
+	host := func(boot string, readyAfter time.Duration) events.Event {
+		return port.Host(events.Host{Name: "n", BootID: boot, ReadySince: started.Add(readyAfter)})
+	}
+	for name, c := range map[string]struct {
+		seen []events.Event
+		want string
+	}{
+		"lost during the drain":  {[]events.Event{host("a", time.Hour), port.Workload(running), port.Workload(lost)}, "Unverified"},
+		"and the node rebooted":  {[]events.Event{host("a", time.Hour), port.Workload(running), port.Workload(lost), host("b", 2*time.Hour)}, "confirmed"},
+		"earlier, with no break": {[]events.Event{host("a", -time.Hour), port.Workload(lost)}, "Unverified"},
+		"earlier, in a reboot":   {[]events.Event{host("a", time.Hour), port.Workload(lost)}, "confirmed"},
+	} {
+		d := &driver{t: t, now: time.Now()}
+		opened := events.Opened{ID: "id", Target: events.Target{Kind: events.KindNode, Name: "n"}}
+		d.see(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: fsm.Rules}).see(c.seen...).see(port.Target(events.TargetState{Closed: true}), view(""))
+		verdict := d.read(events.SignList, events.Check{}).drain.Verdict()
+		if gist(verdict) != c.want || verdict.Workloads[0].HistoryCut != (name == "earlier, in a reboot") {
+			t.Errorf("%s: got %s, with %+v", name, gist(verdict), verdict.Workloads)
+		}
+	}
+}
+
+func TestAnAttestationOfASharedNameCountsForNeither(t *testing.T) {
+	d := open(t, fsm.Rules, events.Policy{})
+	for _, uid := range []string{"one", "two"} {
+		d.see(port.Workload(events.Workload{UID: uid, Name: "sy.g[0]", Host: uid, Phase: events.PhaseLost, Untracked: true}))
+	}
+	if d.see(events.Event{Type: events.TypeAttest, Attest: &events.Statement{Workload: "sy.g[0]"}}); !slices.Equal(d.drain.AttestableWorkloads(), []string{"one", "two"}) {
+		t.Fatalf("got %v", d.drain.AttestableWorkloads())
+	}
+	if d.see(events.Event{Type: events.TypeAttest, Attest: &events.Statement{Workload: "one"}}); d.drain.Verdict().Counts.Unverified != 1 {
+		t.Fatalf("got %+v", d.drain.Verdict().Counts)
 	}
 }

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -10,6 +11,8 @@ import (
 // host is a machine that the drain has seen.
 type host struct {
 	events.Host
+	// first is how the drain first saw it.
+	first events.Host
 	// attestation is the standing word that the machine is off.
 	attestation *events.Statement
 	attestedAt  time.Time
@@ -46,7 +49,7 @@ func (h *host) changedBy(seen *events.Host) bool {
 func (d *Drain) observeHost(seen *events.Host) {
 	h := d.hosts[seen.Name]
 	if h == nil {
-		h = &host{}
+		h = &host{first: *seen}
 		d.hosts[seen.Name] = h
 	}
 	before, wasOff := h.Host, h.vouchedOff()
@@ -79,12 +82,12 @@ func (d *Drain) aliveSinceAttestation(h *host, seen *events.Host) bool {
 }
 
 func (d *Drain) attest(statement events.Statement) {
-	for _, m := range d.order {
-		if m.attestable() && (statement.Workload == "" || statement.Workload == m.label()) {
+	for m, name := range d.attestableNames() {
+		if statement.Workload == "" || statement.Workload == name || statement.Workload == m.UID {
 			m.attestation = &statement
 		}
 	}
-	if d.doubting() && statement.Workload == lostRecords {
+	if d.doubting() && statement.Workload == LostRecords {
 		d.doubt.attestation = &statement
 	}
 	for _, name := range d.Attestable() {
@@ -97,6 +100,24 @@ func (d *Drain) attest(statement events.Statement) {
 
 // attestable reports whether only a person can say that the workload has gone, although its node is up.
 func (m *member) attestable() bool { return m.Untracked && m.status == events.Unverified }
+
+// attestableNames returns what an attestation calls each such workload: its name, or its UID where another
+// of them has that name, as a system job's allocations do.
+func (d *Drain) attestableNames() map[*member]string {
+	names, bearers := map[*member]string{}, map[string]int{}
+	for _, m := range d.order {
+		if m.attestable() {
+			names[m] = m.label()
+			bearers[m.label()]++
+		}
+	}
+	for m, name := range names {
+		if bearers[name] > 1 {
+			names[m] = m.UID
+		}
+	}
+	return names
+}
 
 // Attestable lists the machines that an attestation would vouch for: those that are unreachable
 // and hold something unproven, and a drained machine that is unreachable or cannot be heard.
@@ -116,14 +137,9 @@ func (d *Drain) Attestable() []string {
 // AttestableWorkloads lists the workloads that an attestation would vouch for: those that their
 // node's agent has lost track of, and those that an earlier drain's lost events may have shown.
 func (d *Drain) AttestableWorkloads() []string {
-	var labels []string
-	for _, m := range d.order {
-		if m.attestable() {
-			labels = append(labels, m.label())
-		}
-	}
+	labels := slices.Sorted(maps.Values(d.attestableNames()))
 	if d.doubting() {
-		labels = append(labels, lostRecords)
+		labels = append(labels, LostRecords)
 	}
 	return labels
 }

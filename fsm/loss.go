@@ -10,8 +10,8 @@ import (
 // A log that has lost events ends its drain. What they may have shown is then unknown to the target's
 // next drain, which holds until the node's own list or a person speaks for it.
 
-// lostRecords is what an attestation names to end that doubt.
-const lostRecords = "lost-records"
+// LostRecords is what an attestation must name to end that doubt.
+const LostRecords = "lost-records"
 
 // doubt is what a drain inherits from one whose log is damaged.
 type doubt struct {
@@ -53,7 +53,7 @@ func (d *Drain) doubtHold(check *events.Check) events.Blocker {
 	}
 	return events.Blocker{Reason: events.ReasonUnverified, Subject: d.doubt.drain, Message: fmt.Sprintf(
 		"drain %s lost part of its log, which may have shown work that runs on without a record; look on %s, end any such process, and then run: %s --workload %s",
-		d.doubt.drain, where, d.attestCommand(), lostRecords)}
+		d.doubt.drain, where, d.attestCommand(), LostRecords)}
 }
 
 // Doubt returns the drain, this or an earlier one, whose lost events the target's next drain must allow

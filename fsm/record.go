@@ -53,8 +53,10 @@ func (d *Drain) amend(e *events.Event) {
 			e.Check.Holds = []events.Blocker{finalRead}
 		}
 	case d.rules <= firstRules:
-	case e.Type == events.TypeWorkload && d.members[e.Workload.UID] != nil:
-		e.Workload = new(d.members[e.Workload.UID].placed(*e.Workload))
+	case e.Type == events.TypeWorkload:
+		if e.Workload = new(d.judgeLostContainer(*e.Workload)); d.members[e.Workload.UID] != nil {
+			*e.Workload = d.members[e.Workload.UID].placed(*e.Workload)
+		}
 	case e.Type == events.TypeTarget:
 		// Only the watcher that closed the target has the receipt, and its observation may be the older.
 		seen := *e.Target

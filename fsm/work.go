@@ -155,3 +155,21 @@ func (d *Drain) Leftovers() []events.Workload {
 	}
 	return left
 }
+
+// Belongs reports whether a workload that another target's drain has seen is this target's too.
+func Belongs(w events.Workload, target events.Target) bool {
+	if target.Kind.IsMachine() {
+		return w.Host == target.Name
+	}
+	owner := w.Controller.Name
+	switch kind := events.Kind(strings.ToLower(w.Controller.Kind)); {
+	case target.Old || w.Namespace != target.Namespace:
+		return false
+	case target.Kind == events.KindDeployment:
+		return kind == "replicaset" && w.Controller.Group == target.Name
+	case target.Kind == events.KindNomadJob:
+		return owner == target.Name || strings.HasPrefix(owner, target.Name+"/")
+	default:
+		return kind == target.Kind && owner == target.Name
+	}
+}

@@ -31,6 +31,8 @@ const (
 
 	// requestTimeout is short because every request is safe to repeat, and a lost leader answers none.
 	requestTimeout = 3 * time.Second
+	// refusalMemory is longer than the pause between a writer's tries, and than the election of a leader.
+	refusalMemory = 8 * time.Second
 )
 
 // Store is allclear's streams on one NATS connection.
@@ -45,7 +47,8 @@ type Store struct {
 
 type refusal struct {
 	error
-	at time.Time
+	// at is when it last happened, and countsAt when a server that is merely silent has been so for too long.
+	at, countsAt time.Time
 }
 
 var _ port.Store = (*Store)(nil)
@@ -182,19 +185,25 @@ func (s *Store) publishAfter(ctx context.Context, stream string, msg *nats.Msg, 
 		delete(s.refusals, stream)
 		return ack.Sequence, nil
 	}
-	if err = classify(fmt.Errorf("the store refused a write: %w", err)); answer != nil {
-		s.refusals[stream] = refusal{err, time.Now()}
+	now, before := time.Now(), s.refusals[stream]
+	switch err = classify(fmt.Errorf("the store refused a write: %w", err)); {
+	case answer != nil:
+		s.refusals[stream] = refusal{err, now, now}
+	case !errors.Is(err, context.DeadlineExceeded):
+	case now.Sub(before.at) < refusalMemory:
+		s.refusals[stream] = refusal{err, now, before.countsAt}
+	default:
+		s.refusals[stream] = refusal{err, now, now.Add(refusalMemory)}
 	}
 	return 0, err
 }
 
 // WriteFault returns why the server has just refused a write, unless it has taken one to that stream since.
 func (s *Store) WriteFault() error {
-	const remembered = 5 * time.Second // longer than the pause between a writer's tries
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, stream := range slices.Sorted(maps.Keys(s.refusals)) {
-		if refused := s.refusals[stream]; time.Since(refused.at) < remembered {
+		if refused := s.refusals[stream]; time.Since(refused.at) < refusalMemory && !refused.at.Before(refused.countsAt) {
 			return refused.error
 		}
 	}

@@ -1,6 +1,7 @@
 package jetstream_test
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"net"
@@ -98,5 +99,32 @@ func TestUnsafeStreamsAreRefused(t *testing.T) {
 		if err := store.Prepare(ctx, 1); !errors.As(err, new(*jetstream.UnsafeError)) {
 			t.Errorf("%s: got %v", name, err)
 		}
+	}
+}
+
+func TestAnOldServerIsRefusedByName(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer listener.Close()
+	go func() {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer client.Close()
+		fmt.Fprint(client, `INFO {"version":"2.10.29","headers":true,"max_payload":1048576}`+"\r\n")
+		for lines := bufio.NewScanner(client); lines.Scan(); {
+			if lines.Text() == "PING" {
+				fmt.Fprint(client, "PONG\r\n")
+			}
+		}
+	}()
+	conn, err := nats.Connect(listener.Addr().String())
+	must(t, err)
+	defer conn.Close()
+	store, err := jetstream.New(conn)
+	must(t, err)
+	if err := store.Prepare(t.Context(), 1); err == nil || err.Error() != "the NATS server is version 2.10.29, and allclear needs 2.11 or later" {
+		t.Fatal(err)
 	}
 }

@@ -105,6 +105,10 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 		if machine := a.fleet.Load().Machine(target.Name); machine.UID == resolved.UID {
 			resolved.Seen = machine.Seen
 		}
+	} else if err == nil {
+		for _, w := range a.fleet.Load().Vanished(target) {
+			resolved.Seen = append(resolved.Seen, port.Workload(w))
+		}
 	}
 	return resolved, kubeapi.Explain(err)
 }

@@ -35,23 +35,24 @@ func (a *Adapter) Machine(ctx context.Context, name string) (port.MachineState, 
 	cache := a.fleet.Load()
 	machine := cache.Machine(name)
 	if machine.UID != "" && !machine.Unreachable && cache.Unwatched(name) {
-		machine.Live = append(machine.Live, a.recordless(ctx, name)...)
+		recordless, err := a.recordless(ctx, name)
+		machine.Live, machine.Unanswered = append(machine.Live, recordless...), err != nil
 	}
 	return machine, nil
 }
 
-// recordless returns the pods that a node's kubelet runs and no record shows, if it can be asked.
-func (a *Adapter) recordless(ctx context.Context, node string) []events.Workload {
-	running := a.kubelets.Running(ctx, node)
+// recordless returns the pods that a node's kubelet runs and no record shows.
+func (a *Adapter) recordless(ctx context.Context, node string) ([]events.Workload, error) {
+	running, err := a.kubelets.Running(ctx, node)
 	if len(running) == 0 {
-		return nil
+		return nil, err
 	}
 	// If the records cannot be read, a new drain finds out.
 	_, _ = a.cluster.Pods(watching.Scope{Node: node}).Each(ctx, func(pod *corev1.Pod) error {
 		running = slices.DeleteFunc(running, func(w events.Workload) bool { return w.UID == string(pod.UID) })
 		return nil
 	})
-	return running
+	return running, nil
 }
 
 // Publish implements port.Fleet.

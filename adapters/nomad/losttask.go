@@ -3,6 +3,7 @@ package nomad
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ const taskRestoreFailed = "Failed Restoring Task"
 // unseenExit is what the drivers, and the client that runs them, say of an exit that they did not see.
 var unseenExit = []string{"error waiting on", "failed to wait", "plugin is shut down", "rpc error"}
 
-// lostTask names a task whose process its driver lost hold of, or that is dead with no word of its exit. Nomad
+// lostTask names, with Nomad's words for it, a task whose process its driver lost hold of, or that is dead with no word of its exit. Nomad
 // may even start such a task again, while the process lives on. One that started before the machine's boot cannot.
 func lostTask(alloc *api.Allocation, bootedAt time.Time) (string, bool) {
 	sinceBoot := func(at int64) bool { return !time.Unix(0, at).Before(bootedAt) }
@@ -28,7 +29,7 @@ func lostTask(alloc *api.Allocation, bootedAt time.Time) (string, bool) {
 			forgotten := running && event.Type == api.TaskStarted // by a client that lost its state
 			lost := unseen || forgotten || event.Type == taskRestoreFailed || event.Type == api.TaskKilled && event.KillError != ""
 			if lost && sinceBoot(cmp.Or(startedAt, event.Time)) {
-				return name, true
+				return fmt.Sprintf("%s (%.200s)", name, cmp.Or(event.KillError, event.Message, event.Type)), true
 			}
 			switch event.Type {
 			case api.TaskStarted:

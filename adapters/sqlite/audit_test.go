@@ -1,13 +1,17 @@
 package sqlite
 
 import (
+	"bytes"
 	"database/sql"
 	"fmt"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
@@ -187,4 +191,25 @@ func BenchmarkAudit(b *testing.B) {
 			must(b, err)
 		}
 	})
+}
+
+func TestADamagedFileIsMadeAgain(t *testing.T) {
+	audit, _ := open(t, history()...)
+	want := names(t, audit, "workload=db-0")
+	for _, offset := range []int{0, 100, 4096, 3 * 4096} {
+		audit.Close()
+		content, err := os.ReadFile(audit.path)
+		must(t, err)
+		copy(content[offset:], bytes.Repeat([]byte{0xff}, len(content)))
+		must(t, os.WriteFile(audit.path, content, 0o600))
+
+		audit, err = Open(audit.path, audit.store)
+		must(t, err)
+		var said bytes.Buffer
+		must(t, audit.CatchUp(zerolog.New(&said).WithContext(t.Context())))
+		if got := names(t, audit, "workload=db-0"); got != want || want == "" || !strings.Contains(said.String(), audit.path) {
+			t.Fatalf("at %d: got %q, want %q; it said %q", offset, got, want, &said)
+		}
+	}
+	audit.Close()
 }

@@ -80,3 +80,10 @@ func TestBadArguments(t *testing.T) {
 		}
 	}
 }
+
+func TestTheArgumentsAfterABadOneStillCount(t *testing.T) {
+	p, err := parsePreStop(strings.Fields("--tiemout 5s ---x --name a --arrival soon --termination-log /t -- flush now"))
+	if err == nil || !strings.Contains(err.Error(), "tiemout") || p.Name != "a" || p.TerminationLog != "/t" || p.Arrival != defaultArrival || len(p.Command) != 2 {
+		t.Fatalf("got %+v, %v", p, err)
+	}
+}

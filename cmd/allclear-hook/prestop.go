@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -15,7 +17,10 @@ import (
 	"github.com/allclear-io/allclear/internal/hook"
 )
 
-const proc = "/proc"
+const (
+	proc           = "/proc"
+	defaultArrival = 5 * time.Second
+)
 
 func prestop(dir string, args []string) error {
 	// A kubelet that restarts closes the hook's stdout, which must not end it.
@@ -27,16 +32,14 @@ func prestop(dir string, args []string) error {
 	if errors.Is(err, flag.ErrHelp) {
 		return err
 	}
-	p.Dir, p.Proc, p.Log = dir, proc, logDestination()
-	if err != nil {
-		if p.Log != os.Stdout {
-			fmt.Fprintln(p.Log, "allclear-hook:", err)
-		}
+	p.Dir, p.Proc, p.Log, p.Misuse = dir, proc, logDestination(), err
+	if err = p.Run(ctx); p.Misuse != nil {
 		return fmt.Errorf("%w; %w", err, errUsage)
 	}
-	return p.Run(ctx)
+	return err
 }
 
+// parsePreStop also returns all that it could make of bad arguments, since the container stops either way.
 func parsePreStop(args []string) (p hook.PreStop, err error) {
 	flags := flag.NewFlagSet("prestop", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
@@ -45,21 +48,31 @@ func parsePreStop(args []string) (p hook.PreStop, err error) {
 	flags.StringVar(&p.JobsDir, "jobs-dir", "/var/vcap/jobs", "")
 	flags.StringVar(&p.Job, "job", "", "")
 	flags.DurationVar(&p.Timeout, "timeout", 0, "")
-	flags.DurationVar(&p.Arrival, "arrival", 5*time.Second, "")
+	flags.DurationVar(&p.Arrival, "arrival", defaultArrival, "")
 	flags.StringVar(&p.TerminationLog, "termination-log", "/dev/termination-log", "")
-	if err := flags.Parse(args); err != nil {
-		return p, err
+	if i := slices.Index(args, "--"); i >= 0 {
+		args, p.Command = args[:i], args[i+1:]
 	}
-	p.Peers, p.Command = strings.Fields(strings.ReplaceAll(*peers, ",", " ")), flags.Args()
-	switch before := len(args) - len(p.Command) - 1; {
+	for len(args) > 0 {
+		fault, before := flags.Parse(args), len(args)
+		if args = flags.Args(); fault == nil && len(args) > 0 {
+			fault, args = fmt.Errorf("unexpected %q: a command goes after --", args[0]), args[1:]
+		} else if len(args) == before {
+			args = args[1:]
+		}
+		err = cmp.Or(err, fault)
+	}
+	p.Peers = strings.Fields(strings.ReplaceAll(*peers, ",", " "))
+	switch {
 	case p.Timeout < 0 || p.Arrival < 0:
-		return p, errors.New("--timeout and --arrival cannot be negative")
-	case len(p.Command) > 0 && (before < 0 || args[before] != "--"):
-		return p, fmt.Errorf("unexpected %q: a command goes after --", p.Command[0])
+		err = cmp.Or(err, errors.New("--timeout and --arrival cannot be negative"))
 	case len(p.Command) > 0 && p.Job != "":
-		return p, errors.New("give --job or a command, not both")
+		err = cmp.Or(err, errors.New("give --job or a command, not both"))
 	}
-	return p, nil
+	if err != nil && p.Arrival <= 0 {
+		p.Arrival = defaultArrival
+	}
+	return p, err
 }
 
 // logDestination borrows another process's stdout only in a pod, where that is the container's log.

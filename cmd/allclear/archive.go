@@ -34,7 +34,7 @@ func (a *app) keeper(ctx context.Context) (archive.Archive, error) {
 
 // readCopyIfNeeded lets a command that only reads work on a full or read-only data folder.
 func (a *app) readCopyIfNeeded(scratch string) {
-	a.openPath = func(path string, log zerolog.Logger) (*embedded.Folder, error) {
+	a.openWhole = func(path string, log zerolog.Logger) (*embedded.Folder, error) {
 		return embedded.OpenToRead(path, scratch, log)
 	}
 }
@@ -101,6 +101,7 @@ func (a *app) rebuildCommand() *cobra.Command {
 			if acceptLoss {
 				how.AcceptedBy = remote.Self()
 			}
+			a.openWhole = embedded.Open
 			keeper, err := a.keeper(cmd.Context())
 			if err == nil {
 				how.Folder, err = a.madeDataFolder()
@@ -172,7 +173,7 @@ func (a *app) pruneCommand() *cobra.Command {
 			if err != nil || age == 0 {
 				return wire.Usagef("--retain %q is not a time above zero, such as 400d", retain)
 			}
-			a.openPath = embedded.OpenToFree
+			a.openWhole = embedded.OpenToFree
 			keeper, err := a.keeper(cmd.Context())
 			if err != nil {
 				return err

@@ -24,7 +24,7 @@ func (a *app) attestCommand() *cobra.Command {
 		Short: "Vouch that a drain's unreachable machine is off, or that a lost task has gone",
 		Long: `Vouch that a drain's unreachable machine is off. Your name and reason go into the log.
 It counts only while the machine is unreachable, and a later heartbeat voids it.
-If Nomad's driver has lost a task, --workload vouches that you have seen that process gone, and the node may be up.
+If a node has lost track of a process, --workload vouches that you have seen that process gone, and the node may be up.
 Exit code 0 says that it was recorded; gate on drain or wait.`,
 		ValidArgsFunction: completeKinds,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -53,7 +53,7 @@ Exit code 0 says that it was recorded; gate on drain or wait.`,
 	}
 	naming.register(cmd.Flags())
 	cmd.Flags().StringVar(&reason, "reason", "", "how you know that the machine is off, or the task has gone")
-	cmd.Flags().StringVar(&workload, "workload", "", "NAMESPACE/NAME of a lost Nomad task's allocation; vouches for it alone, and never for a machine")
+	cmd.Flags().StringVar(&workload, "workload", "", "the lost workload, as its blocker names it; vouches for it alone, and never for a machine")
 	return cmd
 }
 

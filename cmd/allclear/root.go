@@ -37,8 +37,8 @@ type app struct {
 
 	clusterGiven, nodeConditions bool
 
-	// openPath opens the data folder, if embedded.Open will not do.
-	openPath func(string, zerolog.Logger) (*embedded.Folder, error)
+	// openWhole is set by a command that goes through the whole store, and opens the data folder for it.
+	openWhole func(string, zerolog.Logger) (*embedded.Folder, error)
 
 	mu       sync.Mutex
 	adapters map[events.Orchestrator]port.Cluster

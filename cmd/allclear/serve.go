@@ -128,7 +128,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		s.HTTP = tls.NewListener(s.HTTP, security)
 	}
 	var address string
-	if s.Conn, address, err = a.serveNATS(f, s.Users, security); err != nil {
+	if s.Conn, address, err = a.serveNATS(f, s, security); err != nil {
 		return err
 	}
 	store, err := a.openStore(ctx, s.Conn, f.replicas)
@@ -145,7 +145,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 }
 
 // serveNATS starts the embedded server or dials the external ones, and returns an address fit for the log.
-func (a *app) serveNATS(f *serveFlags, users []access.User, security *tls.Config) (*nats.Conn, string, error) {
+func (a *app) serveNATS(f *serveFlags, s *service.Service, security *tls.Config) (*nats.Conn, string, error) {
 	if f.nats != "" {
 		conn, _, err := remote.Dial(f.nats, a.nats.options()...)
 		if err != nil {
@@ -161,7 +161,8 @@ func (a *app) serveNATS(f *serveFlags, users []access.User, security *tls.Config
 	if options.Host, options.Port, _ = splitAddress("--listen", f.listen); options.Port == 0 {
 		options.Port = server.RANDOM_PORT
 	}
-	if err := folder.Own(options, users); err != nil {
+	s.DiskFault = folder.WriteFault
+	if err := folder.Own(options, s.Users); err != nil {
 		return nil, "", err
 	}
 	conn, err := folder.Connect(remote.Options()...)

@@ -147,11 +147,13 @@ func (a *app) openFolder() (*embedded.Folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.openPath == nil {
-		a.openPath = embedded.Open
+	open := a.openWhole
+	if open == nil {
+		open = embedded.Open
 	}
-	folder, err := a.openPath(path, a.log)
+	folder, err := open(path, a.log)
 	if err == nil {
+		folder.ReadsAll = a.openWhole != nil
 		a.dataDir, a.closers = folder.Path(), append(a.closers, folder.Close)
 	}
 	return folder, err

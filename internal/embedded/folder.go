@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -36,9 +37,14 @@ const (
 // through a socket, and one of them takes over when it exits. NATS itself would let two servers
 // open one folder, and lose writes.
 type Folder struct {
+	// ReadsAll is set, before connecting, by a command that goes through the whole store.
+	ReadsAll bool
+
 	path string
 	log  zerolog.Logger
 	lock *flock.Flock
+
+	wedged atomic.Pointer[writeFault]
 
 	mu       sync.Mutex
 	server   *server.Server
@@ -135,6 +141,14 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 		return err
 	}
 	options.StoreDir, options.SyncAlways = f.path, true
+	// A command that starts often reads little but the newest blocks.
+	newest := 1
+	if f.ReadsAll || !options.DontListen {
+		newest = 0
+	}
+	if err := defuseBlocks(f.path, newest); err != nil {
+		return err
+	}
 	running, wedged, err := start(options, f.log)
 	if err != nil {
 		return err
@@ -153,6 +167,7 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 		return err
 	}
 	f.server, f.listener = running, listener
+	f.wedged.Store(wedged)
 	go relay(listener, running)
 	go f.restartOnceWritable(running, wedged)
 	return nil

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -77,11 +76,19 @@ func OpenToRead(path, scratch string, log zerolog.Logger) (*Folder, error) {
 // Path returns where the folder is, or its copy.
 func (f *Folder) Path() string { return f.path }
 
+// WriteFault returns why the server that this process runs takes no writes, or nil. NATS itself just does not answer them.
+func (f *Folder) WriteFault() error {
+	if wedged := f.wedged.Load(); wedged != nil && wedged.Load() != nil {
+		return errors.New(*wedged.Load())
+	}
+	return nil
+}
+
 // restartOnceWritable mends a server that has failed to write. NATS then refuses every write to that
 // stream, until it is started again.
-func (f *Folder) restartOnceWritable(running *server.Server, wedged *atomic.Bool) {
+func (f *Folder) restartOnceWritable(running *server.Server, wedged *writeFault) {
 	for running.Running() {
-		if time.Sleep(time.Second); !wedged.Load() || probe(f.path) != nil {
+		if time.Sleep(time.Second); wedged.Load() == nil || probe(f.path) != nil {
 			continue
 		}
 		f.mu.Lock()

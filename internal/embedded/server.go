@@ -27,8 +27,8 @@ func Start(options *server.Options, log zerolog.Logger) (*server.Server, error) 
 	return running, err
 }
 
-// start also returns a flag that is set once the server has failed to write.
-func start(options *server.Options, log zerolog.Logger) (*server.Server, *atomic.Bool, error) {
+// start also returns where the server's first failure to write is kept.
+func start(options *server.Options, log zerolog.Logger) (*server.Server, *writeFault, error) {
 	options.JetStream, options.JetStreamMaxStore, options.NoSigs = true, noStoreLimit, true
 	running, err := server.NewServer(options)
 	if err != nil {
@@ -58,12 +58,14 @@ func Stop(running *server.Server) {
 	running.WaitForShutdown()
 }
 
+type writeFault = atomic.Pointer[string]
+
 // serverLog passes the server's log on, and keeps a fatal error in place of exiting.
 type serverLog struct {
 	log    zerolog.Logger
 	mu     sync.Mutex
 	fatal  error
-	wedged atomic.Bool
+	wedged writeFault
 }
 
 func (l *serverLog) fault() error {
@@ -81,7 +83,7 @@ func (l *serverLog) Fatalf(format string, args ...any) {
 func (l *serverLog) Errorf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	if lower := strings.ToLower(text); strings.Contains(lower, "write error") || strings.Contains(lower, "no space left") {
-		if l.wedged.Swap(true) {
+		if !l.wedged.CompareAndSwap(nil, &text) {
 			return // it says so again for each write
 		}
 	}

@@ -112,8 +112,8 @@ func judge(machine port.MachineState, last *fsm.Drain) port.Standing {
 		}
 		return port.NotDrained
 	}
-	if slices.ContainsFunc(machine.Live, func(w events.Workload) bool { return statuses[w.UID] == "" }) {
-		return port.InProgress // work has landed since the all-clear
+	if machine.Unanswered && verdict.NodeChecked || slices.ContainsFunc(machine.Live, func(w events.Workload) bool { return statuses[w.UID] == "" }) {
+		return port.InProgress // work has, or may have, landed since the all-clear
 	}
 	return port.Drained
 }

@@ -156,7 +156,7 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		} else {
 			log = append(log, inherit(last, opened.Policy, first, e.Clock.Now())...)
 		}
-		left, err := journal.LeftByOthers(ctx, e.Store, e.Store, opened, last)
+		left, err := journal.LeftByOthers(ctx, e.Store, e.Store, opened, last, e.Clock.Now())
 		for _, w := range left {
 			log = append(log, port.Workload(asInherited(w)))
 		}

@@ -68,7 +68,7 @@ func wordEvent(word wire.Word, j *journal.Journal) (events.Event, error) {
 	}
 	if word.Attest != nil && len(vouchedFor(j.Drain, word.Attest)) == 0 {
 		if word.Attest.Workload != "" {
-			return event, fmt.Errorf("drain %s waits on no lost task of %q", word.ID, word.Attest.Workload)
+			return event, fmt.Errorf("drain %s waits on no lost task of %q; --workload takes one of %q", word.ID, word.Attest.Workload, j.Drain.AttestableWorkloads())
 		}
 		return event, fmt.Errorf("drain %s %w; a node that is off shows as unreachable within about a minute",
 			word.ID, ErrNothingToAttest)
@@ -84,7 +84,7 @@ func vouchedFor(drain *fsm.Drain, statement *events.Statement) (notes []string) 
 		}
 	}
 	for _, label := range drain.AttestableWorkloads() {
-		if statement.Workload == "" || statement.Workload == label {
+		if statement.Workload == "" && label != fsm.LostRecords || statement.Workload == label {
 			notes = append(notes, "attested that no process of "+label+" is left")
 		}
 	}

@@ -36,23 +36,33 @@ type barrier struct {
 	peers []string
 	// stale holds the runs that were over before this one arrived, such as a liveness restart's.
 	stale map[string]bool
+	// doubtful holds the runs whose scripts were over before this one arrived, with when each begins to count.
+	// Until then it may be a liveness restart's, with the deletion's own run still to come.
+	doubtful map[string]time.Time
 	// arriveBy is when an absent peer stops holding this one.
 	arriveBy time.Time
 }
 
 // newBarrier must precede this run's own stamp, on sight of which a peer may leave.
 func newBarrier(dir string, peers []string, arrival time.Duration) barrier {
-	b := barrier{dir, peers, map[string]bool{}, time.Now().Add(arrival)}
+	const together = time.Second // the kubelet starts a deletion's hooks all at once
+	now := time.Now()
+	b := barrier{dir, peers, map[string]bool{}, map[string]time.Time{}, now.Add(arrival)}
 	for _, peer := range peers {
-		if s := readStamp(dir, peer); !s.alive {
+		switch s := readStamp(dir, peer); {
+		case !s.alive:
 			b.stale[s.Run] = true
+		case now.Sub(s.Arrived) > together && s.Outcome != "":
+			b.doubtful[s.Run] = b.arriveBy
+		case s.Outcome != "":
+			b.doubtful[s.Run] = now.Add(min(arrival, together))
 		}
 	}
 	return b
 }
 
-func (b barrier) state(peer string) peerState {
-	if s := readStamp(b.dir, peer); !b.stale[s.Run] {
+func (b barrier) state(peer string, now time.Time) peerState {
+	if s := readStamp(b.dir, peer); !b.stale[s.Run] && !now.Before(b.doubtful[s.Run]) {
 		return s.state()
 	}
 	return peerAbsent
@@ -63,7 +73,7 @@ func (b barrier) state(peer string) peerState {
 func (b barrier) holds(now time.Time, see func(peer string, state peerState)) bool {
 	holding := false
 	for _, peer := range b.peers {
-		state := b.state(peer)
+		state := b.state(peer, now)
 		if state == peerAbsent && now.Before(b.arriveBy) {
 			holding = true
 			continue

@@ -29,7 +29,7 @@ func boshScripts(jobsDir, job string) []script {
 	jobs := []string{job}
 	if job == "" {
 		var err error
-		if jobs, err = visibleEntries(jobsDir); err != nil && !missing(err) {
+		if jobs, err = visibleEntries(jobsDir); err != nil && !absent(jobsDir) {
 			return []script{unreadable(jobsDir, err)}
 		}
 	} else if _, err := os.Stat(filepath.Join(jobsDir, job)); err != nil {
@@ -43,7 +43,7 @@ func boshScripts(jobsDir, job string) []script {
 }
 
 func jobScripts(job, path string) []script {
-	if _, err := os.Lstat(path); missing(err) {
+	if absent(path) {
 		return nil
 	}
 	if !isFolder(path) {
@@ -62,8 +62,15 @@ func jobScripts(job, path string) []script {
 	return scripts
 }
 
-func missing(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+// absent reports whether nothing is at the path. A link on the way that leads nowhere says that something should be.
+func absent(path string) bool {
+	_, err := os.Lstat(path)
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+		return false
+	}
+	parent := filepath.Dir(path)
+	_, err = os.Stat(parent)
+	return err == nil || parent == path || absent(parent)
 }
 
 func isFolder(path string) bool {

@@ -126,7 +126,7 @@ func TestBarrier(t *testing.T) {
 		{"meet", true, false, peerAbsent},
 		{"meet arrive", true, true, peerRunning},
 		{"arrive meet", true, true, peerRunning},
-		{"arrive done meet", false, false, "done"},
+		{"arrive done meet", true, false, peerAbsent},
 		{"meet arrive done exit", false, false, "done"},
 		{"meet arrive failed", false, false, "failed"},
 		{"meet arrive exit", false, false, peerDied},
@@ -156,8 +156,8 @@ func TestBarrier(t *testing.T) {
 				must(t, err)
 			}
 			ignore := func(string, peerState) {}
-			if early, late := b.holds(time.Now(), ignore), b.holds(b.arriveBy, ignore); early != c.early || late != c.late || b.state("b") != c.state {
-				t.Fatal(early, late, b.state("b"))
+			if early, late := b.holds(time.Now(), ignore), b.holds(b.arriveBy, ignore); early != c.early || late != c.late || b.state("b", time.Now()) != c.state {
+				t.Fatal(early, late, b.state("b", time.Now()))
 			}
 		})
 	}
@@ -229,4 +229,34 @@ func BenchmarkRelease(b *testing.B) {
 		must(b, peer.file.Close())
 	}
 	b.ReportMetric(worst.Seconds()*1000, "worst-ms")
+}
+
+func TestALinkThatLeadsNowhereIsAScriptThatFailed(t *testing.T) {
+	p := lone(t)
+	write(t, p.JobsDir+"/plain/monit", "")
+	write(t, p.JobsDir+"/web/monit", "")
+	must(t, os.Symlink("/nowhere", p.JobsDir+"/db"))
+	must(t, os.Symlink("/nowhere", p.JobsDir+"/web/bin"))
+	_ = p.Run(t.Context())
+	reported(t, p, "db failed", "web failed")
+}
+
+func TestARunThatWasOverBeforeThisOneArrivedDoesNotCountAtOnce(t *testing.T) {
+	dir := lone(t).Dir
+	liveness, err := publish(dir, "b", nil)
+	must(t, err)
+	defer liveness.close()
+	liveness.Arrived = liveness.Arrived.Add(-3 * time.Second)
+	must(t, liveness.write("done"))
+
+	b, see := newBarrier(dir, []string{"b"}, time.Hour), func(string, peerState) {}
+	if !b.holds(time.Now().Add(time.Minute), see) || b.holds(time.Now().Add(2*time.Hour), see) {
+		t.Fatal("it must hold until --arrival has passed, and no longer")
+	}
+	deletion, err := publish(dir, "b", nil)
+	must(t, err)
+	defer deletion.close()
+	if must(t, deletion.write("done")); b.holds(time.Now(), see) {
+		t.Fatal("the deletion's own run does not count")
+	}
 }

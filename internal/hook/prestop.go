@@ -32,6 +32,8 @@ type PreStop struct {
 	// Arrival is how long a peer may take to begin its own hook.
 	Arrival        time.Duration
 	TerminationLog string
+	// Misuse is what was wrong with the arguments. The scripts run all the same.
+	Misuse error
 	// Proc is where procfs is mounted.
 	Proc string
 	// Log must be safe for concurrent use.
@@ -43,6 +45,11 @@ type PreStop struct {
 func (p PreStop) Run(ctx context.Context) error {
 	out := log.New(p.Log, "allclear-hook: ", 0)
 	results := &results{path: p.TerminationLog, log: out}
+	// This also clears what an earlier run in this container left, and shows that the hook has run at all.
+	if results.save(); p.Misuse != nil {
+		out.Print(p.Misuse)
+		results.set(events.Script{Name: "arguments", Outcome: events.ScriptFailed, Detail: p.Misuse.Error()})
+	}
 	barrier, own, faults := p.arrive()
 	if own != nil {
 		defer own.close()

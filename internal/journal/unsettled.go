@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -12,8 +13,12 @@ import (
 	"github.com/allclear-io/allclear/internal/port"
 )
 
-// A drain of a workload, or of some pods, may leave something unaccounted for on a machine. That
-// machine's next drain must know, so such drains are kept on a list: while they are open, and then if they did.
+// A drain may leave something unaccounted for that is another target's too: its machine's, its owner's, or a
+// namesake's. That target's next drain must know, so such drains are kept on a list. So are the open drains of
+// targets that are no machine, which spares a machine's drain from reading every open one.
+
+// namesakeWindow is how long what a drain left counts for an owner, or for another machine of the same name.
+const namesakeWindow = 24 * time.Hour
 
 type unsettled struct {
 	// Target is the same for all drains of one target, of which only the latest is listed.
@@ -21,6 +26,8 @@ type unsettled struct {
 	ID     string `json:"id"`
 	// Hosts is empty while the drain is open.
 	Hosts []string `json:"hosts,omitempty"`
+	// Until, if set, is when it leaves the list. A machine's own next drain inherits without it.
+	Until time.Time `json:"until,omitzero"`
 }
 
 func readUnsettled(ctx context.Context, claims port.Claims, opened events.Opened) (cell port.Cell, list []unsettled, revision uint64, err error) {
@@ -47,10 +54,12 @@ func unaccounted(drain *fsm.Drain) []events.Workload {
 func NoteUnsettled(ctx context.Context, claims port.Claims, drain *fsm.Drain) error {
 	opened := drain.Opened()
 	target := opened.Target
+	own := unsettled{Target: targetKey(opened), ID: opened.ID}
 	if target.Kind.IsMachine() {
-		return nil
+		if own.Until = drain.UpdatedAt().Add(namesakeWindow); !drain.State().Ended() {
+			return nil
+		}
 	}
-	own := unsettled{Target: digest.Of(string(target.Kind), opened.UID, target.Namespace, target.Selector, strconv.FormatBool(target.Old)), ID: opened.ID}
 	if drain.State().Ended() {
 		for _, w := range unaccounted(drain) {
 			own.Hosts = append(own.Hosts, w.Host)
@@ -66,6 +75,7 @@ func NoteUnsettled(ctx context.Context, claims port.Claims, drain *fsm.Drain) er
 		case i >= 0:
 			list = slices.Delete(list, i, i+1)
 		}
+		list = slices.DeleteFunc(list, func(u unsettled) bool { return !u.Until.IsZero() && u.Until.Before(drain.UpdatedAt()) })
 		if !drain.State().Ended() || len(own.Hosts) > 0 {
 			list = append(list, own)
 		}
@@ -77,33 +87,63 @@ func NoteUnsettled(ctx context.Context, claims port.Claims, drain *fsm.Drain) er
 	})
 }
 
-// LeftByOthers returns what other targets' drains could not account for on a machine, and its last
+func targetKey(opened events.Opened) string {
+	target := opened.Target
+	return digest.Of(string(target.Kind), opened.UID, target.Namespace, target.Selector, strconv.FormatBool(target.Old))
+}
+
+// LeftByOthers returns what other targets' drains could not account for of this one, and its last
 // drain, which may be nil, has not taken over already.
-func LeftByOthers(ctx context.Context, log port.Log, claims port.Claims, opened events.Opened, last *Journal) (left []events.Workload, err error) {
-	if !opened.Target.Kind.IsMachine() {
-		return nil, nil
-	}
+func LeftByOthers(ctx context.Context, log port.Log, claims port.Claims, opened events.Opened, last *Journal, now time.Time) (left []events.Workload, err error) {
 	var before events.Verdict
 	if last != nil {
 		before = last.Drain.Verdict()
 	}
-	_, list, _, err := readUnsettled(ctx, claims, opened)
-	for _, other := range list {
-		if len(other.Hosts) > 0 && !slices.Contains(other.Hosts, opened.Target.Name) {
-			continue
-		}
-		j := New(log, other.ID)
+	taken := map[string]bool{}
+	for _, w := range before.Workloads {
+		taken[w.UID] = true
+	}
+	ids, err := otherDrains(ctx, claims, opened)
+	for _, id := range ids {
+		j := New(log, id)
 		if err := j.Sync(ctx); err != nil {
 			return nil, err
 		}
-		if verdict := j.Drain.Verdict(); !j.Drain.Opened().Site.Same(opened.Site) || verdict.State.Ended() && verdict.EndedAt.Before(before.StartedAt) {
+		other, ended := j.Drain.Opened(), j.Drain.State().Ended()
+		if !other.Site.Same(opened.Site) || targetKey(other) == targetKey(opened) || ended && j.Drain.UpdatedAt().Before(before.StartedAt) {
+			continue
+		}
+		if ended && now.Sub(j.Drain.UpdatedAt()) > namesakeWindow && (other.Target.Kind.IsMachine() || !opened.Target.Kind.IsMachine()) {
 			continue
 		}
 		for _, w := range unaccounted(j.Drain) {
-			if w.Host == opened.Target.Name && !slices.ContainsFunc(before.Workloads, func(known events.WorkloadVerdict) bool { return known.UID == w.UID }) {
-				left = append(left, w)
+			if alias := opened.Target.Alias; alias != "" && alias == other.Target.Alias {
+				w.Host, w.Untracked = opened.Target.Name, true // its client has lost its ID, and with it all that it ran
+			}
+			if fsm.Belongs(w, opened.Target) && !taken[w.UID] {
+				left, taken[w.UID] = append(left, w), true
 			}
 		}
 	}
 	return left, err
+}
+
+// otherDrains returns those that may have left something of the target.
+func otherDrains(ctx context.Context, claims port.Claims, opened events.Opened) (ids []string, err error) {
+	target := opened.Target
+	switch {
+	case target.Kind == events.KindPod || target.Kind == events.KindPods || target.Old:
+		return nil, nil // a pod that has gone has no labels left to select it by
+	case !target.Kind.IsMachine():
+		if ids, err = claims.Claimed(ctx, opened.Cluster, target.Kind.Orchestrator()); err != nil {
+			return nil, err
+		}
+	}
+	_, list, _, err := readUnsettled(ctx, claims, opened)
+	for _, other := range list {
+		if len(other.Hosts) == 0 || target.Kind != events.KindNode || slices.Contains(other.Hosts, target.Name) {
+			ids = append(ids, other.ID)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(ids))), err
 }

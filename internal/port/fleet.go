@@ -24,6 +24,8 @@ type MachineState struct {
 	Rev         uint64
 	Closed      bool
 	Unreachable bool
+	// Unanswered is set if its agent could have told what came and went while nothing watched, and did not.
+	Unanswered bool
 	// Marked is set when something says that the machine is being drained, and not merely closed.
 	Marked bool
 	// ClosedRev, ClosedAt and Episode each tell this closing from an earlier one, where they are known.

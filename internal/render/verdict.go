@@ -104,7 +104,9 @@ func workloadCaveats(verdict events.Verdict) (text string) {
 			unjudged = append(unjudged, label(w))
 		}
 	}
-	if len(cut) > 0 {
+	if len(cut) > 0 && verdict.Target.Kind.Orchestrator() == events.Kubernetes {
+		text += "; the runtime once lost a container of " + names(cut) + ", which is taken for a reboot, so a process that it lost earlier would not show"
+	} else if len(cut) > 0 {
 		text += "; Nomad has dropped the first events of " + names(cut) + ", so a process that it lost earlier would not show"
 	}
 	if len(unjudged) > 0 {

@@ -21,7 +21,7 @@ func (s *Service) serveHTTP(ctx context.Context) error {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
-		if err := s.Store.WriteFault(); err != nil {
+		if err := s.writeFault(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}

@@ -87,7 +87,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	set(m.lag, max(time.Since(*m.service.auditedAt.Load())-catchUpInterval, 0).Seconds(), "audit")
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	set(m.writable, oneIf(m.service.Store.WriteFault() == nil))
+	set(m.writable, oneIf(m.service.writeFault() == nil))
 	if faults := m.service.faults.Load(); faults != nil {
 		counts := map[port.Part]float64{port.PartLog: 0}
 		for _, fault := range *faults {

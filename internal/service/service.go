@@ -52,6 +52,8 @@ type Service struct {
 	HTTP          net.Listener
 	Store         Store
 	Audit         Audit
+	// DiskFault, if set, says why the embedded server takes no writes.
+	DiskFault func() error
 	// Users guard HTTP, unless there are none.
 	Users    []access.User
 	Webhooks Webhooks
@@ -98,7 +100,7 @@ func (s *Service) Run(parent context.Context) error {
 		return err
 	}
 	for _, replica := range s.replicas {
-		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, replica.orchestrator, writable{s.Engine, s.Store}); err != nil {
+		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, replica.orchestrator, writable{s.Engine, s.writeFault}); err != nil {
 			return err
 		}
 		group.Go(func() error { return replica.Run(ctx) })
@@ -200,7 +202,7 @@ func (s *Service) ready(ctx context.Context) error {
 		}
 	}
 	_, _, err := s.Store.Generation(ctx)
-	return cmp.Or(err, s.Store.WriteFault())
+	return cmp.Or(err, s.writeFault())
 }
 
 func (s *Service) ended(verdict events.Verdict) {

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -35,10 +36,17 @@ func (s *Service) keepVerifying(ctx context.Context) {
 	}
 }
 
+func (s *Service) writeFault() error {
+	if s.DiskFault == nil {
+		return s.Store.WriteFault()
+	}
+	return cmp.Or(s.DiskFault(), s.Store.WriteFault())
+}
+
 // tellOfWriteFaults reaches the clients that follow a drain. They would see only a log that has gone quiet.
 func (s *Service) tellOfWriteFaults(ctx context.Context) {
 	for failing := false; pace.Pause(ctx, remote.FaultInterval); {
-		fault := s.Store.WriteFault()
+		fault := s.writeFault()
 		if fault != nil {
 			remote.TellOfFault(s.Conn, fault)
 		}
@@ -52,24 +60,24 @@ func (s *Service) tellOfWriteFaults(ctx context.Context) {
 // writable refuses at once a request that could only wait for a store which takes no writes.
 type writable struct {
 	wire.Service
-	store Store
+	fault func() error
 }
 
-func refusing[R wire.Request | wire.Word](ctx context.Context, store Store, request R, do func(context.Context, R) (wire.Reply, error)) (wire.Reply, error) {
-	if fault := store.WriteFault(); fault != nil {
+func refusing[R wire.Request | wire.Word](ctx context.Context, writeFault func() error, request R, do func(context.Context, R) (wire.Reply, error)) (wire.Reply, error) {
+	if fault := writeFault(); fault != nil {
 		return wire.Reply{}, fmt.Errorf("allclear serve cannot write to its log: %w", fault)
 	}
 	return do(ctx, request)
 }
 
 func (w writable) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
-	return refusing(ctx, w.store, request, w.Service.Open)
+	return refusing(ctx, w.fault, request, w.Service.Open)
 }
 
 func (w writable) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
-	return refusing(ctx, w.store, word, w.Service.Tell)
+	return refusing(ctx, w.fault, word, w.Service.Tell)
 }
 
 func (w writable) Restore(ctx context.Context, request wire.Request) (wire.Reply, error) {
-	return refusing(ctx, w.store, request, w.Service.Restore)
+	return refusing(ctx, w.fault, request, w.Service.Restore)
 }

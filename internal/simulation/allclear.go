@@ -99,7 +99,7 @@ func (c allClear) checkProcesses(fail failFunc) {
 		}
 		switch w, listed := c.member(id); {
 		case listed && (w.Evidence == events.Attested || w.Evidence == events.Presumed): // checkGrades judges those
-		case !listed && c.ofNode() && c.attested():
+		case !listed && c.attested() && (c.ofNode() || slices.ContainsFunc(c.verdict.Attestations, func(s events.Statement) bool { return s.Workload == "lost-records" })):
 		case !listed && !c.verdict.NodeChecked && c.unseen(p):
 		default:
 			fail("%s still runs", id)

@@ -39,6 +39,7 @@ func (c Coverage) Missing(orchestrator events.Orchestrator) (missing []string) {
 	expect("outcome", "complete timed_out cancelled failed")
 	expect("grade", "confirmed attested presumed")
 	expect("blocker", "TargetOpen Running Stopping NodeUnreachable Unverified VolumeAttached ReplacementNotReady Settling StaleView PreDrainHook FinalCheck")
+	expect("log", "damaged")
 	expect("drain", "noticed joined")
 	expect("change", "close restore")
 	expect("heard", "stop readiness")

@@ -37,6 +37,8 @@ type drain struct {
 	*journal.Journal
 	openedAt, syncedAt, endedAt time.Time
 	hookSucceeded               bool
+	// damaged is set once the store has lost some of its records. The journal here still has them.
+	damaged, sealed bool
 	// reads holds each process's latest final read, and last the one that the drain completed on.
 	reads map[*process]*finalRead
 	last  *finalRead
@@ -112,6 +114,10 @@ func (o *oracle) appended(by *process, id string, lines []byte, write func() (ui
 		}
 		d = &drain{Journal: journal.New(nil, id), openedAt: time.Now(), reads: map[*process]*finalRead{}}
 		o.drains = append(o.drains, d)
+	}
+	if d.damaged {
+		o.appendedToDamaged(by, d, lines)
+		return nil
 	}
 	seen := len(d.Log)
 	if err := d.Take(context.Background(), port.Record{ID: id, Sequence: sequence, Lines: lines}); err != nil || len(d.Log) == seen {

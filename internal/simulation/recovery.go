@@ -10,6 +10,7 @@ import (
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/simulation/model"
+	"github.com/allclear-io/allclear/internal/wire"
 )
 
 const (
@@ -126,7 +127,10 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 			_ = w.attest() // a refusal is noted, and it is tried again
 		}
 	case events.ReasonUnverified:
-		if strings.Contains(blocker.Message, "look on the node") {
+		if strings.Contains(blocker.Message, "lost-records") {
+			w.oracle.vouched()
+			_ = w.tell("attest", wire.Word{Attest: &events.Statement{By: "operator", Reason: "nothing runs", Workload: "lost-records"}})
+		} else if strings.Contains(blocker.Message, "look on the node") {
 			do(c.KillLost)
 			_ = w.attest()
 		} else if verdict.Policy.AcceptPresumed && !lasting {
@@ -150,15 +154,21 @@ func (w *World) audit() {
 		if d.endedAt.IsZero() {
 			continue // a replica opened it just now
 		}
-		replayed, err := fsm.Replay(d.Log)
-		if err != nil {
-			o.broken("the log of %s does not replay: %v", id, err)
-		}
 		var bodies [][]byte
 		for _, announcement := range announced {
 			if strings.HasPrefix(announcement.ID, id) {
 				bodies = append(bodies, announcement.Body)
 			}
+		}
+		if d.damaged {
+			if len(bodies) > 1 {
+				o.broken("%s was announced twice: %s", id, bodies)
+			}
+			continue
+		}
+		replayed, err := fsm.Replay(d.Log)
+		if err != nil {
+			o.broken("the log of %s does not replay: %v", id, err)
 		}
 		if len(bodies) != 1 || !announces(bodies[0], replayed) {
 			o.broken("%s replays to %+v, and was announced as %s", id, replayed, bodies)

@@ -125,6 +125,9 @@ func (s *story) round() {
 		_ = s.restore()
 		time.Sleep(s.upTo(2 * time.Second))
 	}
+	if s.chance(6) {
+		s.storeFault()
+	}
 	if s.forceful && s.chance(70) {
 		s.do("all records are removed by force", func() {
 			for _, app := range s.apps {

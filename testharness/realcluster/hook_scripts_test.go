@@ -5,6 +5,7 @@ package realcluster
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -138,5 +139,46 @@ func TestHookAloneAfterAFailedLivenessProbe(t *testing.T) {
 		equal(t, "the router got SIGTERM", p.container("router").asked(), false)
 		status := k.kubectl(t, "exec", p.name, "-c", "metrics", "--", "/allclear/allclear-hook", "status")
 		mentions(t, strings.Join(strings.Fields(status), " "), "worker done", "router absent", "metrics absent")
+	})
+}
+
+func TestHookThatCouldNotDoItsJobShowsAsFailed(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		p, busy := k.startExample(t, func(spec *corev1.PodSpec) {
+			worker, metrics := spec.Containers[1].Lifecycle.PreStop.Exec, spec.Containers[2].Lifecycle.PreStop.Exec
+			worker.Command = slices.Insert(worker.Command, 2, "--tiemout=1m")
+			metrics.Command[0] = "/elsewhere/allclear-hook"
+		})
+		must(t, os.Remove(busy))
+		d := newAllclear(t).drain(t, target1, "--force", "--delete-emptydir-data")
+		requireClear(t, d.ends(t, exitComplete), "confirmed", p)
+		mentions(t, scriptOutcomes(t, d), "metrics allclear-hook failed", "worker arguments failed", "worker echo done", "router peer:metrics failed")
+	})
+}
+
+func TestHookPassesOverAStaleStampAndADeadPeer(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		sick, slow := rigPath("host", "sick"), rigPath("host", "slow")
+		p, busy := k.startExample(t, func(spec *corev1.PodSpec) {
+			worker := &spec.Containers[1]
+			probe := corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"test", "!", "-e", "/host/sick"}}}
+			worker.LivenessProbe = &corev1.Probe{ProbeHandler: probe, PeriodSeconds: 1, TimeoutSeconds: 30, FailureThreshold: 1}
+			hook := worker.Lifecycle.PreStop.Exec
+			hook.Command = append(hook.Command[:slices.Index(hook.Command, "--")+1], "sh", "-c", "rm -f /host/sick; while [ -e /host/slow ]; do sleep 0.1; done")
+			// Its restart would find the file that says it was asked to stop.
+			worker.Command = []string{"sh", "-c", "rm -f /host/$LIFE.asked; " + worker.Command[2]}
+		})
+		must(t, errors.Join(os.Remove(busy), os.WriteFile(sick, nil, 0o644)))
+		await(t, "the worker to restart", func() bool {
+			return slices.ContainsFunc(k.record(t, p).Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.RestartCount == 1 && c.Ready })
+		})
+
+		must(t, os.WriteFile(slow, nil, 0o644))
+		d := newAllclear(t).drain(t, target1, "--force", "--delete-emptydir-data")
+		k.awaitLog(t, p, "metrics", "peer worker: running")
+		equal(t, "metrics got SIGTERM", p.container("metrics").asked(), false)
+		k.kubectl(t, "exec", p.name, "-c", "worker", "--", "killall", "-9", "allclear-hook")
+		requireClear(t, d.ends(t, exitComplete), "confirmed", p)
+		mentions(t, scriptOutcomes(t, d), "metrics peer:worker failed", "worker sh cut-off")
 	})
 }

@@ -3,19 +3,13 @@
 package realcluster
 
 import (
-	"errors"
-	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 )
 
 func TestProofFullDisk(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
-		const size = 8 << 20
-		disk := rigPath("disk") // The mount ends with the cluster's namespace.
-		must(t, os.Mkdir(disk, 0o700))
-		must(t, syscall.Mount("rig", disk, "tmpfs", 0, "size=8m"))
+		disk, fill, free := mountDisk(t)
 		l := newLedger(filepath.Join(disk, "data"))
 		node := k.playOneNode(t)
 		// Their exits need more room than is left in the log's last page.
@@ -24,10 +18,7 @@ func TestProofFullDisk(t *testing.T) {
 		d := l.user.drain(t, "node/"+node, "--force")
 		opened := d.until(t, "every eviction", func(v verdict) bool { return v.State == "waiting" })
 		l.export(t.Context(), node)
-		filler := filepath.Join(disk, "filler")
-		if err := os.WriteFile(filler, make([]byte, size), 0o600); !errors.Is(err, syscall.ENOSPC) {
-			t.Fatalf("the disk did not fill: %v", err)
-		}
+		fill()
 		for _, p := range pods {
 			l.playExit(t, k, p)
 		}
@@ -36,7 +27,7 @@ func TestProofFullDisk(t *testing.T) {
 		equal(t, "stdout", d.stdout.String(), "")
 		l.user.refuses(t, "drain", d.target, l.folder, "no space left on device")
 
-		must(t, os.Remove(filler))
+		free()
 		l.user.run(t, exitOpen, "status", d.target)
 		l.export(t.Context(), node)
 		v := l.user.drain(t, d.target, "--force").ends(t, exitComplete)

@@ -39,12 +39,22 @@ func sealed(t *testing.T, script string, settings []string, body func()) {
 	}
 	self, err := os.Executable()
 	must(t, err)
-	cmd := exec.Command(filepath.Join("scripts", script), self, "-test.run="+pattern, "-test.v", "-test.timeout=8m")
-	cmd.Env = append(append(os.Environ(), settings...), insideVariable+"="+t.Name())
-	// The script removes its cluster on SIGTERM, so none outlives a test binary that timed out.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
-	output, err := cmd.CombinedOutput()
-	t.Logf("inside the cluster:\n%s", output)
+	run := func() ([]byte, error) {
+		cmd := exec.Command(filepath.Join("scripts", script), self, "-test.run="+pattern, "-test.v", "-test.timeout=8m")
+		cmd.Env = append(append(os.Environ(), settings...), insideVariable+"="+t.Name())
+		// The script removes its cluster on SIGTERM, so none outlives a test binary that timed out.
+		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+		output, err := cmd.CombinedOutput()
+		t.Logf("inside the cluster:\n%s", output)
+		return output, err
+	}
+	output, err := run()
+	// On a busy machine Nomad now and then loses a task by itself. The drain then rightly waits for a
+	// person, which says nothing about what the test is for. An early all-clear is never excused.
+	if err != nil && bytes.Contains(output, []byte("its driver lost the task")) && !bytes.Contains(output, []byte("early all-clear")) &&
+		bytes.Contains(output, []byte("gave up waiting")) {
+		output, err = run()
+	}
 	must(t, err)
 	if !bytes.Contains(output, []byte("--- PASS: "+t.Name()+" ")) {
 		t.Fatal("the test did not run inside the cluster")

@@ -13,6 +13,8 @@ import (
 
 const (
 	prefix = "allclear-hook/1 "
+	// ran is the line that every run leaves, with or without a script.
+	ran = prefix + "{}\n"
 	// maxBytes is all that the kubelet keeps of a termination message.
 	maxBytes  = 4096
 	maxName   = 100
@@ -32,6 +34,9 @@ func Merge(message string, scripts []events.Script) string {
 				merged.WriteString(prefix + string(line) + "\n")
 			}
 		}
+	}
+	if merged.Len()+len(ran) <= maxBytes {
+		merged.WriteString(ran)
 	}
 	for line := range strings.Lines(message) {
 		if !strings.HasPrefix(line, prefix) {
@@ -54,6 +59,12 @@ func Parse(message string) []events.Script {
 		}
 	}
 	return scripts
+}
+
+// Marked reports whether a hook has written to the message, and whether that is one which always does.
+// The first release wrote nothing where it had no script.
+func Marked(message string) (written, always bool) {
+	return strings.Contains(message, prefix), strings.Contains(message, ran)
 }
 
 func tidy(s events.Script) events.Script {

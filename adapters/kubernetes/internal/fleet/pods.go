@@ -11,6 +11,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 )
 
 // cachedPod holds only what a later drain's log needs.
@@ -153,4 +154,21 @@ func (c *Cache) sweep(listed map[string]bool, rev uint64) {
 			}
 		}
 	}
+}
+
+// Vanished returns the target's pods whose records have just gone without a stop. A nil cache knows none.
+func (c *Cache) Vanished(target events.Target) (gone []events.Workload) {
+	if c == nil {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for n := range c.buried {
+		for _, p := range n.pods {
+			if p.end != nil && fsm.Unaccounted(p.end.Workload) && fsm.Belongs(p.end.Workload, target) {
+				gone = append(gone, p.end.Workload)
+			}
+		}
+	}
+	return gone
 }

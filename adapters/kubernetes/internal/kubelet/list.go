@@ -53,15 +53,15 @@ func (m *Monitor) read(ctx context.Context, node string, timeout time.Duration) 
 	return running, nil
 }
 
-// Running returns the API server's pods that a kubelet runs, or nothing if it does not say.
-func (k *Client) Running(ctx context.Context, node string) (running []events.Workload) {
-	items, _ := k.pods(ctx, node, runningPodsPath, kubeapi.ContactTimeout)
+// Running returns the API server's pods that a kubelet runs.
+func (k *Client) Running(ctx context.Context, node string) (running []events.Workload, _ error) {
+	items, err := k.pods(ctx, node, runningPodsPath, kubeapi.ContactTimeout)
 	for i := range items {
 		if uid := string(items[i].UID); fromAPIServer(uid) {
 			running = append(running, events.Workload{UID: uid, Host: node, Phase: events.PhaseStopping})
 		}
 	}
-	return running
+	return running, err
 }
 
 // fromAPIServer goes by the dashes in its UIDs. A static pod's is a hash, unless its file gives one.

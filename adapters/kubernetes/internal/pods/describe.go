@@ -41,6 +41,9 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 		w.DeletedAt = cmp.Or(askedAt, pod.DeletionTimestamp.Time).UTC()
 	}
 	w.Unstarted = pod.Status.Phase == corev1.PodPending && w.Host != ""
+	if w.LostStart = lostStart(pod); previous.LostStart.After(w.LostStart) {
+		w.LostStart = previous.LostStart // a status keeps only a container's last two runs
+	}
 	own := OwnGrace(pod)
 	grace := own
 	if given := pod.DeletionGracePeriodSeconds; given != nil && *given > 0 {
@@ -54,6 +57,7 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	w.Grace = events.Duration(grace)
 	if ReportedEnd(pod) {
 		w.Exit = podExit(pod, grace)
+		w.Scripts = podScripts(pod, w.DeletedAt)
 		if previous.Killed != nil && !inGracePeriod(pod) {
 			w.Killed = previous.Killed // judged while the time of the request was still known
 		}

@@ -2,10 +2,12 @@
 package pods
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/events"
@@ -107,9 +109,27 @@ func containers(pod *corev1.Pod) []corev1.ContainerStatus {
 	return slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses, pod.Status.EphemeralContainerStatuses)
 }
 
+// lostStart returns when the last container started whose end its runtime did not see, or zero. containerd
+// gives such a one the reason Unknown, and the kubelet marks one that its runtime no longer knows.
+func lostStart(pod *corev1.Pod) (latest time.Time) {
+	for _, container := range containers(pod) {
+		for _, end := range []*corev1.ContainerStateTerminated{container.State.Terminated, container.LastTerminationState.Terminated} {
+			// The kubelet also leaves its mark in the ordinary removal of a pod.
+			forgotten := end != nil && end.Reason == "ContainerStatusUnknown" && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning
+			if !forgotten && (end == nil || end.Reason != "Unknown") {
+				continue
+			}
+			if start := cmp.Or(end.StartedAt.Time, ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Time); start.After(latest) {
+				latest = start.UTC()
+			}
+		}
+	}
+	return latest
+}
+
 // podExit says how a pod ended that the kubelet has reported on, given the grace period that it had.
 func podExit(pod *corev1.Pod, grace time.Duration) events.Exit {
-	exit := events.Exit{Killed: new(false), Scripts: podScripts(pod)}
+	exit := events.Exit{Killed: new(false)}
 	askedAt, timed := AskedToStopAt(pod)
 	for _, container := range containers(pod) {
 		end := container.State.Terminated

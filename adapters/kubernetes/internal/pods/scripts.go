@@ -2,6 +2,8 @@ package pods
 
 import (
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -14,8 +16,9 @@ const maxScripts = 64
 
 // podScripts reads what allclear-hook left in the containers' termination messages, bad outcomes
 // first. An earlier restart's message is not part of this stop.
-func podScripts(pod *corev1.Pod) []events.Script {
-	var bad, done []events.Script
+func podScripts(pod *corev1.Pod, deletedAt time.Time) []events.Script {
+	var done []events.Script
+	bad := silentHooks(pod, deletedAt)
 	for _, container := range containers(pod) {
 		if container.State.Terminated == nil {
 			continue
@@ -30,4 +33,28 @@ func podScripts(pod *corev1.Pod) []events.Script {
 	}
 	all := slices.Concat(bad, done)
 	return all[:min(len(all), maxScripts)]
+}
+
+// silentHooks returns a failure for each container that ran when the pod was deleted, and whose hook left no word.
+func silentHooks(pod *corev1.Pod, deletedAt time.Time) (failures []events.Script) {
+	var anyWritten, allWrite bool
+	silent := map[string]bool{}
+	for _, container := range containers(pod) {
+		if end := container.State.Terminated; end != nil {
+			written, always := report.Marked(end.Message)
+			anyWritten, allWrite = anyWritten || written, allWrite || always
+			silent[container.Name] = !written && !deletedAt.IsZero() && !end.FinishedAt.Time.Before(deletedAt)
+		}
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if !silent[container.Name] || container.Lifecycle == nil || container.Lifecycle.PreStop == nil || container.Lifecycle.PreStop.Exec == nil {
+			continue
+		}
+		command := strings.Join(container.Lifecycle.PreStop.Exec.Command, " ")
+		if strings.Contains(command, "allclear-hook") && (allWrite || !anyWritten || strings.Contains(command, " -- ")) {
+			failures = append(failures, events.Script{Container: container.Name, Name: "allclear-hook", Outcome: events.ScriptFailed,
+				Detail: "it left no result: it did not run, or the container overwrote its termination message"})
+		}
+	}
+	return failures
 }

@@ -15,6 +15,9 @@ func DescribeHost(node *corev1.Node) events.Host {
 	host := events.Host{Name: node.Name, UID: string(node.UID), Rev: kubeapi.Revision(node.ResourceVersion), BootID: node.Status.NodeInfo.BootID}
 	// A node that reports itself not ready is still heard from.
 	host.Unreachable = Readiness(node).Status == corev1.ConditionUnknown
+	if ready := Readiness(node); ready.Status == corev1.ConditionTrue {
+		host.ReadySince = ready.LastTransitionTime.UTC()
+	}
 	for _, taint := range node.Spec.Taints {
 		host.Fenced = host.Fenced || taint.Key == corev1.TaintNodeOutOfService
 	}

@@ -20,6 +20,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, replicationcontrollers], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   {{- end }}
   {{- if .Values.nodeConditions }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

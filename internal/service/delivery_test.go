@@ -1,0 +1,117 @@
+package service
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+func startWithWebhook(t *testing.T, answer func(http.ResponseWriter, cloudEvent)) fixture {
+	t.Helper()
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var event cloudEvent
+		if json.NewDecoder(r.Body).Decode(&event) == nil {
+			answer(w, event)
+		}
+	}))
+	t.Cleanup(endpoint.Close)
+	webhooks, err := NewWebhooks([]string{endpoint.URL + "/token"}, "whsec_"+strings.Repeat("dGVzdA", 6))
+	must(t, err)
+	return start(t, &Service{Webhooks: webhooks})
+}
+
+func (f fixture) awaitMetric(t *testing.T, name, value string) {
+	t.Helper()
+	await(t, name+" to be "+value, func() bool {
+		_, text := f.get(t, "/metrics", "")
+		for line := range strings.Lines(text) {
+			if strings.HasPrefix(line, name+"{") && strings.HasSuffix(line, " "+value+"\n") && !strings.Contains(line, "token") {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func TestOutcomesThatAreAlwaysRefusedHoldUpNoOther(t *testing.T) {
+	t.Parallel()
+	var accepted atomic.Pointer[cloudEvent]
+	f := startWithWebhook(t, func(w http.ResponseWriter, event cloudEvent) {
+		if event.ID == "" {
+			w.WriteHeader(http.StatusBadRequest)
+			return
+		}
+		accepted.Store(&event)
+	})
+	for i := range 1001 {
+		_, err := f.Conn.Request(fmt.Sprint("drain.failed.default.node.", i), []byte("{}"), time.Minute)
+		must(t, err)
+	}
+	headers, err := f.Conn.SubscribeSync(allClears)
+	must(t, err)
+	verdict := f.wait(t, f.as(t, ""), "a b")
+	await(t, "the later outcome", func() bool { return accepted.Load() != nil })
+	f.awaitMetric(t, "allclear_webhook_backlog", "1001")
+
+	msg, err := headers.NextMsg(time.Minute)
+	must(t, err)
+	if got := msg.Header; got.Get("ce-subject") != "drain.complete.default.node.a%2520b" || got.Get("ce-datacontenttype") != "application/json" ||
+		accepted.Load().Subject != verdict.Subject {
+		t.Fatalf("the headers are %v, and the webhook's subject %s", got, accepted.Load().Subject)
+	}
+}
+
+func TestADeletedConsumerLosesNoOutcome(t *testing.T) {
+	t.Parallel()
+	var got sync.Map
+	f := startWithWebhook(t, func(_ http.ResponseWriter, event cloudEvent) { got.Store(event.Subject, true) })
+	js, err := natsjs.New(f.Conn)
+	must(t, err)
+	must(t, js.DeleteConsumer(t.Context(), events.OutcomeStream, f.deliveries[0].name))
+	verdict := f.wait(t, f.as(t, ""), "n")
+	await(t, "the outcome", func() bool { _, arrived := got.Load(verdict.Subject); return arrived })
+}
+
+func TestRetryAfterAndGone(t *testing.T) {
+	t.Parallel()
+	arrivals := make(chan time.Time, 10)
+	f := startWithWebhook(t, func(w http.ResponseWriter, _ cloudEvent) {
+		if arrivals <- time.Now(); len(arrivals) == 1 {
+			w.Header().Set("Retry-After", "2")
+			w.WriteHeader(http.StatusTooManyRequests)
+		} else {
+			w.WriteHeader(http.StatusGone)
+		}
+	})
+	f.wait(t, f.as(t, ""), "first")
+	f.wait(t, f.as(t, ""), "second")
+	f.awaitMetric(t, "allclear_webhook_gone", "1")
+	f.awaitMetric(t, "allclear_webhook_failures_total", "2")
+	f.awaitMetric(t, "allclear_webhook_backlog", "2")
+	if first, second := <-arrivals, <-arrivals; second.Sub(first) < 2*time.Second {
+		t.Fatalf("it was asked again after %s", second.Sub(first))
+	}
+}
+
+func TestALostLogShowsInTheMetrics(t *testing.T) {
+	t.Parallel()
+	f := start(t, &Service{})
+	f.awaitMetric(t, "allclear_store_faults", "0")
+	verdict := f.wait(t, f.as(t, ""), "n")
+	js, err := f.Conn.JetStream()
+	must(t, err)
+	must(t, js.PurgeStream("ALLCLEAR_LOG", &nats.StreamPurgeRequest{Subject: "allclear.log." + verdict.ID}))
+	f.recheck.Raise()
+	f.awaitMetric(t, "allclear_store_faults", "1")
+}

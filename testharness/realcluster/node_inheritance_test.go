@@ -1,0 +1,48 @@
+//go:build realcluster
+
+package realcluster
+
+import (
+	"os"
+	"testing"
+)
+
+func TestRuntimeLosesAContainer(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		web, a := k.startPod(t, "web", held), newAllclear(t)
+		d := a.drain(t, target1, "--force", "--require-node-check")
+		await(t, "web to get SIGTERM", web.asked)
+		restart := crash(t, "containerd-1")
+		must(t, os.Rename("/run/containerd-1", "/run/containerd-1.old"))
+		restart()
+
+		d.explains(t, "Unverified", "runtime lost")
+		equal(t, "whether the pod runs", web.running(), true)
+		web.release(t)
+		await(t, "the pod to end", web.gone)
+		a.run(t, 0, "attest", target1, "--workload", "shop/web", "--reason", "its process is gone")
+		requireClear(t, d.ends(t, exitComplete), "attested", web)
+	})
+}
+
+func TestOtherTargetsInheritAVanishedPod(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		k.applyShippedRoles(t)
+		k.createDeployment(t, "web", held)
+		web, a := k.awaitPod(t, "web", node1), newAllclear(t, k.account(t, "unlisted", "allclear"))
+		node := a.drain(t, target1)
+		k.forceDelete(t, web)
+		node.reports(t, web.uid, "unverified")
+
+		owner := allclear{flags: append(a.flags, "-n", namespace)}.drain(t, "deployment/web")
+		owner.reports(t, web.uid, "stopping")
+		owner.user.run(t, 0, "cancel", "deployment/web")
+		a.run(t, 0, "cancel", target1)
+
+		freeze(t, "kubelet-1")
+		k.kubectl(t, "delete", "node", node1)
+		k.playNode(t, node1)
+		a.drain(t, target1).reports(t, web.uid, "unverified")
+		equal(t, "whether the pod runs", web.running(), true)
+	})
+}
