@@ -44,6 +44,17 @@ rules:
     resourceNames: [kube-system]
     verbs: [get]
 ---
+# Add this for --gentle, which takes a label off a pod so that its ReplicaSet starts another.
+# The right also lets its holder change any pod's image.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: allclear-gentle
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+---
 # Add this to drain Deployments, StatefulSets and ReplicationControllers. A RoleBinding confines it to a namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -9,9 +9,13 @@ const (
 	ActionClose ActionKind = "close"
 	// ActionStop asks one workload to stop.
 	ActionStop ActionKind = "stop"
-	// ActionHalt stops what the orchestrator still does for a drain that ended unfinished.
+	// ActionDetach takes one workload from its owner, which then starts its replacement.
+	ActionDetach ActionKind = "detach"
+	// ActionExclude takes the node out of load balancers.
+	ActionExclude ActionKind = "exclude"
+	// ActionHalt follows a drain that ended unfinished. It stops Nomad's own drain, and undoes ActionDetach.
 	ActionHalt ActionKind = "halt"
-	// ActionRestore undoes ActionClose.
+	// ActionRestore undoes ActionClose, ActionExclude and ActionDetach.
 	ActionRestore ActionKind = "restore"
 )
 
@@ -29,7 +33,7 @@ const (
 type Action struct {
 	Kind  ActionKind  `json:"kind"`
 	Stage ActionStage `json:"stage"`
-	// UID is the workload's, for ActionStop.
+	// UID is the workload's, for ActionStop and ActionDetach.
 	UID string `json:"uid,omitempty"`
 	// Undo is what the adapter needs to undo the action.
 	Undo string `json:"undo,omitempty"`

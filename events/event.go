@@ -9,8 +9,11 @@ import (
 	"time"
 )
 
-// Format is the version of the events that this release writes, and the newest that it reads.
+// Format is the version of the events that every release reads. A drain that needs nothing newer is written in it.
 const Format = 1
+
+// NewestFormat is the newest that this release reads. It is written for a drain that a reader of Format would get wrong.
+const NewestFormat = 2
 
 // ErrNewerFormat marks an event that a later release wrote.
 var ErrNewerFormat = errors.New("written by a newer allclear")
@@ -56,6 +59,9 @@ type Event struct {
 	Action *Action `json:"action,omitempty"`
 	// Loss comes with a tick too.
 	Loss *Loss `json:"loss,omitempty"`
+	// Replicas comes with a tick too. Outage is the UID of a workload that was asked to stop as its owner's last ready one.
+	Replicas *Replicas `json:"replicas,omitempty"`
+	Outage   string    `json:"outage,omitempty"`
 	// Doubt names an earlier drain whose lost events may have shown work that still runs.
 	Doubt string `json:"doubt,omitempty"`
 
@@ -75,8 +81,8 @@ type Event struct {
 
 // Validate reports why the rules cannot take the event.
 func (e *Event) Validate() error {
-	if e.Format > Format {
-		return fmt.Errorf("%w: format %d, and this one reads up to %d", ErrNewerFormat, e.Format, Format)
+	if e.Format > NewestFormat {
+		return fmt.Errorf("%w: format %d, and this one reads up to %d", ErrNewerFormat, e.Format, NewestFormat)
 	}
 	if e.Format < 1 || e.N < 1 || e.At.IsZero() {
 		return errors.New(`not an allclear event: it needs "v", "n" and "at"`)
@@ -150,6 +156,8 @@ type Terms struct {
 	Policy   Policy    `json:"policy"`
 	Deadline time.Time `json:"deadline,omitzero"`
 	By       string    `json:"by,omitempty"`
+	// Actor is who the cluster took that command for, if it changes the cluster.
+	Actor string `json:"actor,omitempty"`
 }
 
 // Statement is a person's word, with who gave it and why.

@@ -89,7 +89,7 @@ func TestReadLogNamesLineAndCause(t *testing.T) {
 		opened + "\nnonsense":                 "line 2: damaged",
 		opened + "\n" + tick + "\n" + tick:    "line 3: event 2 stands where event 3",
 		opened + "\n" + opened:                "line 2: a second drain",
-		opened + "\n" + `{"v":2,"n":"other"}`: "line 2: written by a newer",
+		opened + "\n" + `{"v":3,"n":"other"}`: "line 2: written by a newer",
 		opened + "\n" + strings.Replace(tick, "tick", "workload", 1): "line 2: the workload event's content is missing",
 		opened + "\n" + strings.Repeat("x", 2<<20):                   "line 2: longer than 1 MiB",
 	} {

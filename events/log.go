@@ -168,7 +168,7 @@ func ParseEvent(line []byte) (Event, error) {
 	var head struct {
 		Format int `json:"v"`
 	}
-	if json.Unmarshal(line, &head) == nil && head.Format > Format {
+	if json.Unmarshal(line, &head) == nil && head.Format > NewestFormat {
 		return Event{}, (&Event{Format: head.Format}).Validate()
 	}
 	if syntax := (*json.SyntaxError)(nil); errors.As(err, &syntax) && bytes.HasPrefix(line, []byte("{")) &&

@@ -81,6 +81,8 @@ type Workload struct {
 	LostStart time.Time `json:"lostStart,omitzero"`
 	// Inherited is set while only an earlier drain has seen it.
 	Inherited bool `json:"inherited,omitempty"`
+	// Earlier is set if an earlier drain saw it stop, and this one has it only for its gates.
+	Earlier bool `json:"earlier,omitempty"`
 	// LastBoot is the boot of its host in which it was asked to stop. No later boot starts it again.
 	LastBoot string `json:"lastBoot,omitempty"`
 	// DeletedAt is when it was asked to stop, by the orchestrator's clock.
@@ -90,6 +92,12 @@ type Workload struct {
 	// Grace is the longest that it may take to stop once asked.
 	Grace   Duration `json:"grace,omitempty"`
 	Volumes []string `json:"volumes,omitempty"`
+	// Batch is set for a Nomad allocation that runs until it finishes.
+	Batch bool `json:"batch,omitempty"`
+	// Marks are reported only in a gentle drain.
+	Marks Marks `json:"marks,omitzero"`
+	// DetachedBy is the drain that has taken it from its ReplicaSet, which therefore makes another.
+	DetachedBy string `json:"detachedBy,omitempty"`
 	// Copy is set once its disk is, or should be, on its way to another machine.
 	Copy *Copy `json:"copy,omitempty"`
 	// Failure says why the drain can no longer succeed, such as data lost with this workload.
@@ -145,6 +153,8 @@ type TargetState struct {
 	Detail    string `json:"detail,omitempty"`
 	// Abrupt is set when its workloads have no grace period, so that their records go before they do.
 	Abrupt bool `json:"abrupt,omitempty"`
+	// Excluded is set while load balancers are told to leave it out, in a drain that asks for that.
+	Excluded bool `json:"excluded,omitempty"`
 	// Tool names what drains the target, where its mark says.
 	Tool string `json:"tool,omitempty"`
 	// Episode tells one of the orchestrator's own drains of the target from the next.

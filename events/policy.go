@@ -47,6 +47,13 @@ type Policy struct {
 	// GracePeriod replaces each pod's own grace period, unless it is zero.
 	GracePeriod Duration `json:"gracePeriod,omitempty"`
 
+	// Gentle starts replacements first, waits for work that cannot be repeated, and evicts in order.
+	Gentle bool `json:"gentle,omitempty"`
+	// PodRules holds the rules of --rules, as JSON.
+	PodRules string `json:"podRules,omitempty"`
+	// ExcludeFromBalancers takes the node out of load balancers, once the replacements are ready.
+	ExcludeFromBalancers bool `json:"excludeFromBalancers,omitempty"`
+
 	// KillAfter is Nomad's drain deadline: zero for Nomad's default, negative for none.
 	KillAfter    Duration `json:"killAfter,omitempty"`
 	IgnoreSystem bool     `json:"ignoreSystem,omitempty"`

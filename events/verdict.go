@@ -60,6 +60,9 @@ const (
 	ReasonSettling            Reason = "Settling"
 	ReasonStaleView           Reason = "StaleView"
 	ReasonPreDrainHook        Reason = "PreDrainHook"
+	ReasonJobRunning          Reason = "JobRunning"
+	ReasonDoNotDisrupt        Reason = "DoNotDisrupt"
+	ReasonDrainOrder          Reason = "DrainOrder"
 	ReasonFinalCheck          Reason = "FinalCheck"
 )
 
@@ -100,6 +103,7 @@ type Counts struct {
 	Ignored    int `json:"ignored"`
 	Killed     int `json:"killed"`
 	Blockers   int `json:"blockers"`
+	Harm       int `json:"harm"`
 }
 
 // Left is how many workloads in scope are not proven to have stopped.
@@ -123,6 +127,11 @@ type Verdict struct {
 	NodeChecked bool      `json:"nodeChecked"`
 	By          string    `json:"by,omitempty"`
 	Tool        string    `json:"tool,omitempty"`
+	// Actor is the identity under which allclear changed the cluster. WatchedBy opened the drain only to wait for it.
+	Actor     string `json:"actor,omitempty"`
+	WatchedBy string `json:"watchedBy,omitempty"`
+	// FailedHook is the step after the drain that failed, and has not succeeded since. No announcement has it.
+	FailedHook HookStage `json:"failedHook,omitempty"`
 	// Damage says what the drain's log has lost.
 	Damage string `json:"damage,omitempty"`
 	// Heard is how a node's drain heard from the machine. It is empty if it has not.
@@ -133,8 +142,10 @@ type Verdict struct {
 	Attestations []Statement `json:"attestations,omitempty"`
 	Policy       Policy      `json:"policy"`
 	Counts       Counts      `json:"counts"`
-	// Truncated is set when Workloads or Blockers was cut to fit a message.
+	// Truncated is set when Workloads, Blockers or Harm was cut to fit a message.
 	Truncated bool              `json:"truncated,omitempty"`
 	Workloads []WorkloadVerdict `json:"workloads"`
 	Blockers  []Blocker         `json:"blockers"`
+	// Harm is what the drain has hurt, as far as its credentials show.
+	Harm []Harm `json:"harm"`
 }

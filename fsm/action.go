@@ -27,9 +27,16 @@ func (d *Drain) observeAction(action *events.Action) {
 	d.target.Receipt = cmp.Or(action.Undo, d.target.Receipt)
 }
 
-// NeedsHalt reports whether the drain began one of the orchestrator's own, which goes on although this one ended unfinished.
+// NeedsHalt reports whether the drain ended unfinished, and leaves something going: one of the orchestrator's own
+// drains, or workloads that it took from their owners. Any engine may have taken one last, so each puts them back.
 func (d *Drain) NeedsHalt() bool {
-	unfinished := d.State().Ended() && d.State() != events.Complete && (d.loss == nil || d.loss.Outcome == "")
-	return unfinished && d.opened.Policy.Act && d.opened.Target.Kind == events.KindNomadNode &&
-		d.actions[actionKey{kind: events.ActionHalt}].Stage != events.ActionDone
+	if !d.State().Ended() || d.State() == events.Complete || d.loss != nil && d.loss.Outcome != "" {
+		return false
+	}
+	for key := range d.intended {
+		if key.kind == events.ActionDetach {
+			return true
+		}
+	}
+	return d.opened.Policy.Act && d.opened.Target.Kind == events.KindNomadNode && d.actions[actionKey{kind: events.ActionHalt}].Stage != events.ActionDone
 }

@@ -13,6 +13,9 @@ import (
 // FirstRead holds every drain until its opening snapshot is whole.
 var FirstRead = events.Blocker{Reason: events.ReasonStaleView, Message: "the first read of the cluster has not finished"}
 
+// aboutToStop is a drain's own next step.
+const aboutToStop = "is about to be asked to stop"
+
 var finalRead = events.Blocker{Reason: events.ReasonFinalCheck, Message: "everything has stopped; a running drain, wait or serve reads the target once more"}
 
 // Cause is a blocker without its workload and its prose.
@@ -25,12 +28,14 @@ type Cause struct {
 // and never nil.
 func (d *Drain) Blockers() []events.Blocker {
 	blockers := d.drainBlockers()
+	current := d.currentWave()
 	for _, m := range d.order {
 		if m.open() {
-			cause := d.causeFor(m)
-			blockers = append(blockers, events.Blocker{
-				Reason: cause.Reason, Subject: cause.Subject, Workload: m.label(), Message: d.explain(m, cause),
-			})
+			blocker := d.holdOn(m, current)
+			if blocker.Workload = m.label(); blocker.Message == "" {
+				blocker.Message = d.explain(m, Cause{blocker.Reason, blocker.Subject})
+			}
+			blockers = append(blockers, blocker)
 		}
 	}
 	slices.SortStableFunc(blockers, func(a, b events.Blocker) int {
@@ -50,9 +55,11 @@ func (d *Drain) Causes() []Cause {
 	for _, blocker := range d.drainBlockers() {
 		add(Cause{blocker.Reason, blocker.Subject})
 	}
+	current := d.currentWave()
 	for _, m := range d.order {
 		if m.open() {
-			add(d.causeFor(m))
+			hold := d.holdOn(m, current)
+			add(Cause{hold.Reason, hold.Subject})
 		}
 	}
 	return causes
@@ -68,6 +75,8 @@ func (d *Drain) drainBlockers() []events.Blocker {
 		blockers = append(blockers, events.Blocker{Reason: reason, Message: message})
 	}
 	switch {
+	case d.loss != nil:
+		add(events.ReasonStaleView, "the log has lost events, so it no longer shows what held the drain")
 	case d.stale != "":
 		add(events.ReasonStaleView, "allclear cannot see the cluster, and keeps trying: "+d.stale)
 	case !d.synced:
@@ -78,6 +87,9 @@ func (d *Drain) drainBlockers() []events.Blocker {
 	}
 	if d.synced && !d.target.Closed {
 		add(events.ReasonTargetOpen, cmp.Or(d.target.Detail, "the target still admits work"))
+	}
+	if d.target.Closed && d.tally.Running == 0 && d.awaitsExclusion() || d.awaitsExclusion() && d.actions[actionKey{kind: events.ActionExclude}].Stage == events.ActionFailed {
+		add(events.ReasonTargetOpen, withNote("the node has yet to be taken out of its load balancers", d.actions[actionKey{kind: events.ActionExclude}].Detail))
 	}
 	if d.unheardOf() && d.tally.Left() == 0 && (d.readyAt == 0 || !slices.Contains(d.check.Holds, d.unreachableHold())) {
 		blockers = append(blockers, d.unreachableHold())
@@ -121,6 +133,17 @@ func (d *Drain) churn() []events.Blocker {
 	return []events.Blocker{{Reason: cause.Reason, Subject: cause.Subject, Workload: m.label(), Message: d.explain(m, cause)}}
 }
 
+// holdOn returns an open workload's blocker. Its message is left for explain, unless the drain itself holds it back.
+func (d *Drain) holdOn(m, current *member) events.Blocker {
+	cause := d.causeFor(m)
+	if m.status == events.Running && d.opened.Policy.Act && cause.Reason != events.ReasonProtected && cause.Reason != events.ReasonNodeUnreachable {
+		if hold := d.evictionHold(m, current); hold.Reason != "" {
+			return hold
+		}
+	}
+	return events.Blocker{Reason: cause.Reason, Subject: cause.Subject}
+}
+
 func (d *Drain) causeFor(m *member) Cause {
 	switch {
 	case d.hosts[m.Host].unreachable():
@@ -154,12 +177,10 @@ func (d *Drain) explain(m *member, cause Cause) string {
 		return cmp.Or(m.Detail, "asked to stop, with a grace period of "+m.Grace.String())
 	case m.stall.Reason != "":
 		return m.stall.Message
-	case m.Last:
-		return "is asked to stop last, once the others have"
 	case d.opened.Target.Kind.HasController():
 		return cmp.Or(m.Detail, "its controller has yet to stop it")
 	case d.opened.Policy.Act:
-		return cmp.Or(m.Detail, "not yet asked to stop; that needs a running drain or serve")
+		return cmp.Or(m.Detail, aboutToStop)
 	}
 	return cmp.Or(m.Detail, "nothing has asked it to stop, and this drain only observes")
 }

@@ -40,8 +40,12 @@ func (d *Drain) next() events.Decision {
 // AwaitsHook reports whether the drain may not touch the cluster until its pre-drain hook succeeds.
 func (d *Drain) AwaitsHook() bool { return d.opened.Policy.PreDrain && !d.preDrainDone }
 
+func (d *Drain) awaitsExclusion() bool {
+	return d.opened.Policy.Act && d.opened.Policy.ExcludeFromBalancers && !d.target.Excluded && !d.target.Gone
+}
+
 func (d *Drain) allAsked() bool {
-	return d.synced && d.target.Closed && !d.AwaitsHook() && d.tally.Running == 0
+	return d.synced && d.target.Closed && !d.AwaitsHook() && d.tally.Running == 0 && !d.awaitsExclusion()
 }
 
 // settled reports whether every workload in scope has proof, and no more are admitted.

@@ -18,6 +18,7 @@ type Drain struct {
 	count    int // events applied
 	position uint64
 	rules    int
+	format   int // the newest among its events
 
 	startedAt, now, endedAt time.Time
 
@@ -26,6 +27,7 @@ type Drain struct {
 
 	target         events.TargetState
 	tool           string // outlives the mark that named it
+	watchedBy      string
 	wasClosed      bool
 	reportedDoneAt time.Time
 
@@ -53,6 +55,7 @@ type Drain struct {
 	doubt doubt
 
 	preDrainDone bool
+	failedHook   events.HookStage
 	failure      string
 	cancellation string
 }
@@ -68,13 +71,18 @@ func (d *Drain) Apply(e *events.Event) error {
 	if e.Type == events.TypeDecision && !allowed(d.State(), e.Decision.State) {
 		return fmt.Errorf("a drain cannot go from %s to %s", d.State(), e.Decision.State)
 	}
-	if d.count = e.N; e.Action != nil && d.actions != nil {
+	if d.count, d.format = e.N, max(d.format, e.Format); e.Action != nil && d.actions != nil {
 		d.observeAction(e.Action)
 	}
 	if e.Loss != nil {
 		d.observeLoss(*e.Loss)
 	}
 	if d.State().Ended() {
+		if hook := e.Hook; hook != nil && hook.Error != "" {
+			d.failedHook = hook.Stage
+		} else if hook != nil && hook.Stage == d.failedHook {
+			d.failedHook = ""
+		}
 		return nil // notes may follow the outcome, but nothing changes it
 	}
 	if e.At.After(d.now) {
@@ -96,7 +104,9 @@ func (d *Drain) Apply(e *events.Event) error {
 func (d *Drain) evolve(e *events.Event) {
 	switch e.Type {
 	case events.TypeOpened:
-		d.opened, d.startedAt = *e.Opened, e.At
+		if d.opened, d.startedAt = *e.Opened, e.At; !d.opened.Policy.Act {
+			d.watchedBy = d.opened.By
+		}
 		d.members, d.hosts, d.arrivals = map[string]*member{}, map[string]*host{}, map[string]int{}
 		d.actions, d.intended = map[actionKey]events.Action{}, map[actionKey]bool{}
 	case events.TypeTakeOver:
@@ -145,6 +155,11 @@ func (d *Drain) evolve(e *events.Event) {
 			d.endedAt = d.now
 		}
 	case events.TypeTick:
+		if e.Replicas != nil {
+			d.observeReplicas(e.Replicas)
+		} else if m := d.members[e.Outage]; m != nil {
+			m.outage = true
+		}
 		d.presumeUnplaced()
 	}
 }

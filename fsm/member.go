@@ -29,6 +29,11 @@ type member struct {
 	arrival int
 	// attestation is a person's word that an untracked workload has gone.
 	attestation *events.Statement
+	// replicas are the latest facts of its owner, and replacedAt is when its replacement has been ready for long enough.
+	replicas   *events.Replicas
+	replacedAt time.Time
+	// outage is set if it was its owner's last ready replica, and askedEarlier if an earlier drain had asked it to stop.
+	outage, askedEarlier bool
 	// vanishedN is the event at vanishedAt.
 	vanishedN int
 
@@ -121,6 +126,7 @@ func (m *member) merged(seen *events.Workload) events.Workload {
 	next := *seen
 	next.Rev = max(next.Rev, m.Rev)
 	next.Untracked, next.LastBoot, next.Peers = next.Untracked || m.Untracked, cmp.Or(next.LastBoot, m.LastBoot), cmp.Or(m.Peers, next.Peers)
+	next.Earlier = m.Earlier
 	if copied(m.Copy) {
 		next.Copy = m.Copy
 	}
@@ -184,7 +190,7 @@ func (d *Drain) failFor(m *member) {
 }
 
 func (d *Drain) join(seen *events.Workload) *member {
-	m := &member{Workload: *seen, joinedAt: d.now}
+	m := &member{Workload: *seen, joinedAt: d.now, askedEarlier: seen.Inherited && seen.Phase != events.PhaseRunning}
 	d.members[m.UID] = m
 	d.order = append(d.order, m)
 	if d.synced && m.Ignored == "" {

@@ -14,7 +14,7 @@ func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
 	if now = now.Round(0).UTC(); now.Before(d.now) {
 		now = d.now
 	}
-	e.Format, e.N, e.At = events.Format, d.count+1, now
+	e.Format, e.N, e.At = max(d.format, formatFor(&e)), d.count+1, now
 	if err := cmp.Or(e.Validate(), d.canDecide()); err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
 			}
 			next = events.Event{Type: events.TypeDecision, Decision: &decision}
 		}
-		next.Format, next.N, next.At = events.Format, d.count+1, now
+		next.Format, next.N, next.At = e.Format, d.count+1, now
 		recorded = append(recorded, next)
 	}
 }
@@ -105,6 +105,12 @@ func (d *Drain) matters(e *events.Event) bool {
 	case events.TypeTakeOver:
 		return e.TakeOver.Policy != d.opened.Policy
 	case events.TypeTick:
+		if e.Replicas != nil {
+			known := d.members[e.Replicas.UID]
+			return known != nil && known.status == events.Running && (known.replicas == nil || *known.replicas != *e.Replicas)
+		} else if e.Outage != "" {
+			return d.members[e.Outage] != nil && !d.members[e.Outage].outage
+		}
 		return e.Heard == "" && !e.Gap && (e.Rules == 0 || e.Rules > d.rules)
 	}
 	return true

@@ -17,15 +17,15 @@ func (d *Drain) Verdict() events.Verdict {
 		StartedAt: d.startedAt, UpdatedAt: d.now, EndedAt: d.endedAt, Deadline: d.opened.Deadline,
 		NodeChecked: d.State() == events.Complete && d.check.NodeChecked,
 		Heard:       d.contact(), By: d.opened.By, Tool: d.tool, ReportedDoneAt: d.reportedDoneAt,
-		Damage: d.damage(), Policy: d.opened.Policy, Counts: d.tally.Counts,
+		FailedHook: d.failedHook, Actor: d.opened.Actor, WatchedBy: d.watchedBy, Damage: d.damage(), Policy: d.opened.Policy, Counts: d.tally.Counts,
 		Workloads: make([]events.WorkloadVerdict, 0, len(d.order)),
-		Blockers:  d.Blockers(),
+		Blockers:  d.Blockers(), Harm: d.harm(),
 	}
-	verdict.Counts.Blockers = len(verdict.Blockers)
+	verdict.Counts.Blockers, verdict.Counts.Harm = len(verdict.Blockers), len(verdict.Harm)
 	for _, m := range d.order {
 		verdict.Workloads = append(verdict.Workloads, events.WorkloadVerdict{
 			UID: m.UID, Namespace: m.Namespace, Name: m.Name, Host: m.Host, Owner: m.Owner,
-			Status: m.status, Evidence: m.evidence, Detail: cmp.Or(m.Ignored, m.Detail), Grace: m.Grace,
+			Status: m.status, Evidence: m.evidence, Detail: cmp.Or(m.Ignored, m.Detail, d.unreplaced(m)), Grace: m.Grace,
 			JoinedAt: m.joinedAt, AskedAt: m.askedAt, ProvenAt: m.provenAt, Exit: m.Exit,
 		})
 	}

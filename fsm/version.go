@@ -56,3 +56,15 @@ func (d *Drain) placeholderChange() (events.Event, bool) {
 	}
 	return events.Event{Type: events.TypeWorkload, Workload: &placeholder}, true
 }
+
+// formatFor returns the oldest format that will do from this event on. An earlier release that ran a gentle drain would evict what it should wait for.
+func formatFor(e *events.Event) int {
+	terms := e.TakeOver
+	if e.Opened != nil {
+		terms = &e.Opened.Terms
+	}
+	if terms != nil && (terms.Policy.Gentle || terms.Policy.ExcludeFromBalancers) {
+		return events.NewestFormat
+	}
+	return events.Format
+}

@@ -19,6 +19,9 @@ type Work struct {
 	Stale bool
 	// Stop lists the workloads to ask to stop.
 	Stop []events.Workload
+	// Detach lists those to take from their owners, and Exclude asks for the node to leave its load balancers.
+	Detach  []events.Workload
+	Exclude bool
 	// Open lists the workloads in scope that their node's agent has not confirmed stopped.
 	Open []events.Workload
 	// Proven lists the others in scope, once the gates are to be read for them. Another observer may have found them.
@@ -56,7 +59,12 @@ func (d *Drain) Work() Work {
 	} else if d.readyAt == 0 && d.settled() {
 		wakeAt(d.quietUntil)
 	}
-	othersLeft := d.othersLeft()
+	current := d.currentWave()
+	if acting = acting && d.target.Closed; acting {
+		var awaited bool
+		work.Detach, awaited = d.toDetach()
+		work.Exclude = d.awaitsExclusion() && !awaited
+	}
 	listening := map[string]bool{}
 	work.Listen, work.Off, work.Pauses = d.speaksForMachine() && d.heard == "", d.machine().vouchedOff(), slices.Clone(d.pauses)
 	if h := d.machine(); h != nil && h.attestation != nil {
@@ -86,7 +94,13 @@ func (d *Drain) Work() Work {
 			work.Heartbeats = append(work.Heartbeats, m.Host)
 		}
 		switch {
-		case !acting || !d.target.Closed || m.status != events.Running || m.Protected != "" || m.Last && othersLeft:
+		case !acting || work.Exclude || m.status != events.Running || m.Protected != "":
+		case d.evictionHold(m, current).Reason != "":
+			for _, at := range []time.Time{m.replacedAt, WishOf(m.Workload).Until} {
+				if at.After(d.now) {
+					wakeAt(at)
+				}
+			}
 		case d.now.Before(m.notBefore()):
 			wakeAt(m.notBefore())
 		default:
@@ -94,16 +108,6 @@ func (d *Drain) Work() Work {
 		}
 	}
 	return work
-}
-
-// othersLeft reports whether anything is open that the Last workloads must outlive.
-func (d *Drain) othersLeft() bool {
-	for _, m := range d.order {
-		if m.open() && !m.Last {
-			return true
-		}
-	}
-	return false
 }
 
 // Memory is what a watcher needs from the log to carry on where an earlier one stopped.

@@ -64,6 +64,7 @@ func Progress(log []events.Event, drain *fsm.Drain, from int) (announcements []A
 func Outcome(log []events.Event, verdict events.Verdict) (Announcement, error) {
 	for _, event := range slices.Backward(log) {
 		if event.Type == events.TypeDecision && event.Decision.State.Ended() {
+			verdict.FailedHook = ""
 			return Announce(verdict, event.N)
 		}
 	}

@@ -2,6 +2,7 @@ package projectors
 
 import (
 	"cmp"
+	"iter"
 	"strings"
 	"time"
 
@@ -18,14 +19,62 @@ func (t *Timeline) Spent(state events.State) (total time.Duration) {
 	return total
 }
 
+// waits yields how long the drain waited for each workload: for it to stop, and then for its replacement.
+func (t *Timeline) waits() iter.Seq2[events.WorkloadVerdict, time.Duration] {
+	replaced := map[string]time.Time{}
+	var queued []Span
+	for _, hold := range t.Holds {
+		if hold.Reason == events.ReasonReplacementNotReady {
+			replaced[OwnerName(events.WorkloadVerdict{Owner: hold.Subject, Name: hold.Subject})] = hold.Spans[len(hold.Spans)-1].To
+		} else if hold.Reason == events.ReasonDrainOrder {
+			queued = hold.Spans
+		}
+	}
+	return func(yield func(events.WorkloadVerdict, time.Duration) bool) {
+		for _, w := range t.Verdict.Workloads {
+			from, to := w.JoinedAt, cmp.Or(w.ProvenAt, t.Verdict.UpdatedAt)
+			for _, span := range queued { // its wait for earlier waves is theirs
+				if !span.To.After(w.AskedAt) && span.To.After(from) {
+					from = span.To
+				}
+			}
+			for owner, at := range replaced {
+				// A Nomad gate names a job's group.
+				if own := OwnerName(w); at.After(to) && (owner == own || strings.HasPrefix(strings.TrimPrefix(owner, "/"), own+".")) {
+					to = at
+				}
+			}
+			if w.Status != events.Ignored && !yield(w, to.Sub(from)) {
+				return
+			}
+		}
+	}
+}
+
 // Slowest names the owner of the workload that the drain waited for longest, and how long that was.
 func (t *Timeline) Slowest() (owner string, waited time.Duration) {
-	for _, w := range t.Verdict.Workloads {
-		if took := cmp.Or(w.ProvenAt, t.Verdict.UpdatedAt).Sub(w.JoinedAt); w.Status != events.Ignored && took > waited {
+	for w, took := range t.waits() {
+		if took > waited {
 			owner, waited = OwnerName(w), took
 		}
 	}
 	return owner, waited
+}
+
+// Share is one namespace's part in a drain.
+type Share struct {
+	Workloads int
+	// Waited is for the slowest of them.
+	Waited time.Duration
+}
+
+// Shares returns those of the namespaces that had workloads in scope.
+func (t *Timeline) Shares() map[string]Share {
+	shares := map[string]Share{}
+	for w, took := range t.waits() {
+		shares[w.Namespace] = Share{shares[w.Namespace].Workloads + 1, max(shares[w.Namespace].Waited, took)}
+	}
+	return shares
 }
 
 // Family is OwnerName.

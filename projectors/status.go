@@ -37,6 +37,9 @@ func Summary(verdict events.Verdict) ([]byte, error) {
 		if len(verdict.Blockers) > limit {
 			verdict.Blockers, verdict.Truncated = verdict.Blockers[:limit], true
 		}
+		if len(verdict.Harm) > limit {
+			verdict.Harm, verdict.Truncated = verdict.Harm[:limit], true
+		}
 		body, err := json.Marshal(verdict)
 		if err != nil || len(body) <= maxSummaryBytes || limit == 0 {
 			return body, err

@@ -34,6 +34,7 @@ var outcomes = map[string]outcome{
 	"watch-expired":        confirmedAfter(events.ReasonStaleView),
 	"resumed":              confirmedAfter(events.ReasonStopping),
 	"two-commands":         confirmedAfter(events.ReasonStopping),
+	"gentle":               confirmedAfter(events.ReasonDrainOrder),
 	"presumed":             {events.Complete, events.Presumed, events.ReasonUnverified},
 	"attested":             {events.Complete, events.Attested, events.ReasonNodeUnreachable},
 	"silent-node":          {events.Complete, events.Attested, events.ReasonNodeUnreachable},

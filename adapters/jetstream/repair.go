@@ -28,19 +28,37 @@ func traceOf(msg *jetstream.RawStreamMsg) (trace port.Trace) {
 	if msg == nil || json.Unmarshal(msg.Data, &trace.Verdict) != nil {
 		return port.Trace{}
 	}
-	if trace.Verdict.Workloads, trace.Verdict.Blockers = nil, nil; strings.HasPrefix(msg.Subject, statusPrefix) {
+	if trace.Verdict.Workloads, trace.Verdict.Blockers, trace.Verdict.Harm = nil, nil, nil; strings.HasPrefix(msg.Subject, statusPrefix) {
 		trace.Sequence, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
 	}
 	return trace
 }
 
-// StatusTrace implements port.Log. A status that is damaged or missing says nothing about the log.
+// StatusTrace implements port.Log. A status that is damaged says nothing about the log.
 func (s *Store) StatusTrace(ctx context.Context, id string) (port.Trace, error) {
 	msg, err := s.last(ctx, statusStream, statusSubject(id))
 	if errors.Is(err, port.ErrUnreadable) || errors.Is(err, nats.ErrNoResponders) {
-		err = nil
+		return port.Trace{}, nil
+	} else if msg != nil || err != nil {
+		return traceOf(msg), err
 	}
-	return traceOf(msg), err
+	value, _, _ := s.cutCell().Get(ctx)
+	if reached, _ := strconv.ParseUint(string(value), 10, 64); reached > 0 && s.HasLog(ctx, id) {
+		return port.Trace{Verdict: events.Verdict{ID: id}, Sequence: reached}, nil
+	}
+	return port.Trace{}, nil
+}
+
+// cutCell holds the sequence that the log had reached, if its end was lost together with all statuses.
+// Any drain that was open may have lost records then.
+func (s *Store) cutCell() Cell { return Cell{s, statusStream, statusPrefix + "cut"} }
+
+func (s *Store) noteCut(ctx context.Context, reached uint64) error {
+	for _, err := range s.scan(ctx, logStream, logPrefix+"*", reached-1) {
+		return err
+	}
+	_, err := s.cutCell().Swap(ctx, 0, strconv.AppendUint(nil, reached, 10))
+	return err
 }
 
 // OutcomeTrace implements port.Claims.
@@ -128,7 +146,9 @@ func (s *Store) outrunTraces(ctx context.Context) error {
 		return err
 	}
 	log, err := s.state(ctx, logStream)
-	if err != nil || log.LastSeq >= reached {
+	if err == nil && statuses.LastSeq == 0 && log.LastSeq > 0 {
+		return s.noteCut(ctx, log.LastSeq)
+	} else if err != nil || log.LastSeq >= reached {
 		return err
 	}
 	if reached, err = s.furthestTrace(ctx, 0); err != nil {

@@ -4,10 +4,14 @@ package kubernetes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -19,6 +23,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
@@ -36,11 +41,14 @@ type Adapter struct {
 	cluster  *watching.Cluster
 	kubelets *kubelet.Client
 	host     string
+	caller   atomic.Pointer[string]
 	// fleet is nil unless a service runs WatchMachines.
 	fleet atomic.Pointer[fleet.Cache]
 
 	mu       pace.Mutex
 	identity []string
+	// rehearsed is the read of the cluster that one command's rehearsals share.
+	rehearsed atomic.Pointer[rehearsed]
 }
 
 var _ interface {
@@ -85,6 +93,21 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	return a.identity, nil
 }
 
+// Caller implements port.Identified.
+func (a *Adapter) Caller(ctx context.Context) string {
+	if known := a.caller.Load(); known != nil {
+		return *known
+	}
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	defer cancel()
+	review, err := a.cluster.Client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err != nil {
+		return "" // Kubernetes has had this since 1.28
+	}
+	a.caller.Store(&review.Status.UserInfo.Username)
+	return review.Status.UserInfo.Username
+}
+
 // Resolve implements port.Cluster.
 func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
 	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
@@ -113,8 +136,21 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 	return resolved, kubeapi.Explain(err)
 }
 
-// Halt implements port.Cluster. Evictions end with their actor, so there is nothing to stop.
-func (a *Adapter) Halt(context.Context, events.Opened) error { return nil }
+// Halt implements port.Cluster. Evictions end with their actor, so there are only pods to put back.
+func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	defer cancel()
+	_, err := actions.PutBack(ctx, a.cluster, nodeOf(opened.Target), func(_ *corev1.Pod, mark pods.Detachment) bool { return mark.Drain == opened.ID })
+	return err
+}
+
+// nodeOf returns the node that the target is, or is part of, or nothing.
+func nodeOf(target events.Target) string {
+	if target.Kind == events.KindNode {
+		return target.Name
+	}
+	return target.Node
+}
 
 // Restore implements port.Cluster.
 func (a *Adapter) Restore(ctx context.Context, target port.Resolved, _ string) (string, error) {
@@ -124,8 +160,18 @@ func (a *Adapter) Restore(ctx context.Context, target port.Resolved, _ string) (
 	if err != nil {
 		return "", err
 	}
-	note, err := kind.Restore(ctx)
-	return note, kubeapi.Explain(err)
+	var notes []string
+	if node := nodeOf(target.Target); node != "" {
+		notes, err = actions.PutBack(ctx, a.cluster, node, func(*corev1.Pod, pods.Detachment) bool { return true })
+	}
+	if apierrors.IsForbidden(err) && len(notes) == 0 && !strings.Contains(err.Error(), "putting back") {
+		err = nil // whoever may not list pods has detached none
+	}
+	note, fault := kind.Restore(ctx)
+	if fault != nil && len(notes) > 0 {
+		fault = fmt.Errorf("%s; %w", strings.Join(notes, "; "), fault)
+	}
+	return strings.Join(append(notes, note), "; "), errors.Join(err, kubeapi.Explain(fault))
 }
 
 // Selection returns the target for the pods that match a selector, in a namespace or on a node.
@@ -162,7 +208,7 @@ func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port
 		}
 	}
 	o := newObserver(a, target, memory, sink)
-	actor := actions.New(a.cluster, target, o, o.tracker, memory.Opened.Policy, sink)
+	actor := actions.New(a.cluster, target, o, o.tracker, memory.Opened, sink)
 	o.changed = actor.Wake
 	return o, actor, nil
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/podrules"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -25,6 +27,9 @@ func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy eve
 	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	forecast := wire.NewForecast(target.Target)
+	if _, err := podrules.Load(policy.PodRules); err != nil {
+		return forecast, wire.Usagef("--rules: %v", err)
+	}
 	kind, err := a.targetOf(target, policy)
 	if err == nil {
 		err = a.forecast(ctx, kind, pods.RulesFor(target.Target, policy), &forecast)
@@ -53,6 +58,10 @@ func (a *Adapter) forecast(ctx context.Context, kind targets.Target, rules pods.
 			return err
 		}
 		w := rules.Describe(pod, false, events.Workload{})
+		if w.DetachedBy != "" && w.Phase == events.PhaseRunning {
+			forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: pods.Label(w), Subject: w.DetachedBy,
+				Message: "was taken from its ReplicaSet by drain " + w.DetachedBy + ", and has no owner; a drain evicts it, and allclear restore puts it back"})
+		}
 		if judge(rules, w, forecast) {
 			if claimRight := (kubeapi.Right{Verb: "get", Resource: "persistentvolumeclaims", Namespace: w.Namespace}); len(w.Volumes) > 0 &&
 				!rules.SkipVolumes && !slices.Contains(claimRights, claimRight) {
@@ -123,6 +132,11 @@ func (a *Adapter) forecastEvictions(ctx context.Context, rules pods.Rules, runni
 	if err := kubeapi.Require(ctx, a.cluster.Client, rights); err != nil || rules.DisableEviction {
 		return err
 	}
+	if rules.Gentle {
+		if err := kubeapi.Require(ctx, a.cluster.Client, gentleRights(running)); err != nil {
+			return fmt.Errorf("%w, which --gentle needs", err)
+		}
+	}
 	for _, namespace := range namespaces {
 		budgets, _, err := a.cluster.BudgetCaches.Lister(watching.Scope{Namespace: namespace}).All(ctx)
 		if apierrors.IsForbidden(err) {
@@ -132,7 +146,12 @@ func (a *Adapter) forecastEvictions(ctx context.Context, rules pods.Rules, runni
 			return err
 		}
 		for _, pod := range running[namespace] {
-			if blocker := pods.BudgetBlocker(budgets, pod); blocker.Reason != "" {
+			wish := fsm.WishOf(pod.Workload)
+			if wish.Invalid != "" {
+				forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonDoNotDisrupt, Workload: pods.Label(pod.Workload), Subject: wish.Mark,
+					Message: "has the mark " + wish.Mark + ", which " + wish.Invalid})
+			}
+			if blocker := pods.BudgetBlocker(budgets, pod); blocker.Reason != "" && (!rules.Gentle || wish.Treatment != fsm.Wait) {
 				blocker.Workload = pods.Label(pod.Workload)
 				forecast.Add(wire.Blocks, blocker)
 			}
@@ -152,4 +171,24 @@ func (a *Adapter) requireNodeCheck(ctx context.Context, rules pods.Rules, node s
 		return errors.New("the Kubernetes credentials lack the RBAC right to get nodes/pods or nodes/proxy, which --require-node-check needs")
 	}
 	return err
+}
+
+// gentleRights returns what starting these pods' replacements first takes.
+func gentleRights(running map[string][]pods.Tracked) (rights []kubeapi.Right) {
+	for _, namespace := range slices.Sorted(maps.Keys(running)) {
+		if !slices.ContainsFunc(running[namespace], func(pod pods.Tracked) bool { return pod.Controller.Kind == "ReplicaSet" }) {
+			continue
+		}
+		for _, right := range []kubeapi.Right{
+			{Verb: "patch", Resource: "pods"}, {Verb: "get", Group: "apps", Resource: "deployments"}, {Verb: "get", Group: "apps", Resource: "replicasets"},
+			{Verb: "list", Group: "policy", Resource: "poddisruptionbudgets"}, {Verb: "get", Resource: "persistentvolumeclaims"},
+		} {
+			right.Namespace = namespace
+			rights = append(rights, right)
+		}
+	}
+	if len(rights) > 0 {
+		rights = append(rights, kubeapi.Right{Verb: "get", Resource: "nodes"})
+	}
+	return rights
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/replicas"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
@@ -35,15 +36,20 @@ type observer struct {
 	kubelets *kubelet.Monitor
 	gates    *gates.Reader
 	view     *health.View
-	sink     port.Sink
+	// outages is nil for a workload's drain, which is meant to leave no replica.
+	outages *replicas.Outages
+	gentle  bool
+	// resteered is steered for the loops that follow owners.
+	resteered [2]pace.Signal
+	sink      port.Sink
 	// blamesBudgets is set where another tool evicts, so that no refusal says what holds a pod.
 	blamesBudgets bool
 	// changed tells the actor that Prepared or Target may have changed.
 	changed func()
 
-	work     atomic.Pointer[fsm.Work]
-	steered  pace.Signal
-	prepared atomic.Bool
+	work               atomic.Pointer[fsm.Work]
+	steered            pace.Signal
+	prepared, informed atomic.Bool
 
 	mu    sync.Mutex
 	state events.TargetState
@@ -59,6 +65,10 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 		view:          health.NewView(tracker.Stamp, podSource, targets.Source),
 		blamesBudgets: target.Evicts() && !memory.Opened.Policy.Act,
 	}
+	o.gentle, o.resteered = memory.Opened.Policy.Gentle, [2]pace.Signal{pace.NewSignal(), pace.NewSignal()}
+	if target.Evicts() {
+		o.outages = &replicas.Outages{Cluster: a.cluster, Tracker: tracker, Ready: a.fleet.Load().Ready}
+	}
 	o.work.Store(&fsm.Work{})
 	return o
 }
@@ -66,6 +76,9 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 func (o *observer) Steer(work fsm.Work) {
 	o.work.Store(&work)
 	o.steered.Raise()
+	for _, signal := range o.resteered {
+		signal.Raise()
+	}
 	o.kubelets.Steer(work)
 	o.gates.Steer(work)
 }
@@ -79,6 +92,21 @@ func (o *observer) Observe(ctx context.Context) {
 	loops.Go(func() { o.pods.Run(ctx, o.health(podSource)) })
 	loops.Go(func() { o.kubelets.Run(ctx, listed) })
 	loops.Go(func() { o.gates.Follow(ctx, o.sink) })
+	if o.gentle {
+		loops.Go(func() {
+			replicas.Follow(ctx, o.cluster, o.tracker, o.work.Load, o.resteered[0], o.sink, func() {
+				if !o.informed.Swap(true) {
+					o.changed()
+				}
+			})
+		})
+	}
+	loops.Go(func() {
+		for o.outages != nil && o.resteered[1].Await(ctx, time.Minute) {
+			o.outages.Report(ctx, o.sink)
+			pace.Pause(ctx, 50*time.Millisecond) // evictions come in bursts, which can share a read
+		}
+	})
 
 	budgets := o.cluster.BudgetCaches.View(func(*pods.Budget, bool) { o.steered.Raise() })
 	defer budgets.Close()
@@ -119,6 +147,8 @@ func (o *observer) health(source string) func(error) {
 }
 
 func (o *observer) Prepared() bool { return o.prepared.Load() && o.view.Fault(finalReadSource) == nil }
+
+func (o *observer) Informed() bool { return !o.gentle || o.informed.Load() }
 
 func (o *observer) Target() events.TargetState {
 	o.mu.Lock()
@@ -179,6 +209,9 @@ func (o *observer) finalRead(ctx context.Context) (check events.Check, err error
 		return check, err
 	}
 	o.tracker.Adopt(o.work.Load())
+	if o.outages != nil {
+		o.outages.Report(ctx, o.sink)
+	}
 	facts, err := o.gates.Read(ctx)
 	if check.Gates = &facts; err != nil {
 		return check, err

@@ -138,6 +138,17 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	return ids, nil
 }
 
+// Caller implements port.Identified, with the token's name or the ID that Nomad's audit log has for it.
+func (a *Adapter) Caller(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	token, _, err := a.client.ACLTokens().Self(query(ctx, ""))
+	if err != nil || token == nil {
+		return ""
+	}
+	return cmp.Or(token.Name, token.AccessorID)
+}
+
 // Resolve implements port.Cluster.
 func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)

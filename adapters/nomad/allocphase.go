@@ -35,7 +35,7 @@ func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 	w := events.Workload{
 		UID: alloc.ID, Namespace: alloc.Namespace, Name: alloc.Name, Host: alloc.NodeID, Rev: alloc.ModifyIndex,
 		Owner: "job " + alloc.Namespace + "/" + alloc.JobID, Controller: events.Controller{Kind: "job", Name: alloc.JobID, Group: alloc.TaskGroup},
-		Grace: events.Duration(grace(group(alloc))), Volumes: csiVolumes(alloc),
+		Grace: events.Duration(grace(group(alloc))), Volumes: csiVolumes(alloc), Batch: batch(alloc),
 	}
 	reachable := slices.ContainsFunc(shot.hosts, func(h events.Host) bool { return h.Name == alloc.NodeID && !h.Unreachable })
 	task, untracked := lostTask(alloc, shot.bootedAt[alloc.NodeID])

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -40,9 +41,15 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 		if shot.node == nil || w.Phase != events.PhaseRunning {
 			continue
 		}
-		if batch(alloc) && !opened.Policy.Force {
+		if batch(alloc) && !opened.Policy.Force && !opened.Policy.Gentle {
 			forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: name,
 				Message: "is batch work, which stays until it finishes or Nomad's deadline passes"})
+		}
+		if jobType(alloc) == api.JobTypeService && value(group(alloc).Count) == 1 {
+			harm := events.Harm{Kind: events.HarmNoReadyReplica, Workload: name, Owner: fsm.OwnerName(w),
+				Message: "is in a group of one, and Nomad stops it before its replacement is healthy; raise the group's count first"}
+			forecast.Harm = append(forecast.Harm, harm)
+			forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: name, Subject: harm.Owner, Message: harm.Message})
 		}
 		if migratesData(alloc) && !opened.Policy.SkipData {
 			room, err := a.hasRoom(ctx, alloc)

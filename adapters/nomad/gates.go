@@ -109,3 +109,15 @@ func (a *Adapter) groupOf(ctx context.Context, w events.Workload) (events.Owner,
 	}
 	return owner, err
 }
+
+// leftNone reports whether a service's allocation that has just been told to stop was the last of its group that ran.
+func (a *Adapter) leftNone(ctx context.Context, alloc *api.Allocation) bool {
+	if jobType(alloc) != api.JobTypeService || !value(alloc.DesiredTransition.Migrate) {
+		return false
+	}
+	siblings, _, err := a.client.Jobs().Allocations(alloc.JobID, false, query(ctx, alloc.Namespace))
+	return err == nil && !slices.ContainsFunc(siblings, func(sibling *api.AllocationListStub) bool {
+		return sibling.TaskGroup == alloc.TaskGroup && sibling.DesiredStatus == api.AllocDesiredStatusRun &&
+			sibling.ClientStatus == api.AllocClientStatusRunning && sibling.CreateIndex < alloc.AllocModifyIndex
+	})
+}

@@ -217,6 +217,9 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 				event.Heard = events.SignStop
 			}
 			listed[alloc.ID], seen = workload, append(seen, event)
+			if shot.node != nil && before.Phase == events.PhaseRunning && workload.Phase != before.Phase && o.adapter.leftNone(ctx, alloc) {
+				seen = append(seen, port.Outage(alloc.ID))
+			}
 		}
 		o.jobs.Store(alloc.JobID, true)
 	}

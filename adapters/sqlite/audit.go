@@ -13,13 +13,19 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/allclear-io/allclear/adapters/jetstream"
+	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/projectors"
 )
 
 //go:embed schema.sql
 var schema string
+
+//go:embed details.sql
+var details string
 
 // Audit implements wire.Auditor. Each query first catches up with the log. Processes can share the file.
 type Audit struct {
@@ -63,6 +69,9 @@ func (a *Audit) open() (err error) {
 		err := tx.QueryRow("PRAGMA user_version").Scan(&version)
 		if err == nil && version == 0 {
 			_, err = tx.Exec(schema)
+		}
+		if err == nil {
+			_, err = tx.Exec(details)
 		}
 		return err
 	})
@@ -108,14 +117,15 @@ func (a model) Checkpoint(ctx context.Context) (position uint64, err error) {
 	}
 	var ownEpoch string
 	var ownPruned int64
-	if err := a.db.QueryRowContext(ctx, "SELECT epoch, seq, pruned_before FROM progress").Scan(&ownEpoch, &position, &ownPruned); err != nil {
+	if err := a.db.QueryRowContext(ctx, "SELECT epoch, seq, pruned_before FROM details_progress").Scan(&ownEpoch, &position, &ownPruned); err != nil {
 		return 0, err
 	}
 	if ownEpoch != epoch {
 		return 0, a.transact(ctx, func(tx *sql.Tx) error {
-			_, err := tx.Exec("DELETE FROM drains; DELETE FROM workloads; DELETE FROM holds")
+			_, err := tx.Exec("DELETE FROM drains; DELETE FROM workloads; DELETE FROM holds; " +
+				"DELETE FROM details; DELETE FROM harms; DELETE FROM namespaces; UPDATE progress SET epoch = ''")
 			if err == nil {
-				_, err = tx.Exec("UPDATE progress SET epoch = ?, seq = 0, pruned_before = ?", epoch, prunedBefore)
+				_, err = tx.Exec("UPDATE details_progress SET epoch = ?, seq = 0, pruned_before = ?", epoch, prunedBefore)
 			}
 			return err
 		})
@@ -132,7 +142,7 @@ func (a model) Checkpoint(ctx context.Context) (position uint64, err error) {
 		err = a.Apply(ctx, suspects, position)
 	}
 	if err == nil {
-		_, err = a.db.ExecContext(ctx, "UPDATE progress SET pruned_before = ?", prunedBefore)
+		_, err = a.db.ExecContext(ctx, "UPDATE details_progress SET pruned_before = ?", prunedBefore)
 	}
 	return position, err
 }
@@ -148,21 +158,25 @@ func (a model) Apply(ctx context.Context, drains map[string]uint64, position uin
 			return err
 		}
 		for id, j := range journals {
-			if j.Damaged() != nil {
-				continue // its row is made once it is sealed
+			first, last := j.First, j.Last
+			if damage := j.Damaged(); damage != nil {
+				zerolog.Ctx(ctx).Warn().Msg(damage.Error())
+				if j.Detach(); first == 0 || j.Seal(ctx, events.Opened{}, time.Now()) != nil {
+					continue // any row that it has is all that is left of it
+				}
 			}
 			var row projectors.AuditRow
 			if len(j.Log) > 0 {
 				row, err = projectors.NewAuditRow(j.Log, time.Now())
 			}
 			if err == nil {
-				err = w.replace(id, j.First, j.Last, &row)
+				err = w.replace(id, first, last, &row)
 			}
 			if err != nil {
 				return err
 			}
 		}
-		_, err = tx.Exec("UPDATE progress SET seq = max(seq, ?)", position)
+		_, err = tx.Exec("UPDATE details_progress SET seq = max(seq, ?)", position)
 		return err
 	})
 }

@@ -84,7 +84,11 @@ func TestFilters(t *testing.T) {
 	for filters, want := range map[string]string{
 		"": "open it's forced killed budget", "limit=2": "open it's", "state=open,cancelled": "open it's",
 		"since=" + later: "open budget", "until=1h": "", "cluster=other": "",
-		"target=no/killed": "killed", "target=it's": "it's", "target=node/it's": "", "namespace=default": "it's", "search=orc": "forced",
+		"target=no/killed": "killed", "target=it's": "it's", "target=node/it's": "", "namespace=lab": "forced",
+		"search=NODE/Kill":  "killed",
+		"workload=*B-0":     "forced killed",
+		"harmed=1":          "killed",
+		"namespace=default": "open it's", "search=orc": "forced",
 		"workload=db-0": "forced killed", "workload=lab/db-0": "forced", "workload=shop/web*": "budget", "workload=%25": "",
 		"blocker=disruptionbudget": "budget", "blocker=shop/web": "budget", "killed=true": "killed",
 		"evidence=attested": "forced", "by=ci": "it's", "by=' OR ''='": "", "killed=true&evidence=attested": "",

@@ -12,8 +12,8 @@ import (
 
 // writer holds one transaction's statements.
 type writer struct {
-	tx                    *sql.Tx
-	drain, workload, hold *sql.Stmt
+	tx                                              *sql.Tx
+	drain, workload, hold, details, harm, namespace *sql.Stmt
 }
 
 func newWriter(tx *sql.Tx) (*writer, error) {
@@ -23,7 +23,7 @@ func newWriter(tx *sql.Tx) (*writer, error) {
 		errs = append(errs, err)
 		return statement
 	}
-	w := &writer{tx, insert("drains", 21), insert("workloads", 13), insert("holds", 4)}
+	w := &writer{tx, insert("drains", 21), insert("workloads", 13), insert("holds", 4), insert("details", 5), insert("harms", 5), insert("namespaces", 4)}
 	return w, errors.Join(errs...)
 }
 
@@ -34,14 +34,17 @@ func millis(at time.Time) sql.NullInt64 {
 // replace writes a drain as of its last record, or with no first record removes it.
 func (w *writer) replace(id string, first, last uint64, row *projectors.AuditRow) error {
 	var seq, projected uint64
-	err := w.tx.QueryRow("SELECT seq, last_seq FROM drains WHERE id = ?", id).Scan(&seq, &projected)
+	err := w.tx.QueryRow("SELECT seq, ifnull(details.last_seq, 0) FROM drains LEFT JOIN details ON drain = seq WHERE id = ?", id).Scan(&seq, &projected)
 	if err == nil && first > 0 && projected >= last {
 		return nil // another process has been here
 	}
-	if err == nil {
-		_, err = w.tx.Exec("DELETE FROM drains WHERE seq = ?1; DELETE FROM workloads WHERE drain = ?1; DELETE FROM holds WHERE drain = ?1", seq)
-	} else if errors.Is(err, sql.ErrNoRows) {
-		err = nil
+	if err == nil || errors.Is(err, sql.ErrNoRows) {
+		_, err = w.tx.Exec("DELETE FROM drains WHERE seq IN (?1, ?2)", seq, first)
+	}
+	for _, table := range []string{"workloads", "holds", "details", "harms", "namespaces"} {
+		if err == nil {
+			_, err = w.tx.Exec("DELETE FROM "+table+" WHERE drain IN (?1, ?2)", seq, first)
+		}
 	}
 	if err != nil || first == 0 {
 		return err
@@ -65,5 +68,21 @@ func (w *writer) replace(id string, first, last uint64, row *projectors.AuditRow
 			return err
 		}
 	}
-	return nil
+	return w.addDetails(first, last, row)
+}
+
+func (w *writer) addDetails(first, last uint64, row *projectors.AuditRow) error {
+	v := &row.Verdict
+	_, err := w.details.Exec(first, v.Actor, len(v.Harm), string(v.FailedHook), last)
+	for _, harm := range v.Harm {
+		if namespace, name, _ := strings.Cut(harm.Workload, "/"); err == nil {
+			_, err = w.harm.Exec(first, string(harm.Kind), namespace, name, harm.Owner)
+		}
+	}
+	for namespace, share := range row.Shares() {
+		if err == nil {
+			_, err = w.namespace.Exec(first, namespace, share.Workloads, share.Waited.Milliseconds())
+		}
+	}
+	return err
 }

@@ -96,6 +96,9 @@ func (a *app) rebuildCommand() *cobra.Command {
 					return err
 				}
 				defer file.Close()
+				if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+					a.log.Warn().Msgf("%s is empty, so it restores nothing", from)
+				}
 				how.Backup, how.BackupName = file, from
 			}
 			if acceptLoss {
@@ -114,7 +117,9 @@ func (a *app) rebuildCommand() *cobra.Command {
 				err = a.mendAudit(cmd.Context())
 			}
 			if err == nil {
-				render.Rebuilt(a.stderr, rebuilt)
+				if render.Rebuilt(a.stderr, rebuilt); from != "" && len(rebuilt.Faults) > 0 {
+					return exitError
+				}
 			}
 			return err
 		},
@@ -133,6 +138,11 @@ func (a *app) verifyCommand() *cobra.Command {
 and the audit database. The exit code is 1 if anything is damaged.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if folder, err := a.dataFolder(); err == nil && a.server == "" {
+				if _, err := os.Stat(folder); err != nil {
+					return fmt.Errorf("there is no store to check: %w", err)
+				}
+			}
 			a.readCopyIfNeeded(os.TempDir())
 			s, err := a.connect(cmd.Context(), observing)
 			if err != nil {

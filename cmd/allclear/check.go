@@ -21,7 +21,7 @@ func (a *app) checkCommand() *cobra.Command {
 			}
 			var outcome error
 			for i := range r.Targets {
-				forecast, err := r.Service.Predict(cmd.Context(), r.RequestFor(i))
+				forecast, err := r.Rehearse(cmd.Context(), i)
 				if err == nil {
 					err = a.printForecast(forecast)
 				}

@@ -66,7 +66,7 @@ func TestDrainNode(t *testing.T) {
 		t.Fatalf("%v\n%s", err, stdout)
 	}
 	if verdict.Evidence != events.Confirmed || !verdict.NodeChecked || verdict.Counts != (events.Counts{Stopped: 1}) {
-		t.Errorf("want one pod confirmed stopped, with the kubelet's list, got %s", stdout)
+		t.Errorf("want an only replica confirmed stopped, with the kubelet's list, got %s", stdout)
 	}
 	for _, p := range cluster.Truth().Processes {
 		if p.Node == model.Node && (p.Alive() || p.EndedAt.After(verdict.EndedAt)) {

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"os"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/podrules"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -23,6 +25,7 @@ type policyFlags struct {
 	waitData      bool
 	killAfter     time.Duration
 	noDeadline    bool
+	rulesFile     string
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
@@ -46,6 +49,9 @@ func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
 	flags.BoolVar(&f.policy.EvictDaemons, "evict-daemonsets", false, "evict DaemonSet pods too, last, and keep them away with a taint that restore removes")
 	flags.IntVar(&f.graceSeconds, "grace-period", -1, "seconds that each pod gets to stop, at least 1; if negative, the pod's own")
 	flags.BoolVar(&f.policy.DisableEviction, "disable-eviction", false, "delete pods in place of evicting them, which bypasses disruption budgets")
+	flags.BoolVar(&f.policy.Gentle, "gentle", false, "start replacements first, wait for Jobs and marked pods, and evict in order; on Nomad, set no deadline")
+	flags.StringVar(&f.rulesFile, "rules", "", "with --gentle: a file that gives pods a treatment and an order, by namespace and labels")
+	flags.BoolVar(&f.policy.ExcludeFromBalancers, "exclude-from-load-balancers", false, "label the node so that load balancers leave it out, once replacements are ready; restore undoes it")
 	flags.DurationVar(&f.killAfter, "deadline", 0, "Nomad: stop what remains after this long (Nomad's default is 1h); unlike --timeout it kills work")
 	flags.BoolVar(&f.noDeadline, "no-deadline", false, "Nomad: never stop remaining allocations by force")
 	flags.BoolVar(&f.policy.IgnoreSystem, "ignore-system", false, "Nomad: leave system jobs running")
@@ -72,6 +78,15 @@ func (f *policyFlags) request() (wire.Request, error) {
 		return wire.Request{}, wire.Usagef("give only one of --deadline, --no-deadline and --force")
 	case f.noDeadline:
 		policy.KillAfter = -1
+	}
+	if f.rulesFile != "" {
+		file, err := os.ReadFile(f.rulesFile)
+		if err == nil {
+			policy.PodRules, err = podrules.Compile(file)
+		}
+		if err != nil {
+			return wire.Request{}, wire.Usagef("--rules %s: %v", f.rulesFile, err)
+		}
 	}
 	if f.graceSeconds >= 0 {
 		policy.GracePeriod = events.Duration(time.Duration(min(max(f.graceSeconds, 1), 1<<31-1)) * time.Second)

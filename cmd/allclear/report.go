@@ -49,6 +49,7 @@ func (a *app) reportCommand() *cobra.Command {
 		},
 	}
 	registerFilters(cmd.Flags())
+	cmd.Flags().String("group-by", "", "namespace: add each one's drains, waits, kills and harm")
 	cmd.Flags().StringVar(&export, "sqlite", "", "also write every drain, unfiltered, to this SQLite file, replacing it")
 	return cmd
 }

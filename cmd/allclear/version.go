@@ -31,9 +31,9 @@ func (a *app) versionCommand() *cobra.Command {
 				return render.JSON(a.stdout, struct {
 					Version string `json:"version"`
 					Format  int    `json:"logFormat"`
-				}{version(), events.Format})
+				}{version(), events.NewestFormat})
 			}
-			render.Linef(a.stdout, "allclear %s, log format %d", version(), events.Format)
+			render.Linef(a.stdout, "allclear %s, log format %d", version(), events.NewestFormat)
 			return nil
 		},
 	}

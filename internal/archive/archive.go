@@ -4,6 +4,7 @@ package archive
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -37,6 +38,11 @@ func (a Archive) Prune(ctx context.Context, cluster string, cutoff time.Time, ke
 		}
 		if opened.Cluster != cluster || !verdict.State.Ended() || !verdict.EndedAt.Before(cutoff) || keep != nil && keep(ctx, opened) {
 			continue
+		}
+		if doubted, attestation := j.Doubt(); doubted != "" && attestation == nil {
+			if latest, err := a.Store.Retired(ctx, opened); err != nil || slices.Contains(latest, id) {
+				continue // its target's next drain must still learn of the doubt
+			}
 		}
 		if holder, err := a.Store.Holder(ctx, opened); err != nil {
 			return removed, err

@@ -52,7 +52,9 @@ func (c *census) read(ctx context.Context, id string, each func(*events.Event)) 
 		if err := j.Sync(ctx); err != nil {
 			return err
 		}
-		if j.Count > 0 {
+		if j.Count > 0 && c.statuses[id].Verdict.ID == "" && c.outcomes[id].Verdict.ID == "" {
+			return j.Inspect(ctx, nil, events.Opened{})
+		} else if j.Count > 0 {
 			return j.Compare(ctx, c.statuses[id], c.outcomes[id])
 		}
 		// Pruning removes the traces first, so those of a drain that it has just taken are gone by now.

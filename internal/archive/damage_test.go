@@ -209,3 +209,23 @@ func TestAFlippedSequenceDoesNotTakeAllMemory(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestACutIsFoundWithoutTheStatuses(t *testing.T) {
+	path := t.TempDir()
+	s := open(t, path)
+	id := s.play(testharness.NewScenario("node/n", "shop/a").Vanishes("shop/a")).ID
+	s.close()
+	streams := path + "/jetstream/ALLCLEAR/streams/"
+	must(t, errors.Join(os.RemoveAll(streams+"KV_ALLCLEAR_STATUS"), os.Truncate(streams+"ALLCLEAR_LOG/msgs/1.blk", 900)))
+	if faults := open(t, path).faults(); len(faults) != 1 || faults[0].Drain != id {
+		t.Fatalf("got %v", faults)
+	}
+}
+
+func TestPruneKeepsADoubt(t *testing.T) {
+	s := open(t, t.TempDir())
+	s.play(testharness.NewScenario("node/n").Observe(events.Event{Type: events.TypeTick, Loss: &events.Loss{MayHideWork: true}}))
+	if removed, err := s.Prune(t.Context(), "default", time.Now().Add(time.Hour), nil); removed != 0 || err != nil {
+		t.Fatalf("removed %d: %v", removed, err)
+	}
+}

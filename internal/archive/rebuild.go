@@ -164,7 +164,11 @@ func (a Archive) reclaim(ctx context.Context, j *journal.Journal, rebuilt *Rebui
 		word = events.Event{Type: events.TypeCancel, Cancel: &events.Statement{By: "rebuild", Reason: "drain " + holder + " has its target"}}
 	}
 	acted := j.Drain.Opened().Policy.Act
-	if _, err := j.Append(ctx, []events.Event{word}, time.Now()); err != nil {
+	words := []events.Event{word}
+	if !j.Drain.Memory().Synced { // as a backup that was cut short would leave it, without the workloads that it had seen
+		words = []events.Event{{Type: events.TypeTick, Doubt: opened.ID}, word}
+	}
+	if _, err := j.Append(ctx, words, time.Now()); err != nil {
 		return err
 	}
 	if holder != "" {

@@ -46,7 +46,24 @@ type Engine struct {
 	RequireNodeCheck bool
 }
 
-var errNodeCheckNeedsNode = wire.Usagef("--require-node-check needs a whole Kubernetes node, since only that has a list of its own")
+// misuse returns why the policy makes no sense for the target, or nil.
+func misuse(request wire.Request) error {
+	switch p, kind := request.Policy, request.Target.Kind; {
+	case p.RequireNodeCheck && kind != events.KindNode:
+		return wire.Usagef("--require-node-check needs a whole Kubernetes node, since only that has a list of its own")
+	case p.ExcludeFromBalancers && kind != events.KindNode:
+		return wire.Usagef("--exclude-from-load-balancers needs a whole Kubernetes node")
+	case p.PodRules != "" && (!p.Gentle || kind.Orchestrator() != events.Kubernetes):
+		return wire.Usagef("--rules needs --gentle, and a Kubernetes node")
+	case p.Gentle && !kind.IsMachine() && request.Target.Node == "":
+		return wire.Usagef("--gentle needs a node, since only that has workloads which can move elsewhere")
+	case p.Gentle && p.DisableEviction:
+		return wire.Usagef("--gentle keeps to disruption budgets, and --disable-eviction gets round them; give one")
+	case p.Gentle && kind == events.KindNomadNode && (p.Force || p.KillAfter > 0):
+		return wire.Usagef("on Nomad --gentle means no deadline, so it cannot go with --force or --deadline")
+	}
+	return nil
+}
 
 var errObserveOnly = errors.New("this service only observes: use allclear wait, or start serve with --allow-drain")
 
@@ -86,14 +103,17 @@ func Site(ctx context.Context, adapter port.Cluster) (events.Site, error) {
 
 // Predict implements wire.Service.
 func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
-	if request.Policy.RequireNodeCheck && request.Target.Kind != events.KindNode {
-		return wire.Forecast{}, errNodeCheckNeedsNode
+	if err := misuse(request); err != nil {
+		return wire.Forecast{}, err
 	}
 	adapter, resolved, err := e.resolve(ctx, request.Target)
 	if err != nil {
 		return wire.Forecast{}, err
 	}
 	forecast, err := adapter.Forecast(ctx, resolved, e.effective(request))
+	if rehearser, can := adapter.(port.Rehearser); can && err == nil && request.Rehearsal != nil {
+		err = rehearser.Rehearse(ctx, resolved, e.effective(request), *request.Rehearsal, &forecast)
+	}
 	forecast.UID = resolved.UID
 	return forecast, err
 }
@@ -105,6 +125,9 @@ func (e *Engine) effective(request wire.Request) events.Policy {
 	}
 	if !request.Target.Kind.IsMachine() && !slices.Contains(request.Named, "wait-volumes") {
 		request.Policy.SkipVolumes = true
+	}
+	if request.Policy.Gentle && request.Target.Kind == events.KindNomadNode {
+		request.Policy.KillAfter = -1
 	}
 	return request.Policy
 }

@@ -51,7 +51,7 @@ func inherit(earlier *journal.Journal, policy events.Policy, first []events.Even
 	gatesLeft := verdict.State != events.Complete || withGates(verdict.Policy, policy, nil) != verdict.Policy
 	if retry && gatesLeft && memory.Target.Closed {
 		for _, w := range memory.Workloads {
-			if w.Failure, w.Copy = "", nil; known[w.UID].Evidence == events.Confirmed {
+			if w.Failure, w.Copy, w.Earlier = "", nil, true; known[w.UID].Evidence == events.Confirmed {
 				first = append([]events.Event{port.Workload(w)}, first...)
 			}
 		}
@@ -101,6 +101,6 @@ func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry b
 
 // asInherited leaves out what was an earlier drain's own: its failure, its flags and its rollout.
 func asInherited(w events.Workload) events.Workload {
-	w.Inherited, w.Failure, w.Copy, w.Protected, w.Last, w.Revision = true, "", nil, "", false, ""
+	w.Inherited, w.Failure, w.Copy, w.Protected, w.Last, w.Revision, w.Marks = true, "", nil, "", false, "", events.Marks{}
 	return w
 }

@@ -21,8 +21,8 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 	if request.Policy.Act && request.Target.Old {
 		return wire.Reply{}, wire.Usagef("--old only waits: use allclear wait")
 	}
-	if request.Policy.RequireNodeCheck && request.Target.Kind != events.KindNode {
-		return wire.Reply{}, errNodeCheckNeedsNode
+	if err := misuse(request); err != nil {
+		return wire.Reply{}, err
 	}
 	request.Policy = e.effective(request)
 	adapter, resolved, err := e.resolve(ctx, request.Target)
@@ -36,6 +36,9 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 		return wire.Reply{}, err
 	}
 	opened.Terms = events.Terms{Policy: request.Policy, By: request.By}
+	if cluster, says := adapter.(port.Identified); says && request.Policy.Act {
+		opened.Actor = cluster.Caller(ctx)
+	}
 	if request.Timeout > 0 {
 		opened.Deadline = e.Clock.Now().Add(time.Duration(request.Timeout)).UTC()
 	}
@@ -156,7 +159,10 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 		} else {
 			log = append(log, inherit(last, opened.Policy, first, e.Clock.Now())...)
 		}
-		left, err := journal.LeftByOthers(ctx, e.Store, e.Store, opened, last, e.Clock.Now())
+		left, doubted, err := journal.LeftByOthers(ctx, e.Store, e.Store, opened, last, e.Clock.Now())
+		if doubted != "" {
+			log = append(log, events.Event{Type: events.TypeTick, Doubt: doubted})
+		}
 		for _, w := range left {
 			log = append(log, port.Workload(asInherited(w)))
 		}

@@ -66,17 +66,27 @@ func NoteUnsettled(ctx context.Context, claims port.Claims, drain *fsm.Drain) er
 		}
 		own.Hosts = slices.Compact(slices.Sorted(slices.Values(own.Hosts)))
 	}
+	doubted, attestation := drain.Doubt()
+	began, _ := startOf(doubted)
+	// A doubt that is only handed on must not go round the targets for ever.
+	doubting := attestation == nil && (doubted == opened.ID || drain.UpdatedAt().Sub(began) < namesakeWindow)
+	if doubting && drain.State().Ended() {
+		if own.Hosts, own.Until = nil, drain.UpdatedAt().Add(namesakeWindow); target.Kind.IsMachine() {
+			own.Hosts = []string{target.Name}
+		}
+	}
+	keep := !drain.State().Ended() || len(own.Hosts) > 0 || doubting
 	return Retry(ctx, func() error {
 		cell, list, revision, err := readUnsettled(ctx, claims, opened)
 		i := slices.IndexFunc(list, func(u unsettled) bool { return u.Target == own.Target })
 		switch listed := i >= 0 && list[i].ID == own.ID; {
-		case err != nil, listed && !drain.State().Ended(), !listed && drain.State().Ended() && (i >= 0 && list[i].ID > own.ID || i < 0 && len(own.Hosts) == 0):
+		case err != nil, listed && !drain.State().Ended(), !listed && drain.State().Ended() && (i >= 0 && list[i].ID > own.ID || i < 0 && !keep):
 			return err // nothing has changed, or a later drain has taken its place
 		case i >= 0:
 			list = slices.Delete(list, i, i+1)
 		}
 		list = slices.DeleteFunc(list, func(u unsettled) bool { return !u.Until.IsZero() && u.Until.Before(drain.UpdatedAt()) })
-		if !drain.State().Ended() || len(own.Hosts) > 0 {
+		if keep {
 			list = append(list, own)
 		}
 		value, err := json.Marshal(list)
@@ -93,8 +103,8 @@ func targetKey(opened events.Opened) string {
 }
 
 // LeftByOthers returns what other targets' drains could not account for of this one, and its last
-// drain, which may be nil, has not taken over already.
-func LeftByOthers(ctx context.Context, log port.Log, claims port.Claims, opened events.Opened, last *Journal, now time.Time) (left []events.Workload, err error) {
+// drain, which may be nil, has not taken over already. Doubted is a drain whose lost events may have shown more.
+func LeftByOthers(ctx context.Context, log port.Log, claims port.Claims, opened events.Opened, last *Journal, now time.Time) (left []events.Workload, doubted string, err error) {
 	var before events.Verdict
 	if last != nil {
 		before = last.Drain.Verdict()
@@ -106,15 +116,19 @@ func LeftByOthers(ctx context.Context, log port.Log, claims port.Claims, opened 
 	ids, err := otherDrains(ctx, claims, opened)
 	for _, id := range ids {
 		j := New(log, id)
-		if err := j.Sync(ctx); err != nil {
-			return nil, err
+		if err := j.Inspect(ctx, nil, events.Opened{}); err != nil {
+			return nil, "", err
 		}
 		other, ended := j.Drain.Opened(), j.Drain.State().Ended()
-		if !other.Site.Same(opened.Site) || targetKey(other) == targetKey(opened) || ended && j.Drain.UpdatedAt().Before(before.StartedAt) {
+		if other.UID != "" && !other.Site.Same(opened.Site) || id == opened.ID || last != nil && id == last.id || targetKey(other) == targetKey(opened) || ended && j.Drain.UpdatedAt().Before(before.StartedAt) {
 			continue
 		}
 		if ended && now.Sub(j.Drain.UpdatedAt()) > namesakeWindow && (other.Target.Kind.IsMachine() || !opened.Target.Kind.IsMachine()) {
 			continue
+		}
+		// Two machines share no workload, nor do two owners.
+		if drain, attestation := j.Doubt(); drain != "" && attestation == nil && j.Target().Kind.IsMachine() != opened.Target.Kind.IsMachine() {
+			doubted = drain
 		}
 		for _, w := range unaccounted(j.Drain) {
 			if alias := opened.Target.Alias; alias != "" && alias == other.Target.Alias {
@@ -125,7 +139,7 @@ func LeftByOthers(ctx context.Context, log port.Log, claims port.Claims, opened 
 			}
 		}
 	}
-	return left, err
+	return left, doubted, err
 }
 
 // otherDrains returns those that may have left something of the target.

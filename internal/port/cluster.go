@@ -37,11 +37,22 @@ type Cluster interface {
 	Machines(ctx context.Context, target events.Target) ([]wire.Machine, error)
 	// Attach returns one drain's observer and actor, which carry on from what the log holds.
 	Attach(memory fsm.Memory, sink Sink) (Observer, Actor, error)
-	// Halt stops whatever the orchestrator still does for a drain that ended unfinished. The target stays closed.
+	// Halt stops whatever the orchestrator still does for a drain that ended unfinished, and gives
+	// back the workloads that it took from their owners. The target stays closed.
 	Halt(ctx context.Context, opened events.Opened) error
 	// Restore undoes allclear's own closing of the target, and says what it did. Undo is what the
 	// closing left for it in the target's latest drain.
 	Restore(ctx context.Context, target Resolved, undo string) (string, error)
+}
+
+// Identified is a cluster that says who it takes allclear for. That is empty if it does not.
+type Identified interface {
+	Caller(ctx context.Context) string
+}
+
+// Rehearser is a cluster that can add the plan to a forecast.
+type Rehearser interface {
+	Rehearse(ctx context.Context, target Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error
 }
 
 // Observer reports facts about one drain's target. It changes nothing, and decides nothing.

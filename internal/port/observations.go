@@ -27,6 +27,14 @@ func Stall(uid string, blocker events.Blocker) events.Event {
 // Heard wraps a sign of life from the drained machine as an event.
 func Heard(sign events.Sign) events.Event { return events.Event{Type: events.TypeTick, Heard: sign} }
 
+// Replicas wraps an observation as an event.
+func Replicas(r events.Replicas) events.Event {
+	return events.Event{Type: events.TypeTick, Replicas: &r}
+}
+
+// Outage is the event that says that a workload was its owner's last ready one.
+func Outage(uid string) events.Event { return events.Event{Type: events.TypeTick, Outage: uid} }
+
 // Gap is the event that says that changes may have been missed.
 func Gap() events.Event { return events.Event{Type: events.TypeTick, Gap: true} }
 

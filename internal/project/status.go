@@ -85,7 +85,7 @@ func (s Status) Verdicts(ctx context.Context, ids []string) ([]events.Verdict, e
 	verdicts := make([]events.Verdict, 0, len(ids))
 	for _, id := range ids {
 		verdict, _, err := s.Store.Status(ctx, id)
-		if err != nil || !verdict.State.Ended() {
+		if err != nil || !verdict.State.Ended() || verdict.Harm == nil { // the first release stored no harm
 			j, err := journal.Load(ctx, s.Store, id)
 			switch damage := (*journal.DamageError)(nil); {
 			case errors.Is(err, journal.ErrUnknown):

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -40,6 +41,10 @@ func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 // Predict implements wire.Service.
 func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
 	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Check, request)
+	if err != nil && request.Rehearsal != nil && strings.Contains(err.Error(), `unknown field "rehearsal"`) {
+		request.Rehearsal = nil // an older service still has the rest to say
+		return c.Predict(ctx, request)
+	}
 	return answer.Forecast, err
 }
 

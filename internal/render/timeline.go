@@ -23,10 +23,7 @@ func Timeline(w io.Writer, timeline projectors.Timeline, now time.Time) {
 		return "+" + Duration(at.Sub(verdict.StartedAt))
 	}
 	Linef(w, "drain %s of %s, started %s by %s", verdict.ID, Target(verdict.Target),
-		verdict.StartedAt.Format(time.RFC3339), cmp.Or(verdict.By, "unknown"))
-	if verdict.Tool != "" {
-		Linef(w, "drained by %s", verdict.Tool)
-	}
+		verdict.StartedAt.Format(time.RFC3339), Who(verdict))
 
 	rows := [][]string{{"TIME", "STEP", "FROM"}}
 	for _, step := range timeline.Steps {

@@ -22,6 +22,13 @@ func Verdict(w io.Writer, verdict events.Verdict, now time.Time) {
 	for _, line := range blockerLines(verdict.Blockers) {
 		Linef(w, "%s", line)
 	}
+	for i, harm := range verdict.Harm {
+		if i == maxNames {
+			Linef(w, "  harm: and %d more, which -o json lists", len(verdict.Harm)-i)
+			break
+		}
+		Linef(w, "  harm: %s %s", harm.Workload, harm.Message)
+	}
 	for _, attestation := range verdict.Attestations {
 		Linef(w, "attested by %s: %s", attestation.By, attestation.Reason)
 	}

@@ -2,7 +2,9 @@
 package roll
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -54,6 +56,8 @@ type Roll struct {
 	Load func(ctx context.Context, id string) (*journal.Journal, error)
 	// Auditor is opened only if there is something to resume.
 	Auditor func() (wire.Auditor, error)
+
+	rehearsal string
 }
 
 func (r *Roll) sayf(format string, args ...any) { r.Operator.Say(fmt.Sprintf(format, args...)) }
@@ -67,6 +71,22 @@ func (r *Roll) RequestFor(i int) wire.Request {
 		request.Policy.WaitReplacements = true
 	}
 	return request
+}
+
+// Rehearse returns the forecast of the target at that index, with those before it that would still be closed.
+func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
+	request, closed := r.RequestFor(i), r.Targets[:i]
+	if r.Restore {
+		closed = closed[max(i-r.AtOnce+1, 0):]
+	}
+	r.rehearsal = cmp.Or(r.rehearsal, rand.Text())
+	request.Rehearsal = &wire.Rehearsal{ID: r.rehearsal}
+	for _, target := range closed {
+		if target.Kind == events.KindNode {
+			request.Rehearsal.After = append(request.Rehearsal.After, target.Name)
+		}
+	}
+	return r.Service.Predict(ctx, request)
 }
 
 // followsUp reports whether anything is done to a target after its drain.

@@ -14,6 +14,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/archive"
 	"github.com/allclear-io/allclear/internal/engine"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 )
 
@@ -65,6 +66,9 @@ func (r *Replica) act(ctx context.Context) {
 	if r.noticer != nil {
 		loops.Go(func() { r.noticer.act(ctx) })
 	}
+	if r.noticer != nil && r.engine.MayAct {
+		loops.Go(func() { wait.UntilWithContext(ctx, r.putBack, time.Second) })
+	}
 	if r.Retain > 0 {
 		loops.Go(func() { wait.UntilWithContext(ctx, r.prune, min(pruneInterval, r.Retain)) })
 	}
@@ -81,6 +85,17 @@ func (r *Replica) ended(verdict events.Verdict) {
 	}
 	if r.noticer != nil && verdict.Target.Kind.IsMachine() {
 		r.noticer.ended(verdict.Target.Name)
+	}
+}
+
+func (r *Replica) putBack(ctx context.Context) {
+	notes, err := r.noticer.fleet.PutBack(ctx)
+	for _, note := range notes {
+		zerolog.Ctx(ctx).Info().Msg(note)
+	}
+	if err != nil && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("a pod that a gentle drain left without an owner could not be put back")
+		pace.Pause(ctx, time.Minute)
 	}
 }
 

@@ -44,9 +44,9 @@ func (c Coverage) Missing(orchestrator events.Orchestrator) (missing []string) {
 	expect("change", "close restore")
 	expect("heard", "stop readiness")
 	if orchestrator == events.Kubernetes {
-		expect("blocker", "DisruptionBudget EvictionRefused Protected Returning")
+		expect("blocker", "DisruptionBudget EvictionRefused Protected Returning DoNotDisrupt DrainOrder")
 		expect("target", "node deployment")
-		expect("change", "stop")
+		expect("change", "stop detach")
 		expect("heard", "list lease")
 	} else {
 		expect("blocker", "DataMigrating")

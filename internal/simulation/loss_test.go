@@ -51,3 +51,20 @@ func TestAPersonCanSpeakForLostRecords(t *testing.T) {
 		s.ends(s.start(waitCommand), events.Complete, events.Attested)
 	})
 }
+
+func TestAWorkloadsDamagedDrainHoldsItsNodes(t *testing.T) {
+	play(t, events.Kubernetes, web, func(s scene) {
+		node := s.target
+		s.aimAt(web.Name)
+		s.deny("nodes/proxy")
+		s.kube.HangRuntime()
+		s.start(drainCommand)
+		time.Sleep(2 * time.Second)
+		s.cluster.DropRecords(web.Name)
+		s.loseRecords(func(index, _ int) bool { return index > 0 })
+		s.ends(s.start(drainCommand), events.Failed, "")
+		s.target = node
+		s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonUnverified)
+	})
+}

@@ -194,11 +194,14 @@ func (o *oracle) changed(ctx context.Context, change model.Change) {
 	}
 	id, _ := ctx.Value(drainKey{}).(string)
 	switch d := o.drain(id); {
+	case change.Kind == "put back": // from its mark alone
 	case d == nil && (change.Kind == "restore" || change.Kind == "halt") && slices.ContainsFunc(o.drains, intends):
 	case d == nil || !intends(d):
 		o.broken("the cluster was changed with no intent in the log: %+v", change)
 	case !d.endedAt.IsZero() && time.Since(d.endedAt) > staleOrders:
 		o.broken("the cluster was changed %s after %s had ended: %+v", time.Since(d.endedAt), id, change)
+	case d.Drain.Opened().Policy.Gentle && change.Hurts != "" && !o.anyoneVouched:
+		o.broken("the gentle drain %s hurt someone: %+v", id, change)
 	case d.Drain.Opened().Policy.PreDrain && !d.hookSucceeded:
 		o.broken("the cluster was changed before the pre-drain hook of %s had succeeded: %+v", id, change)
 	}

@@ -101,6 +101,8 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 		if !verdict.Policy.Act || w.nomad != nil && lasting {
 			do(func() { c.Unblock(); stopByHand() })
 		}
+	case events.ReasonDoNotDisrupt:
+		do(c.Unblock)
 	case events.ReasonProtected:
 		do(func() { c.Unblock(); stopByHand() })
 	case events.ReasonDisruptionBudget, events.ReasonEvictionRefused, events.ReasonReturning:
@@ -186,7 +188,7 @@ func announces(body []byte, verdict events.Verdict) bool {
 		return false
 	}
 	if heard.Truncated {
-		verdict.Truncated, verdict.Workloads, verdict.Blockers = true, heard.Workloads, heard.Blockers
+		verdict.Truncated, verdict.Workloads, verdict.Blockers, verdict.Harm = true, heard.Workloads, heard.Blockers, heard.Harm
 	}
 	want, err := json.Marshal(verdict)
 	return err == nil && bytes.Equal(bytes.TrimSpace(body), want)

@@ -34,6 +34,7 @@ type story struct {
 	sickNode, sickProcesses, sickAPI, skewed bool
 	// forceful operators accept presumed stops more often, and delete records that are slow to go.
 	forceful bool
+	gentle   bool
 }
 
 func (s *story) chance(percent int) bool { return s.IntN(100) < percent }
@@ -47,6 +48,7 @@ func pick[T any](s *story, choices ...T) T { return choices[s.IntN(len(choices))
 func (s *story) setUp() {
 	s.sickNode, s.sickProcesses, s.sickAPI, s.skewed = s.chance(55), s.chance(35), s.chance(30), s.chance(15)
 	s.killAfter, s.forceful = s.upTo(4*time.Second), s.chance(30)
+	s.gentle = s.kube != nil && s.chance(25)
 	s.addApp(model.Service)
 	for range s.IntN(3) {
 		s.addApp(pick(s, model.Service, model.Service, model.Daemon, model.Single))
@@ -89,6 +91,9 @@ func (s *story) addApp(kind model.Kind) {
 		if app.Pinned, app.Finalizer = s.chance(4), s.chance(6); s.chance(15) {
 			app.CopyIn = s.upTo(3 * time.Second)
 		}
+	}
+	if s.gentle {
+		app.Order, app.Protected, app.Recreate = s.IntN(2), s.chance(15), s.chance(15)
 	}
 	s.apps = append(s.apps, app.Name)
 	s.deploy(app)
@@ -150,6 +155,7 @@ func (s *story) command() command {
 	}
 	if c.PreDrain = c.Act && s.chance(10); c.Act && s.kube != nil {
 		c.Force, c.DisableEviction, c.EvictDaemons = s.chance(85), s.chance(8), s.target.Kind.IsMachine() && s.chance(8)
+		c.Gentle = s.gentle && s.target.Kind.IsMachine() && !c.DisableEviction && s.chance(90)
 	} else if c.Act {
 		c.Force, c.IgnoreSystem, c.KillAfter = s.chance(10), s.chance(25), events.Duration(s.killAfter)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,6 +58,11 @@ func (a *api) list(w http.ResponseWriter, r *http.Request) {
 	var ids []string
 	var verdicts []events.Verdict
 	query, err := wire.ParseQuery(r.URL.Query(), time.Now())
+	for name := range r.URL.Query() {
+		if !slices.Contains(wire.Parameters, name) {
+			err = wire.Usagef("unknown parameter %q: use %s", name, strings.Join(wire.Parameters, ", "))
+		}
+	}
 	if err == nil {
 		ids, err = a.auditor.Find(r.Context(), query)
 	}

@@ -19,6 +19,8 @@ paths:
         - {name: workload, in: query, schema: {type: string}, description: "NAME or NAMESPACE/NAME; may end in *"}
         - {name: blocker, in: query, schema: {type: string}, description: "A reason, or a budget as NAMESPACE/NAME"}
         - {name: killed, in: query, schema: {type: string}, description: "true for drains with a kill"}
+        - {name: harmed, in: query, schema: {type: string}, description: "true for drains that list harm"}
+        - {name: zone, in: query, schema: {type: string}, description: "The time zone of since and until; by default the server's"}
         - {name: evidence, in: query, schema: {type: string}, description: "A grade"}
         - {name: by, in: query, schema: {type: string}, description: "Who asked, or the tool"}
         - {name: limit, in: query, schema: {type: string}, description: "100 by default, and at most 1000"}

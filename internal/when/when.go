@@ -53,7 +53,8 @@ func Time(text string, now time.Time) (first, last time.Time, err error) {
 	local := strings.Replace(text, "T", " ", 1)
 	for _, layout := range []string{time.DateTime, "2006-01-02 15:04"} {
 		if at, err := time.ParseInLocation(layout, local, now.Location()); err == nil {
-			if at.Format(layout) != local || at.Add(time.Hour).Format(layout) == local || at.Add(-time.Hour).Format(layout) == local {
+			typed, _ := time.Parse(layout, local) // the same, with no zone to move it
+			if local = typed.Format(layout); at.Format(layout) != local || at.Add(time.Hour).Format(layout) == local || at.Add(-time.Hour).Format(layout) == local {
 				return first, last, fmt.Errorf("%q is ambiguous: the clocks change then, so give an offset, as in RFC 3339", text)
 			}
 			return at, at, nil

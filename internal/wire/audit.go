@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 	"slices"
@@ -33,11 +34,14 @@ type Query struct {
 	Target  events.Target  `json:"target,omitzero"`
 	// Search is part of a target's name or a drain's ID.
 	Search string `json:"search,omitempty"`
-	// Workload is NAME or NAMESPACE/NAME, and may end in *.
+	// Workload is NAME or NAMESPACE/NAME, and may end in *. With a * at its start it is any part of that.
 	Workload string          `json:"workload,omitempty"`
 	Blocker  string          `json:"blocker,omitempty"`
 	Killed   bool            `json:"killed,omitempty"`
+	Harmed   bool            `json:"harmed,omitempty"`
 	Evidence events.Evidence `json:"evidence,omitempty"`
+	// GroupBy adds groups to a report.
+	GroupBy Grouping `json:"groupBy,omitempty"`
 	// By is part of the name of who asked, or the tool.
 	By    string `json:"by,omitempty"`
 	Batch string `json:"batch,omitempty"`
@@ -46,12 +50,38 @@ type Query struct {
 	Limit  int    `json:"limit,omitempty"`
 }
 
+// Grouping is what a report is grouped by.
+type Grouping string
+
+// ByNamespace answers "which team".
+const ByNamespace Grouping = "namespace"
+
+// Parameters are those that ParseQuery reads.
+var Parameters = []string{
+	"cluster", "namespace", "target", "search", "workload", "blocker", "killed", "harmed", "evidence", "by", "state",
+	"since", "until", "zone", "before", "limit", "group-by",
+}
+
 // ParseQuery reads a query from HTTP parameters, or from flags of the same names.
 func ParseQuery(values url.Values, now time.Time) (q Query, err error) {
 	q = Query{
 		Cluster: values.Get("cluster"), Search: values.Get("search"), Workload: values.Get("workload"), Blocker: values.Get("blocker"),
-		Killed: values.Get("killed") == "true", Evidence: events.Evidence(values.Get("evidence")), By: values.Get("by"),
+		GroupBy: Grouping(values.Get("group-by")), Evidence: events.Evidence(values.Get("evidence")), By: values.Get("by"),
 		Before: values.Get("before"), Limit: 100,
+	}
+	for name, flag := range map[string]*bool{"killed": &q.Killed, "harmed": &q.Harmed} {
+		if *flag, err = strconv.ParseBool(cmp.Or(values.Get(name), "false")); err != nil {
+			return q, Usagef("%s %q: use true or false", name, values.Get(name))
+		}
+	}
+	if q.GroupBy != "" && q.GroupBy != ByNamespace {
+		return q, Usagef("group-by %q: use namespace", q.GroupBy)
+	}
+	if name := values.Get("zone"); name != "" {
+		zone, err := time.LoadLocation(name)
+		if now = now.In(cmp.Or(zone, time.UTC)); err != nil {
+			return q, Usagef("zone %q is not a time zone, such as Europe/Berlin", name)
+		}
 	}
 	if text := values.Get("since"); text != "" {
 		if q.Since, _, err = when.Time(text, now); err != nil {
@@ -111,6 +141,23 @@ type Report struct {
 	Kills []Cost `json:"kills"`
 	// Early is over the complete drains that the orchestrator called done too soon.
 	Early Spread `json:"early"`
+	// Harm counts all of it, and Harms has the commonest, by kind and owner.
+	Harm  int    `json:"harm"`
+	Harms []Cost `json:"harms"`
+	// FailedHooks counts the complete drains after which a step failed.
+	FailedHooks int     `json:"failedHooks"`
+	Groups      []Group `json:"groups,omitempty"`
+}
+
+// Group is one namespace's part in the drains.
+type Group struct {
+	Name      string `json:"name"`
+	Drains    int    `json:"drains"`
+	Workloads int    `json:"workloads"`
+	Killed    int    `json:"killed"`
+	Harm      int    `json:"harm"`
+	// Waited sums, over the drains, the wait for its slowest workload.
+	Waited events.Duration `json:"waited"`
 }
 
 // Spread describes a set of durations.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 )
 
 // Severity says what a finding means for a drain.
@@ -36,6 +37,29 @@ type Forecast struct {
 	Findings []Finding `json:"findings"`
 	// Longest is how long the workloads may take by their grace periods, once nothing blocks.
 	Longest events.Duration `json:"longest"`
+	// Plan, Harm and Placements come from a rehearsal.
+	Plan       []fsm.Step    `json:"plan,omitempty"`
+	Harm       []events.Harm `json:"harm,omitempty"`
+	Placements []Placement   `json:"placements,omitempty"`
+}
+
+// Fit says whether a pod would find a place.
+type Fit string
+
+// The answers.
+const (
+	Fits       Fit = "yes"
+	FitsNot    Fit = "no"
+	FitUnknown Fit = "unknown"
+)
+
+// Placement is where an evicted pod's replacement could run.
+type Placement struct {
+	Workload string `json:"workload"`
+	Fits     Fit    `json:"fits"`
+	// Node is one that has room. The scheduler may pick another.
+	Node   string `json:"node,omitempty"`
+	Reason string `json:"reason,omitempty"`
 }
 
 // Add records a finding.

@@ -24,6 +24,7 @@ func Flags(p events.Policy) map[string]string {
 		"require-node-check": on(p.RequireNodeCheck),
 		"force":              on(p.Force), "delete-emptydir-data": on(p.DeleteEmptyDir), "disable-eviction": on(p.DisableEviction),
 		"evict-daemonsets": on(p.EvictDaemons), "ignore-daemonsets": on(!p.RefuseDaemons),
+		"gentle": on(p.Gentle), "rules": p.PodRules, "exclude-from-load-balancers": on(p.ExcludeFromBalancers),
 		"grace-period": p.GracePeriod.String(),
 		"deadline":     p.KillAfter.String(), "no-deadline": on(p.KillAfter < 0), "ignore-system": on(p.IgnoreSystem),
 	}

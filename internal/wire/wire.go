@@ -31,6 +31,16 @@ type Request struct {
 	Named   []string        `json:"named,omitempty"`
 	Timeout events.Duration `json:"timeout,omitempty"`
 	By      string          `json:"by,omitempty"`
+	// Rehearsal, if set, asks a forecast for the plan too, which takes a read of the whole cluster.
+	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
+}
+
+// Rehearsal places a forecast in its batch.
+type Rehearsal struct {
+	// ID is the same for all of one command's, which may share one read of the cluster.
+	ID string `json:"id"`
+	// After names the nodes that would be closed and empty by then, in order.
+	After []string `json:"after,omitempty"`
 }
 
 // Word is a cancellation, an attestation or a hook's outcome. Exactly one is set.

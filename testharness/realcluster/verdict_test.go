@@ -17,18 +17,19 @@ type verdict struct {
 		Kind string `json:"kind"`
 		Name string `json:"name"`
 	} `json:"target"`
-	State          string     `json:"state"`
-	Reason         string     `json:"reason"`
-	Subject        string     `json:"subject"`
-	Evidence       string     `json:"evidence"`
-	StartedAt      time.Time  `json:"startedAt"`
-	EndedAt        time.Time  `json:"endedAt"`
-	ReportedDoneAt time.Time  `json:"reportedDoneAt"`
-	Deadline       time.Time  `json:"deadline"`
-	NodeChecked    bool       `json:"nodeChecked"`
-	Heard          string     `json:"heard"`
-	Workloads      []workload `json:"workloads"`
-	Blockers       []blocker  `json:"blockers"`
+	State          string                                  `json:"state"`
+	Reason         string                                  `json:"reason"`
+	Subject        string                                  `json:"subject"`
+	Evidence       string                                  `json:"evidence"`
+	StartedAt      time.Time                               `json:"startedAt"`
+	EndedAt        time.Time                               `json:"endedAt"`
+	ReportedDoneAt time.Time                               `json:"reportedDoneAt"`
+	Deadline       time.Time                               `json:"deadline"`
+	NodeChecked    bool                                    `json:"nodeChecked"`
+	Heard          string                                  `json:"heard"`
+	Workloads      []workload                              `json:"workloads"`
+	Blockers       []blocker                               `json:"blockers"`
+	Harm           []struct{ Kind, Owner, Message string } `json:"harm"`
 }
 
 type workload struct {

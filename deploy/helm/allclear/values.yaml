@@ -14,6 +14,8 @@ tlsSecret: ""
 
 # Lets requests cordon, evict and scale, and grants the rights to.
 allowDrain: false
+# Grants patch on pods, which drain --gentle needs. That also allows changing a pod's image.
+gentle: false
 # Keeps the node condition AllclearDrained, for kubectl wait, and grants patch on nodes/status.
 # Also keeps Drained and DrainInProgress, unless another tool writes them.
 nodeConditions: false

@@ -35,6 +35,8 @@ type pod struct {
 	name            string
 	madeAt          time.Time
 	ready, reported bool
+	// detached is set while it lacks the label by which its ReplicaSet counts it.
+	detached bool
 	// A volume is mounted by the kubelet, and attached until some time after that has ended.
 	mounted, attached bool
 	detachAt          time.Time

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -41,8 +42,11 @@ func (c *Cluster) Deploy(app model.App) {
 	case model.Single:
 		c.makePod(&app)
 	case model.Service:
-		c.create(deployments, &appsv1.Deployment{ObjectMeta: appMeta(&app, app.Name),
-			Spec: appsv1.DeploymentSpec{Replicas: new(int32(app.Replicas)), Selector: selector}})
+		deployment := &appsv1.Deployment{ObjectMeta: appMeta(&app, app.Name), Spec: appsv1.DeploymentSpec{Replicas: new(int32(app.Replicas)), Selector: selector}}
+		if app.Recreate {
+			deployment.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
+		}
+		c.create(deployments, deployment)
 		set := &appsv1.ReplicaSet{ObjectMeta: appMeta(&app, replicaSetName(&app)),
 			Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(app.Replicas)), Selector: selector}}
 		set.OwnerReferences = ownedBy("Deployment", deployments, app.Name)
@@ -84,6 +88,7 @@ func (c *Cluster) syncApp(app *model.App) {
 	case model.Service:
 		set := get[*appsv1.ReplicaSet](&c.storage, replicaSets, Namespace, replicaSetName(app))
 		wanted := int(*set.Spec.Replicas)
+		active = slices.DeleteFunc(active, func(p *pod) bool { return p.detached })
 		for range wanted - len(active) {
 			c.makePod(app)
 		}
@@ -127,6 +132,7 @@ func (c *Cluster) makePod(app *model.App) {
 	if app.Pinned || app.Kind == model.Daemon {
 		p.Node, record.Spec.NodeName, record.ManagedFields = model.Node, model.Node, managedBy("controller", "nodeName")
 	}
+	record.Annotations = map[string]string{"allclear.io/drain-order": strconv.Itoa(app.Order), "karpenter.sh/do-not-disrupt": strconv.FormatBool(app.Protected)}
 	if app.Finalizer {
 		record.Finalizers = []string{"example.com/keep"}
 	}

@@ -49,12 +49,17 @@ func (c *Cluster) DropRecords(app string) {
 	}
 }
 
-// Unblock removes the budgets, webhooks and fixed node names that keep pods on Node.
+// Unblock removes the budgets, webhooks, marks and fixed node names that keep pods on Node.
 func (c *Cluster) Unblock() {
 	defer c.Locked()()
 	c.refusing = false
 	for _, app := range c.apps {
-		app.MinAvailable, app.Pinned = 0, false
+		app.MinAvailable, app.Pinned, app.Protected = 0, false, false
+	}
+	for _, p := range c.pods {
+		if record := c.record(p); record != nil && record.Annotations["karpenter.sh/do-not-disrupt"] == "true" {
+			update(&c.storage, Pods, record, func(pod *corev1.Pod) { pod.Annotations["karpenter.sh/do-not-disrupt"] = "false" })
+		}
 	}
 }
 

@@ -54,6 +54,8 @@ func (c *Cluster) servePatch(call call, stored object) (runtime.Object, error) {
 		} else if len(before.Taints) != len(patched.Spec.Taints) {
 			report(len(before.Taints) < len(patched.Spec.Taints))
 		}
+	case *corev1.Pod:
+		c.relabel(call.Context(), patched)
 	case *appsv1.Deployment:
 		if replicas := *patched.Spec.Replicas; replicas != *stored.(*appsv1.Deployment).Spec.Replicas {
 			report(replicas == 0)
@@ -119,7 +121,7 @@ func (c *Cluster) serveDeletion(call call, stored object) error {
 		return apierrors.NewConflict(call.groupResource(), call.name, errors.New("the UID in the precondition does not match"))
 	}
 	p := c.pods[slices.IndexFunc(c.pods, func(p *pod) bool { return p.ID == string(stored.GetUID()) })]
-	c.Report(call.Context(), model.Change{Kind: "stop", UID: p.ID}) // also if it is refused, which was not allclear's doing
+	c.Report(call.Context(), model.Change{Kind: "stop", UID: p.ID, Hurts: c.hurtByEvicting(p)}) // also if it is refused, which was not allclear's doing
 	if evicts {
 		if err := c.admitEviction(p); err != nil {
 			return err

@@ -48,16 +48,21 @@ type App struct {
 	// Kubernetes only. Pinned pods are made with Node's name. An ISCSI volume has no VolumeAttachment.
 	MinAvailable             int
 	Pinned, Finalizer, ISCSI bool
+	// Order and Protected are its pods' marks for a gentle drain. Recreate allows no second pod.
+	Order               int
+	Protected, Recreate bool
 	// CopyIn, unless zero, gives an allocation an ephemeral disk that takes so long to migrate. Nomad only.
 	CopyIn time.Duration
 }
 
 // Change is a write through the API.
 type Change struct {
-	// Kind is close, stop, halt or restore.
+	// Kind is close, stop, detach, halt or restore.
 	Kind string
-	// UID is the workload's, for a stop.
+	// UID is the workload's, for a stop or a detachment.
 	UID string
+	// Hurts says why a gentle drain must not make the change.
+	Hurts string
 }
 
 // Base is the part of a cluster that does not depend on its orchestrator. Its lock guards the whole cluster.

@@ -20,6 +20,8 @@ import (
 type Observation interface {
 	// Prepared reports whether the cluster can be seen, and what acting would destroy has been noted.
 	Prepared() bool
+	// Informed reports whether this observer has itself read all that a gentle drain decides by. The log's may be old.
+	Informed() bool
 	// Target returns the target as it was last seen.
 	Target() events.TargetState
 	// ReportTarget takes what a write showed of it.
@@ -32,16 +34,18 @@ type Actor struct {
 	target   targets.Closable
 	observed Observation
 	tracker  *pods.Tracker
-	policy   events.Policy
+	opened   events.Opened
 	sink     port.Sink
 
 	work    atomic.Pointer[fsm.Work]
 	steered pace.Signal
+	// markedAt holds, by UID, when each pod or node was last labelled.
+	markedAt map[string]time.Time
 }
 
 // New returns an actor that has no work yet.
-func New(cluster *watching.Cluster, target targets.Closable, observed Observation, tracker *pods.Tracker, policy events.Policy, sink port.Sink) *Actor {
-	a := &Actor{cluster: cluster, target: target, observed: observed, tracker: tracker, policy: policy, sink: sink, steered: pace.NewSignal()}
+func New(cluster *watching.Cluster, target targets.Closable, observed Observation, tracker *pods.Tracker, opened events.Opened, sink port.Sink) *Actor {
+	a := &Actor{cluster: cluster, target: target, observed: observed, tracker: tracker, opened: opened, sink: sink, steered: pace.NewSignal(), markedAt: map[string]time.Time{}}
 	a.work.Store(&fsm.Work{})
 	return a
 }
@@ -64,8 +68,11 @@ func (a *Actor) Act(ctx context.Context, intend port.Intend) error {
 		if work.Close && !closed && a.observed.Prepared() {
 			closed = a.close(ctx, intend)
 		}
-		if state := a.observed.Target(); a.target.Evicts() && state.Closed && !state.Abandoned && a.observed.Prepared() {
+		if state := a.observed.Target(); a.target.Evicts() && state.Closed && !state.Abandoned && a.observed.Prepared() && a.observed.Informed() {
 			evictor.want(work.Stop)
+			if a.detach(ctx, work, intend); work.Exclude {
+				a.exclude(ctx, intend)
+			}
 		} else {
 			evictor.want(nil)
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"sync"
 	"time"
 
@@ -107,6 +108,10 @@ func (e *evictor) try(ctx context.Context, uid string) {
 	if !wanted {
 		return
 	}
+	if e.actor.opened.Policy.Gentle && !slices.ContainsFunc(e.actor.work.Load().Stop, func(w events.Workload) bool { return w.UID == uid }) {
+		e.queue.AddRateLimited(uid) // which the actor has yet to hand on
+		return
+	}
 	sink := e.actor.sink
 	switch err := e.evict(ctx, w); {
 	case ctx.Err() != nil:
@@ -156,7 +161,7 @@ func (e *evictor) blame(w events.Workload, refusal error, reason events.Reason) 
 func (e *evictor) evict(ctx context.Context, w events.Workload) error {
 	// Without the UID, a retry would evict a StatefulSet's replacement of the same name.
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID)}
-	policy := e.actor.policy
+	policy := e.actor.opened.Policy
 	// At zero the record goes at once, and the kubelet never reports back.
 	if grace := time.Duration(cmp.Or(policy.GracePeriod, w.Grace)); policy.GracePeriod != 0 || grace < time.Second {
 		options.GracePeriodSeconds = new(max(int64(grace/time.Second), 1))

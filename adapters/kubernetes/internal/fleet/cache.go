@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -37,6 +38,9 @@ type Cache struct {
 	position uint64
 	// lists counts the lists of pods. Before each, pods may have come and gone unseen.
 	lists int
+	// ready counts each group's pods that serve, and detached holds, by UID, the pods that a drain has taken from theirs.
+	ready    map[unique.Handle[string]]int
+	detached map[string]detachedPod
 }
 
 type cachedNode struct {
@@ -56,6 +60,7 @@ type cachedNode struct {
 func NewCache(cluster *watching.Cluster, changed func(node string)) *Cache {
 	return &Cache{
 		changed: changed, nodes: map[string]*cachedNode{}, buried: map[*cachedNode]bool{},
+		ready: map[unique.Handle[string]]int{}, detached: map[string]detachedPod{},
 		readNodeRev: func(ctx context.Context, name string) (uint64, error) {
 			_, rev, _, err := watching.GetOne(ctx, cluster.Nodes(watching.Scope{Name: name}))
 			return rev, err
@@ -106,7 +111,7 @@ func (c *Cache) followNodes(ctx context.Context, cluster *watching.Cluster, heal
 
 func (c *Cache) deleteNode(name string) {
 	if n := c.nodes[name]; n == nil || !n.closed {
-		delete(c.nodes, name)
+		c.drop(name)
 	} else if n.deletedAt.IsZero() {
 		n.deletedAt = time.Now()
 	}
@@ -120,7 +125,7 @@ func (c *Cache) seeNode(node *corev1.Node, deleted bool) {
 		return
 	}
 	if n := c.nodes[node.Name]; n != nil && n.uid != "" && n.uid != string(node.UID) {
-		delete(c.nodes, node.Name)
+		c.drop(node.Name)
 	}
 	n, rev := c.node(node.Name), kubeapi.Revision(node.ResourceVersion)
 	mark := targets.DrainMark(node)
@@ -150,7 +155,7 @@ func (c *Cache) forget() {
 	now := time.Now()
 	for name, n := range c.nodes {
 		if !n.deletedAt.IsZero() && now.Sub(n.deletedAt) > deletedNodeMemory || n.uid == "" && len(n.pods) == 0 {
-			delete(c.nodes, name)
+			c.drop(name)
 			delete(c.buried, n)
 			c.changed(name)
 		}

@@ -28,6 +28,8 @@ type cachedPod struct {
 	// reported is set once the kubelet has reported its end, and nodeRevAtReport only if the watch showed that happen.
 	reported        bool
 	nodeRevAtReport uint64
+	// serves is its group while it is ready and has not been asked to stop.
+	serves unique.Handle[string]
 	// end is set once its record is gone.
 	end *podEnd
 }
@@ -103,6 +105,7 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 		p = &cachedPod{namespace: unique.Make(pod.Namespace), name: pod.Name}
 		n.pods[uid] = p
 	}
+	c.seeReplica(p, pod, deleted)
 	previous := p.workload(uid, pod.Spec.NodeName)
 	if p.end != nil {
 		previous = p.end.Workload
@@ -131,6 +134,8 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 }
 
 func (c *Cache) bury(n *cachedNode, p *cachedPod, w events.Workload) {
+	c.serve(p, unique.Handle[string]{})
+	delete(c.detached, w.UID)
 	// A stop is kept only until the node watch has caught up; a vanished pod may run for its grace period.
 	keep := 5 * time.Second
 	if w.Phase != events.PhaseStopped {

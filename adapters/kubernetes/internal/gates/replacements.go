@@ -33,19 +33,11 @@ type replicasKey struct {
 	placed int
 }
 
-// groupKey is the same for all pods that stand in for each other, and empty for those that are not replaced elsewhere.
-func groupKey(namespace string, controller events.Controller) string {
-	if kind := controller.Kind; kind == "" || kind == "Job" || kind == "DaemonSet" || kind == "Node" {
-		return ""
-	}
-	return controller.Kind + " " + namespace + "/" + cmp.Or(controller.Group, controller.Name)
-}
-
 // replicaGroups returns them in the order of their keys.
 func (r *Reader) replicaGroups(from sources) (groups []*replicaGroup, err error) {
 	byKey, namespaces := map[string]*replicaGroup{}, map[string]bool{}
 	for _, pod := range r.tracker.InScope() {
-		if key := groupKey(pod.Namespace, pod.Controller); key != "" {
+		if key := pods.GroupKey(pod.Namespace, pod.Controller); key != "" {
 			group := cmp.Or(byKey[key], &replicaGroup{member: pod})
 			if !pod.DeletedAt.IsZero() && (group.since.IsZero() || pod.DeletedAt.Before(group.since)) {
 				group.since = pod.DeletedAt
@@ -65,7 +57,7 @@ func (r *Reader) replicaGroups(from sources) (groups []*replicaGroup, err error)
 			return nil, err
 		}
 		for _, pod := range all {
-			group := byKey[groupKey(pod.Namespace, pods.ControllerOf(pod))]
+			group := byKey[pods.GroupKey(pod.Namespace, pods.ControllerOf(pod))]
 			if _, drained := r.tracker.Get(string(pod.UID)); !drained && group != nil && !pods.Terminal(pod) {
 				group.others = append(group.others, pod)
 			}
@@ -91,7 +83,7 @@ func (r *Reader) findDisplaced(ctx context.Context) error {
 			since = earliest
 		}
 		_, err = r.cluster.Pods(watching.Scope{}).Each(ctx, func(pod *corev1.Pod) error {
-			key := groupKey(pod.Namespace, pods.ControllerOf(pod))
+			key := pods.GroupKey(pod.Namespace, pods.ControllerOf(pod))
 			if key != "" && pod.DeletionTimestamp == nil && !pods.Terminal(pod) && !pods.Ready(pod) && !pod.CreationTimestamp.Time.Before(since) {
 				displaced[key] = replicaGroup{member: pods.Rules{}.Describe(pod, false, events.Workload{}), since: since}
 			}
@@ -182,11 +174,8 @@ func (g *replicaGroup) describe() events.Owner {
 		if fresh {
 			owner.Starting++
 		}
-		owner.Trouble = cmp.Or(owner.Trouble, pod.Name+" is not ready")
-		for _, condition := range pod.Status.Conditions {
-			if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-				owner.Trouble = pod.Name + " cannot be scheduled: " + condition.Message
-			}
+		if owner.Trouble == "" || pod.Spec.NodeName == "" {
+			owner.Trouble = pods.Trouble(pod)
 		}
 	}
 	return owner

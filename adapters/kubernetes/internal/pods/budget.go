@@ -18,14 +18,12 @@ type Budget = policyv1.PodDisruptionBudget
 
 // BudgetBlocker says which of a namespace's budgets would refuse the pod's eviction. It has no reason if none would.
 func BudgetBlocker(budgets []*Budget, pod Tracked) events.Blocker {
-	var matching []*Budget
+	matching := Selecting(budgets, pod.Labels)
 	var names []string
-	for _, b := range budgets {
-		if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil && selector.Matches(labels.Set(pod.labels)) {
-			matching, names = append(matching, b), append(names, b.Namespace+"/"+b.Name)
-		}
+	for _, b := range matching {
+		names = append(names, b.Namespace+"/"+b.Name)
 	}
-	if len(matching) == 0 {
+	if len(matching) == 0 || pod.Pending { // budgets hold only pods that have started
 		return events.Blocker{}
 	}
 	slices.Sort(names)
@@ -38,7 +36,7 @@ func BudgetBlocker(budgets []*Budget, pod Tracked) events.Blocker {
 	case len(matching) > 1:
 		blocker.Message = "budgets " + blocker.Subject + " overlap on it, and Kubernetes then evicts nothing; " +
 			"waiting cannot help: narrow their selectors"
-	case !pod.ready && evictsUnready(b):
+	case !pod.Ready && evictsUnready(b):
 		return events.Blocker{}
 	case status.ObservedGeneration < b.Generation && (condition == nil || condition.Reason != policyv1.SyncFailedReason):
 		blocker.Message = "budget " + blocker.Subject + " has yet to be processed by its controller"
@@ -58,4 +56,20 @@ func evictsUnready(b *Budget) bool {
 	policy := b.Spec.UnhealthyPodEvictionPolicy
 	return policy != nil && *policy == policyv1.AlwaysAllow ||
 		b.Status.DesiredHealthy > 0 && b.Status.CurrentHealthy >= b.Status.DesiredHealthy
+}
+
+// Selecting returns the budgets that cover a pod with those labels.
+func Selecting(budgets []*Budget, podLabels labels.Set) (matching []*Budget) {
+	for _, b := range budgets {
+		if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil && selector.Matches(podLabels) {
+			matching = append(matching, b)
+		}
+	}
+	return matching
+}
+
+// AsksFirst reports whether the budget allows no disruption however many pods there are.
+func AsksFirst(b *Budget) bool {
+	most, least := b.Spec.MaxUnavailable, b.Spec.MinAvailable
+	return most != nil && (most.String() == "0" || most.String() == "0%") || least != nil && least.String() == "100%"
 }

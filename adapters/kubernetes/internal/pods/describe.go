@@ -13,6 +13,8 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/podrules"
 )
 
 // Rules is how a drain treats pods.
@@ -20,11 +22,13 @@ type Rules struct {
 	events.Policy
 	// OnNode is set for the pods of one node, where kubectl drain's exemptions and refusals apply.
 	OnNode bool
+	file   podrules.Rules
 }
 
 // RulesFor returns those of a drain.
 func RulesFor(target events.Target, policy events.Policy) Rules {
-	return Rules{policy, target.Kind == events.KindNode || target.Node != ""}
+	file, _ := podrules.Load(policy.PodRules) // a forecast has refused any that do not load
+	return Rules{policy, target.Kind == events.KindNode || target.Node != "", file}
 }
 
 // Describe reduces a pod to the facts that the log keeps. It takes the previous observation, if any,
@@ -63,7 +67,10 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 		}
 	}
 
-	owner := metav1.GetControllerOfNoCopy(pod)
+	owner, _ := controllerRef(pod)
+	if mark, marked := DetachmentOf(pod); marked {
+		w.DetachedBy = mark.Drain
+	}
 	w.Owner, w.Volumes = OwnerOf(pod), Claims(pod)
 	w.Controller = ControllerOf(pod)
 	if !r.OnNode {
@@ -73,6 +80,16 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 		w.Ignored = IgnoredStatic
 	} else if r.OnNode {
 		r.classify(&w, pod, owner)
+	}
+	if r.Gentle && w.Ignored == "" {
+		w.Marks = r.marksOf(pod)
+		switch wish := fsm.WishOf(w); {
+		// A mark that comes once it has been asked to stop is too late to take it out of the scope.
+		case wish.Treatment == fsm.Skip && (w.Phase == events.PhaseRunning || previous.Ignored != ""):
+			w.Ignored, w.Exempt, w.Protected = "left running, as "+wish.Mark+" asks", true, ""
+		case wish.Treatment == fsm.Wait && wish.Until.IsZero():
+			w.Protected = "" // it is not evicted
+		}
 	}
 	return w
 }
@@ -109,13 +126,13 @@ func (r Rules) classify(w *events.Workload, pod *corev1.Pod, owner *metav1.Owner
 	if daemon {
 		w.MayReturn = w.Last && tolerates(pod, DaemonTaint)
 	} else if len(pod.OwnerReferences) > 0 {
-		w.MayReturn = tolerates(pod, corev1.TaintNodeUnschedulable) || pinned(pod)
+		w.MayReturn = tolerates(pod, corev1.TaintNodeUnschedulable) || Pinned(pod)
 	}
 }
 
-// pinned reports whether the pod may have been made with its node's name, which a cordon does not stop.
+// Pinned reports whether the pod may have been made with its node's name, which a cordon does not stop.
 // A scheduler's binding leaves that field without a manager.
-func pinned(pod *corev1.Pod) bool {
+func Pinned(pod *corev1.Pod) bool {
 	return len(pod.ManagedFields) == 0 || slices.ContainsFunc(pod.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:nodeName"`)
 	})
@@ -136,7 +153,7 @@ const DaemonTaint = "allclear.io/draining"
 
 // OwnerOf names the pod's controller for people.
 func OwnerOf(pod *corev1.Pod) string {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+	if owner, _ := controllerRef(pod); owner != nil {
 		return owner.Kind + " " + pod.Namespace + "/" + owner.Name
 	}
 	return ""
@@ -175,11 +192,41 @@ func Ready(pod *corev1.Pod) bool {
 
 // ControllerOf returns the zero value for a pod that has none.
 func ControllerOf(pod *corev1.Pod) (controller events.Controller) {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+	if owner, hash := controllerRef(pod); owner != nil {
 		controller = events.Controller{Kind: owner.Kind, Name: owner.Name}
-		if deployment, named := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); named && owner.Kind == "ReplicaSet" {
+		if deployment, named := strings.CutSuffix(owner.Name, "-"+hash); named && owner.Kind == "ReplicaSet" {
 			controller.Group = deployment
 		}
 	}
 	return controller
+}
+
+// GroupKey is the same for all pods that stand in for each other, and empty for those that are not replaced elsewhere.
+func GroupKey(namespace string, controller events.Controller) string {
+	if kind := controller.Kind; kind == "" || kind == "Job" || kind == "DaemonSet" || kind == "Node" {
+		return ""
+	}
+	return controller.Kind + " " + namespace + "/" + cmp.Or(controller.Group, controller.Name)
+}
+
+// Trouble says why a pod is not ready.
+func Trouble(pod *corev1.Pod) string {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+			return pod.Name + " cannot be scheduled: " + condition.Message
+		}
+	}
+	for _, container := range containers(pod) {
+		waiting := ptr.Deref(container.State.Waiting, corev1.ContainerStateWaiting{})
+		switch {
+		case container.Ready:
+		case waiting.Reason == "CrashLoopBackOff" || container.RestartCount > 0 && container.LastTerminationState.Terminated != nil:
+			return pod.Name + " is in a crash loop (CrashLoopBackOff), in its container " + container.Name
+		case waiting.Reason != "" && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing":
+			return pod.Name + " cannot start its container " + container.Name + ": " + strings.Replace(waiting.Reason, "ErrImagePull", "ImagePullBackOff", 1)
+		case container.State.Running != nil && pod.Status.Phase == corev1.PodRunning:
+			return pod.Name + " is not ready: its container " + container.Name + " has yet to pass its readiness probe"
+		}
+	}
+	return pod.Name + " is not ready"
 }

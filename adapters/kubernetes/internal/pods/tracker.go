@@ -37,8 +37,10 @@ type Tracker struct {
 // Tracked is what a tracker knows of a pod.
 type Tracked struct {
 	events.Workload
-	labels map[string]string
-	ready  bool
+	Labels  map[string]string
+	Pending bool
+	// Ready is set while it serves, and Served if it did when it was asked to stop.
+	Ready, Served bool
 	// watched is set once this tracker has seen its record, so that its own watch will show how it ends.
 	watched bool
 	// ReportedAt is when this tracker learnt that the kubelet had reported its end, and InFull is reportedInFull.
@@ -48,7 +50,7 @@ type Tracked struct {
 
 // Track returns a pod as a tracker that had just seen it would hold it.
 func Track(pod *corev1.Pod, w events.Workload) Tracked {
-	return Tracked{Workload: w, labels: pod.Labels, ready: Ready(pod), watched: true}
+	return Tracked{Workload: w, Labels: pod.Labels, Ready: Ready(pod), Pending: pod.Status.Phase == corev1.PodPending, watched: true}
 }
 
 // NewTracker carries on from what the log holds.
@@ -100,6 +102,24 @@ func (t *Tracker) InScope() (pods []events.Workload) {
 	return pods
 }
 
+// LastToServe returns, for each owner that has no ready pod left running in the scope, those that were ready when they were asked to stop.
+func (t *Tracker) LastToServe() map[string][]Tracked {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lost, serving := map[string][]Tracked{}, map[string]bool{}
+	for _, pod := range t.known {
+		switch key := GroupKey(pod.Namespace, pod.Controller); {
+		case key == "" || pod.Ignored != "":
+		case pod.Served:
+			lost[key] = append(lost[key], pod)
+		case pod.Ready && pod.Phase == events.PhaseRunning:
+			serving[key] = true
+		}
+	}
+	maps.DeleteFunc(lost, func(key string, _ []Tracked) bool { return serving[key] })
+	return lost
+}
+
 // see reports a pod in scope. Only the watch, which misses nothing, may move the position.
 func (t *Tracker) see(pod *corev1.Pod, deleted, watched bool) {
 	t.mu.Lock()
@@ -113,6 +133,8 @@ func (t *Tracker) see(pod *corev1.Pod, deleted, watched bool) {
 	}
 	w := t.rules.Describe(pod, deleted, previous.Workload)
 	next, event := Track(pod, w), port.Workload(w)
+	// Its readiness outlasts the request for a moment. One that the drain inherits was not this drain's loss.
+	next.Served = pod.DeletionTimestamp != nil && !previous.Inherited && (previous.Served || previous.Ready && previous.Phase == events.PhaseRunning || next.Ready && previous.Phase == "")
 	if ReportedEnd(pod) && w.Host != "" {
 		next.ReportedAt, next.InFull = cmp.Or(previous.ReportedAt, time.Now()), reportedInFull(pod)
 		if previous.ReportedAt.IsZero() && t.hearsAfter > 0 && rev > t.hearsAfter {

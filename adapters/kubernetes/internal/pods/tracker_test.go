@@ -61,7 +61,7 @@ func TestNoFieldManagersNameMatters(t *testing.T) {
 	managed := func(manager, fields string) *corev1.Pod {
 		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: manager, FieldsV1: metav1.NewFieldsV1(fields)}}}}
 	}
-	if !pinned(managed("k3s", `{"f:spec":{"f:nodeName":{}}}`)) || pinned(managed("k3s", `{"f:spec":{"f:containers":{}}}`)) || !pinned(&corev1.Pod{}) {
+	if !Pinned(managed("k3s", `{"f:spec":{"f:nodeName":{}}}`)) || Pinned(managed("k3s", `{"f:spec":{"f:containers":{}}}`)) || !Pinned(&corev1.Pod{}) {
 		t.Fatal("the wrong pods count as pinned")
 	}
 }

@@ -24,12 +24,12 @@ import (
 
 // nodeTarget is a node's pods, or those of them that match a selector.
 type nodeTarget struct {
-	cluster               *watching.Cluster
-	client                clientset.Interface
-	target                events.Target
-	name, uid             string
-	selector              labels.Selector
-	acting, evictsDaemons bool
+	cluster                         *watching.Cluster
+	client                          clientset.Interface
+	target                          events.Target
+	name, uid                       string
+	selector                        labels.Selector
+	acting, evictsDaemons, excludes bool
 	// cordonedAt is the first revision at which the node was seen cordoned.
 	cordonedAt atomic.Uint64
 }
@@ -38,7 +38,7 @@ func newNodeTarget(cluster *watching.Cluster, opened events.Opened) (*nodeTarget
 	selector, err := labels.Parse(opened.Target.Selector)
 	return &nodeTarget{
 		cluster: cluster, client: cluster.Client, target: opened.Target, name: cmp.Or(opened.Target.Node, opened.Target.Name), uid: opened.UID,
-		selector: selector, acting: opened.Policy.Act, evictsDaemons: opened.Policy.EvictDaemons,
+		selector: selector, acting: opened.Policy.Act, evictsDaemons: opened.Policy.EvictDaemons, excludes: opened.Policy.ExcludeFromBalancers,
 	}, err
 }
 
@@ -105,6 +105,8 @@ func (s *nodeTarget) observe(node *corev1.Node, rev uint64) []events.Event {
 	}
 	mark := DrainMark(node)
 	state := events.TargetState{Rev: rev, Tool: mark.Tool}
+	_, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
+	state.Excluded = labelled && s.excludes
 	switch cordonedAt := s.cordonedAt.Load(); {
 	case node.Spec.Unschedulable && s.evictsDaemons && !slices.ContainsFunc(node.Spec.Taints, isDaemonTaint):
 		state.Closing, state.Detail = true, "the node lacks the taint "+pods.DaemonTaint+", which keeps DaemonSet pods away"
@@ -173,6 +175,9 @@ func (s *nodeTarget) Restore(ctx context.Context) (note string, err error) {
 	}
 	err = onConflictRetry(func() error {
 		node, err := s.get(ctx)
+		if err == nil && node.Annotations[excludedAnnotation] != "" {
+			node, err = setExcluded(ctx, s.client, s.name, s.uid, "null")
+		}
 		switch {
 		case err != nil:
 			return err

@@ -156,6 +156,9 @@ func (s *workloadTarget) Claims() (claims Claims) {
 
 func (s *workloadTarget) Admits(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	owner := metav1.GetControllerOfNoCopy(pod)
+	if _, detached := pods.DetachmentOf(pod); detached { // it runs the Deployment's code, though nothing owns it
+		return s.opened.Target.Kind == events.KindDeployment && pods.ControllerOf(pod).Group == s.opened.Target.Name, nil
+	}
 	if target := s.opened.Target; target.Kind == events.KindStatefulSet && (owner == nil || string(owner.UID) != s.opened.UID) {
 		return stray(pod, target.Name), nil
 	}

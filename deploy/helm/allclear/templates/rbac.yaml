@@ -22,6 +22,12 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   {{- end }}
+  {{- if and .Values.gentle (not .Values.allowDrain) }}
+  {{- fail "gentle needs allowDrain" }}
+  {{- end }}
+  {{- if .Values.gentle }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
   {{- if .Values.nodeConditions }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}

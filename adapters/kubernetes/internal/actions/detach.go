@@ -1,0 +1,108 @@
+package actions
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clientset "k8s.io/client-go/kubernetes"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+// relabel sets a pod's template hash and its mark in one write, each to a JSON value.
+func relabel(ctx context.Context, client clientset.Interface, namespace, name, uid, hash, mark string) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%s},"annotations":{%q:%s}}}`,
+		uid, appsv1.DefaultDeploymentUniqueLabelKey, hash, pods.DetachedAnnotation, mark)
+	_, err := client.CoreV1().Pods(namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kubeapi.FieldManager})
+	return kubeapi.Explain(err)
+}
+
+func jsonText(text string) string {
+	quoted, _ := json.Marshal(text) // a string always encodes
+	return string(quoted)
+}
+
+// detach takes the pods that the work lists from their ReplicaSets, and renews the marks of those that it has taken.
+func (a *Actor) detach(ctx context.Context, work *fsm.Work, intend port.Intend) {
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	defer cancel()
+	due := slices.Clone(work.Detach)
+	for _, w := range work.Open {
+		if w.DetachedBy == a.opened.ID && w.Phase == events.PhaseRunning {
+			due = append(due, w)
+		}
+	}
+	for _, w := range due {
+		if time.Since(a.markedAt[w.UID]) < pods.DetachmentRenewal {
+			continue
+		}
+		action := events.Action{Kind: events.ActionDetach, UID: w.UID}
+		if intend(ctx, action) != nil {
+			return
+		}
+		a.markedAt[w.UID] = time.Now()
+		hash := strings.TrimPrefix(w.Controller.Name, w.Controller.Group+"-")
+		mark, err := json.Marshal(pods.Detachment{Drain: a.opened.ID, Hash: hash, ReplicaSet: w.Controller.Name, RenewedAt: time.Now().UTC()})
+		if err == nil {
+			err = relabel(ctx, a.cluster.Client, w.Namespace, w.Name, w.UID, "null", jsonText(string(mark)))
+		}
+		if ctx.Err() == nil {
+			a.sink(port.Result(action, err))
+		}
+	}
+}
+
+// PutBack gives a node's detached pods back to their ReplicaSets, from their marks alone, if the function picks them.
+func PutBack(ctx context.Context, cluster *watching.Cluster, node string, pick func(*corev1.Pod, pods.Detachment) bool) (notes []string, _ error) {
+	all, _, err := cluster.Pods(watching.Scope{Node: node}).All(ctx)
+	for _, pod := range all {
+		if mark, marked := pods.DetachmentOf(pod); marked && pod.DeletionTimestamp == nil && pick(pod, mark) {
+			note, fault := putBack(ctx, cluster.Client, pod, mark)
+			if fault == nil {
+				notes = append(notes, note)
+			} else if !apierrors.IsNotFound(fault) {
+				err = errors.Join(err, fmt.Errorf("putting back %s/%s: %w", pod.Namespace, pod.Name, fault))
+			}
+		}
+	}
+	return notes, kubeapi.Explain(err)
+}
+
+func putBack(ctx context.Context, client clientset.Interface, pod *corev1.Pod, mark pods.Detachment) (string, error) {
+	name := pod.Namespace + "/" + pod.Name
+	if _, err := client.AppsV1().ReplicaSets(pod.Namespace).Get(ctx, mark.ReplicaSet, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		// It would have gone with its ReplicaSet, and now nothing else ever removes it.
+		return name + " evicted, since the ReplicaSet that it was taken from has been deleted", client.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
+			ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+		})
+	}
+	return name + " put back under the ReplicaSet " + mark.ReplicaSet, relabel(ctx, client, pod.Namespace, pod.Name, string(pod.UID), jsonText(mark.Hash), "null")
+}
+
+func (a *Actor) exclude(parent context.Context, intend port.Intend) {
+	ctx, cancel := context.WithTimeout(parent, kubeapi.RequestTimeout)
+	defer cancel()
+	action := events.Action{Kind: events.ActionExclude}
+	if time.Since(a.markedAt[a.opened.UID]) < time.Second || intend(ctx, action) != nil {
+		return
+	}
+	a.markedAt[a.opened.UID] = time.Now()
+	a.sink(port.Result(action, kubeapi.Explain(targets.Exclude(ctx, a.cluster.Client, a.opened.Target.Name, a.opened.UID))))
+}

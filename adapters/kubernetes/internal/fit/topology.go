@@ -1,0 +1,127 @@
+package fit
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+)
+
+// term is one required anti-affinity.
+type term struct {
+	key      string
+	selector labels.Selector
+	// namespaces is nil for all of them. bySelector is set if there may be more.
+	namespaces []string
+	bySelector bool
+}
+
+func selectorOf(selector *metav1.LabelSelector) labels.Selector {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return parsed
+}
+
+func antiAffinity(pod *corev1.Pod) (terms []term) {
+	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
+		return nil
+	}
+	for _, required := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+		t := term{key: required.TopologyKey, selector: selectorOf(required.LabelSelector), namespaces: required.Namespaces}
+		switch {
+		case required.NamespaceSelector != nil && selectorOf(required.NamespaceSelector).Empty():
+			t.namespaces = nil
+		case required.NamespaceSelector != nil:
+			t.namespaces, t.bySelector = append([]string{}, t.namespaces...), true
+		case len(t.namespaces) == 0:
+			t.namespaces = []string{pod.Namespace}
+		}
+		terms = append(terms, t)
+	}
+	return terms
+}
+
+// antiAffinityFilter keeps the pod from those that it repels, and from those that repel it.
+func (c *Cluster) antiAffinityFilter(p *placed) filter {
+	taken := map[string]map[string]bool{} // by label and value
+	take := func(key string, n *node) {
+		if value, labelled := n.Labels[key]; labelled {
+			if taken[key] == nil {
+				taken[key] = map[string]bool{}
+			}
+			taken[key][value] = true
+		}
+	}
+	for _, t := range p.repels {
+		for namespace, others := range c.byNamespace {
+			for i := 0; i < len(others) && (t.namespaces == nil || slices.Contains(t.namespaces, namespace)); i++ {
+				if other := others[i]; other.node != nil && t.selector.Matches(labels.Set(other.Labels)) {
+					take(t.key, other.node)
+				}
+			}
+		}
+	}
+	for _, other := range c.repelling {
+		for _, t := range other.repels {
+			if other.node != nil && (t.namespaces == nil || slices.Contains(t.namespaces, p.Namespace)) && t.selector.Matches(labels.Set(p.Labels)) {
+				take(t.key, other.node)
+			}
+		}
+	}
+	return filter{"ruled out by pod anti-affinity", func(n *node) bool {
+		for key, values := range taken {
+			if value, labelled := n.Labels[key]; labelled && values[value] {
+				return false
+			}
+		}
+		return true
+	}, true}
+}
+
+// spreadFilters count a closed node's domain too, as the scheduler does.
+func (c *Cluster) spreadFilters(p *placed, matchesAffinity func(*node) bool) (filters []filter) {
+	required := slices.DeleteFunc(slices.Clone(p.Spec.TopologySpreadConstraints), func(s corev1.TopologySpreadConstraint) bool {
+		return s.WhenUnsatisfiable != corev1.DoNotSchedule
+	})
+	for _, spread := range required {
+		selector := selectorOf(spread.LabelSelector)
+		for _, key := range spread.MatchLabelKeys {
+			if value, labelled := p.Labels[key]; labelled {
+				same, _ := labels.Set{key: value}.AsSelector().Requirements()
+				selector = selector.Add(same...)
+			}
+		}
+		counts, counted := map[string]int{}, map[*node]bool{}
+		for _, n := range c.nodes {
+			switch {
+			case slices.ContainsFunc(required, func(s corev1.TopologySpreadConstraint) bool { return !labels.Set(n.Labels).Has(s.TopologyKey) }):
+			case ptr.Deref(spread.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyHonor && !matchesAffinity(n):
+			case ptr.Deref(spread.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) == corev1.NodeInclusionPolicyHonor && (n.closed || !p.tolerates(n)):
+			default:
+				counted[n], counts[n.Labels[spread.TopologyKey]] = true, 0
+			}
+		}
+		for _, other := range c.byNamespace[p.Namespace] {
+			if counted[other.node] && other.DeletionTimestamp == nil && selector.Matches(labels.Set(other.Labels)) {
+				counts[other.node.Labels[spread.TopologyKey]]++
+			}
+		}
+		var least, own int
+		if len(counts) >= int(ptr.Deref(spread.MinDomains, 1)) && len(counts) > 0 {
+			least = slices.Min(slices.Collect(maps.Values(counts)))
+		}
+		if selector.Matches(labels.Set(p.Labels)) {
+			own = 1
+		}
+		filters = append(filters, filter{"beyond its spread over " + spread.TopologyKey, func(n *node) bool {
+			domain, labelled := n.Labels[spread.TopologyKey]
+			return labelled && counts[domain]+own-least <= int(spread.MaxSkew)
+		}, true})
+	}
+	return filters
+}

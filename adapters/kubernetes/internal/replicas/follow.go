@@ -1,0 +1,127 @@
+package replicas
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
+)
+
+// rereadInterval finds what no watch here shows: a change in a Deployment, a ReplicaSet or another node.
+const rereadInterval = 3 * time.Second
+
+// Follow reports the facts of each running pod of a gentle drain, once its node is closed, until the context ends.
+// Changed is raised for new work, and reported called after each look that left none out.
+func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracker, work func() *fsm.Work, changed pace.Signal, sink port.Sink, reported func()) {
+	podView := cluster.PodCaches.View(func(*corev1.Pod, bool) { changed.Raise() })
+	budgetView := cluster.BudgetCaches.View(func(*pods.Budget, bool) { changed.Raise() })
+	defer podView.Close()
+	defer budgetView.Close()
+	for changed.Await(ctx, rereadInterval) {
+		began, now := time.Now(), work()
+		reading := Reading{Client: cluster.Client, Pods: podView.List, Budgets: budgetView.List, Closed: map[string]bool{}}
+		patience, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+		var observations []events.Event
+		whole := now.Closed
+		for _, w := range now.Open {
+			pod, known := tracker.Get(w.UID)
+			if !known || pod.Phase != events.PhaseRunning {
+				continue
+			}
+			if reading.Closed[pod.Host] = true; !now.Closed { // the caches fill meanwhile
+				_, _ = podView.List(watching.Scope{Namespace: pod.Namespace})
+				_, _ = budgetView.List(watching.Scope{Namespace: pod.Namespace})
+				continue
+			}
+			facts, err := reading.Of(patience, pod)
+			if err != nil {
+				facts = events.Replicas{UID: facts.UID, Owner: facts.Owner, Fault: kubeapi.Explain(err).Error()}
+			}
+			if errors.Is(err, watching.ErrNotSynced) {
+				whole = false
+			} else if facts.UID != "" && ctx.Err() == nil {
+				observations = append(observations, port.Replicas(facts))
+			}
+		}
+		if cancel(); len(observations) > 0 {
+			sink(observations...)
+		}
+		if whole {
+			reported()
+		}
+		if whole && len(observations) > 0 {
+			pace.Pause(ctx, 200*time.Millisecond) // a busy namespace must not mean a read for each change
+		}
+		pace.Yield(ctx, began)
+	}
+}
+
+// Outages finds the owners that a drain leaves with no ready replica.
+type Outages struct {
+	Cluster *watching.Cluster
+	Tracker *pods.Tracker
+	// Ready, if it knows, says without a request whether the owner with that pods.GroupKey has a ready pod.
+	Ready func(key string) (ready, known bool)
+
+	mu     pace.Mutex
+	looked map[string]bool // by UID
+}
+
+// Report looks once at each owner whose last ready pod in the scope has been asked to stop. What the
+// credentials do not show is not reported.
+func (o *Outages) Report(ctx context.Context, sink port.Sink) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	defer cancel()
+	if o.looked == nil {
+		o.looked = map[string]bool{}
+	}
+	serving := map[string]map[string]bool{} // by namespace and group
+	lost := o.Tracker.LastToServe()
+	for _, key := range slices.Sorted(maps.Keys(lost)) {
+		var pod pods.Tracked
+		for _, one := range lost[key] {
+			if !o.looked[one.UID] {
+				o.looked[one.UID], pod = true, one
+			}
+		}
+		if pod.UID == "" {
+			continue
+		}
+		ready, known := o.Ready(key)
+		if _, read := serving[pod.Namespace]; !known && !read {
+			serving[pod.Namespace] = o.serving(ctx, pod.Namespace)
+		}
+		if groups := serving[pod.Namespace]; !known {
+			ready, known = groups[key], groups != nil
+		}
+		if known && !ready {
+			sink(port.Outage(pod.UID))
+		}
+	}
+}
+
+func (o *Outages) serving(ctx context.Context, namespace string) map[string]bool {
+	groups := map[string]bool{}
+	if _, err := o.Cluster.Pods(watching.Scope{Namespace: namespace}).Each(ctx, func(pod *corev1.Pod) error {
+		if pod.DeletionTimestamp == nil && pods.Ready(pod) {
+			groups[pods.GroupKey(namespace, pods.ControllerOf(pod))] = true
+		}
+		return nil
+	}); err != nil {
+		return nil
+	}
+	return groups
+}

@@ -1,0 +1,191 @@
+// Package replicas reports how pods' owners stand: before an eviction, for a gentle drain, and after it, for the harm.
+package replicas
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	clientset "k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+)
+
+// Reading is one look at the cluster. It reads each thing once.
+type Reading struct {
+	Client  clientset.Interface
+	Pods    func(watching.Scope) ([]*corev1.Pod, error)
+	Budgets func(watching.Scope) ([]*pods.Budget, error)
+	// Closed holds the nodes that are known to be closed, or open. Others are read.
+	Closed map[string]bool
+
+	groups map[string]map[string][]*corev1.Pod // by namespace and group
+	owners map[string]events.Replicas          // by ReplicaSet
+}
+
+// Of returns the facts of a running pod's owner. They have no UID if it has none that would replace it.
+func (r *Reading) Of(ctx context.Context, pod pods.Tracked) (events.Replicas, error) {
+	key := pods.GroupKey(pod.Namespace, pod.Controller)
+	if key == "" {
+		return events.Replicas{}, nil
+	}
+	facts, err := r.owner(ctx, pod.Workload)
+	if facts.UID, facts.Owner, facts.Serving = pod.UID, fsm.OwnerName(pod.Workload), pod.Ready; err != nil {
+		return facts, err
+	}
+	if facts.Surge > 0 {
+		claim, err := r.exclusiveClaim(ctx, pod.Workload)
+		if err != nil {
+			return facts, err
+		} else if claim != "" {
+			facts.Surge, facts.Single = 0, "only one node at a time can use its volume "+claim+" (ReadWriteOnce)"
+		}
+	}
+	if err := r.addPeers(ctx, &facts, pod.Namespace, key); err != nil {
+		return facts, err
+	}
+	budgets, err := r.Budgets(watching.Scope{Namespace: pod.Namespace})
+	if matching := pods.Selecting(budgets, pod.Labels); len(matching) == 1 && matching[0].Status.DisruptionsAllowed <= 0 {
+		budget, status := matching[0], matching[0].Status
+		facts.Budget, facts.AsksFirst = budget.Namespace+"/"+budget.Name, pods.AsksFirst(budget)
+		// Others are merely waited for: the budget allows one again once all the pods that it expects are healthy.
+		facts.WantsSpare = !facts.AsksFirst && status.CurrentHealthy == status.DesiredHealthy && (status.DesiredHealthy >= status.ExpectedPods || pod.DetachedBy != "")
+	} else if len(matching) == 1 && pods.AsksFirst(matching[0]) { // a detached pod would get round it
+		facts.Budget, facts.AsksFirst = matching[0].Namespace+"/"+matching[0].Name, true
+	}
+	return facts, err
+}
+
+func (r *Reading) addPeers(ctx context.Context, facts *events.Replicas, namespace, key string) error {
+	if r.groups[namespace] == nil {
+		all, err := r.Pods(watching.Scope{Namespace: namespace})
+		if err != nil {
+			return err
+		}
+		groups := map[string][]*corev1.Pod{}
+		for _, pod := range all {
+			if pod.DeletionTimestamp == nil && !pods.Terminal(pod) {
+				key := pods.GroupKey(namespace, pods.ControllerOf(pod))
+				groups[key] = append(groups[key], pod)
+			}
+		}
+		if r.groups == nil {
+			r.groups = map[string]map[string][]*corev1.Pod{}
+		}
+		r.groups[namespace] = groups
+	}
+	for _, peer := range r.groups[namespace][key] {
+		switch {
+		case string(peer.UID) == facts.UID:
+		case !pods.Ready(peer):
+			facts.Trouble = cmp.Or(facts.Trouble, pods.Trouble(peer))
+		case !facts.Elsewhere:
+			closed, err := r.closed(ctx, peer.Spec.NodeName)
+			if facts.Elsewhere = !closed; err != nil {
+				return err
+			}
+		}
+	}
+	facts.Trouble = facts.Trouble[:min(len(facts.Trouble), 1000)]
+	return nil
+}
+
+// closed reads consistently. Each of two drains closes its node first, so at least one sees the other's closing.
+func (r *Reading) closed(ctx context.Context, name string) (bool, error) {
+	if closed, known := r.Closed[name]; known {
+		return closed, nil
+	}
+	node, err := r.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return true, err
+	}
+	r.Closed[name] = err != nil || node.Spec.Unschedulable || targets.DrainMark(node).Tainted
+	return r.Closed[name], nil
+}
+
+func (r *Reading) owner(ctx context.Context, w events.Workload) (facts events.Replicas, err error) {
+	switch w.Controller.Kind {
+	case "ReplicaSet":
+	case "StatefulSet":
+		return events.Replicas{Single: "a StatefulSet never runs two pods of one name"}, nil
+	default:
+		return events.Replicas{Single: "only a Deployment can be made to start a replacement first"}, nil
+	}
+	key := w.Namespace + "/" + w.Controller.Name
+	if facts, known := r.owners[key]; known {
+		return facts, nil
+	}
+	if facts, err = r.deployment(ctx, w); apierrors.IsNotFound(err) {
+		facts, err = events.Replicas{Gone: true}, nil
+	}
+	if r.owners == nil {
+		r.owners = map[string]events.Replicas{}
+	}
+	if err == nil {
+		r.owners[key] = facts
+	}
+	return facts, err
+}
+
+func (r *Reading) deployment(ctx context.Context, w events.Workload) (facts events.Replicas, err error) {
+	name := w.Controller.Group
+	set, err := r.Client.AppsV1().ReplicaSets(w.Namespace).Get(ctx, w.Controller.Name, metav1.GetOptions{})
+	if err == nil {
+		owner := metav1.GetControllerOfNoCopy(set)
+		if owner == nil || owner.Kind != "Deployment" || name == "" {
+			return events.Replicas{Single: "only a Deployment can be made to start a replacement first"}, nil
+		}
+		for _, condition := range set.Status.Conditions {
+			if condition.Type == appsv1.ReplicaSetReplicaFailure && condition.Status == corev1.ConditionTrue {
+				// Each try names another pod, which would only fill the log.
+				_, cause, _ := strings.Cut(condition.Message, "is forbidden: ")
+				facts.Trouble = "its ReplicaSet cannot make one: " + cmp.Or(cause, condition.Message)
+			}
+		}
+	} else if !apierrors.IsNotFound(err) || name == "" { // a rollout may have pruned it
+		return facts, err
+	}
+	deployment, err := r.Client.AppsV1().Deployments(w.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return facts, err
+	}
+	wanted := int(ptr.Deref(deployment.Spec.Replicas, 1))
+	facts.Gone, facts.MinReady = wanted == 0 || deployment.DeletionTimestamp != nil, events.Duration(kubeapi.Seconds(int64(deployment.Spec.MinReadySeconds)))
+	if strategy := deployment.Spec.Strategy; strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		facts.Single = "its Deployment's strategy is Recreate"
+	} else if facts.Surge, _ = intstr.GetScaledValueFromIntOrPercent(
+		cmp.Or(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateDeployment{}).MaxSurge, new(intstr.FromString("25%"))), wanted, true); facts.Surge == 0 {
+		facts.Single = "its Deployment has maxSurge: 0"
+	}
+	return facts, nil
+}
+
+// exclusiveClaim returns a claim that the pod would share with its replacement, and that two nodes cannot.
+func (r *Reading) exclusiveClaim(ctx context.Context, w events.Workload) (string, error) {
+	for _, name := range w.Volumes {
+		claim, err := r.Client.CoreV1().PersistentVolumeClaims(w.Namespace).Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return name, nil
+		} else if err != nil {
+			return "", err
+		}
+		owner, modes := metav1.GetControllerOfNoCopy(claim), claim.Spec.AccessModes
+		ephemeral := owner != nil && string(owner.UID) == w.UID
+		if !ephemeral && !slices.Contains(modes, corev1.ReadWriteMany) && (!slices.Contains(modes, corev1.ReadOnlyMany) || len(modes) > 1) {
+			return name, nil
+		}
+	}
+	return "", nil
+}

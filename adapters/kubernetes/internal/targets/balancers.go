@@ -1,0 +1,27 @@
+package targets
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clientset "k8s.io/client-go/kubernetes"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+)
+
+// excludedAnnotation says that the label is allclear's, so that restore leaves anyone else's.
+const excludedAnnotation = "allclear.io/excluded-from-load-balancers"
+
+// Exclude takes a node out of load balancers.
+func Exclude(ctx context.Context, client clientset.Interface, name, uid string) error {
+	_, err := setExcluded(ctx, client, name, uid, `"true"`)
+	return err
+}
+
+func setExcluded(ctx context.Context, client clientset.Interface, name, uid, value string) (*corev1.Node, error) {
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%s},"annotations":{%q:%s}}}`, uid, corev1.LabelNodeExcludeBalancers, value, excludedAnnotation, value)
+	return client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kubeapi.FieldManager})
+}

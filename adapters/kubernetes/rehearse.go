@@ -1,0 +1,196 @@
+package kubernetes
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fit"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/replicas"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// rehearsed is the cluster as one command's rehearsals read it.
+type rehearsed struct {
+	id    string
+	nodes []*corev1.Node
+	pods  []*corev1.Pod
+
+	mu pace.Mutex
+	// emptied lists the nodes that the model has emptied so far. The next rehearsal of a batch carries on from there.
+	emptied []string
+	model   *fit.Cluster
+}
+
+func (a *Adapter) readCluster(ctx context.Context, id string) (*rehearsed, error) {
+	if read := a.rehearsed.Load(); read != nil && read.id == id {
+		return read, nil
+	}
+	read := &rehearsed{id: id}
+	_, err := a.cluster.Nodes(watching.Scope{}).Each(ctx, func(node *corev1.Node) error {
+		read.nodes = append(read.nodes, fit.SlimNode(node))
+		return nil
+	})
+	if err == nil {
+		_, err = a.cluster.Pods(watching.Scope{}).Each(ctx, func(pod *corev1.Pod) error {
+			if !pods.Terminal(pod) {
+				read.pods = append(read.pods, fit.SlimPod(pod))
+			}
+			return nil
+		})
+	}
+	if err == nil {
+		a.rehearsed.Store(read)
+		time.AfterFunc(time.Minute, func() { a.rehearsed.CompareAndSwap(read, nil) })
+	}
+	return read, err
+}
+
+// Rehearse implements port.Rehearser.
+func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error {
+	node := nodeOf(target.Target)
+	if node == "" {
+		return nil
+	}
+	read, err := a.readCluster(ctx, rehearsal.ID)
+	if err == nil {
+		err = a.rehearse(ctx, read, target.Target, policy, rehearsal.After, forecast)
+	}
+	if apierrors.IsForbidden(err) {
+		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReplacementNotReady, Message: "who would be hurt, and whether the pods fit elsewhere, is unknown: " + err.Error()})
+		return nil
+	}
+	return kubeapi.Explain(err)
+}
+
+func (a *Adapter) rehearse(ctx context.Context, read *rehearsed, target events.Target, policy events.Policy, after []string, forecast *wire.Forecast) error {
+	node, asGentle := nodeOf(target), policy
+	asGentle.Gentle = true
+	rules, gentleRules := pods.RulesFor(target, policy), pods.RulesFor(target, asGentle)
+	reading := a.readingOf(ctx, read, node)
+	var running, marked []events.Workload
+	var facts []events.Replicas
+	for _, pod := range read.pods {
+		if pod.Spec.NodeName != node || pod.DeletionTimestamp != nil || !slices.Contains(forecast.Stops, pod.Namespace+"/"+pod.Name) {
+			continue
+		}
+		w := rules.Describe(pod, false, events.Workload{})
+		fact, err := reading.Of(ctx, pods.Track(pod, w))
+		if err != nil {
+			return err
+		}
+		running, marked, facts = append(running, w), append(marked, gentleRules.Describe(pod, false, events.Workload{})), append(facts, fact)
+	}
+	forecast.Plan, forecast.Harm = fsm.Rehearse(policy, running, facts, time.Now())
+	gentlePlan, _ := fsm.Rehearse(asGentle, marked, facts, time.Now())
+	addHarm(forecast, policy, gentlePlan)
+
+	treatments := map[string]fsm.Treatment{}
+	for _, step := range forecast.Plan {
+		treatments[step.Workload] = step.Treatment
+	}
+	forecast.Placements = read.place(ctx, a.cluster, after, node, func(pod *corev1.Pod) fsm.Treatment {
+		if pod.Spec.NodeName == node {
+			return treatments[pod.Namespace+"/"+pod.Name]
+		}
+		if w := rules.Describe(pod, false, events.Workload{}); w.Ignored != "" {
+			return fsm.Skip
+		} else if policy.Gentle {
+			return fsm.WishOf(w).Treatment
+		}
+		return fsm.Evict
+	})
+	addPlacements(forecast, policy, treatments)
+	return nil
+}
+
+func (a *Adapter) readingOf(ctx context.Context, read *rehearsed, node string) *replicas.Reading {
+	budgets := map[string][]*pods.Budget{}
+	return &replicas.Reading{
+		Client: a.cluster.Client, Closed: map[string]bool{node: true},
+		Pods: func(scope watching.Scope) ([]*corev1.Pod, error) {
+			return slices.DeleteFunc(slices.Clone(read.pods), func(pod *corev1.Pod) bool { return pod.Namespace != scope.Namespace }), nil
+		},
+		Budgets: func(scope watching.Scope) (_ []*pods.Budget, err error) {
+			if _, known := budgets[scope.Namespace]; !known {
+				budgets[scope.Namespace], _, err = a.cluster.BudgetCaches.Lister(scope).All(ctx)
+			}
+			return budgets[scope.Namespace], err
+		},
+	}
+}
+
+// addHarm words the plan's harm as findings, and takes back a budget that a spare would satisfy.
+func addHarm(forecast *wire.Forecast, policy events.Policy, gentlePlan []fsm.Step) {
+	spared := map[string]string{}
+	for _, step := range gentlePlan {
+		switch {
+		case step.Treatment == fsm.ReplaceFirst && policy.Gentle:
+			forecast.Findings = slices.DeleteFunc(forecast.Findings, func(f wire.Finding) bool {
+				return f.Reason == events.ReasonDisruptionBudget && f.Workload == step.Workload && !strings.Contains(f.Subject, ",")
+			})
+		case policy.Gentle:
+		case step.Treatment == fsm.ReplaceFirst:
+			spared[step.Workload] = "; --gentle would start its replacement first"
+		case step.Treatment == fsm.Wait && step.Hold.Reason == events.ReasonJobRunning:
+			spared[step.Workload] = "; --gentle would wait for it"
+		case step.Treatment == fsm.Wait:
+			forecast.Add(wire.Warns, events.Blocker{Reason: step.Hold.Reason, Workload: step.Workload, Subject: step.Hold.Subject,
+				Message: "would be evicted although it has the mark " + step.Hold.Subject + "; --gentle would wait for it"})
+		}
+	}
+	for _, harm := range forecast.Harm {
+		reason := events.ReasonReplacementNotReady
+		if harm.Kind == events.HarmJobCutOff {
+			reason = events.ReasonJobRunning
+		}
+		forecast.Add(wire.Warns, events.Blocker{Reason: reason, Workload: harm.Workload, Subject: harm.Owner, Message: harm.Message + spared[harm.Workload]})
+	}
+	if last := len(gentlePlan) - 1; !policy.Gentle && last > 0 && gentlePlan[last].Wave > 1 {
+		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonDrainOrder, Workload: gentlePlan[last].Workload,
+			Message: "would be evicted together with pods that it should outlast; --gentle would keep their order"})
+	}
+}
+
+func addPlacements(forecast *wire.Forecast, policy events.Policy, treatments map[string]fsm.Treatment) {
+	for _, placement := range forecast.Placements {
+		finding := events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: placement.Workload,
+			Message: "fits on no other node (" + placement.Reason + "), unless an autoscaler adds room"}
+		switch {
+		case placement.Fits == wire.FitUnknown:
+			finding.Message = "may or may not fit elsewhere, which is unknown: " + placement.Reason
+			forecast.Add(wire.Warns, finding)
+		case placement.Fits == wire.Fits:
+		case policy.WaitReplacements || treatments[placement.Workload] == fsm.ReplaceFirst:
+			forecast.Add(wire.Blocks, finding)
+		default:
+			forecast.Add(wire.Warns, finding)
+		}
+	}
+}
+
+// place empties the earlier nodes in the model, and then this one.
+func (r *rehearsed) place(ctx context.Context, cluster *watching.Cluster, after []string, node string, treat func(*corev1.Pod) fsm.Treatment) []wire.Placement {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.model == nil || !slices.Equal(r.emptied, after[:min(len(r.emptied), len(after))]) {
+		r.model, r.emptied = fit.New(r.nodes, r.pods), nil
+	}
+	volumes := fit.VolumesOf(ctx, cluster.Client)
+	for _, earlier := range after[len(r.emptied):] {
+		r.model.Empty(earlier, treat, volumes)
+	}
+	r.emptied = append(slices.Clone(after), node)
+	return r.model.Empty(node, treat, volumes)
+}

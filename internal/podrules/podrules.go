@@ -1,0 +1,139 @@
+// Package podrules reads the file of --rules, which marks pods that one cannot annotate.
+package podrules
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+)
+
+// maxBytes keeps the rules within a request to the service.
+const maxBytes = 24 << 10
+
+// Rule is one of the file's.
+type Rule struct {
+	Namespace string        `json:"namespace,omitempty"`
+	Selector  string        `json:"selector,omitempty"`
+	Drain     fsm.Treatment `json:"drain,omitempty"`
+	Order     *int          `json:"order,omitempty"`
+
+	selector labels.Selector
+}
+
+// Rules are in the order of the file.
+type Rules []Rule
+
+// Compile checks a file, and returns its rules as a policy holds them. An error names the line.
+func Compile(file []byte) (string, error) {
+	var document, second yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(file))
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return "", errors.New("line 1: the file has no rules")
+	} else if err != nil {
+		return "", err
+	} else if decoder.Decode(&second) == nil {
+		return "", fmt.Errorf("line %d: a second document begins; give one list of rules", second.Line)
+	}
+	list := document.Content[0]
+	if list.Kind == yaml.MappingNode && len(list.Content) == 2 && list.Content[0].Value == "rules" {
+		list = list.Content[1]
+	}
+	if list.Kind != yaml.SequenceNode {
+		return "", fmt.Errorf("line %d: expected the key rules, with a list", list.Line)
+	}
+	rules := make(Rules, len(list.Content))
+	for i, node := range list.Content {
+		if err := rules[i].read(node); err != nil {
+			return "", err
+		}
+	}
+	text, err := json.Marshal(rules)
+	if len(text) > maxBytes {
+		return "", fmt.Errorf("the rules take %d bytes, and the limit is %d", len(text), maxBytes)
+	}
+	return string(text), err
+}
+
+func (r *Rule) read(node *yaml.Node) error {
+	seen := map[string]bool{}
+	for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
+		key, value := node.Content[i], node.Content[i+1]
+		var err error
+		switch {
+		case seen[key.Value]:
+			err = errors.New("it is given twice")
+		case value.Kind != yaml.ScalarNode || value.Value == "":
+			err = errors.New("it takes one value")
+		default:
+			err = r.set(key.Value, value.Value)
+		}
+		if seen[key.Value] = true; err != nil {
+			return fmt.Errorf("line %d: %s: %w", key.Line, key.Value, err)
+		}
+	}
+	if r.Drain == "" && r.Order == nil {
+		return fmt.Errorf("line %d: a rule needs drain, order or both", node.Line)
+	}
+	return nil
+}
+
+func (r *Rule) set(key, value string) (err error) {
+	switch key {
+	case "namespace":
+		r.Namespace = value
+	case "selector":
+		r.Selector = value
+		_, err = labels.Parse(value)
+	case "drain":
+		if r.Drain = fsm.Treatment(value); r.Drain != fsm.Evict && r.Drain != fsm.Wait && r.Drain != fsm.Skip {
+			return fmt.Errorf("%q is not evict, wait or skip", value)
+		}
+	case "order":
+		order, err := strconv.Atoi(value)
+		if r.Order = &order; err != nil {
+			return fmt.Errorf("%q is not an integer", value)
+		}
+	default:
+		return errors.New("a rule has only namespace, selector, drain and order")
+	}
+	return err
+}
+
+// Load reads what Compile returned. That is valid YAML too, so the same checks hold for a request from elsewhere.
+func Load(compiled string) (rules Rules, err error) {
+	if compiled == "" {
+		return nil, nil
+	}
+	if compiled, err = Compile([]byte(compiled)); err == nil {
+		err = json.Unmarshal([]byte(compiled), &rules)
+	}
+	for i := 0; err == nil && i < len(rules); i++ {
+		rules[i].selector, err = labels.Parse(rules[i].Selector)
+	}
+	return rules, err
+}
+
+// Mark adds what the rules say of a pod. The first that gives a treatment decides that, and likewise an order.
+func (rules Rules) Mark(marks *events.Marks, namespace string, podLabels labels.Set) {
+	ordered := false
+	for i, rule := range rules {
+		if rule.Namespace != "" && rule.Namespace != namespace || !rule.selector.Matches(podLabels) {
+			continue
+		}
+		if rule.Drain != "" && marks.RuleDrain == "" {
+			marks.Rule, marks.RuleDrain = fmt.Sprintf("rule %d of --rules", i+1), string(rule.Drain)
+		}
+		if rule.Order != nil && !ordered {
+			marks.RuleOrder, ordered = *rule.Order, true
+		}
+	}
+}

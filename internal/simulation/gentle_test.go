@@ -1,0 +1,66 @@
+package simulation
+
+import (
+	"testing"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/simulation/model"
+)
+
+var gentleCommand = command{Policy: events.Policy{Act: true, Gentle: true}}
+
+func (s scene) detached(want int) {
+	s.t.Helper()
+	if got := s.kube.Detached(); got != want {
+		s.t.Fatalf("%d pods are detached, want %d", got, want)
+	}
+}
+
+func TestOnlyAPlainDrainDoesHarm(t *testing.T) {
+	for name, c := range map[string]struct {
+		command
+		harm int
+	}{"plain": {drainCommand, 1}, "gentle": {gentleCommand, 0}} {
+		t.Run(name, func(t *testing.T) {
+			play(t, events.Kubernetes, model.App{Name: "web", Replicas: 1, Grace: 5 * time.Second, ReadyIn: 3 * time.Second}, func(s scene) {
+				time.Sleep(10 * time.Second)
+				run := s.start(c.command)
+				if s.ends(run, events.Complete, events.Confirmed); len(run.verdict.Harm) != c.harm {
+					s.t.Fatalf("the harm is %+v", run.verdict.Harm)
+				}
+			})
+		})
+	}
+}
+
+func TestADetachedPodIsPutBack(t *testing.T) {
+	for name, end := range map[string]func(scene, *invocation){
+		"by cancel":      func(s scene, _ *invocation) { s.must(s.cancel()) },
+		"by restore":     func(s scene, run *invocation) { run.crash(); s.must(s.restore()) },
+		"by an uncordon": func(s scene, _ *invocation) { s.cluster.Reopen() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, events.Kubernetes, web, func(s scene) {
+				s.cluster.SetFull(true)
+				run := s.start(gentleCommand)
+				s.heldAfter(5*time.Second, events.ReasonReplacementNotReady)
+				s.detached(1)
+				end(s, run)
+				time.Sleep(2 * time.Second)
+				s.detached(0)
+			})
+		})
+	}
+}
+
+func TestAGentleTakeOverReadsTheMarksFirst(t *testing.T) {
+	play(t, events.Kubernetes, model.App{Name: "db", Kind: model.Single, Grace: time.Second, Protected: true}, func(s scene) {
+		s.start(waitCommand)
+		time.Sleep(time.Second)
+		run := s.start(gentleCommand)
+		s.heldAfter(longEnough, events.ReasonDoNotDisrupt)
+		s.must(s.cancel())
+		s.ends(run, events.Cancelled, "")
+	})
+}

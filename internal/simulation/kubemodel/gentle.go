@@ -1,0 +1,61 @@
+package kubemodel
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/allclear-io/allclear/internal/simulation/model"
+)
+
+// relabel has the pod's ReplicaSet release it, or adopt it again.
+func (c *Cluster) relabel(ctx context.Context, record *corev1.Pod) {
+	p := c.pods[slices.IndexFunc(c.pods, func(p *pod) bool { return p.ID == string(record.UID) })]
+	if p.detached = record.Labels[appsv1.DefaultDeploymentUniqueLabelKey] == ""; !p.detached {
+		record.OwnerReferences = ownedBy("ReplicaSet", replicaSets, replicaSetName(p.app))
+		c.Report(ctx, model.Change{Kind: "put back", UID: p.ID})
+		return
+	}
+	change := model.Change{Kind: "detach", UID: p.ID}
+	if record.OwnerReferences = nil; p.app.Recreate || p.app.DetachIn > 0 {
+		change.Hurts = "its owner allows no second pod"
+	}
+	c.Report(ctx, change)
+}
+
+// hurtByEvicting restates what a gentle drain promises, in terms of the truth.
+func (c *Cluster) hurtByEvicting(p *pod) string {
+	// What has only just changed may not have reached allclear yet.
+	const lag = 6 * time.Second
+	if !p.AskedAt.IsZero() {
+		return ""
+	}
+	if p.app.Protected {
+		return "it asks not to be disrupted"
+	}
+	serving, steady := false, p.app.Kind == model.Service && p.ready && time.Since(p.StartedAt) > p.app.ReadyIn+lag
+	for _, other := range c.pods {
+		if other.Node == model.Node && !other.Daemon && !p.Daemon && other.app.Order < p.app.Order && other.AskedAt.IsZero() && time.Since(other.madeAt) > lag {
+			return other.ID + " comes before it"
+		}
+		serving = serving || other.app == p.app && other.Node != model.Node && other.ready && (other.AskedAt.IsZero() || time.Since(other.AskedAt) < lag)
+	}
+	if steady && !serving && !p.app.Recreate && p.app.DetachIn == 0 {
+		return "no replica is ready elsewhere"
+	}
+	return ""
+}
+
+// Detached counts the pods that run with no owner.
+func (c *Cluster) Detached() (count int) {
+	defer c.Locked()()
+	for _, p := range c.pods {
+		if p.detached && p.AskedAt.IsZero() {
+			count++
+		}
+	}
+	return count
+}
