@@ -45,11 +45,10 @@ groups:
         annotations:
           summary: "The {{ $labels.projector }} projector of {{ $labels.cluster }} is {{ $value | humanizeDuration }} behind the log."
       - alert: AllclearDrainStuck
-        expr: max by (cluster) (allclear_oldest_open_drain_seconds) > 3600 and sum by (cluster) (allclear_open_drains) > 0
-        for: 5m
+        expr: max by (cluster, target) (allclear_stuck_drain_seconds)
         labels: {severity: warning}
         annotations:
-          summary: "A drain in {{ $labels.cluster }} has been open for {{ $value | humanizeDuration }}. allclear status names what holds it."
+          summary: "The drain of {{ $labels.target }} in {{ $labels.cluster }} has been stuck for {{ $value | humanizeDuration }}. allclear status or allclear check names what holds it."
       - alert: AllclearDrainNeedsAttention
         expr: max by (cluster, reason) (allclear_blockers{reason=~"NodeUnreachable|Unverified|DisruptionBudget"}) > 0
         for: 15m

@@ -36,7 +36,7 @@ tests:
       - {series: 'allclear_webhook_failures_total{cluster="c",webhook="1:h"}', values: 1+0x60}
       - {series: 'allclear_webhook_gone{cluster="c",webhook="1:h"}', values: 1+0x60}
       - {series: 'allclear_projector_lag_seconds{cluster="c",projector="audit"}', values: 0+60x60}
-      - {series: 'allclear_oldest_open_drain_seconds{cluster="c"}', values: 3600+60x60}
+      - {series: 'allclear_stuck_drain_seconds{cluster="c",target="node/n"}', values: 3600+60x60}
       - {series: 'allclear_open_drains{cluster="c",state="waiting"}', values: 1+0x60}
       - {series: 'allclear_blockers{cluster="c",reason="Unverified"}', values: 1+0x60}
       - {series: 'allclear_drains_ended_total{cluster="c",state="failed"}', values: 0+1x60}

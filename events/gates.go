@@ -66,6 +66,9 @@ type Owner struct {
 	// Fresh and Starting count those made since it lost the first, that are and are not ready.
 	Fresh    int `json:"fresh,omitempty"`
 	Starting int `json:"starting,omitempty"`
+	// Unplaced counts those that the scheduler has no place for. Group then finds them again.
+	Unplaced int    `json:"unplaced,omitempty"`
+	Group    string `json:"group,omitempty"`
 	// Undated is set where the orchestrator does not say which those are.
 	Undated bool `json:"undated,omitempty"`
 	// Trouble is why one is not ready.

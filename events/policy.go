@@ -28,12 +28,14 @@ type Policy struct {
 	// Act is set when allclear closes the target and asks its workloads to stop. Otherwise it only observes.
 	Act bool `json:"act,omitempty"`
 
-	AcceptPresumed   bool     `json:"acceptPresumed,omitempty"`
-	FailOnKilled     bool     `json:"failOnKilled,omitempty"`
-	SkipVolumes      bool     `json:"skipVolumes,omitempty"`
-	SkipData         bool     `json:"skipData,omitempty"`
-	WaitReplacements bool     `json:"waitReplacements,omitempty"`
-	Settle           Duration `json:"settle,omitempty"`
+	AcceptPresumed   bool `json:"acceptPresumed,omitempty"`
+	FailOnKilled     bool `json:"failOnKilled,omitempty"`
+	SkipVolumes      bool `json:"skipVolumes,omitempty"`
+	SkipData         bool `json:"skipData,omitempty"`
+	WaitReplacements bool `json:"waitReplacements,omitempty"`
+	// Reopens excuses replacements that have no place, because a roll will reopen the node and then wait for them.
+	Reopens bool     `json:"reopens,omitempty"`
+	Settle  Duration `json:"settle,omitempty"`
 	// RequireNodeCheck makes the kubelet's own list a condition of complete.
 	RequireNodeCheck bool `json:"requireNodeCheck,omitempty"`
 	// PreDrain keeps the drain from touching the cluster until a pre-drain hook has succeeded.

@@ -39,7 +39,7 @@ func (d *Drain) gateHolds(gates *events.Gates) (holds []events.Blocker) {
 		}
 	}
 	for _, owner := range gates.Owners {
-		if d.opened.Policy.WaitReplacements && !replaced(owner) {
+		if d.opened.Policy.WaitReplacements && !replaced(owner) && (!d.opened.Policy.Reopens || !AwaitsReopening(owner)) {
 			add(events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: owner.Workload, Subject: owner.Name, Message: shortfall(owner)})
 		}
 	}
@@ -139,6 +139,13 @@ func replaced(owner events.Owner) bool {
 	}
 	// Drains that run at once see the same new workloads, so none can call a ready one its own while others start or are yet to be made.
 	return !owner.Undated && owner.Fresh >= owner.Lost && owner.Starting == 0 && unmade(owner) == 0
+}
+
+// AwaitsReopening reports whether all that the owner lacks is workloads that have no place while the node is closed.
+func AwaitsReopening(owner events.Owner) bool {
+	placed := owner
+	placed.Ready, placed.Fresh, placed.Starting = owner.Ready+owner.Unplaced, owner.Fresh+owner.Unplaced, max(owner.Starting-owner.Unplaced, 0)
+	return !replaced(owner) && replaced(placed)
 }
 
 // unmade counts the workloads that the owner has yet to make, to have as many as before.

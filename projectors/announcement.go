@@ -25,17 +25,20 @@ type Announcement struct {
 // Announce returns the announcement of the decision that is event n of the drain's log.
 func Announce(verdict events.Verdict, n int) (Announcement, error) {
 	body, err := Summary(verdict)
-	id := fmt.Sprintf("%s-%d", verdict.ID, n)
-	return Announcement{Subject: verdict.Subject, ID: id, Body: body, Headers: map[string]string{
+	return cloudEvent(verdict.Subject, fmt.Sprintf("%s-%d", verdict.ID, n), "drain."+string(verdict.State), verdict.Cluster, verdict.UpdatedAt, body), err
+}
+
+func cloudEvent(subject, id, kind, cluster string, at time.Time, body []byte) Announcement {
+	return Announcement{Subject: subject, ID: id, Body: body, Headers: map[string]string{
 		"ce-specversion":     "1.0",
 		"ce-id":              id,
-		"ce-type":            "io.allclear.drain." + string(verdict.State),
-		"ce-source":          "/allclear/" + events.Token(verdict.Cluster),
-		"ce-subject":         verdict.Subject,
-		"ce-time":            verdict.UpdatedAt.Format(time.RFC3339Nano),
+		"ce-type":            "io.allclear." + kind,
+		"ce-source":          "/allclear/" + events.Token(cluster),
+		"ce-subject":         subject,
+		"ce-time":            at.Format(time.RFC3339Nano),
 		"ce-datacontenttype": "application/json",
 		"content-type":       "application/json",
-	}}, err
+	}}
 }
 
 // Progress returns the announcement of each open state that a log entered, from the event at the index on.

@@ -95,9 +95,13 @@ func SubscriberConfig(name, subject string) jetstream.ConsumerConfig {
 
 // Consumer makes or updates a durable consumer of outcomes. One that exists keeps its position.
 func (s *Store) Consumer(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	return s.consumer(ctx, events.OutcomeStream, config)
+}
+
+func (s *Store) consumer(ctx context.Context, stream string, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	existing, err := s.js.Consumer(ctx, events.OutcomeStream, config.Durable)
+	existing, err := s.js.Consumer(ctx, stream, config.Durable)
 	if err == nil {
 		// NATS refuses an update that changes where a consumer started.
 		start := existing.CachedInfo().Config
@@ -105,5 +109,5 @@ func (s *Store) Consumer(ctx context.Context, config jetstream.ConsumerConfig) (
 	} else if !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return nil, err
 	}
-	return s.js.CreateOrUpdateConsumer(ctx, events.OutcomeStream, config)
+	return s.js.CreateOrUpdateConsumer(ctx, stream, config)
 }

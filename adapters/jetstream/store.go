@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -39,6 +40,10 @@ const (
 type Store struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
+
+	replicas atomic.Int32
+	// ensured holds the names of the streams that ensure has seen.
+	ensured sync.Map
 
 	mu sync.Mutex
 	// refusals holds each stream's last write, if the server refused it.
@@ -84,6 +89,7 @@ func (s *Store) Prepare(ctx context.Context, replicas int) error {
 	if version := s.conn.ConnectedServerVersion(); version != "" && semver.Compare(semver.MajorMinor("v"+version), "v"+oldestServer) < 0 {
 		return port.Permanent(errOldServer(version))
 	}
+	s.replicas.Store(int32(replicas))
 	for _, want := range streamConfigs(replicas) {
 		stream, err := s.js.Stream(ctx, want.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {

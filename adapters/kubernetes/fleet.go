@@ -66,7 +66,7 @@ func (a *Adapter) Publish(ctx context.Context, machine port.MachineState, standi
 	return a.fleet.Load().Publish(ctx, a.cluster.Client, machine, standing)
 }
 
-// Machines implements source.Adapter.
+// Machines implements port.Cluster.
 func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines []wire.Machine, err error) {
 	nodes := a.cluster.Nodes(watching.Scope{Name: target.Name})
 	nodes.LabelSelector = target.Selector
@@ -74,6 +74,7 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 		machines = append(machines, wire.Machine{
 			Target: events.Target{Kind: events.KindNode, Name: node.Name},
 			Boot:   node.Status.NodeInfo.BootID, Ready: targets.Readiness(node).Status == corev1.ConditionTrue,
+			UID: string(node.UID), Closed: node.Spec.Unschedulable, Zone: node.Labels[corev1.LabelTopologyZone],
 		})
 		return nil
 	})

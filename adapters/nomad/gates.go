@@ -105,6 +105,7 @@ func (a *Adapter) groupOf(ctx context.Context, w events.Workload) (events.Owner,
 		}
 	}
 	if owner.Placed < *owner.Wanted {
+		owner.Unplaced, owner.Group = *owner.Wanted-owner.Placed, w.Controller.Group
 		owner.Trouble = fmt.Sprintf("%d cannot be scheduled yet, and nomad job status says why", *owner.Wanted-owner.Placed)
 	}
 	return owner, err

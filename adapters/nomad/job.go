@@ -11,6 +11,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/wire"
 )
 
 const jobDead = "dead"
@@ -198,7 +199,7 @@ func (a *Adapter) restoreJob(ctx context.Context, target events.Target, receipt 
 	}
 	version, err := strconv.ParseUint(receipt, 10, 64)
 	if err != nil || value(job.Version) != version+1 {
-		return "", fmt.Errorf("%s was stopped by something other than allclear, and stays so; nomad job run overrides that", target)
+		return "", fmt.Errorf("%s was stopped %w, and stays so; nomad job run overrides that", target, wire.ErrForeign)
 	}
 	_, _, err = a.client.Jobs().Revert(target.Name, version, job.Version, write(ctx, target.Namespace), "", "")
 	return fmt.Sprintf("%s runs version %d again", target, version), err

@@ -37,7 +37,8 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 		if !selector.Matches(set) {
 			continue
 		}
-		machine := wire.Machine{Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, Ready: node.Status == api.NodeStatusReady}
+		machine := wire.Machine{Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, Ready: node.Status == api.NodeStatusReady,
+			UID: node.ID, Closed: node.SchedulingEligibility != api.NodeSchedulingEligible, Zone: node.Datacenter}
 		if target.Name != "" { // Nomad has no boot ID, so the time of the boot stands in
 			if stats, err := a.stats(ctx, node.ID); err == nil {
 				machine.Boot = strconv.FormatInt(time.Now().Unix()-stats.Uptime, 10)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // The keys that allclear puts in a Nomad drain's metadata.
@@ -226,8 +227,8 @@ func (a *Adapter) restoreNode(ctx context.Context, id string) (string, error) {
 	case node.SchedulingEligibility == api.NodeSchedulingEligible:
 		return name + " is eligible; nothing to undo", nil
 	case drain == nil || drain.Meta[metaClosed] == "":
-		return "", fmt.Errorf("%s was made ineligible by something other than allclear, and stays so; "+
-			"nomad node eligibility -enable overrides that", name)
+		return "", fmt.Errorf("%s was made ineligible %w, and stays so; "+
+			"nomad node eligibility -enable overrides that", name, wire.ErrForeign)
 	case node.DrainStrategy != nil:
 		_, err = a.client.Nodes().UpdateDrainOpts(id, &api.DrainOptions{MarkEligible: true}, write(ctx, ""))
 	default:

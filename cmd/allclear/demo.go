@@ -22,6 +22,7 @@ import (
 	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/web"
 	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/testharness"
@@ -117,7 +118,7 @@ func (a *app) serveDemo(ctx context.Context, listener net.Listener, conn *nats.C
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	routes, served := web.LoopbackOnly(web.Routes(conn, store, auditor)), make(chan error, 1)
+	routes, served := web.LoopbackOnly(web.Routes(conn, store, auditor, &roll.Book{RollLog: &roll.Unrecorded{}})), make(chan error, 1)
 	go func() {
 		served <- web.Serve(ctx, listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Allclear-Demo", "recordings") // the page then says so

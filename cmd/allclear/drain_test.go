@@ -65,7 +65,7 @@ func TestDrainNode(t *testing.T) {
 	if err := json.Unmarshal(stdout, &verdict); err != nil {
 		t.Fatalf("%v\n%s", err, stdout)
 	}
-	if verdict.Evidence != events.Confirmed || !verdict.NodeChecked || verdict.Counts != (events.Counts{Stopped: 1}) {
+	if verdict.Evidence != events.Confirmed || !verdict.NodeChecked || verdict.Counts != (events.Counts{Stopped: 1, Harm: 1}) {
 		t.Errorf("want an only replica confirmed stopped, with the kubelet's list, got %s", stdout)
 	}
 	for _, p := range cluster.Truth().Processes {

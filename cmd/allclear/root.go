@@ -91,7 +91,7 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 	a.kube.AddFlags(flags)
 	root.AddCommand(
 		a.drainCommand(), a.waitCommand(), a.statusCommand(), a.historyCommand(), a.replayCommand(), a.listCommand(),
-		a.checkCommand(), a.reportCommand(),
+		a.checkCommand(), a.reportCommand(), a.rollCommand(), a.watchCommand(),
 		a.cancelCommand(), a.attestCommand(), a.restoreCommand(), a.serveCommand(), a.natsConfigCommand(),
 		a.backupCommand(), a.rebuildCommand(), a.verifyCommand(), a.pruneCommand(), a.demoCommand(), a.versionCommand(),
 	)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -23,7 +24,9 @@ import (
 
 type serveFlags struct {
 	listen, http, nats, users, tlsCert, tlsKey, secretFile, retain string
-	webhooks                                                       []string
+	stuckAfter                                                     time.Duration
+	noticeCordons                                                  bool
+	webhooks, alertWebhooks                                        []string
 	replicas                                                       int
 	allowDrain, notice, rebind, requireNodeCheck                   bool
 }
@@ -51,6 +54,9 @@ It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variabl
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "certificate for HTTP and the embedded NATS server")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "key of that certificate")
 	flags.StringArrayVar(&f.webhooks, "webhook", nil, "URL that gets each outcome as a signed CloudEvent; may be repeated")
+	flags.StringArrayVar(&f.alertWebhooks, "alert-webhook", nil, "URL that gets each alert as a signed CloudEvent, and no outcome; may be repeated")
+	flags.DurationVar(&f.stuckAfter, "stuck-after", 15*time.Minute, "publish an alert for a drain that has been open this long; 0 for never")
+	flags.BoolVar(&f.noticeCordons, "notice-cordons", false, "take every cordon for a drain, so that a cordoned node gets its all-clear once it is empty")
 	flags.StringVar(&f.secretFile, "webhook-secret-file", "", "file with the secret that signs webhooks")
 	flags.StringVar(&f.retain, "retain", "400d", "how long finished drains are kept; 0 keeps them for ever")
 	flags.BoolVar(&f.rebind, "rebind", false, "let --cluster's name pass to this cluster from the one it is bound to")
@@ -60,9 +66,12 @@ It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variabl
 
 // configure reads everything that can be wrong before anything is started.
 func (f *serveFlags) configure(nodeConditions bool) (s *service.Service, security *tls.Config, err error) {
-	s = &service.Service{Notice: f.notice, Rebind: f.rebind}
-	if nodeConditions && !f.notice {
-		return nil, nil, wire.Usagef("--node-conditions needs --notice")
+	s = &service.Service{Notice: f.notice, Rebind: f.rebind, NoticeCordons: f.noticeCordons, StuckAfter: f.stuckAfter}
+	if f.stuckAfter < 0 {
+		return nil, nil, wire.Usagef("--stuck-after cannot be negative")
+	}
+	if (nodeConditions || f.noticeCordons) && !f.notice {
+		return nil, nil, wire.Usagef("--node-conditions needs --notice, and so does --notice-cordons")
 	}
 	if s.Retain, err = when.Duration(f.retain); err != nil {
 		return nil, nil, wire.Usagef("--retain: %v", err)
@@ -89,6 +98,9 @@ func (f *serveFlags) configure(nodeConditions bool) (s *service.Service, securit
 	}
 	if s.Webhooks, err = service.NewWebhooks(f.webhooks, strings.TrimSpace(string(secret))); err != nil {
 		return nil, nil, wire.Usagef("%v", err)
+	}
+	if s.AlertWebhooks, err = service.NewWebhooks(f.alertWebhooks, strings.TrimSpace(string(secret))); err != nil {
+		return nil, nil, wire.Usagef("--alert-webhook: %v", err)
 	}
 	if f.tlsCert != "" {
 		certificate, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)

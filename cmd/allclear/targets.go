@@ -87,9 +87,6 @@ func (a *app) selectMachines(ctx context.Context, s *session, selection events.T
 		return nil, wire.Usagef("%v", err)
 	}
 	machines, err := s.service.Machines(ctx, wire.Request{Target: selection})
-	if err == nil && len(machines) == 0 {
-		err = fmt.Errorf("no %s matches %q", selection.Kind, selection.Selector)
-	}
 	for _, machine := range machines {
 		target, err := a.qualify(machine.Target, flags)
 		if err != nil {

@@ -11,7 +11,7 @@ import (
 const account = "ALLCLEAR"
 
 var (
-	streams  = []string{"drain.>", "allclear.stored.>"}
+	streams  = []string{"drain.>", "roll.>", "alert.>", "allclear.stored.>"}
 	exported = []string{"$JS.API.DIRECT.GET.>", "$JS.API.CONSUMER.INFO.DRAIN.*", "$JS.API.CONSUMER.MSG.NEXT.DRAIN.*", "$JS.ACK.>", "allclear.request.>"}
 )
 

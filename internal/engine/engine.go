@@ -138,7 +138,23 @@ func (e *Engine) Machines(ctx context.Context, request wire.Request) ([]wire.Mac
 	if err != nil {
 		return nil, err
 	}
-	return adapter.Machines(ctx, request.Target)
+	machines, err := adapter.Machines(ctx, request.Target)
+	inspector, can := adapter.(port.Inspector)
+	if err != nil || !can || len(machines) == 0 {
+		return machines, err
+	}
+	machine := &machines[0]
+	for _, owner := range request.Awaited {
+		if shortfall, err := inspector.Shortfall(ctx, owner); err != nil {
+			return nil, err
+		} else if shortfall != "" {
+			machine.Shortfalls = append(machine.Shortfalls, shortfall)
+		}
+	}
+	if request.Daemons {
+		machine.Daemons, err = inspector.Daemons(ctx, machine.Target)
+	}
+	return machines, err
 }
 
 // Current loads a drain. It first ends one whose deadline passed while nothing ran it, or whose log has

@@ -15,6 +15,7 @@ import (
 // withGates adds the gates of another policy. Only a gate whose flag is named as off stays off.
 func withGates(policy, other events.Policy, named []string) events.Policy {
 	policy.Settle = max(policy.Settle, other.Settle)
+	policy.Reopens = (policy.Reopens || other.Reopens) && policy.Reopens == policy.WaitReplacements && other.Reopens == other.WaitReplacements
 	policy.WaitReplacements = policy.WaitReplacements || other.WaitReplacements
 	policy.FailOnKilled = policy.FailOnKilled || other.FailOnKilled
 	policy.RequireNodeCheck = policy.RequireNodeCheck || other.RequireNodeCheck

@@ -8,6 +8,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -18,6 +19,9 @@ var ErrNothingToAttest = errors.New("waits on no unreachable node and no lost ta
 
 // Tell implements wire.Service.
 func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
+	if word.Taint != nil {
+		return wire.Reply{}, e.taint(ctx, *word.Taint)
+	}
 	j, err := e.Current(ctx, word.ID)
 	if err != nil {
 		return wire.Reply{}, err
@@ -40,6 +44,17 @@ func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
 		return wire.Reply{}, err
 	}
 	return reply, e.publish(ctx, j, seen)
+}
+
+func (e *Engine) taint(ctx context.Context, taint wire.Taint) error {
+	if !e.MayAct {
+		return errObserveOnly
+	}
+	adapter, err := e.Adapter(events.Kubernetes)
+	if tainter, can := adapter.(port.Tainter); can && err == nil {
+		return tainter.Taint(ctx, taint)
+	}
+	return err
 }
 
 func stored(log []events.Event, event events.Event) bool {

@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/projectors"
 )
 
 // ErrConflict marks a guarded write that another came before. Read again, and decide again.
-var ErrConflict = errors.New("another writer came first")
+var ErrConflict = wire.ErrConflict
 
 // ErrUnreadable marks a message that the store has, and cannot read.
 var ErrUnreadable = errors.New("a stored message is damaged")

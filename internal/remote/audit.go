@@ -6,6 +6,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -13,8 +14,9 @@ import (
 const anyOrchestrator events.Orchestrator = "any"
 
 type auditRequest struct {
-	Query  wire.Query `json:"query"`
-	Report bool       `json:"report,omitempty"`
+	Query  wire.Query    `json:"query"`
+	Report bool          `json:"report,omitempty"`
+	Rolls  *rollsRequest `json:"rolls,omitempty"`
 }
 
 // Find implements wire.Auditor.
@@ -25,15 +27,17 @@ func (c *Caller) Find(ctx context.Context, query wire.Query) ([]string, error) {
 
 // Report implements wire.Auditor.
 func (c *Caller) Report(ctx context.Context, query wire.Query) (wire.Report, error) {
-	answer, err := call(ctx, c, anyOrchestrator, audit, auditRequest{query, true})
+	answer, err := call(ctx, c, anyOrchestrator, audit, auditRequest{Query: query, Report: true})
 	return answer.Report, err
 }
 
 // RespondToAudits answers for every cluster, since they share the log, until the context ends.
-func RespondToAudits(ctx context.Context, conn *nats.Conn, auditor wire.Auditor) error {
+func RespondToAudits(ctx context.Context, conn *nats.Conn, auditor wire.Auditor, rolls func(cluster string) port.RollStore) error {
 	return respond(ctx, conn, Subject("*", "*", anyOrchestrator, audit), func(ctx context.Context, msg *nats.Msg) (result envelope, err error) {
 		request, err := decode[auditRequest](msg.Data)
-		if err == nil && request.Report {
+		if err == nil && request.Rolls != nil {
+			result.Rolls, err = rolls(request.Rolls.Cluster).ReadRolls(ctx, request.Rolls.After)
+		} else if err == nil && request.Report {
 			result.Report, err = auditor.Report(ctx, request.Query)
 		} else if err == nil {
 			result.IDs, err = auditor.Find(ctx, request.Query)

@@ -62,6 +62,10 @@ func (c *Caller) Restore(ctx context.Context, request wire.Request) (wire.Reply,
 
 // Tell implements wire.Service.
 func (c *Caller) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
+	if word.Taint != nil {
+		_, err := call(ctx, c, events.Kubernetes, Hook, word)
+		return wire.Reply{}, err
+	}
 	j, err := journal.Load(ctx, c.Store, word.ID)
 	if err != nil {
 		return wire.Reply{}, err
@@ -72,7 +76,7 @@ func (c *Caller) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
 
 func verbOf(word wire.Word) Verb {
 	switch {
-	case word.Hook != nil:
+	case word.Hook != nil, word.Taint != nil:
 		return Hook
 	case word.Cancel != nil:
 		return Cancel
@@ -80,7 +84,7 @@ func verbOf(word wire.Word) Verb {
 	return Attest
 }
 
-func call[T wire.Request | wire.Word | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (envelope, error) {
+func call[T wire.Request | wire.Word | wire.RollWord | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (envelope, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return envelope{}, err
@@ -106,7 +110,7 @@ func call[T wire.Request | wire.Word | auditRequest](ctx context.Context, c *Cal
 	case answer.Usage:
 		return envelope{}, &wire.UsageError{Message: answer.Error}
 	case answer.Error != "":
-		return envelope{}, errors.New(answer.Error)
+		return envelope{}, answerError{answer.Error, answer.Cause}
 	}
 	return answer, nil
 }

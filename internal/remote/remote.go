@@ -60,14 +60,27 @@ func Options() []nats.Option {
 	}
 }
 
+// causes are the errors that a caller acts on.
+var causes = []error{wire.ErrConflict, wire.ErrForeign}
+
+// answerError is the service's error.
+type answerError struct{ text, cause string }
+
+func (e answerError) Error() string { return e.text }
+
+func (e answerError) Is(cause error) bool { return e.cause != "" && e.cause == cause.Error() }
+
 type envelope struct {
 	Reply    wire.Reply     `json:"receipt,omitzero"`
 	Forecast wire.Forecast  `json:"forecast,omitzero"`
 	Machines []wire.Machine `json:"machines,omitempty"`
 	IDs      []string       `json:"ids,omitempty"`
 	Report   wire.Report    `json:"report,omitzero"`
-	Error    string         `json:"error,omitempty"`
-	Usage    bool           `json:"usage,omitempty"`
+	Rolls    wire.RollPage  `json:"rolls,omitzero"`
+	// Cause is the text of the one of causes that the error wraps.
+	Cause string `json:"cause,omitempty"`
+	Error string `json:"error,omitempty"`
+	Usage bool   `json:"usage,omitempty"`
 }
 
 // SubscriberConfig is a durable consumer that gets outcomes one at a time, in order.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
 	"strings"
 	"time"
 
@@ -64,6 +65,11 @@ func answer(ctx context.Context, msg *nats.Msg, result envelope, err error) {
 	if err != nil {
 		zerolog.Ctx(ctx).Info().Err(err).Str("subject", msg.Subject).Msg("refused a request")
 		result = envelope{Error: err.Error(), Usage: errors.As(err, new(*wire.UsageError))}
+		for _, cause := range causes {
+			if errors.Is(err, cause) {
+				result.Cause = cause.Error()
+			}
+		}
 	}
 	body, err := json.Marshal(result)
 	if err == nil {
@@ -131,9 +137,10 @@ func signed(userToken, claimed string) string {
 	return user + " (" + claimed + ")"
 }
 
-func decode[T wire.Request | wire.Word | auditRequest](body []byte) (T, error) {
+func decode[T wire.Request | wire.Word | wire.RollWord | auditRequest](body []byte) (T, error) {
 	var request T
-	if len(body) > maxRequestBytes {
+	// A roll lists all its targets, and only NATS limits that.
+	if len(body) > maxRequestBytes && reflect.TypeFor[T]() != reflect.TypeFor[wire.RollWord]() {
 		return request, wire.Usagef("the request has %d bytes, and the limit is %d", len(body), maxRequestBytes)
 	}
 	// A newer caller's gate must be refused, not skipped.

@@ -1,4 +1,4 @@
-// Package roll works through several targets: each one's drain, and the hooks around it.
+// Package roll works through several targets: each one's drain, and the steps around it.
 package roll
 
 import (
@@ -8,31 +8,51 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
-// resumeWindow is how long an interrupted roll can be resumed. After that the same command is a new one.
-const resumeWindow = 7 * 24 * time.Hour
+const (
+	// resumeWindow is how long an interrupted roll can be resumed. After that the same command is a new one.
+	resumeWindow = 7 * 24 * time.Hour
+	pollInterval = time.Second
+)
+
+// The endings that have an exit code of their own.
+var (
+	ErrOverdue  = errors.New("--reboot-timeout passed")
+	ErrAborted  = errors.New("aborted")
+	ErrSetAside = errors.New("set aside, and still to do")
+	// ErrTimedOut is what an Operator wraps in the error of a drain that timed out.
+	ErrTimedOut = errors.New("the drain timed out")
+)
 
 // Plan is what a roll is asked to do.
 type Plan struct {
 	// Key is the same whenever the same command is typed.
 	Key     string
+	Site    events.Site
 	Request wire.Request
 	Targets []events.Target
-	AtOnce  int
-	// PreDrain and PostDrain are commands for the Operator's shell, or empty.
-	PreDrain, PostDrain     string
-	Interval, RebootTimeout time.Duration
-	Restore, ExpectReboot   bool
+	// Selection picks the nodes that --max-down counts. With a selector it picked the targets too.
+	Selection events.Target
+	Terms     events.RollTerms
+	// PreDrain, PostDrain and Verify are commands for the Operator's shell, or empty.
+	PreDrain, PostDrain, Verify string
+	Interval, RebootTimeout     time.Duration
+	// Opens, if set, returns when the window next opens, or the zero time while it is open.
+	Opens func(now time.Time) time.Time
 	// Restart does every target, whatever an interrupted run finished.
 	Restart bool
+	// Recorded is set if others can see the roll. Without it, only the drains' logs say what was done.
+	Recorded bool
 }
 
 // Operator is whoever typed the command. Hooks run there, and nowhere else.
@@ -40,8 +60,8 @@ type Operator interface {
 	// Open starts or joins a drain, and Follow shows it to its end. That returns nil only if it is complete.
 	Open(ctx context.Context, request wire.Request) (wire.Reply, error)
 	Follow(ctx context.Context, request wire.Request, reply wire.Reply) error
-	// Shell runs a hook for the drain's target.
-	Shell(ctx context.Context, command string, drain events.Opened) error
+	// Shell runs a hook for a target.
+	Shell(ctx context.Context, command string, target events.RollTarget) error
 	// Say tells of the roll itself, and Name returns a target as it is told.
 	Say(line string)
 	Name(target events.Target) string
@@ -51,13 +71,15 @@ type Operator interface {
 type Roll struct {
 	Plan
 	Service  wire.Service
+	Book     *Book
 	Operator Operator
 	// Load reads a drain as it stands now.
 	Load func(ctx context.Context, id string) (*journal.Journal, error)
-	// Auditor is opened only if there is something to resume.
+	// Auditor is opened only if there may be something to resume.
 	Auditor func() (wire.Auditor, error)
 
-	rehearsal string
+	id, run, rehearsal string
+	waits              waits
 }
 
 func (r *Roll) sayf(format string, args ...any) { r.Operator.Say(fmt.Sprintf(format, args...)) }
@@ -68,7 +90,7 @@ func (r *Roll) RequestFor(i int) wire.Request {
 	request.Target = r.Targets[i]
 	// The next node must not lose its workloads while this one's are still missing.
 	if request.Target.Kind.IsMachine() && i < len(r.Targets)-1 && !slices.Contains(request.Named, "wait-replacements") {
-		request.Policy.WaitReplacements = true
+		request.Policy.WaitReplacements, request.Policy.Reopens = true, r.Terms.Restore && r.Recorded
 	}
 	return request
 }
@@ -76,8 +98,8 @@ func (r *Roll) RequestFor(i int) wire.Request {
 // Rehearse returns the forecast of the target at that index, with those before it that would still be closed.
 func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
 	request, closed := r.RequestFor(i), r.Targets[:i]
-	if r.Restore {
-		closed = closed[max(i-r.AtOnce+1, 0):]
+	if r.Terms.Restore {
+		closed = closed[max(i-r.Terms.AtOnce+1, 0):]
 	}
 	r.rehearsal = cmp.Or(r.rehearsal, rand.Text())
 	request.Rehearsal = &wire.Rehearsal{ID: r.rehearsal}
@@ -89,34 +111,10 @@ func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
 	return r.Service.Predict(ctx, request)
 }
 
-// followsUp reports whether anything is done to a target after its drain.
-func (r *Roll) followsUp() bool {
-	return r.PostDrain != "" || r.Restore || r.ExpectReboot
-}
-
 // Vet shows each target's forecast, and fails at the first that would be refused.
 func (r *Roll) Vet(ctx context.Context, show func(wire.Forecast) error) error {
-	return r.vet(ctx, r.newRuns(), show)
-}
-
-func (r *Roll) newRuns() []*targetRun {
-	runs := make([]*targetRun, len(r.Targets))
-	for i := range runs {
-		runs[i] = &targetRun{roll: r}
-	}
-	return runs
-}
-
-// vet makes every target's refusals come before any target is changed.
-func (r *Roll) vet(ctx context.Context, runs []*targetRun, show func(wire.Forecast) error) error {
-	for i, run := range runs {
-		if run.drained() {
-			continue
-		}
-		forecast, err := r.Service.Predict(ctx, r.RequestFor(i))
-		if err == nil {
-			err = forecast.Refusal()
-		}
+	for i := range r.Targets {
+		forecast, err := r.vet(ctx, i)
 		if err == nil {
 			err = show(forecast)
 		}
@@ -127,105 +125,181 @@ func (r *Roll) vet(ctx context.Context, runs []*targetRun, show func(wire.Foreca
 	return nil
 }
 
-// recall finds what an interrupted run did. Without follow-up there is nothing to recall: each
-// target is drained again, which is quick, and speaks for now.
-func (r *Roll) recall(ctx context.Context, runs []*targetRun) error {
-	if !r.followsUp() {
-		return nil
+func (r *Roll) vet(ctx context.Context, i int) (wire.Forecast, error) {
+	forecast, err := r.Service.Predict(ctx, r.RequestFor(i))
+	if err == nil {
+		err = forecast.Refusal()
 	}
-	auditor, err := r.Auditor()
+	return forecast, err
+}
+
+// Run works until every target is finished, or something stops the roll.
+func (r *Roll) Run(parent context.Context) error {
+	ctx, stop := context.WithCancelCause(parent)
+	defer stop(nil)
+	r.run = rand.Text()
+	targets, err := r.attach(ctx)
 	if err != nil {
 		return err
 	}
-	ids, _, err := wire.FindAll(ctx, auditor, wire.Query{Batch: r.Key, Since: time.Now().Add(-resumeWindow)})
-	if err != nil || len(ids) == 0 {
-		return err
+	var lease sync.WaitGroup
+	lease.Go(func() { r.keepLease(ctx, stop) })
+	if err = r.taint(ctx, targets, true); err == nil {
+		err = r.work(ctx, targets)
 	}
-	for i, run := range runs {
-		// By UID, so that a namesake in another cluster, or a replaced node, is not taken for finished.
-		forecast, err := r.Service.Predict(ctx, wire.Request{Target: r.Targets[i]})
-		if err != nil {
-			return err
-		}
-		run.uid = forecast.UID
+	if ctx.Err() == nil {
+		err = r.end(ctx, err)
+	} else if parent.Err() == nil {
+		err = context.Cause(ctx)
+	} else if err = cmp.Or(err, ctx.Err()); r.Recorded {
+		r.sayf("detached from roll %s; the same command resumes it, and allclear roll abort ends it", r.id)
 	}
-	for _, id := range slices.Backward(ids) {
-		j, err := r.Load(ctx, id)
-		if err != nil {
-			return err
-		}
-		if i := slices.IndexFunc(runs, func(t *targetRun) bool { return t.uid == j.Drain.Opened().UID }); i >= 0 {
-			runs[i].remember(j)
-		}
+	stop(nil)
+	lease.Wait()
+	if !errors.Is(err, fsm.ErrSuperseded) {
+		r.leave(context.WithoutCancel(ctx), targets)
 	}
-	if r.Restart {
-		return r.forget(ctx, runs)
-	}
-	return nil
+	return err
 }
 
-// forget closes the roll in each drain's log, so that the same command starts afresh.
-func (r *Roll) forget(ctx context.Context, runs []*targetRun) error {
-	for _, run := range runs {
-		if len(run.done) > 0 {
-			if err := run.note(ctx, events.Hook{Stage: events.BatchClosed}); err != nil {
-				return err
+// work begins each target as soon as the rules admit it. It returns the first error, once all that have begun are through.
+func (r *Roll) work(ctx context.Context, targets []events.RollTarget) (first error) {
+	var queue []int
+	running, ended := 0, make(chan error)
+	admitting, stopAdmitting := context.WithCancel(ctx)
+	defer stopAdmitting()
+	start := func(i int, target events.RollTarget) {
+		running++
+		go func() {
+			err := (&targetRun{roll: r, index: i, RollTarget: target}).run(ctx)
+			if err != nil {
+				stopAdmitting()
+			} else if r.Interval > 0 && r.hasPending() {
+				pace.Pause(admitting, r.Interval)
 			}
-			run.done = nil
+			ended <- err
+		}()
+	}
+	for i, target := range targets {
+		if fsm.Begun(target.Step) {
+			start(i, target)
+		} else if target.Step == events.StepPending {
+			queue = append(queue, i)
+		} else if target.Step == events.StepDone {
+			r.sayf("%s was finished by an interrupted run, in drain %s; --restart would do it again", r.Operator.Name(target.Target), target.Drain)
 		}
 	}
-	return nil
+	for {
+		var again <-chan time.Time
+		if len(queue) > 0 && admitting.Err() == nil && running < r.Terms.AtOnce {
+			switch target, admitted, err := r.admit(ctx, queue[0]); {
+			case err != nil:
+				first = cmp.Or(first, err)
+				stopAdmitting()
+			case admitted:
+				start(queue[0], target)
+				queue = queue[1:]
+				continue
+			default:
+				again = time.After(pollInterval)
+			}
+		}
+		if running == 0 && again == nil {
+			return first
+		}
+		select {
+		case <-again:
+		case err := <-ended:
+			running, first = running-1, cmp.Or(first, err)
+		}
+	}
 }
 
-// Run works until every target is finished, or one stops the roll.
-func (r *Roll) Run(ctx context.Context) error {
-	runs := r.newRuns()
-	if err := r.recall(ctx, runs); err != nil {
-		return err
-	}
-	if len(r.Targets) > 1 {
-		if err := r.vet(ctx, runs, func(wire.Forecast) error { return nil }); err != nil {
-			return err
+// current returns the roll as this command last read it.
+func (r *Roll) current() *fsm.Roll {
+	r.Book.mu.Lock()
+	defer r.Book.mu.Unlock()
+	return r.Book.rolls.Get(r.id).Clone()
+}
+
+func (r *Roll) hasPending() bool { return r.current().Tally(events.StepPending) > 0 }
+
+// admit begins the target if the rules allow. The nodes are read after the log, so whatever another roll has done
+// since then shows in one of them, or fails the write.
+func (r *Roll) admit(ctx context.Context, i int) (target events.RollTarget, admitted bool, err error) {
+	var waitsFor string
+	err = r.decide(ctx, func(own *fsm.Roll) (*events.RollEvent, error) {
+		if target, waitsFor = own.Targets[i], ""; fsm.Begun(target.Step) {
+			return nil, nil
+		} else if own.State.Ended() {
+			return nil, endOf(own)
 		}
-	}
-	var (
-		mu      sync.Mutex
-		next    int
-		first   error
-		workers sync.WaitGroup
-	)
-	// take returns the next target, unless the roll has stopped.
-	take := func(outcome error, peek bool) (int, bool) {
-		mu.Lock()
-		defer mu.Unlock()
-		if first == nil {
-			first = outcome
+		fleet := fsm.Fleet{Attached: r.Book.attached(), Nodes: map[string]fsm.FleetNode{}}
+		if other, step := r.Book.rolls.Handler(own, target.UID, fleet.Attached); other != nil && other.Terms.PostDrain == r.Terms.PostDrain && r.PostDrain != "" {
+			return nil, fmt.Errorf("%s is in the step %s of roll %s, which runs the same hook", r.Operator.Name(target.Target), step, other.ID)
 		}
-		i, more := next, first == nil && next < len(r.Targets) && ctx.Err() == nil
-		if more && !peek {
-			next++
-		}
-		return i, more
-	}
-	for range r.AtOnce {
-		workers.Go(func() {
-			for i, more := take(nil, false); more; i, more = take(nil, false) {
-				skipped := runs[i].finished()
-				if _, more := take(runs[i].run(ctx, r.RequestFor(i)), true); more && !skipped {
-					pace.Pause(ctx, r.Interval)
-				}
+		if r.Opens != nil {
+			if at := r.Opens(time.Now()); !at.IsZero() {
+				fleet.Shut = "the window, which opens " + at.Format("Mon 2006-01-02 15:04 MST")
 			}
-		})
-	}
-	workers.Wait()
-	if first == nil && next < len(r.Targets) {
-		first = errors.New("interrupted") // never success with targets left
-	}
-	if first != nil {
-		if left := len(r.Targets) - next; left > 0 {
-			r.sayf("stopped with %d of %d targets not started; the same command resumes", left, len(r.Targets))
 		}
-		return first
+		if waitsFor = r.Book.rolls.Admits(own, i, fleet); waitsFor == "" && r.Terms.MaxDown > 0 {
+			machines, err := r.Service.Machines(ctx, wire.Request{Target: r.Selection})
+			for _, machine := range machines {
+				fleet.Nodes[machine.UID] = fsm.FleetNode{Name: r.Operator.Name(machine.Target), Down: machine.Closed || !machine.Ready}
+			}
+			if waitsFor = r.Book.rolls.Admits(own, i, fleet); err != nil {
+				waitsFor = "the list of nodes, which --max-down needs: " + err.Error()
+			}
+		}
+		if waitsFor != "" {
+			return nil, nil
+		}
+		target.Step, target.Error = events.StepDrain, ""
+		return &events.RollEvent{Change: events.RollProgress, From: i, Targets: []events.RollTarget{target}}, nil
+	})
+	r.waitFor(admission, waitsFor)
+	return target, err == nil && waitsFor == "", err
+}
+
+func endOf(own *fsm.Roll) error {
+	if own.State == events.RollAborted {
+		return fmt.Errorf("roll %s was %w %s", own.ID, ErrAborted, own.Reason)
 	}
-	return r.forget(ctx, runs)
+	return fmt.Errorf("roll %s is %s: %s", own.ID, own.State, own.Reason)
+}
+
+// end logs the outcome. An abort outranks what came of the targets that had begun.
+func (r *Roll) end(ctx context.Context, fault error) (outcome error) {
+	err := r.decide(ctx, func(own *fsm.Roll) (*events.RollEvent, error) {
+		var aside []string
+		for _, target := range own.Targets {
+			if target.Step == events.StepSetAside {
+				aside = append(aside, r.Operator.Name(target.Target))
+			}
+		}
+		if outcome = fault; len(aside) > 0 {
+			outcome = errors.Join(fault, fmt.Errorf("%w: %s", ErrSetAside, strings.Join(aside, ", ")))
+		}
+		switch {
+		case own.State == events.RollAborted && !errors.Is(fault, ErrAborted):
+			outcome = errors.Join(endOf(own), outcome)
+			fallthrough
+		case own.State.Ended():
+			return nil, nil
+		case outcome == nil:
+			return &events.RollEvent{Change: events.RollFinish}, nil
+		}
+		return &events.RollEvent{Change: events.RollFail, Reason: fmt.Sprintf("%.1000s", strings.ReplaceAll(outcome.Error(), "\n", "; "))}, nil
+	})
+	own := r.current()
+	if left := own.Tally(events.StepPending); own.State == events.RollFailed && left > 0 {
+		r.sayf("stopped with %d of %d targets not started; the same command resumes", left, len(own.Targets))
+	} else if own.State == events.RollComplete || own.State == events.RollAborted {
+		err = cmp.Or(err, r.closeNotes(ctx, own.Targets))
+	}
+	if own.State == events.RollComplete && r.Recorded && len(own.Targets) > 1 {
+		r.sayf("roll %s complete: %d of %d done", r.id, len(own.Targets), len(own.Targets))
+	}
+	return cmp.Or(outcome, err)
 }

@@ -22,6 +22,7 @@ const pullWait = 2 * time.Second
 // delivery sends one endpoint what a durable consumer holds for it.
 type delivery struct {
 	store         Store
+	makeConsumer  func(context.Context, natsjs.ConsumerConfig) (natsjs.Consumer, error)
 	name, subject string
 	// label names the endpoint without its path, which may hold a token.
 	label string
@@ -57,7 +58,7 @@ func (d *delivery) connect(ctx context.Context) error {
 		config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartSequencePolicy, mark.Next
 	}
 	began := time.Now()
-	consumer, err := d.store.Consumer(ctx, config)
+	consumer, err := d.makeConsumer(ctx, config)
 	if err != nil {
 		return err
 	}

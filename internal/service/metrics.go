@@ -9,6 +9,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/projectors"
 )
 
@@ -21,7 +22,7 @@ type metrics struct {
 	killed   prometheus.Counter
 
 	open, blockers, oldest, stale, lag, acting *prometheus.Desc
-	faults, writable                           *prometheus.Desc
+	faults, writable, stuck                    *prometheus.Desc
 	backlog, failures, gone                    *prometheus.Desc
 }
 
@@ -50,6 +51,7 @@ func newMetrics(s *Service) *metrics {
 		acting:   gauge("acting", "1 on the replica that holds the lease.", "orchestrator"),
 		faults:   gauge("store_faults", "What the last check of the store found damaged or lost. allclear verify names it.", "part"),
 		writable: gauge("store_writable", "0 while the store refuses this replica's writes."),
+		stuck:    gauge("stuck_drain_seconds", "Age of each drain that has an alert.", "target"),
 		backlog:  gauge("webhook_backlog", "Messages that a webhook has yet to accept.", "webhook"),
 		failures: gauge("webhook_failures_total", "Deliveries of this replica that failed.", "webhook"),
 		gone:     gauge("webhook_gone", "1 once a webhook has answered 410, after which this replica sends it nothing.", "webhook"),
@@ -69,7 +71,7 @@ func (m *metrics) ended(verdict events.Verdict) {
 }
 
 func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{m.open, m.blockers, m.oldest, m.stale, m.lag, m.acting, m.faults, m.writable, m.backlog, m.failures, m.gone} {
+	for _, description := range []*prometheus.Desc{m.open, m.blockers, m.oldest, m.stale, m.lag, m.acting, m.faults, m.writable, m.stuck, m.backlog, m.failures, m.gone} {
 		descriptions <- description
 	}
 }
@@ -96,6 +98,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		for part, count := range counts {
 			set(m.faults, count, string(part))
 		}
+	}
+	for _, alert := range m.service.alerts.raised() {
+		set(m.stuck, time.Since(alert.Since).Seconds(), render.Target(alert.Target))
 	}
 	for _, d := range m.service.deliveries {
 		out <- prometheus.MustNewConstMetric(m.failures, prometheus.CounterValue, float64(d.failures.Load()), d.label)

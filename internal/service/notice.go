@@ -2,6 +2,8 @@ package service
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +26,8 @@ const (
 type noticer struct {
 	engine *engine.Engine
 	fleet  port.Fleet
+	// everyClosing takes a bare cordon for a drain.
+	everyClosing bool
 
 	mu sync.Mutex
 	// queue is nil while another replica acts.
@@ -80,6 +84,12 @@ func (n *noticer) watch(ctx context.Context) error {
 	})
 }
 
+func (n *noticer) closedMachines() []string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Collect(maps.Keys(n.closed))
+}
+
 // health returns whether the cluster has been read once, and for how long the view has been stale.
 func (n *noticer) health() (synced bool, stale time.Duration) {
 	n.mu.Lock()
@@ -133,7 +143,7 @@ func (n *noticer) look(ctx context.Context, key string) (standing port.Standing,
 		return standing, nil
 	}
 	machine, err := n.fleet.Machine(ctx, key)
-	if err == nil {
+	if machine.Marked = machine.Marked || n.everyClosing && machine.Closed; err == nil {
 		standing, err = n.engine.Notice(ctx, machine)
 	}
 	if err == nil {

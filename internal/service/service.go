@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -24,6 +25,7 @@ import (
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -34,6 +36,9 @@ const catchUpInterval = 10 * time.Second
 type Store interface {
 	port.Store
 	Consumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
+	port.Alerts
+	AlertConsumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
+	Rolls(cluster string) port.RollStore
 	// WriteFault returns why writes are being refused, if they are.
 	WriteFault() error
 }
@@ -55,15 +60,21 @@ type Service struct {
 	// DiskFault, if set, says why the embedded server takes no writes.
 	DiskFault func() error
 	// Users guard HTTP, unless there are none.
-	Users    []access.User
-	Webhooks Webhooks
+	Users                   []access.User
+	Webhooks, AlertWebhooks Webhooks
+	// StuckAfter is how long a drain is open before it gets an alert, and zero is never.
+	StuckAfter time.Duration
 	// Retain is how long finished drains are kept, and zero keeps them for ever.
 	Retain time.Duration
 	// Notice finds drains that other tools run.
 	Notice bool
+	// NoticeCordons takes every closing for a drain.
+	NoticeCordons bool
 	// Rebind lets the cluster's name pass to another real cluster.
 	Rebind bool
 
+	rolls      *roll.Book
+	alerts     *alerter
 	replicas   []*Replica
 	metrics    *metrics
 	deliveries []*delivery
@@ -78,6 +89,8 @@ func (s *Service) Run(parent context.Context) error {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
 	s.metrics, s.Engine.Machine, s.recheck = newMetrics(s), s.machine, pace.NewSignal()
+	s.rolls = &roll.Book{RollLog: s.Store.Rolls(s.Engine.Cluster), Cluster: s.Engine.Cluster}
+	s.alerts = &alerter{service: s, last: map[string]port.StoredAlert{}}
 	for _, orchestrator := range s.Orchestrators {
 		replica, err := NewReplica(s.Engine, s.Store, orchestrator, s.Notice)
 		if err == nil {
@@ -89,14 +102,22 @@ func (s *Service) Run(parent context.Context) error {
 		if replica.Ended = s.ended; len(s.replicas) == 0 {
 			replica.Retain = s.Retain
 		}
+		if replica.noticer != nil {
+			replica.noticer.everyClosing = s.NoticeCordons
+		}
 		s.replicas = append(s.replicas, replica)
 	}
 	if err := s.makeConsumers(ctx); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	var err error
-	if s.deliveries, err = s.Webhooks.start(ctx, group, s.Store, s.Engine.Cluster); err != nil {
+	cluster := events.Token(s.Engine.Cluster)
+	outcomes, err := s.Webhooks.start(ctx, group, s.Store, feed{"", s.Engine.Cluster, "drain.*." + cluster + ".>", s.Store.Consumer})
+	if err != nil {
+		return err
+	}
+	alerts, err := s.AlertWebhooks.start(ctx, group, s.Store, feed{"alert-", s.Engine.Cluster, "alert.stuck." + cluster + ".>", s.Store.AlertConsumer})
+	if s.deliveries = append(outcomes, alerts...); err != nil {
 		return err
 	}
 	for _, replica := range s.replicas {
@@ -105,7 +126,7 @@ func (s *Service) Run(parent context.Context) error {
 		}
 		group.Go(func() error { return replica.Run(ctx) })
 	}
-	if err := remote.RespondToAudits(ctx, s.Conn, s.Audit); err != nil {
+	if err := cmp.Or(remote.RespondToAudits(ctx, s.Conn, s.Audit, s.Store.Rolls), remote.RespondToRolls(ctx, s.Conn, s.Engine.Cluster, s.rolls, s.refusesRolls)); err != nil {
 		return err
 	}
 	s.auditedAt.Store(new(time.Now()))
@@ -114,6 +135,10 @@ func (s *Service) Run(parent context.Context) error {
 		keepUp(ctx, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
 		return nil
 	})
+	group.Go(func() error { keepUp(ctx, "rolls", s.tendRolls, new(atomic.Pointer[time.Time])); return nil })
+	if s.StuckAfter > 0 {
+		group.Go(func() error { s.alerts.run(ctx); return nil })
+	}
 	group.Go(func() error { s.keepVerifying(ctx); return nil })
 	group.Go(func() error { s.tellOfWriteFaults(ctx); return nil })
 	group.Go(func() error { return s.serveHTTP(ctx) })
@@ -121,6 +146,20 @@ func (s *Service) Run(parent context.Context) error {
 		return err
 	}
 	return nil
+}
+
+func (s *Service) refusesRolls() error {
+	if !s.Engine.MayAct {
+		return errors.New("this service only observes: use allclear wait, or start serve with --allow-drain")
+	}
+	return s.writeFault()
+}
+
+func (s *Service) tendRolls(ctx context.Context) error {
+	if err := s.rolls.CatchUp(ctx); err != nil || s.Retain == 0 {
+		return err
+	}
+	return s.rolls.Prune(ctx, time.Now().Add(-s.Retain))
 }
 
 func (s *Service) makeConsumers(ctx context.Context) error {

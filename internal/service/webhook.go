@@ -15,7 +15,6 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
 	"github.com/allclear-io/allclear/internal/journal"
 )
@@ -45,18 +44,24 @@ func NewWebhooks(urls []string, secret string) (Webhooks, error) {
 	}
 	var err error
 	if webhooks.signer, err = standardwebhooks.NewWebhook(secret); len(urls) > 0 && (err != nil || len(secret) < 32) {
-		return Webhooks{}, errors.New("--webhook needs --webhook-secret-file, holding whsec_ and at least 24 random bytes in base64")
+		return Webhooks{}, errors.New("a webhook needs --webhook-secret-file, holding whsec_ and at least 24 random bytes in base64")
 	}
 	return webhooks, nil
 }
 
+// feed is what a set of webhooks is sent.
+type feed struct {
+	prefix, cluster, subject string
+	consumer                 func(context.Context, natsjs.ConsumerConfig) (natsjs.Consumer, error)
+}
+
 // start gives each endpoint a durable consumer of its own, which the replicas share. So a dead
 // endpoint delays no other, and nothing is lost while no replica runs.
-func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store Store, cluster string) (deliveries []*delivery, _ error) {
+func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store Store, from feed) (deliveries []*delivery, _ error) {
 	for i, endpoint := range w.endpoints {
 		d := &delivery{
-			store: store, label: fmt.Sprintf("%d:%s", i+1, endpoint.Host),
-			name: "webhook-" + digest.Of(cluster, endpoint.String()), subject: "drain.*." + events.Token(cluster) + ".>",
+			store: store, makeConsumer: from.consumer, label: fmt.Sprintf("%s%d:%s", from.prefix, i+1, endpoint.Host),
+			name: from.prefix + "webhook-" + digest.Of(from.cluster, endpoint.String()), subject: from.subject,
 			send: func(ctx context.Context, msg natsjs.Msg) error { return w.deliver(ctx, endpoint, msg) },
 		}
 		if err := journal.Retry(ctx, func() error { return d.connect(ctx) }); err != nil {

@@ -187,6 +187,7 @@ func announces(body []byte, verdict events.Verdict) bool {
 	if json.Unmarshal(body, &heard) != nil {
 		return false
 	}
+	verdict.FailedHook = "" // that comes after the outcome
 	if heard.Truncated {
 		verdict.Truncated, verdict.Workloads, verdict.Blockers, verdict.Harm = true, heard.Workloads, heard.Blockers, heard.Harm
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/projectors"
 )
@@ -31,7 +32,7 @@ type api struct {
 }
 
 // Routes returns the API's routes.
-func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor) *http.ServeMux {
+func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor, rolls *roll.Book) *http.ServeMux {
 	a, routes := &api{conn, store, auditor}, http.NewServeMux()
 	routes.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
@@ -47,8 +48,14 @@ func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor) *h
 	}))
 	routes.HandleFunc("GET /v1/drains/{id}/log", a.withDrain(func(w http.ResponseWriter, j *journal.Journal) {
 		w.Header().Set("Content-Type", "application/jsonl")
+		w.Header().Set("Content-Disposition", `attachment; filename="`+j.Drain.Opened().ID+`.jsonl"`)
 		_ = events.WriteLog(w, j.Log) // the client has gone
 	}))
+	routes.HandleFunc("GET /v1/rolls", func(w http.ResponseWriter, r *http.Request) {
+		statuses, err := rolls.List(r.Context())
+		respond(w, statuses, err)
+	})
+	routes.HandleFunc("GET /v1/reasons", func(w http.ResponseWriter, _ *http.Request) { respond(w, projectors.Guides, nil) })
 	routes.HandleFunc("GET /v1/events", a.stream)
 	addPage(routes)
 	return routes

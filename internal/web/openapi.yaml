@@ -72,6 +72,14 @@ paths:
             application/jsonl:
               schema: {type: string}
         default: {$ref: "#/components/responses/Error"}
+  /v1/rolls:
+    get:
+      summary: The cluster's rolls, newest first, as allclear roll list -o json prints them
+      responses: {"200": {description: An array of rolls}}
+  /v1/reasons:
+    get:
+      summary: What each blocker's reason means, and what helps
+      responses: {"200": {description: An object with the reasons as its keys}}
   /v1/events:
     get:
       summary: Each change of state from now on

@@ -33,6 +33,11 @@ type Request struct {
 	By      string          `json:"by,omitempty"`
 	// Rehearsal, if set, asks a forecast for the plan too, which takes a read of the whole cluster.
 	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
+	// Daemons and Awaited ask Machines, for one node, for its daemons and for what those owners lack.
+	Daemons bool           `json:"daemons,omitempty"`
+	Awaited []events.Owner `json:"awaited,omitempty"`
+	// Replace ends an open drain of the target, which this one then inherits from.
+	Replace bool `json:"replace,omitempty"`
 }
 
 // Rehearsal places a forecast in its batch.
@@ -43,12 +48,13 @@ type Rehearsal struct {
 	After []string `json:"after,omitempty"`
 }
 
-// Word is a cancellation, an attestation or a hook's outcome. Exactly one is set.
+// Word is a cancellation, an attestation, a hook's outcome or a roll's taint. Exactly one is set.
 type Word struct {
 	ID     string            `json:"id"`
 	Cancel *events.Statement `json:"cancel,omitempty"`
 	Attest *events.Statement `json:"attest,omitempty"`
 	Hook   *events.Hook      `json:"hook,omitempty"`
+	Taint  *Taint            `json:"taint,omitempty"`
 }
 
 // Reply says what a request did.
@@ -66,8 +72,13 @@ type Reply struct {
 type Machine struct {
 	Target events.Target `json:"target"`
 	// Boot is the boot ID, or where there is none the boot's time in Unix seconds.
-	Boot  string `json:"boot,omitempty"`
-	Ready bool   `json:"ready"`
+	Boot       string          `json:"boot,omitempty"`
+	Ready      bool            `json:"ready"`
+	UID        string          `json:"uid,omitempty"`
+	Closed     bool            `json:"closed,omitempty"`
+	Zone       string          `json:"zone,omitempty"`
+	Daemons    []events.Daemon `json:"daemons,omitempty"`
+	Shortfalls []string        `json:"shortfalls,omitempty"`
 }
 
 // BootedSince reports whether the machine has restarted since it had that Boot.

@@ -2,7 +2,9 @@
 
 package realcluster
 
-import "testing"
+import (
+	"testing"
+)
 
 func TestFleetNomad(t *testing.T) {
 	onNomad(t, func(n nomad) {
@@ -27,10 +29,18 @@ func TestFleetNomad(t *testing.T) {
 			equal(t, "whether it started before the all-clear", replacement.TaskStates["main"].StartedAt.Before(v.EndedAt), true)
 		})
 
+		n.run(t, "a roll waits for system jobs, and for work that has no other node", func(t *testing.T) {
+			n.startJob(t, "pinned")
+			n.startJob(t, "agent", ofType("system"))
+			p := newAllclear(t).run(t, exitComplete, "drain", nomadTarget, "nomad-node/"+node2, "--restore", "--wait-daemonsets", "--timeout", "1m")
+			mentions(t, p.stderr.String(), "the system jobs of nomad-node/"+node1, "2 of 2 done")
+			n.awaitAllocs(t, "pinned", node1, 1)
+		})
+
 		n.run(t, "rolls a datacenter", func(t *testing.T) {
 			n.startJob(t, "web", movable)
 			a, hooks := newAllclear(t), newHookLog(t)
-			verdicts := a.run(t, exitComplete, "drain", "nomad-nodes", "-l", "datacenter=dc1", "--restore", "-o", "json",
+			verdicts := a.run(t, exitComplete, "drain", "nomad-nodes", "-l", "datacenter=dc1", "--restore", "--by-zone", "--max-down", "1", "-o", "json",
 				"--pre-drain", findsLife, "--post-drain", "! "+findsLife+" && "+hooks.writes("$ALLCLEAR_TARGET $ALLCLEAR_TARGET_NAME")).verdicts(t, 2)
 			hooks.requireLines(t, "nomad-node/"+nodeID1+" "+node1, "nomad-node/"+nodeID2+" "+node2)
 			for _, v := range verdicts {

@@ -21,6 +21,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/web"
 	"github.com/allclear-io/allclear/testharness"
 )
@@ -127,7 +128,9 @@ func newSite(t *testing.T) site {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
-	go func() { _ = web.Serve(ctx, listener, web.Routes(conn, store, auditor)) }() // the browser would notice
+	go func() {
+		_ = web.Serve(ctx, listener, web.Routes(conn, store, auditor, &roll.Book{RollLog: store.Rolls("default")}))
+	}() // the browser would notice
 	return site{server, store, "http://" + listener.Addr().String(), stop}
 }
 

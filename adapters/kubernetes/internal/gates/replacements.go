@@ -174,6 +174,9 @@ func (g *replicaGroup) describe() events.Owner {
 		if fresh {
 			owner.Starting++
 		}
+		if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }) && pod.Spec.NodeName == "" {
+			owner.Unplaced, owner.Group = owner.Unplaced+1, pods.GroupKey(pod.Namespace, g.member.Controller)
+		}
 		if owner.Trouble == "" || pod.Spec.NodeName == "" {
 			owner.Trouble = pods.Trouble(pod)
 		}

@@ -185,7 +185,7 @@ func (s *nodeTarget) Restore(ctx context.Context) (note string, err error) {
 			note = "node/" + s.name + " is not cordoned; nothing to undo"
 			return nil
 		case !kubeapi.SetBy(&node.ObjectMeta, kubeapi.FieldManager, "spec", "unschedulable"):
-			return fmt.Errorf("node/%s was cordoned by something other than allclear, and stays so; kubectl uncordon overrides that", s.name)
+			return fmt.Errorf("node/%s was cordoned %w, and stays so; kubectl uncordon overrides that", s.name, wire.ErrForeign)
 		}
 		note = "node/" + s.name + " uncordoned"
 		_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), `"unschedulable":null`)

@@ -52,7 +52,7 @@ func (s *workloadTarget) Restore(ctx context.Context) (note string, err error) {
 		}
 		replicas, err := strconv.ParseInt(head.Annotations[replicasAnnotation], 10, 32)
 		if err != nil || !kubeapi.SetBy(&head.ObjectMeta, kubeapi.FieldManager, "spec", "replicas") {
-			return fmt.Errorf("%s was scaled to zero by something other than allclear, and stays so; kubectl scale overrides that", target)
+			return fmt.Errorf("%s was scaled to zero %w, and stays so; kubectl scale overrides that", target, wire.ErrForeign)
 		}
 		note = fmt.Sprintf("%s scaled back to %d", target, replicas)
 		return s.scale(ctx, head, int32(replicas), "null")

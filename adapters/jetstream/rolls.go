@@ -1,0 +1,112 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/projectors"
+)
+
+const (
+	rollLogStream   = "ALLCLEAR_ROLLS"
+	rollLeaseStream = "ALLCLEAR_ROLL_LEASES"
+	rollStream      = "ROLL"
+	// rollPageBytes keeps a page within one NATS message.
+	rollPageBytes = 256 << 10
+)
+
+// rollLog implements port.RollStore.
+type rollLog struct {
+	store         *Store
+	events, alive string
+}
+
+// Rolls returns a cluster's log of rolls.
+func (s *Store) Rolls(cluster string) port.RollStore {
+	return rollLog{s, "allclear.rolls." + events.Token(cluster), "allclear.roll-lease." + events.Token(cluster) + "."}
+}
+
+func (l rollLog) ensure(ctx context.Context) error {
+	return l.store.ensure(ctx, jetstream.StreamConfig{Name: rollLogStream, Subjects: []string{"allclear.rolls.*"}},
+		jetstream.StreamConfig{Name: rollLeaseStream, Subjects: []string{"allclear.roll-lease.>"}, MaxMsgsPerSubject: 1, MaxAge: port.RollLeaseTerm})
+}
+
+func (l rollLog) ReadRolls(ctx context.Context, after uint64) (page wire.RollPage, _ error) {
+	if err := l.ensure(ctx); err != nil {
+		return page, err
+	}
+	size := 0
+	for msg, err := range l.store.scan(ctx, rollLogStream, l.events, after) {
+		if err != nil {
+			return page, err
+		}
+		if page.More = size > rollPageBytes; page.More {
+			return page, nil
+		}
+		record := wire.RollRecord{Sequence: msg.Sequence}
+		if json.Unmarshal(msg.Data, &record.Event) != nil {
+			record.Event = events.RollEvent{} // its roll's next event shows the gap
+		} else if record.Event.Format > events.RollFormat {
+			return page, fmt.Errorf("%w: the log of rolls has format %d", events.ErrNewerFormat, record.Event.Format)
+		}
+		page.Records, size = append(page.Records, record), size+len(msg.Data)
+	}
+	// The server's clock ends a lease, so no command's does.
+	for msg, err := range l.store.scan(ctx, rollLeaseStream, l.alive+"*", 0) {
+		var lease wire.RollLease
+		if err != nil {
+			return page, err
+		} else if json.Unmarshal(msg.Data, &lease) == nil && lease.Run != "" {
+			page.Leases = append(page.Leases, lease)
+		}
+	}
+	return page, nil
+}
+
+func (l rollLog) AppendRoll(ctx context.Context, after uint64, event events.RollEvent) error {
+	body, err := json.Marshal(event)
+	if err == nil {
+		_, err = l.store.publishAfter(ctx, rollLogStream, &nats.Msg{Subject: l.events, Data: body}, after)
+	}
+	return err
+}
+
+func (l rollLog) Renew(ctx context.Context, lease wire.RollLease) error {
+	body, err := json.Marshal(lease)
+	if err == nil {
+		err = l.ensure(ctx)
+	}
+	if err == nil {
+		_, err = l.store.js.Publish(ctx, l.alive+events.Token(lease.Roll), body)
+	}
+	return err
+}
+
+func (l rollLog) Announce(ctx context.Context, announcement projectors.Announcement) error {
+	const kept = 30 * 24 * time.Hour
+	if err := l.store.ensure(ctx, jetstream.StreamConfig{Name: rollStream, Subjects: []string{"roll.*.*.*"}, MaxAge: kept}); err != nil {
+		return err
+	}
+	last, err := l.store.last(ctx, rollStream, announcement.Subject)
+	if err != nil || last != nil && last.Header.Get("ce-id") == announcement.ID {
+		return err
+	}
+	var after uint64
+	if last != nil {
+		after = last.Sequence
+	}
+	_, err = l.store.publishAfter(ctx, rollStream, message(announcement), after)
+	return err
+}
+
+func (l rollLog) RemoveBefore(ctx context.Context, sequence uint64) error {
+	return l.store.purge(ctx, rollLogStream, jetstream.WithPurgeSubject(l.events), jetstream.WithPurgeSequence(sequence))
+}

@@ -1,0 +1,127 @@
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/internal/wire"
+)
+
+// Daemons implements port.Inspector.
+func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []events.Daemon, err error) {
+	_, err = a.cluster.Pods(watching.Scope{Node: node.Name}).Each(ctx, func(pod *corev1.Pod) error {
+		controller := pods.ControllerOf(pod)
+		if controller.Kind != "DaemonSet" || pod.DeletionTimestamp != nil {
+			return nil
+		}
+		daemon := events.Daemon{Owner: "DaemonSet " + pod.Namespace + "/" + controller.Name, Name: pod.Namespace + "/" + pod.Name, Ready: pods.Ready(pod)}
+		life := []string{string(pod.UID)}
+		for _, container := range pod.Status.ContainerStatuses {
+			life = append(life, fmt.Sprint(container.ContainerID, container.RestartCount))
+		}
+		for _, container := range pod.Spec.Containers {
+			for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe} {
+				if probe != nil {
+					daemon.Lag = max(daemon.Lag, events.Duration(kubeapi.Seconds(int64(probe.PeriodSeconds)*int64(probe.FailureThreshold)+int64(probe.TimeoutSeconds)+1)))
+				}
+			}
+		}
+		if daemon.Life = digest.Of(life...)[:12]; !daemon.Ready {
+			daemon.Trouble = pod.Namespace + "/" + pods.Trouble(pod)
+		}
+		daemons = append(daemons, daemon)
+		return nil
+	})
+	return daemons, kubeapi.Explain(err)
+}
+
+// Shortfall implements port.Inspector.
+func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (trouble string, err error) {
+	namespace, _, _ := strings.Cut(owner.Workload, "/")
+	ready := 0
+	_, err = a.cluster.Pods(watching.Scope{Namespace: namespace}).Each(ctx, func(pod *corev1.Pod) error {
+		switch {
+		case pod.DeletionTimestamp != nil || pods.Terminal(pod) || pods.GroupKey(namespace, pods.ControllerOf(pod)) != owner.Group:
+		case pods.Ready(pod):
+			ready++
+		default:
+			trouble = namespace + "/" + pods.Trouble(pod)
+		}
+		return nil
+	})
+	if ready >= owner.Ready+owner.Unplaced {
+		trouble = ""
+	}
+	return trouble, kubeapi.Explain(err)
+}
+
+// Taint implements port.Tainter. Each roll has its own key, so that none takes off another's.
+func (a *Adapter) Taint(ctx context.Context, wanted wire.Taint) error {
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	defer cancel()
+	nodes, key := a.cluster.Client.CoreV1().Nodes(), "allclear.io/roll-"+wanted.Roll
+	own := func(taint corev1.Taint) bool { return taint.Key == key }
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		node, err := nodes.Get(ctx, wanted.Node, metav1.GetOptions{})
+		if err != nil || slices.ContainsFunc(node.Spec.Taints, own) == wanted.On {
+			return err
+		}
+		taints := slices.DeleteFunc(node.Spec.Taints, own)
+		if wanted.On {
+			taints = append(taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectPreferNoSchedule})
+		}
+		list, err := json.Marshal(taints)
+		if err == nil {
+			// Under the cordon's manager, this would move the time that the node was closed.
+			patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"spec":{"taints":%s}}`, node.ResourceVersion, list)
+			_, err = nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kubeapi.FieldManager + "-roll"})
+		}
+		return err
+	})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return kubeapi.Explain(err)
+}
+
+// HeldByBudgets implements port.Budgeted.
+func (a *Adapter) HeldByBudgets(ctx context.Context, name string) (since time.Time, blockers []events.Blocker, err error) {
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	defer cancel()
+	node, _, _, err := watching.GetOne(ctx, a.cluster.Nodes(watching.Scope{Name: name}))
+	if err != nil || node == nil || !node.Spec.Unschedulable {
+		return since, nil, kubeapi.Explain(err)
+	}
+	rules, budgets := pods.RulesFor(events.Target{Kind: events.KindNode, Name: name}, events.Policy{}), map[string][]*pods.Budget{}
+	_, err = a.cluster.Pods(watching.Scope{Node: name}).Each(ctx, func(pod *corev1.Pod) (err error) {
+		w := rules.Describe(pod, false, events.Workload{})
+		if w.Ignored != "" || w.Phase != events.PhaseRunning {
+			return nil
+		}
+		if _, read := budgets[pod.Namespace]; !read {
+			budgets[pod.Namespace], _, err = a.cluster.BudgetCaches.Lister(watching.Scope{Namespace: pod.Namespace}).All(ctx)
+		}
+		if blocker := pods.BudgetBlocker(budgets[pod.Namespace], pods.Track(pod, w)); blocker.Reason != "" {
+			blocker.Workload = pods.Label(w)
+			blockers = append(blockers, blocker)
+		}
+		return err
+	})
+	return targets.ClosedAt(node), blockers, kubeapi.Explain(err)
+}

@@ -1,0 +1,46 @@
+package nomad
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// Daemons implements port.Inspector.
+func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []events.Daemon, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	allocs, _, err := a.client.Nodes().Allocations(node.Name, query(ctx, api.AllNamespacesNamespace))
+	for _, alloc := range allocs {
+		if jobType(alloc) != api.JobTypeSystem || alloc.DesiredStatus != api.AllocDesiredStatusRun {
+			continue
+		}
+		name, restarts := alloc.Namespace+"/"+alloc.Name, uint64(0)
+		daemon := events.Daemon{Owner: "the system job " + alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup, Name: name,
+			Ready: alloc.ClientStatus == api.AllocClientStatusRunning}
+		for _, task := range alloc.TaskStates {
+			restarts, daemon.Ready = restarts+task.Restarts, daemon.Ready && task.State != "pending" && !task.Failed
+		}
+		if daemon.Life = fmt.Sprintf("%.8s/%d", alloc.ID, restarts); !daemon.Ready {
+			daemon.Trouble = name + " is not running; nomad job status " + alloc.JobID + " says why"
+		}
+		daemons = append(daemons, daemon)
+	}
+	return daemons, a.explain(err)
+}
+
+// Shortfall implements port.Inspector.
+func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	namespace, rest, _ := strings.Cut(owner.Name, "/")
+	now, err := a.groupOf(ctx, events.Workload{Namespace: namespace, Controller: events.Controller{Name: strings.TrimSuffix(rest, "."+owner.Group), Group: owner.Group}})
+	if wanted := min(*now.Wanted, owner.Ready+owner.Unplaced); err == nil && now.Ready < wanted {
+		return fmt.Sprintf("%s has %d of %d allocations healthy", owner.Name, now.Ready, wanted), nil
+	}
+	return "", a.explain(err)
+}

@@ -1,0 +1,154 @@
+package fsm
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// rollSteps returns every step in its order, and those that the terms ask for. A node is checked
+// before it is reopened, unless what is checked comes back only then.
+func rollSteps(terms events.RollTerms) ([]events.RollStep, map[events.RollStep]bool) {
+	reopening := []events.RollStep{events.StepDaemons, events.StepVerify, events.StepRestore}
+	if terms.EvictsDaemons {
+		reopening = []events.RollStep{events.StepRestore, events.StepDaemons, events.StepVerify}
+	}
+	return slices.Concat([]events.RollStep{events.StepPending, events.StepDrain, events.StepPostDrain, events.StepReboot}, reopening, []events.RollStep{events.StepReplacements}),
+		map[events.RollStep]bool{
+			events.StepDrain: true, events.StepPostDrain: terms.PostDrain != "", events.StepReboot: terms.ExpectReboot, events.StepDaemons: terms.WaitDaemons,
+			events.StepVerify: terms.Verify, events.StepRestore: terms.Restore, events.StepReplacements: terms.Restore,
+		}
+}
+
+// StepAfter returns the step that follows one which has succeeded.
+func StepAfter(terms events.RollTerms, step events.RollStep) events.RollStep {
+	order, wanted := rollSteps(terms)
+	for _, next := range order[slices.Index(order, step)+1:] {
+		if wanted[next] {
+			return next
+		}
+	}
+	return events.StepDone
+}
+
+// FollowsUp reports whether anything is done to a target after its drain.
+func FollowsUp(terms events.RollTerms) bool {
+	return StepAfter(terms, events.StepDrain) != events.StepDone
+}
+
+// Begun reports whether the roll has the target in hand.
+func Begun(step events.RollStep) bool {
+	return step != events.StepPending && step != events.StepDone && step != events.StepSetAside
+}
+
+// ResumeAt is the rule for "where does a new command take this target up?". A hook never runs on an old verdict, and
+// without a follow-up a target is drained again, so that its verdict speaks for now. A failed roll held nothing.
+func ResumeAt(terms events.RollTerms, step events.RollStep, failed bool) events.RollStep {
+	_, wanted := rollSteps(terms)
+	switch redrain := step == events.StepDrain || step == events.StepPostDrain; {
+	case step == events.StepDone && !FollowsUp(terms), failed && (redrain || step == events.StepSetAside):
+		return events.StepPending
+	case redrain:
+		return events.StepDrain
+	case Begun(step) && !wanted[step]:
+		return StepAfter(terms, step)
+	}
+	return step
+}
+
+// Fleet is what a roll's admissions are decided by, beside the log.
+type Fleet struct {
+	// Nodes are those that the limit counts, by UID.
+	Nodes map[string]FleetNode
+	// Attached holds the rolls that a command runs now.
+	Attached map[string]bool
+	// Shut says why the window is closed, if it is.
+	Shut string
+}
+
+// FleetNode is a node that is down if it is cordoned or not ready.
+type FleetNode struct {
+	Name string
+	Down bool
+}
+
+// Handler returns another roll whose command has that target in hand, and will follow its drain up.
+func (all Rolls) Handler(r *Roll, uid string, attached map[string]bool) (*Roll, events.RollStep) {
+	for _, other := range all {
+		if other.ID == r.ID || !attached[other.ID] || !FollowsUp(other.Terms) || !FollowsUp(r.Terms) {
+			continue
+		}
+		for _, t := range other.Targets {
+			if t.UID == uid && Begun(t.Step) {
+				return other, t.Step
+			}
+		}
+	}
+	return nil, ""
+}
+
+// Admits is the rule for "may this target begin?". It returns what it waits for, or nothing.
+func (all Rolls) Admits(r *Roll, i int, fleet Fleet) string {
+	target, busy := r.Targets[i], 0
+	for _, t := range r.Targets {
+		if !Begun(t.Step) {
+			continue
+		}
+		if busy++; r.Terms.ByZone && t.Zone != target.Zone {
+			return fmt.Sprintf("the zone %q to be finished", t.Zone)
+		}
+	}
+	other, step := all.Handler(r, target.UID, fleet.Attached)
+	switch {
+	case r.State == events.RollPaused:
+		return "allclear roll resume " + r.ID
+	case r.State != events.RollRunning:
+		return "nothing: the roll is " + string(r.State)
+	case busy >= r.Terms.AtOnce:
+		return "the targets that have begun"
+	case fleet.Shut != "":
+		return fleet.Shut
+	case other != nil:
+		return fmt.Sprintf("roll %s, which has %s in its step %s", other.ID, target.Target, step)
+	}
+	return all.downLimit(r, target.UID, fleet)
+}
+
+// downLimit counts a node from the moment that a roll admits it, which is before the cluster shows anything.
+func (all Rolls) downLimit(r *Roll, uid string, fleet Fleet) string {
+	limit := r.Terms.MaxDown
+	if limit == 0 {
+		return ""
+	} else if r.Terms.MaxDownPercent {
+		limit = max(len(fleet.Nodes)*limit/100, 1)
+	}
+	down := map[string]string{}
+	for uid, node := range fleet.Nodes {
+		if node.Down {
+			down[uid] = node.Name
+		}
+	}
+	for _, other := range all {
+		if other.State.Ended() && !fleet.Attached[other.ID] {
+			continue
+		}
+		for _, t := range other.Targets {
+			// A node that its hook has deleted or replaced is still missing from its own roll's count.
+			if _, counted := fleet.Nodes[t.UID]; Begun(t.Step) && (counted || other.Key == r.Key && other.Site.Same(r.Site)) {
+				down[t.UID] = t.Target.String() + " in roll " + other.ID
+			}
+		}
+	}
+	if _, already := down[uid]; already || len(down) < limit {
+		return ""
+	}
+	var names []string
+	for _, name := range down {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return fmt.Sprintf("a node to come back: --max-down allows %d, and %d are cordoned, not ready or being rolled (%s)",
+		limit, len(down), strings.Join(names[:min(len(names), 5)], ", "))
+}

@@ -1,0 +1,87 @@
+package when
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	_ "time/tzdata" // a window must mean the same in an image that has no zone files
+)
+
+// Window is some hours of some days of the week, by the clocks of one place.
+type Window struct {
+	// days are those on which it opens. It may close on the next.
+	days     [7]bool
+	from, to int // minutes of the day
+	zone     *time.Location
+}
+
+var hoursPattern = regexp.MustCompile(`^([01]\d|2[0-3]):([0-5]\d)-([01]\d|2[0-4]):([0-5]\d)$`)
+
+// ParseWindow reads "Mon-Fri 22:00-05:00 Europe/Berlin". Without days it is daily.
+func ParseWindow(text string) (w Window, err error) {
+	fields := strings.Fields(text)
+	if len(fields) == 2 && hoursPattern.MatchString(fields[0]) {
+		fields = slices.Insert(fields, 0, "Mon-Sun")
+	}
+	if len(fields) != 3 {
+		return w, errors.New("give days, hours and a time zone, such as 'Mon-Fri 22:00-05:00 Europe/Berlin'")
+	}
+	for part := range strings.SplitSeq(fields[0], ",") {
+		from, to, isRange := strings.Cut(part, "-")
+		first, last := weekday(from), weekday(to)
+		if !isRange {
+			last = first
+		}
+		if first < 0 || last < 0 || isRange && first == last {
+			return w, fmt.Errorf("%q is not a day or a range of days, such as Sat or Mon-Fri", part)
+		}
+		for w.days[first] = true; first != last; w.days[first] = true {
+			first = (first + 1) % 7
+		}
+	}
+	var h1, m1, h2, m2 int
+	_, err = fmt.Sscanf(fields[1], "%d:%d-%d:%d", &h1, &m1, &h2, &m2)
+	if w.from, w.to = h1*60+m1, h2*60+m2; err != nil || !hoursPattern.MatchString(fields[1]) || w.to > 24*60 {
+		return w, fmt.Errorf("%q is not hours by the 24-hour clock, such as 22:00-05:00", fields[1])
+	} else if w.from == w.to {
+		return w, fmt.Errorf("%s could mean never or all day; for all day give 00:00-24:00", fields[1])
+	}
+	if w.zone, err = time.LoadLocation(fields[2]); err != nil || fields[2] != "UTC" && !strings.Contains(fields[2], "/") {
+		return w, fmt.Errorf("%q does not name one time zone: give UTC, or a place such as Europe/Berlin", fields[2])
+	}
+	return w, nil
+}
+
+func weekday(name string) int {
+	for day := range time.Weekday(7) {
+		if strings.EqualFold(name, day.String()) || strings.EqualFold(name, day.String()[:3]) {
+			return int(day)
+		}
+	}
+	return -1
+}
+
+func (w Window) holds(at time.Time) bool {
+	at = at.In(w.zone)
+	minute, day := at.Hour()*60+at.Minute(), at.Weekday()
+	if w.from < w.to {
+		return w.days[day] && minute >= w.from && minute < w.to
+	}
+	return w.days[day] && minute >= w.from || w.days[(day+6)%7] && minute < w.to
+}
+
+// Opens returns when the window next opens, or the zero time if it is open. The zero window always is.
+func (w Window) Opens(now time.Time) time.Time {
+	if w.zone == nil || w.holds(now) {
+		return time.Time{}
+	}
+	// Stepping needs no rule for an hour that the clocks skip or repeat.
+	at := now.Truncate(time.Minute)
+	for !w.holds(at) {
+		at = at.Add(time.Minute)
+	}
+	return at.In(w.zone)
+}

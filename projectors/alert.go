@@ -1,0 +1,50 @@
+package projectors
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// AlertState says whether an alert begins or ends.
+type AlertState string
+
+// The states of an alert.
+const (
+	Stuck   AlertState = "stuck"
+	Cleared AlertState = "cleared"
+)
+
+// Alert tells of a drain that is stuck, or no longer is. It is never a verdict.
+type Alert struct {
+	State   AlertState    `json:"state"`
+	Cluster string        `json:"cluster"`
+	Target  events.Target `json:"target"`
+	// Drain is empty for a cordoned node that no drain is open for.
+	Drain    string           `json:"drain,omitempty"`
+	Since    time.Time        `json:"since"`
+	At       time.Time        `json:"at"`
+	Blockers []events.Blocker `json:"blockers"`
+	// WaysOut has what helps, for each reason among the blockers.
+	WaysOut map[events.Reason]string `json:"waysOut"`
+}
+
+// Subject is the same for an alert and its clearing.
+func (a Alert) Subject() string {
+	return "alert.stuck." + strings.SplitN(events.Subject(events.Waiting, a.Cluster, a.Target), ".", 3)[2]
+}
+
+// AnnounceAlert adds the ways out.
+func AnnounceAlert(alert Alert) (Announcement, error) {
+	const maxBlockers = 250
+	alert.Blockers = append([]events.Blocker{}, alert.Blockers[:min(len(alert.Blockers), maxBlockers)]...)
+	alert.WaysOut = map[events.Reason]string{}
+	for _, blocker := range alert.Blockers {
+		alert.WaysOut[blocker.Reason] = Guides[blocker.Reason].WayOut
+	}
+	body, err := json.Marshal(alert)
+	id := alert.Subject() + "@" + alert.At.UTC().Format(time.RFC3339Nano)
+	return cloudEvent(alert.Subject(), id, "alert."+string(alert.State), alert.Cluster, alert.At, body), err
+}
