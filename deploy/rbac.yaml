@@ -43,6 +43,9 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 # Add this for --gentle, which takes a label off a pod so that its ReplicaSet starts another.
 # The right also lets its holder change any pod's image.

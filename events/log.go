@@ -106,7 +106,7 @@ type logLine struct {
 func parsedLines(r io.Reader) iter.Seq[*logLine] {
 	const chunkBytes = 1 << 20
 	return func(yield func(*logLine) bool) {
-		scanner := bufio.NewScanner(r)
+		scanner := bufio.NewScanner(asLines(r))
 		scanner.Buffer(make([]byte, 0, 64<<10), maxLineBytes)
 		var chunk []logLine
 		var texts []byte
@@ -117,7 +117,7 @@ func parsedLines(r io.Reader) iter.Seq[*logLine] {
 					break
 				}
 				number++
-				if text := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), []byte("\ufeff"))); len(text) > 0 {
+				if text := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), byteOrderMark)); len(text) > 0 {
 					texts = append(texts, text...)
 					chunk = append(chunk, logLine{number: number, text: texts[len(texts)-len(text):]})
 				}
@@ -161,7 +161,11 @@ func WriteLog(w io.Writer, log []Event) error {
 func ParseEvent(line []byte) (Event, error) {
 	var event Event
 	err := json.Unmarshal(line, &event)
-	if err == nil {
+	if err == nil && event.Format != 0 {
+		return event, event.Validate()
+	} else if other := otherForm(line); other != nil {
+		return Event{}, other
+	} else if err == nil {
 		return event, event.Validate()
 	}
 	// A newer format may have changed any field but its version.

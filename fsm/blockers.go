@@ -38,10 +38,24 @@ func (d *Drain) Blockers() []events.Blocker {
 			blockers = append(blockers, blocker)
 		}
 	}
+	if d.State().Ended() {
+		for i := range blockers {
+			blockers[i].Message = withoutAttesting(blockers[i].Message)
+		}
+	}
 	slices.SortStableFunc(blockers, func(a, b events.Blocker) int {
 		return cmp.Or(cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Workload, b.Workload))
 	})
 	return blockers
+}
+
+// withoutAttesting drops the advice that only an open drain takes.
+func withoutAttesting(message string) string {
+	clauses := strings.Split(message, "; ")
+	if i := slices.IndexFunc(clauses, func(clause string) bool { return strings.Contains(clause, "allclear attest") }); i > 0 {
+		return strings.Join(clauses[:i], "; ") + "; this drain has ended, and a new drain or wait gives the ways out"
+	}
+	return message
 }
 
 // Causes returns the distinct causes among the blockers, at a fraction of their cost.
@@ -169,12 +183,12 @@ func (d *Drain) explain(m *member, cause Cause) string {
 	case cause.Reason == events.ReasonUnverified:
 		return d.waysOut(m)
 	case cause.Reason == events.ReasonProtected:
-		return m.Protected + "; stop it yourself, or cancel this drain and start one with that flag"
+		return m.Protected + "; stop it yourself, or drain again with that flag and --replace"
 	case cause.Reason == events.ReasonReturning:
 		return "keeps coming back to the closed node, so allclear backs off; " +
 			"remove its toleration or fixed node name, or scale its owner down"
 	case cause.Reason == events.ReasonStopping:
-		return cmp.Or(m.Detail, "asked to stop, with a grace period of "+m.Grace.String())
+		return d.explainStopping(m)
 	case m.stall.Reason != "":
 		return m.stall.Message
 	case d.opened.Target.Kind.HasController():
@@ -194,13 +208,13 @@ func (d *Drain) waysOut(m *member) string {
 	case m.Host == "" && d.opened.Policy.AcceptPresumed:
 		return message + "it is presumed stopped at " + m.graceEnd().Format(time.RFC3339)
 	case m.Host == "":
-		return message + "cancel, and start again with --accept presumed"
+		return message + "drain again with --replace --accept presumed"
 	case m.Phase == events.PhaseLost:
 		message += "wait for the node to report"
 	case d.opened.Policy.AcceptPresumed:
 		message += "it is presumed stopped at the node's first heartbeat after " + m.graceEnd().Format(time.RFC3339)
 	default:
-		message += "if nothing confirms it, cancel and start again with --accept presumed"
+		message += "if nothing confirms it, drain again with --replace --accept presumed"
 	}
 	return message + "; or switch the node off and, once it is unreachable, run allclear attest"
 }

@@ -86,6 +86,9 @@ func (d *Drain) Work() Work {
 		if unpresumed && !h.vouchedOff() || m.Host == "" && m.evidence == events.Presumed {
 			work.Pauses = append(work.Pauses, Pause{Since: m.vanishedN, For: time.Duration(m.Grace), Host: m.Host})
 		}
+		if _, next := m.overdue(d.now); m.status == events.Stopping && !next.IsZero() {
+			wakeAt(next)
+		}
 		if m.Phase == events.PhaseVanished && d.now.Before(m.graceEnd()) {
 			wakeAt(m.graceEnd())
 		}

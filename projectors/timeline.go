@@ -36,6 +36,12 @@ type Note struct {
 	events.Hook
 }
 
+// Disk is a workload's disk that was copied to its replacement's machine.
+type Disk struct {
+	Workload string `json:"workload"`
+	To       string `json:"to"`
+}
+
 // Timeline says where a drain's time went.
 type Timeline struct {
 	Verdict events.Verdict `json:"verdict"`
@@ -43,13 +49,17 @@ type Timeline struct {
 	// Holds has the longest first.
 	Holds []Hold `json:"holds"`
 	Hooks []Note `json:"hooks"`
+	// ReportedEarly is what Early returns, and Disks tell of each disk that was copied away.
+	ReportedEarly events.Duration `json:"reportedEarly,omitempty"`
+	Disks         []Disk          `json:"disks,omitempty"`
 }
 
 // NewTimeline folds a log. For a drain that is still open, time runs up to now.
 func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
 	timeline := Timeline{Steps: []Step{}, Holds: []Hold{}, Hooks: []Note{}}
 	var drain fsm.Drain
-	holds := map[fsm.Cause]int{} // index in timeline.Holds
+	copiedTo := map[string]string{} // by UID
+	holds := map[fsm.Cause]int{}    // index in timeline.Holds
 	for i := range log {
 		event := &log[i]
 		if err := drain.Apply(event); err != nil {
@@ -57,6 +67,9 @@ func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
 		}
 		if event.Type == events.TypeHook {
 			timeline.Hooks = append(timeline.Hooks, Note{event.At, *event.Hook})
+		}
+		if w := event.Workload; w != nil && w.Copy != nil {
+			copiedTo[w.UID] = map[bool]string{true: w.Copy.To}[w.Copy.Stage == events.CopyStarted]
 		}
 		span := Span{From: event.At, To: now}
 		if i+1 < len(log) {
@@ -80,6 +93,12 @@ func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
 	}
 	slices.SortStableFunc(timeline.Holds, func(a, b Hold) int { return cmp.Compare(b.Total, a.Total) })
 	timeline.Verdict = drain.Verdict()
+	timeline.ReportedEarly = events.Duration(timeline.Early())
+	for _, w := range timeline.Verdict.Workloads {
+		if to := copiedTo[w.UID]; to != "" && drain.State() == events.Complete && !timeline.Verdict.Policy.SkipData {
+			timeline.Disks = append(timeline.Disks, Disk{w.Namespace + "/" + w.Name, to})
+		}
+	}
 	return timeline, nil
 }
 

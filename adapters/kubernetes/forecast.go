@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/actions"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
@@ -151,7 +152,7 @@ func (a *Adapter) forecastEvictions(ctx context.Context, rules pods.Rules, runni
 				forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonDoNotDisrupt, Workload: pods.Label(pod.Workload), Subject: wish.Mark,
 					Message: "has the mark " + wish.Mark + ", which " + wish.Invalid})
 			}
-			if blocker := pods.BudgetBlocker(budgets, pod); blocker.Reason != "" && (!rules.Gentle || wish.Treatment != fsm.Wait) {
+			if blocker := pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, a.cluster)); blocker.Reason != "" && (!rules.Gentle || wish.Treatment != fsm.Wait) {
 				blocker.Workload = pods.Label(pod.Workload)
 				forecast.Add(wire.Blocks, blocker)
 			}
@@ -191,4 +192,25 @@ func gentleRights(running map[string][]pods.Tracked) (rights []kubeapi.Right) {
 		rights = append(rights, kubeapi.Right{Verb: "get", Resource: "nodes"})
 	}
 	return rights
+}
+
+// DryRun implements port.DryRunner.
+func (a *Adapter) DryRun(ctx context.Context, target port.Resolved, policy events.Policy, forecast *wire.Forecast) error {
+	kind, err := a.targetOf(target, policy)
+	if err != nil || !kind.Evicts() {
+		return err
+	}
+	var stops []events.Workload
+	rules := pods.RulesFor(target.Target, policy)
+	_, err = a.cluster.Pods(kind.Scope()).Each(ctx, func(pod *corev1.Pod) error {
+		if w := rules.Describe(pod, false, events.Workload{}); w.Phase == events.PhaseRunning && slices.Contains(forecast.Stops, pods.Label(w)) &&
+			(!policy.Gentle || fsm.WishOf(w).Treatment != fsm.Wait) {
+			stops = append(stops, w)
+		}
+		return nil
+	})
+	if err == nil {
+		actions.DryRun(ctx, a.cluster.Client, nodeOf(target.Target), stops, policy, forecast)
+	}
+	return kubeapi.Explain(err)
 }

@@ -133,7 +133,7 @@ func (o *observer) Observe(ctx context.Context) {
 			o.advise(work, advice)
 		}
 		if state := o.Target(); o.blamesBudgets && state.Closed && !state.Abandoned {
-			o.blameBudgets(work, budgets)
+			o.blameBudgets(ctx, work, budgets)
 		}
 	}
 }
@@ -179,11 +179,11 @@ func (o *observer) advise(work *fsm.Work, advice string) {
 	}
 }
 
-func (o *observer) blameBudgets(work *fsm.Work, view *watching.View[*pods.Budget]) {
+func (o *observer) blameBudgets(ctx context.Context, work *fsm.Work, view *watching.View[*pods.Budget]) {
 	for _, w := range work.Open {
 		if pod, _ := o.tracker.Get(w.UID); w.Phase == events.PhaseRunning {
 			if budgets, err := view.List(watching.Scope{Namespace: w.Namespace}); err == nil {
-				o.sink(port.Stall(w.UID, pods.BudgetBlocker(budgets, pod)))
+				o.sink(port.Stall(w.UID, pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, o.cluster))))
 			}
 		}
 	}

@@ -47,9 +47,7 @@ func (a *app) adapter(orchestrator events.Orchestrator) (port.Cluster, error) {
 func (a *app) kubeconfig() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.WarnIfAllMissing = *a.kube.KubeConfig, false
-	overrides := &clientcmd.ConfigOverrides{CurrentContext: *a.kube.Context}
-	overrides.Context.Namespace = *a.kube.Namespace
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, a.kubeOverrides())
 }
 
 func (a *app) kubernetes() (port.Cluster, error) {
@@ -62,7 +60,13 @@ func (a *app) kubernetes() (port.Cluster, error) {
 	if err := a.checkLabel(config.Host); err != nil {
 		return nil, err
 	}
-	if *a.kube.Impersonate != "" {
+	if *a.kube.BearerToken != "" && *a.kube.CertFile == "" { // or the server would go by the kubeconfig's certificate
+		config.CertFile, config.KeyFile, config.CertData, config.KeyData, config.BearerTokenFile = "", "", nil, nil, ""
+	}
+	if *a.kube.Impersonate == "" && *a.kube.ImpersonateUID != "" {
+		return nil, wire.Usagef("--as-uid needs --as")
+	} else if *a.kube.Impersonate != "" {
+		config.Impersonate.UID = *a.kube.ImpersonateUID
 		config.Impersonate.UserName, config.Impersonate.Groups = *a.kube.Impersonate, *a.kube.ImpersonateGroup
 	}
 	adapter, err := kubernetes.New(config)

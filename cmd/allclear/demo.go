@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -166,7 +167,7 @@ func (a *app) playRecording(ctx context.Context, conn *nats.Conn, name string, s
 		return err
 	}
 	defer func() { _ = subscriber.Unsubscribe() }()
-	fmt.Fprintf(a.stderr, "\nrecording %q\n", name)
+	fmt.Fprintln(a.stderr, "\n"+strings.TrimSuffix(fmt.Sprintf("recording %q: %s", name, stories[name]), ": "))
 	progress, last := render.NewLines(a.stderr, ""), log[0].At
 	verdict, err := project.Publisher{Store: store}.Play(ctx, log, func(j *journal.Journal, next events.Event) {
 		if next.At.After(last) {
@@ -179,6 +180,7 @@ func (a *app) playRecording(ctx context.Context, conn *nats.Conn, name string, s
 		return err
 	}
 	progress.Update(verdict)
+	progress.Close()
 	render.Verdict(a.stderr, verdict, verdict.UpdatedAt)
 	for {
 		msg, err := subscriber.NextMsgWithContext(ctx)
@@ -188,6 +190,7 @@ func (a *app) playRecording(ctx context.Context, conn *nats.Conn, name string, s
 		if msg.Subject == verdict.Subject {
 			if a.output == formatText {
 				render.Linef(a.stdout, "the subscriber received %s", msg.Subject)
+				return nil
 			}
 			return render.JSON(a.stdout, json.RawMessage(msg.Data))
 		}

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/wire"
@@ -36,7 +39,9 @@ Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and a
 			if err != nil {
 				return err
 			}
-			if predictOnly {
+			if dryRun == "server" {
+				return a.dryRunOnServer(cmd.Context(), r)
+			} else if predictOnly {
 				return r.Vet(cmd.Context(), a.printForecast)
 			}
 			return a.rollOutcome(r.Run(cmd.Context()))
@@ -63,6 +68,25 @@ func (a *app) rollOutcome(err error) error {
 		render.Linef(a.stderr, "allclear: %s", strings.TrimSpace(line))
 	}
 	return code
+}
+
+// dryRunOnServer fails like the drain if that would be refused, and exits 6 if the server would deny a step.
+func (a *app) dryRunOnServer(ctx context.Context, r *roll.Roll) (outcome error) {
+	for i := range r.Targets {
+		forecast, err := r.Rehearse(ctx, i)
+		if err = cmp.Or(err, forecast.Refusal()); err == nil {
+			err = a.printForecast(forecast)
+		}
+		if err != nil {
+			return err
+		}
+		for _, finding := range forecast.With(wire.Blocks) {
+			if finding.Reason == events.ReasonEvictionRefused || finding.Reason == events.ReasonTargetOpen {
+				outcome = exitOpen
+			}
+		}
+	}
+	return outcome
 }
 
 func parseDryRun(value string) (bool, error) {

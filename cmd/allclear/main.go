@@ -52,7 +52,9 @@ func run() exitCode {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	defer app.close()
-	err := app.root().ExecuteContext(ctx)
+	root := app.root()
+	root.SetArgs(bareVersion(os.Args[1:]))
+	err := root.ExecuteContext(ctx)
 	var code exitCode
 	switch {
 	case err == nil:

@@ -17,15 +17,15 @@ type policyFlags struct {
 	set    *pflag.FlagSet
 	policy events.Policy
 
-	timeout       time.Duration
-	accept        string
-	ignoreDaemons bool
-	graceSeconds  int
-	waitVolumes   bool
-	waitData      bool
-	killAfter     time.Duration
-	noDeadline    bool
-	rulesFile     string
+	timeout             time.Duration
+	accept              string
+	ignoreDaemons       bool
+	graceSeconds        int
+	waitVolumes         bool
+	waitData            bool
+	killAfter           time.Duration
+	noDeadline, replace bool
+	rulesFile           string
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
@@ -43,6 +43,7 @@ func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
 	if intent == observing {
 		return
 	}
+	flags.BoolVar(&f.replace, "replace", false, "end the target's open drain, and start one with these flags; nothing unproven is forgotten")
 	flags.BoolVar(&f.policy.Force, "force", false, "Kubernetes: also evict pods that no controller would replace; Nomad: stop all allocations at once")
 	flags.BoolVar(&f.policy.DeleteEmptyDir, "delete-emptydir-data", false, "also evict pods with an emptyDir, whose data is lost")
 	flags.BoolVar(&f.ignoreDaemons, "ignore-daemonsets", true, "leave DaemonSet pods running; if false, refuse a node that has any")
@@ -91,7 +92,7 @@ func (f *policyFlags) request() (wire.Request, error) {
 	if f.graceSeconds >= 0 {
 		policy.GracePeriod = events.Duration(time.Duration(min(max(f.graceSeconds, 1), 1<<31-1)) * time.Second)
 	}
-	request := wire.Request{Policy: policy, Timeout: events.Duration(f.timeout), By: remote.Self()}
+	request := wire.Request{Policy: policy, Timeout: events.Duration(f.timeout), By: remote.Self(), Replace: f.replace}
 	for name := range wire.Flags(policy) {
 		if f.set.Changed(name) {
 			request.Named = append(request.Named, name)

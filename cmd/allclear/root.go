@@ -35,6 +35,7 @@ type app struct {
 	nats                               natsFlags
 	kube                               *genericclioptions.ConfigFlags
 
+	verbosity                    int
 	clusterGiven, nodeConditions bool
 
 	// openWhole is set by a command that goes through the whole store, and opens the data folder for it.
@@ -78,17 +79,13 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.server, "server", "", "NATS URLs of allclear serve; without it the command keeps its own log in --data-dir")
+	flags.StringVarP(&a.server, "server", "s", "", "NATS URLs of allclear serve; without it the command keeps its own log in --data-dir")
 	flags.StringVar(&a.dataDir, "data-dir", "", "folder of the embedded log (default $XDG_STATE_HOME/allclear)")
 	flags.StringVar(&a.cluster, "cluster", "default", "name that labels drains and subjects; --context picks the Kubernetes cluster")
 	flags.StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVarP((*string)(&a.output), "output", "o", string(formatText), "text or json; also jsonl for history, and csv for list")
 	a.nats.register(flags)
-	a.kube = &genericclioptions.ConfigFlags{
-		KubeConfig: new(""), Context: new(""), Namespace: new(""),
-		Impersonate: new(""), ImpersonateGroup: new([]string),
-	}
-	a.kube.AddFlags(flags)
+	a.registerKubeFlags(flags)
 	root.AddCommand(
 		a.drainCommand(), a.waitCommand(), a.statusCommand(), a.historyCommand(), a.replayCommand(), a.listCommand(),
 		a.checkCommand(), a.reportCommand(), a.rollCommand(), a.watchCommand(),
@@ -123,6 +120,12 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 		return wire.Usagef("--cluster needs a name of 1 to 128 bytes")
 	}
 	a.clusterGiven = cmd.Root().PersistentFlags().Changed("cluster")
+	if strings.HasPrefix(a.server, "https://") || strings.HasPrefix(a.server, "http://") {
+		return wire.Usagef("--server means the NATS address of allclear serve here, such as nats://HOST:4222; to pick a Kubernetes cluster, give --context or --kubeconfig")
+	}
+	if a.noteIdleFlags(cmd.Flags()); a.verbosity >= 4 {
+		a.logLevel = "debug"
+	}
 	level, err := zerolog.ParseLevel(a.logLevel)
 	if err != nil {
 		return wire.Usagef("--log-level %q: use debug, info, warn or error", a.logLevel)

@@ -114,6 +114,9 @@ func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 	if rehearser, can := adapter.(port.Rehearser); can && err == nil && request.Rehearsal != nil {
 		err = rehearser.Rehearse(ctx, resolved, e.effective(request), *request.Rehearsal, &forecast)
 	}
+	if server, can := adapter.(port.DryRunner); can && err == nil && request.Rehearsal != nil && request.Policy.Act {
+		err = server.DryRun(ctx, resolved, e.effective(request), &forecast)
+	}
 	forecast.UID = resolved.UID
 	return forecast, err
 }

@@ -41,7 +41,7 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 			terms, tookOver = asked, true
 			terms.Policy = withGates(asked.Policy, open, request.Named)
 		} else if conflicts := request.Conflicts(open); len(conflicts) > 0 && !tookOver {
-			return nil, wire.Usagef("drain %s is open with another policy: %s; leave those flags out, or cancel it",
+			return nil, wire.Usagef("drain %s is open with another policy: %s; leave that out to join it, or end it with allclear drain --replace",
 				j.Drain.Opened().ID, strings.Join(conflicts, ", "))
 		} else {
 			// What a joiner leaves unsaid is the open drain's to say, but a batch asks for gates without naming them.

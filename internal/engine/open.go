@@ -48,10 +48,17 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 		return wire.Reply{}, err
 	}
 	var notes []string
-	if j == nil || j.Drain.State().Ended() || j.Damaged() != nil || takesOver(request, j) {
+	if j == nil || j.Drain.State().Ended() || j.Damaged() != nil || takesOver(request, j) || request.Replace {
 		if notes, err = vet(ctx, adapter, resolved, request.Policy); err != nil {
 			return wire.Reply{}, err
 		}
+	}
+	if request.Replace && request.Policy.Act && j != nil && j.Damaged() == nil && !j.Drain.State().Ended() {
+		id := j.Drain.Opened().ID
+		if _, err := e.Tell(ctx, wire.Word{ID: id, Cancel: &events.Statement{By: request.By, Reason: "--replace"}}); err != nil && !errors.Is(err, errEnded) {
+			return wire.Reply{}, err
+		}
+		notes = append(notes, "replaces drain "+id+", and inherits what that had not proven stopped")
 	}
 	for i := range resolved.Seen {
 		resolved.Seen[i].Heard = "" // that was before this drain began

@@ -55,6 +55,11 @@ type Rehearser interface {
 	Rehearse(ctx context.Context, target Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error
 }
 
+// DryRunner is a cluster that can be asked what it would deny.
+type DryRunner interface {
+	DryRun(ctx context.Context, target Resolved, policy events.Policy, forecast *wire.Forecast) error
+}
+
 // Observer reports facts about one drain's target. It changes nothing, and decides nothing.
 type Observer interface {
 	// Observe reports a snapshot, a fresh view, and then each change, until the context ends.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,14 @@ import (
 )
 
 const redrawInterval = 200 * time.Millisecond
+
+// ownStepTime is how long a drain's own next step may take before it is shown as a blocker.
+const ownStepTime = 2 * time.Second
+
+// ownStep reports whether the drain is itself about to deal with the blocker.
+func ownStep(verdict events.Verdict, blocker events.Blocker) bool {
+	return verdict.Policy.Act && (blocker.Reason == events.ReasonTargetOpen || blocker.Reason == events.ReasonRunning)
+}
 
 // Progress shows a drain as it goes.
 type Progress interface {
@@ -43,12 +52,38 @@ type lines struct {
 	prefix   string
 	state    events.State
 	statuses map[string]events.Status
+	// blockers is true for those that have been shown.
 	blockers map[events.Blocker]bool
+
+	mu     sync.Mutex
+	latest events.Verdict
+	// lingering shows the drain's own steps if they are still there.
+	lingering *time.Timer
+	closed    bool
 }
 
-func (l *lines) Close() {}
+func (l *lines) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+}
 
 func (l *lines) Update(verdict events.Verdict) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.latest = verdict
+	l.write(verdict, false)
+}
+
+func (l *lines) showLingering() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lingering = nil; !l.closed {
+		l.write(l.latest, true)
+	}
+}
+
+func (l *lines) write(verdict events.Verdict, ownSteps bool) {
 	var out bytes.Buffer
 	say := func(format string, args ...any) {
 		Linef(&out, "%s%7s  %s", l.prefix, Duration(verdict.UpdatedAt.Sub(verdict.StartedAt).Round(100*time.Millisecond)), fmt.Sprintf(format, args...))
@@ -74,7 +109,11 @@ func (l *lines) Update(verdict events.Verdict) {
 		if l.blockers[blocker] || verdict.State.Ended() || blocker == fsm.FirstRead || blocker.Reason == events.ReasonFinalCheck {
 			continue
 		}
-		if blocker.Workload != "" {
+		if !ownSteps && ownStep(verdict, blocker) {
+			if current[blocker] = false; l.lingering == nil {
+				l.lingering = time.AfterFunc(ownStepTime, l.showLingering)
+			}
+		} else if blocker.Workload != "" {
 			say("%s %s: %s", blocker.Workload, blocker.Reason, blocker.Message)
 		} else {
 			say("%s: %s", blocker.Reason, blocker.Message)
@@ -116,10 +155,13 @@ func (l *live) redraw() {
 	if l.closed {
 		return
 	}
-	counts := l.verdict.Counts
+	counts, blockers := l.verdict.Counts, withTimeLeft(l.verdict, time.Now())
+	if time.Since(l.verdict.UpdatedAt) < ownStepTime && Elapsed(l.verdict, time.Now()) < 2*ownStepTime {
+		blockers = slices.DeleteFunc(blockers, func(b events.Blocker) bool { return ownStep(l.verdict, b) })
+	}
 	l.draw(append([]string{fmt.Sprintf("%s  %s  %s  %d of %d workloads left", Target(l.verdict.Target), l.verdict.State,
 		Elapsed(l.verdict, time.Now()).Round(time.Second), counts.Left(), counts.Left()+counts.Stopped)},
-		blockerLines(l.verdict.Blockers)...))
+		blockerLines(blockers)...))
 	l.timer.Reset(redrawInterval)
 }
 

@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,7 +20,7 @@ func Elapsed(verdict events.Verdict, now time.Time) time.Duration {
 
 // Verdict writes what holds the drain, and then its summary as the last line.
 func Verdict(w io.Writer, verdict events.Verdict, now time.Time) {
-	for _, line := range blockerLines(verdict.Blockers) {
+	for _, line := range blockerLines(withTimeLeft(verdict, now)) {
 		Linef(w, "%s", line)
 	}
 	for i, harm := range verdict.Harm {
@@ -70,7 +71,9 @@ func summary(verdict events.Verdict, now time.Time) string {
 			parts = append(parts, "0 "+what)
 		}
 	}
-	count("killed", killed, true)
+	if count("killed", killed, true); len(killed) > 0 {
+		parts[len(parts)-1] = "including " + parts[len(parts)-1]
+	}
 	count("not proven stopped", left, false)
 	count("ignored and left running", ignored, true)
 	count("drain scripts unfinished", scripts, false)
@@ -79,10 +82,40 @@ func summary(verdict events.Verdict, now time.Time) string {
 	if verdict.Reason != "" {
 		line += "; " + verdict.Reason
 	}
+	if verdict.State == events.TimedOut && len(verdict.Blockers) > 0 {
+		line += " while it was held by " + causes(verdict.Blockers)
+	}
 	if verdict.State == events.Complete {
 		line += caveat(verdict) + workloadCaveats(verdict)
 	}
 	return line
+}
+
+func causes(blockers []events.Blocker) string {
+	var all []string
+	for _, blocker := range blockers {
+		if cause := strings.TrimSpace(string(blocker.Reason) + " " + blocker.Subject); !slices.Contains(all, cause) {
+			all = append(all, cause)
+		}
+	}
+	return names(all)
+}
+
+// withTimeLeft returns the blockers, with what is left of each grace period beside its workload.
+func withTimeLeft(verdict events.Verdict, now time.Time) []events.Blocker {
+	left := map[string]time.Duration{}
+	for _, w := range verdict.Workloads {
+		if w.Status == events.Stopping && !verdict.State.Ended() {
+			left[label(w)] = w.AskedAt.Add(time.Duration(w.Grace)).Sub(now).Round(time.Second)
+		}
+	}
+	blockers := slices.Clone(verdict.Blockers)
+	for i, blocker := range blockers {
+		if blocker.Reason == events.ReasonStopping && left[blocker.Workload] > 0 {
+			blockers[i].Workload += " (" + left[blocker.Workload].String() + " left)"
+		}
+	}
+	return blockers
 }
 
 // caveat says what a complete drain could not learn from its machine.

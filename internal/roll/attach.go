@@ -101,6 +101,9 @@ func (r *Roll) takeUp(ctx context.Context, earlier *fsm.Roll) (targets []events.
 				return nil, errRaced
 			}
 			for _, target := range targets {
+				if err := r.repeats(target); err != nil {
+					return nil, err
+				}
 				// While no command ran this roll, another may have taken its target in hand.
 				if other, _ := r.Book.rolls.Handler(&fsm.Roll{ID: r.id, Terms: r.Terms}, target.UID, r.Book.attached()); other != nil && fsm.Begun(target.Step) {
 					r.waitFor(admission, fmt.Sprintf("roll %s, which has %s in hand", other.ID, r.Operator.Name(target.Target)))

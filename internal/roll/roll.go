@@ -235,8 +235,8 @@ func (r *Roll) admit(ctx context.Context, i int) (target events.RollTarget, admi
 			return nil, endOf(own)
 		}
 		fleet := fsm.Fleet{Attached: r.Book.attached(), Nodes: map[string]fsm.FleetNode{}}
-		if other, step := r.Book.rolls.Handler(own, target.UID, fleet.Attached); other != nil && other.Terms.PostDrain == r.Terms.PostDrain && r.PostDrain != "" {
-			return nil, fmt.Errorf("%s is in the step %s of roll %s, which runs the same hook", r.Operator.Name(target.Target), step, other.ID)
+		if err := r.repeats(target); err != nil {
+			return nil, err
 		}
 		if r.Opens != nil {
 			if at := r.Opens(time.Now()); !at.IsZero() {
@@ -260,6 +260,15 @@ func (r *Roll) admit(ctx context.Context, i int) (target events.RollTarget, admi
 	})
 	r.waitFor(admission, waitsFor)
 	return target, err == nil && waitsFor == "", err
+}
+
+// repeats fails if another command is about to run, or has just run, this one's hook on the target. The book must be held.
+func (r *Roll) repeats(target events.RollTarget) error {
+	other, step := r.Book.rolls.Handler(&fsm.Roll{ID: r.id, Terms: r.Terms}, target.UID, r.Book.attached())
+	if other == nil || r.PostDrain == "" || other.Terms.PostDrain != r.Terms.PostDrain || target.Step != events.StepPending {
+		return nil
+	}
+	return fmt.Errorf("%s is in the step %s of roll %s, which runs the same hook", r.Operator.Name(target.Target), step, other.ID)
 }
 
 func endOf(own *fsm.Roll) error {

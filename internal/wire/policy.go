@@ -35,8 +35,14 @@ func (r *Request) Conflicts(open events.Policy) []string {
 	wanted, actual := Flags(r.Policy), Flags(open)
 	var conflicts []string
 	for _, flag := range slices.Sorted(slices.Values(r.Named)) {
-		if wanted[flag] != actual[flag] {
-			conflicts = append(conflicts, fmt.Sprintf("--%s is %s, not %s", flag, actual[flag], wanted[flag]))
+		switch {
+		case wanted[flag] == actual[flag]:
+		case wanted[flag] == "true":
+			conflicts = append(conflicts, "it runs without --"+flag)
+		case flag == "rules":
+			conflicts = append(conflicts, "it has other --rules")
+		default:
+			conflicts = append(conflicts, fmt.Sprintf("it has --%s=%s where you gave %s", flag, actual[flag], wanted[flag]))
 		}
 	}
 	return conflicts

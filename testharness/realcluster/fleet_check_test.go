@@ -19,7 +19,7 @@ func (k cluster) playBudget(t *testing.T, name, app string, healthy, needed, exp
 	}, metav1.CreateOptions{})
 	must(t, err)
 	budget.Status = policyv1.PodDisruptionBudgetStatus{
-		ObservedGeneration: budget.Generation, DisruptionsAllowed: healthy - needed,
+		ObservedGeneration: budget.Generation, DisruptionsAllowed: max(healthy-needed, 0),
 		CurrentHealthy: healthy, DesiredHealthy: needed, ExpectedPods: expected,
 	}
 	_, err = budgets.UpdateStatus(t.Context(), budget, metav1.UpdateOptions{})

@@ -71,12 +71,7 @@ func TestRollControls(t *testing.T) {
 			a.run(t, exitError, "roll", "resume", id)
 			for _, state := range []string{"running", "paused", "running", "aborted"} {
 				msg, err := heard.NextMsg(patience)
-				if must(t, err); !strings.HasSuffix(msg.Subject, id) { // the command that was refused
-					msg, err = heard.NextMsg(patience)
-					must(t, err)
-					msg, err = heard.NextMsg(patience)
-					must(t, err)
-				}
+				must(t, err)
 				equal(t, "the subject", msg.Subject, "roll."+state+".default."+id)
 			}
 		})
@@ -138,8 +133,15 @@ func TestRollOnKubelets(t *testing.T) {
 		k.createDaemonSet(t, "agent", func(p *corev1.PodTemplateSpec) {
 			p.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "example.test/works"}}
 		})
+		agent := func(node string) (name string) {
+			await(t, "the agent of "+node, func() bool {
+				name = k.kubectl(t, "get", "pods", "-l", "app=agent", "--field-selector", "status.phase=Running,spec.nodeName="+node, "-o", "jsonpath={.items[*].metadata.name}")
+				return name != ""
+			})
+			return name
+		}
 		works := func(node, status string) {
-			k.kubectl(t, "patch", "pod", k.awaitPod(t, "agent", node).name, "--subresource=status", "-p",
+			k.kubectl(t, "patch", "pod", agent(node), "--subresource=status", "-p",
 				fmt.Sprintf(`{"status":{"conditions":[{"type":"example.test/works","status":%q}]}}`, status))
 		}
 		for _, node := range nodes {
@@ -157,7 +159,7 @@ func TestRollOnKubelets(t *testing.T) {
 		hooks.awaitLine(t, node1)
 		works(node1, "False")
 		hooks.release(t, nodes...)
-		mentions(t, p.exits(t, exitTimedOut).stderr.String(), "daemonsets of node/"+node1, k.awaitPod(t, "agent", node1).name)
+		mentions(t, p.exits(t, exitTimedOut).stderr.String(), "daemonsets of node/"+node1, agent(node1))
 		mentions(t, a.run(t, 0, "list").stdout.String(), "then daemonsets failed")
 		works(node1, "True")
 		must(t, os.WriteFile(broken+node1, nil, 0o644))
@@ -202,11 +204,8 @@ func TestRollOnKubelets(t *testing.T) {
 func TestAlertsAndWatching(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		node, local := k.playOneNode(t), newAllclear(t)
-		db := k.playReadyPod(t, "db", node, ownedBy("db"))
-		k.kubectl(t, "create", "pdb", "db-budget", "--selector=app=db", "--min-available=1")
-		await(t, "the budget to be counted", func() bool {
-			return k.kubectl(t, "get", "pdb", "db-budget", "-o", "jsonpath={.status.currentHealthy}") == "1"
-		})
+		db := k.playReadyPod(t, "db", node)
+		k.playBudget(t, "db-budget", "db", 1, 1, 1)
 		alerts := func(t *testing.T) (bodies []string) {
 			js, err := connect(t).JetStream()
 			must(t, err)

@@ -23,6 +23,7 @@ import (
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/web"
+	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/testharness"
 )
 
@@ -128,9 +129,8 @@ func newSite(t *testing.T) site {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
-	go func() {
-		_ = web.Serve(ctx, listener, web.Routes(conn, store, auditor, &roll.Book{RollLog: store.Rolls("default")}))
-	}() // the browser would notice
+	routes := web.Routes(conn, store, auditor, &roll.Book{RollLog: store.Rolls("default")})
+	go func() { _ = web.Serve(ctx, listener, routes) }() // the browser would notice
 	return site{server, store, "http://" + listener.Addr().String(), stop}
 }
 
@@ -163,7 +163,11 @@ func TestWebPage(t *testing.T) {
 func pageIsLive(t *testing.T, s site, b browser) {
 	scenario := testharness.NewScenario("node/live", "shop/db-0", "shop/web-1").Budget("shop/db", "shop/db-0")
 	id := s.play(t, scenario)
-	b.shows("#open", "node/live", "2 of 2 workloads left", "budget shop/db allows no disruption")
+	b.shows("#open", "node/live", "2 of 2 workloads left", "budget shop/db allows no disruption", "forbids the eviction", "Way out: Make more replicas ready")
+	must(t, s.store.Rolls("default").Renew(t.Context(), wire.RollLease{Roll: "r"}))
+	must(t, s.store.Rolls("default").AppendRoll(t.Context(), 0, events.RollEvent{Roll: "r", N: 1, Change: events.RollOpen, Terms: &events.RollTerms{},
+		Targets: []events.RollTarget{{Target: events.Target{Kind: events.KindNode, Name: "a"}, Step: events.StepPostDrain, Error: "exit status 7"}}}))
+	b.shows("#rolls", "0 of 1 done", "not attached", "post-drain failed: exit status 7")
 
 	// Written straight to the log, so nothing is announced.
 	j, err := journal.Load(t.Context(), s.store, id)
@@ -193,6 +197,9 @@ func pageDrawsTimelines(t *testing.T, s site, b browser) {
 	equal(t, "the killed workload's bar", b.eval(`["left", "width"].map(side =>
 		Math.round(parseFloat(document.querySelector(".track .bar.killed").style[side])))`), "10,30")
 	b.fits("timeline")
+	b.shows("#drain", "Harm: batch/report")
+	b.do(chromedp.SendKeys("summary.hold", " "))
+	b.shows("details[open] .times", " to +")
 
 	pods := make([]string, 110)
 	for i := range pods {
@@ -221,6 +228,13 @@ func pageSearches(t *testing.T, s site, b browser) {
 	b.has(11, "tbody tr")
 	b.click("[name=killed]")
 	b.shows("#past", "No past drain matches.")
+	b.eval("history.back()")
+	b.has(2, "tbody tr")
+	b.visit("search=Node/Worker-1")
+	b.has(1, "tbody tr")
+	b.shows("#open", "No open drain matches.")
+	b.visit("search=IVE")
+	b.shows("#open", "node/live")
 	b.visit("since=whenever")
 	b.shows("#past", "since:")
 	b.visit("workload=shop/db-0&killed=true")
@@ -266,7 +280,7 @@ func TestWebDemo(t *testing.T) {
 		b.shows("#open", "DisruptionBudget")
 		b.fits("demo")
 		b.click("tbody a")
-		b.shows("#drain", "DataMigrating", "Orchestrator said done")
+		b.shows("#drain", "DataMigrating", "Orchestrator said done", "was migrated to node-2")
 		b.fits("demo-timeline")
 
 		demo.signal(t, os.Interrupt)

@@ -9,6 +9,9 @@ const PATIENCE = 20000;
 const ENDED = ['complete', 'timed_out', 'cancelled', 'failed'];
 const GATES = ['VolumeAttached', 'DataMigrating', 'ReplacementNotReady', 'Settling', 'PreDrainHook', 'FinalCheck'];
 
+const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const MAX_ROLLS = 5;
+
 const byID = id => document.getElementById(id);
 const form = byID('search');
 
@@ -80,9 +83,13 @@ const sameShell = (a, b) => a.nodeName === b.nodeName && (a.nodeName === 'DETAIL
 
 // Open and past drains
 
+let guides;
+
 function causes(v) {
+  const ended = ENDED.includes(v.state);
   return [...groupBlockers(v.blockers)].map(([first, names]) => el(`div.cause.${kindOf(first.reason)}`,
-    el('strong.toned', first.reason), ' ', first.message,
+    ended && 'When it ended, it was held by ', el('strong.toned', first.reason), ' ', guides?.[first.reason]?.means, el('div', first.message),
+    !ended && guides?.[first.reason] && el('div.way', el('strong', 'Way out: '), guides[first.reason].wayOut),
     el('div.muted', names.slice(0, NAMES_SHOWN).join(', ')),
     names.length > NAMES_SHOWN && el('details',
       el('summary', `${names.length - NAMES_SHOWN} more`), el('div.muted', names.slice(NAMES_SHOWN).join(', ')))));
@@ -100,6 +107,7 @@ function groupBlockers(blockers) {
 
 function progress(v) {
   const total = inScope(v.counts);
+  if (!total) return v.blockers.some(blocker => blocker.reason === 'StaleView') ? 'workloads unknown' : 'no workloads seen';
   return `${total - v.counts.stopped} of ${counted(total, 'workload')} left`;
 }
 
@@ -109,6 +117,20 @@ function openCard(v) {
       el('span.muted', joined(`open for ${duration(serverNow() - instant(v.startedAt))}`,
         v.deadline && `deadline ${date(v.deadline)}`, place(v), starter(v)))),
     causes(v));
+}
+
+const harmed = v => v.counts.harm > v.counts.killed && el('span.toned.killed', ` ${v.counts.harm - v.counts.killed} harmed`);
+const failedHook = v => v.failedHook && el('span.toned.failed', ` then ${v.failedHook} failed`);
+
+function rollCard(roll) {
+  const name = t => t.drain ? drainLink({id: t.drain, target: t.target}) : targetName(t.target);
+  const line = t => el('div', name(t), ' ', el('span.muted', t.step), t.error && el('span.toned.failed', ` failed: ${t.error}`));
+  const notable = t => t.error || !['pending', 'done'].includes(t.step);
+  return el('article.card',
+    el('div.line', el('strong', `roll ${roll.id}`), badge(roll), el('span', `${roll.done} of ${roll.total} done`),
+      el('span.muted', joined(date(roll.startedAt), roll.by, roll.attached && 'its command is attached'))),
+    roll.reason && el('p', roll.reason), roll.waitsFor.map(what => el('p', `Waiting for ${what}`)), roll.targets.filter(notable).map(line),
+    el('details', el('summary', counted(roll.total, 'target')), roll.targets.map(line)));
 }
 
 function pastTable(verdicts, query) {
@@ -121,9 +143,10 @@ function pastTable(verdicts, query) {
     el('table',
       el('thead', el('tr', ['Target', 'Outcome', 'Started', 'Took', 'Evidence', 'Scope', 'By'].map(name => el('th', name)))),
       el('tbody', page.map(v => el('tr', [
-        [drainLink(v), ' ', el('span.muted', place(v))], badge(v), date(v.startedAt),
+        [drainLink(v), ' ', el('span.muted', place(v))], [badge(v), failedHook(v)], date(v.startedAt),
         duration(instant(v.endedAt) - instant(v.startedAt)), v.evidence,
-        [`${counted(inScope(v.counts), 'workload')} `, v.counts.killed > 0 && el('span.toned.killed', `(${v.counts.killed} killed)`)], starter(v),
+        [inScope(v.counts) || v.state === 'complete' ? `${counted(inScope(v.counts), 'workload')} ` : progress(v),
+          v.counts.killed > 0 && el('span.toned.killed', `(${v.counts.killed} killed)`), harmed(v)], starter(v),
       ].map(cell => el('td', cell)))))),
     el('nav', query.has('before') && link(`#${newest}`, 'Newest'),
       verdicts.length > PAGE_SIZE && link(`#${new URLSearchParams([...newest, ['before', page.at(-1).id]])}`, 'Older')),
@@ -170,7 +193,14 @@ class Scale {
   }
 }
 
-const row = (name, shapes, note, kind = 'plain') => el(`div.row.${kind}`, el('div', name), el('div.track', shapes), el('div.muted', note));
+// A row unfolds to what pointing at its bars would show, for a keyboard or a finger.
+function row(name, shapes, note, kind = 'plain', more = '') {
+  const track = el('div.track', shapes), cells = [el('div', name), track, el('div.muted', note)];
+  if (kind === 'axis') return el('div.row.axis', cells);
+  const times = [...track.children].map(shape => shape.title).filter(Boolean);
+  return el('details', el(`summary.row.${kind}`, cells), el('p.times.muted', joined(...times, more)));
+}
+
 const section = (title, rows) => rows.length > 0 && [el('h2', title), rows];
 
 function workloadRow(w, scale, end) {
@@ -183,7 +213,7 @@ function workloadRow(w, scale, end) {
   const kind = w.killed ? 'killed' : w.status === 'unverified' ? 'unverified' : 'stopping';
   const took = asked && duration(stopped - asked) + (w.grace ? ` of ${duration(parseDuration(w.grace))} grace` : '');
   const failedScripts = (w.scripts ?? []).filter(script => script.outcome !== 'done');
-  const node = row(`${w.namespace}/${w.name}`, [
+  return row(`${w.namespace}/${w.name}`, [
     scale.bar('running', seen, asked ?? stopped, 'not yet asked'),
     asked ? scale.bar(kind, asked, stopped, w.status === 'stopped' ? 'asked to stopped' : w.status)
       : w.status === 'stopped' && scale.bar(kind, stopped, stopped, 'stopped'),
@@ -193,8 +223,7 @@ function workloadRow(w, scale, end) {
     w.killed && el('strong.toned.killed', 'killed '),
     joined(w.status !== 'stopped' && w.status, took, w.exitCode !== undefined && `exit ${w.exitCode}`,
       w.evidence !== 'confirmed' && w.evidence, ...failedScripts.map(script => `script ${script.outcome}`)) || 'stopped',
-  ], 'workload');
-  return Object.assign(node, {title: joined(w.owner, w.host, w.detail)});
+  ], 'workload', joined(w.owner, w.host, w.detail));
 }
 
 function holdRow(hold, scale) {
@@ -210,10 +239,10 @@ function hookRow(hook, scale) {
     [took > 0 && `${duration(took)} `, hook.error && el('span.toned.failed', `failed: ${hook.error}`)]);
 }
 
-function reportedRow(v, scale) {
-  const at = instant(v.reportedDoneAt), early = instant(v.endedAt) - at;
+function reportedRow(v, early, scale) {
+  const at = instant(v.reportedDoneAt);
   return row('Orchestrator said done', scale.mark('reported', '◆', at, 'reported done'),
-    v.state === 'complete' && early > 0 ? `${duration(early)} early` : scale.offset(at));
+    early > 0 ? `${duration(early)} early` : scale.offset(at));
 }
 
 function legend() {
@@ -221,7 +250,7 @@ function legend() {
   return el('div.line.legend', Object.entries(kinds).map(([kind, meaning]) => el('span', el(`span.bar.${kind}`), meaning)));
 }
 
-function timeline({verdict: v, steps, holds, hooks}) {
+function timeline({verdict: v, steps, holds, hooks, reportedEarly, disks = []}) {
   const start = instant(v.startedAt);
   const end = instant(v.endedAt ?? steps.at(-1)?.to ?? v.updatedAt);
   const scale = new Scale(start, Math.max(end, ...hooks.map(hook => instant(hook.at))));
@@ -236,12 +265,14 @@ function timeline({verdict: v, steps, holds, hooks}) {
       v.counts.killed > 0 && el('span.toned.killed', `${v.counts.killed} killed`)),
     el('p.muted', joined(date(v.startedAt), place(v), starter(v), v.id), ' · ', link(`v1/drains/${encodeURIComponent(v.id)}/log`, 'event log')),
     el('div', v.reason && el('p', v.reason),
+      (v.harm ?? []).map(harm => el('p.toned.killed', `Harm: ${harm.workload} ${harm.message}`)),
+      disks.map(disk => el('p', `The disk of ${disk.workload} was migrated to ${disk.to}.`)),
       (v.attestations ?? []).map(statement => el('p', `Attested by ${statement.by}: ${statement.reason ?? ''}`)), causes(v)),
     el('div',
       row('', scale.ticks(), '', 'axis'),
       row('State', steps.map(step => scale.bar(step.state, instant(step.from), instant(step.to), step.state)),
         joined(...states.map(state => `${state} ${duration(timeIn(state))}`))),
-      v.reportedDoneAt && reportedRow(v, scale),
+      v.reportedDoneAt && reportedRow(v, parseDuration(reportedEarly), scale),
       section('Held by', holds.map(hold => holdRow(hold, scale))),
       section('Hooks', hooks.map(hook => hookRow(hook, scale))),
       section('Workloads', workloads.map(w => workloadRow(w, scale, end)))),
@@ -285,7 +316,7 @@ async function searchPast(query, signal) {
     return lastSearch.verdicts;
   }
   const asked = {query: String(query), announcements: announcementCount, at: Date.now()};
-  const search = new URLSearchParams({state: ENDED.join(), ...Object.fromEntries(query), limit: PAGE_SIZE + 1});
+  const search = new URLSearchParams({state: ENDED.join(), ...Object.fromEntries(query), limit: PAGE_SIZE + 1, zone: ZONE});
   lastSearch = {...asked, verdicts: await get(`v1/drains?${search}`, signal) ?? []};
   return lastSearch.verdicts;
 }
@@ -293,15 +324,18 @@ async function searchPast(query, signal) {
 // Each loader reports whether it shows an open drain.
 
 async function loadOverview(query, signal) {
-  const [open, past] = await Promise.all([
-    get(`v1/drains?state=open&limit=${MAX_OPEN + 1}`, signal).then(verdicts => verdicts ?? []),
+  const search = new URLSearchParams([...query].filter(([name]) => ['search', 'workload', 'blocker', 'by'].includes(name)));
+  const [open, rolls, past] = await Promise.all([
+    get(`v1/drains?state=open&limit=${MAX_OPEN + 1}&${search}`, signal).then(verdicts => verdicts ?? [], error => explainRefusal(error) && []),
+    get('v1/rolls', signal).then(all => all.filter((roll, i) => i < MAX_ROLLS || roll.waitsFor.length)),
     searchPast(query, signal).then(verdicts => pastTable(verdicts, query), explainRefusal),
   ]);
-  show(byID('open'), open.slice(0, MAX_OPEN).map(openCard), !open.length && el('p.empty', 'Nothing is draining.'),
+  show(byID('open'), open.slice(0, MAX_OPEN).map(openCard), !open.length && el('p.empty', search.size ? 'No open drain matches.' : 'Nothing is draining.'),
     open.length > MAX_OPEN && el('p.empty', `These are the newest ${MAX_OPEN}. allclear list --state open has the rest.`));
   show(byID('past'), past);
+  show(byID('rolls'), section('Rolls', rolls.map(rollCard)));
   document.title = open.length ? `${open.length} open · allclear` : 'allclear';
-  return open.length > 0;
+  return open.length > 0 || rolls.some(roll => roll.attached);
 }
 
 async function loadDrain(id, signal) {
@@ -327,6 +361,7 @@ async function refresh() {
   let open = true, problem = '';
   outdated = false;
   try {
+    guides ??= await get('v1/reasons', signal);
     open = await (query.get('drain') ? loadDrain(query.get('drain'), signal) : loadOverview(query, signal));
   } catch (error) {
     problem = `This page may be out of date, and keeps trying. allclear did not answer: ${error.message}`;
@@ -373,7 +408,8 @@ function navigate() {
 form.addEventListener('submit', event => event.preventDefault());
 form.addEventListener('input', () => {
   const fields = [...new FormData(form)].map(([name, value]) => [name, value.trim()]).filter(([, value]) => value);
-  history.replaceState(null, '', `#${new URLSearchParams(fields)}`);
+  // A search is one step of the history, however many keys it took.
+  history[history.state === 'search' ? 'replaceState' : 'pushState']('search', '', `#${new URLSearchParams(fields)}`);
   loading?.abort();
   clearTimeout(timer);
   timer = setTimeout(refresh, 200);

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	clientset "k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
@@ -27,6 +28,7 @@ const (
 	concurrentEvictions = 32
 	// evictionRest is the longest pause between tries. A change in a budget ends it at once.
 	evictionRest = 5 * time.Second
+	slowEviction = 3 * time.Second
 )
 
 // evictor asks each wanted pod to stop, until the log shows it stopping.
@@ -113,7 +115,15 @@ func (e *evictor) try(ctx context.Context, uid string) {
 		return
 	}
 	sink := e.actor.sink
-	switch err := e.evict(ctx, w); {
+	// On a later try, the last refusal says more.
+	slow := time.AfterFunc(slowEviction, func() {
+		if e.queue.NumRequeues(uid) == 0 {
+			sink(port.Stall(uid, events.Blocker{Reason: events.ReasonRunning,
+				Message: "its eviction is under way, and the API server is slow to answer; an admission webhook can hold it for 30s"}))
+		}
+	})
+	err := evict(ctx, e.actor.cluster.Client, w, e.actor.opened.Policy, nil)
+	switch slow.Stop(); {
 	case ctx.Err() != nil:
 	case err == nil, apierrors.IsNotFound(err):
 		e.mu.Lock()
@@ -122,7 +132,7 @@ func (e *evictor) try(ctx context.Context, uid string) {
 		sink(port.Result(action, err))
 		e.queue.AddAfter(uid, evictionRest)
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
-		sink(port.Stall(uid, e.blame(w, err, events.ReasonDisruptionBudget)))
+		sink(port.Stall(uid, e.blame(ctx, w, err, events.ReasonDisruptionBudget)))
 		if _, unknown := e.budgets.List(watching.Scope{Namespace: w.Namespace}); unknown == nil {
 			e.queue.AddAfter(uid, evictionRest)
 		} else {
@@ -131,7 +141,7 @@ func (e *evictor) try(ctx context.Context, uid string) {
 	case apierrors.IsConflict(err): // a namesake has replaced it, or evictions raced for one budget
 		e.queue.AddRateLimited(uid)
 	default:
-		sink(port.Stall(uid, e.blame(w, err, events.ReasonEvictionRefused)))
+		sink(port.Stall(uid, e.blame(ctx, w, err, events.ReasonEvictionRefused)))
 		if delay, told := apierrors.SuggestsClientDelay(err); told {
 			e.queue.AddAfter(uid, kubeapi.Seconds(int64(delay)))
 		} else {
@@ -141,11 +151,11 @@ func (e *evictor) try(ctx context.Context, uid string) {
 }
 
 // blame prefers the budgets' own counts to the server's message.
-func (e *evictor) blame(w events.Workload, refusal error, reason events.Reason) events.Blocker {
+func (e *evictor) blame(ctx context.Context, w events.Workload, refusal error, reason events.Reason) events.Blocker {
 	if reason == events.ReasonDisruptionBudget || apierrors.IsInternalError(refusal) { // overlapping budgets give a 500
 		pod, _ := e.actor.tracker.Get(w.UID)
 		budgets, _ := e.budgets.List(watching.Scope{Namespace: w.Namespace})
-		if blocker := pods.BudgetBlocker(budgets, pod); blocker.Reason != "" {
+		if blocker := pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, e.actor.cluster)); blocker.Reason != "" {
 			return blocker
 		}
 	}
@@ -158,10 +168,9 @@ func (e *evictor) blame(w events.Workload, refusal error, reason events.Reason) 
 	return events.Blocker{Reason: reason, Message: "eviction refused, and is tried again: " + message}
 }
 
-func (e *evictor) evict(ctx context.Context, w events.Workload) error {
+func evict(ctx context.Context, client clientset.Interface, w events.Workload, policy events.Policy, dryRun []string) error {
 	// Without the UID, a retry would evict a StatefulSet's replacement of the same name.
-	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID)}
-	policy := e.actor.opened.Policy
+	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID), DryRun: dryRun}
 	// At zero the record goes at once, and the kubelet never reports back.
 	if grace := time.Duration(cmp.Or(policy.GracePeriod, w.Grace)); policy.GracePeriod != 0 || grace < time.Second {
 		options.GracePeriodSeconds = new(max(int64(grace/time.Second), 1))
@@ -169,7 +178,7 @@ func (e *evictor) evict(ctx context.Context, w events.Workload) error {
 	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	if policy.DisableEviction {
-		return e.actor.cluster.Client.CoreV1().Pods(w.Namespace).Delete(ctx, w.Name, options)
+		return client.CoreV1().Pods(w.Namespace).Delete(ctx, w.Name, options)
 	}
 	body, err := json.Marshal(policyv1.Eviction{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
@@ -179,6 +188,10 @@ func (e *evictor) evict(ctx context.Context, w events.Workload) error {
 		return err
 	}
 	// client-go's own retries would sit out a budget's 10 s Retry-After without saying why.
-	return e.actor.cluster.Client.CoreV1().RESTClient().Post().Namespace(w.Namespace).Resource("pods").Name(w.Name).
-		SubResource("eviction").SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
+	request := client.CoreV1().RESTClient().Post().Namespace(w.Namespace).Resource("pods").Name(w.Name).
+		SubResource("eviction").SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0)
+	for _, stage := range dryRun { // webhooks learn of a dry run only from here
+		request.Param("dryRun", stage)
+	}
+	return request.Do(ctx).Error()
 }

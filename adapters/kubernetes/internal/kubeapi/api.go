@@ -18,7 +18,7 @@ const (
 	FieldManager = "allclear"
 	// ContactTimeout bounds small reads, so that a server that is not there is reported within seconds.
 	ContactTimeout = 5 * time.Second
-	RequestTimeout = 30 * time.Second
+	RequestTimeout = 40 * time.Second // past the 30 s that a webhook may take, so that the server can name it
 )
 
 // Explain says that the server could not be reached, without the request's long URL.

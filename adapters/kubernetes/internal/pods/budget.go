@@ -1,15 +1,21 @@
 package pods
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 )
 
@@ -17,7 +23,8 @@ import (
 type Budget = policyv1.PodDisruptionBudget
 
 // BudgetBlocker says which of a namespace's budgets would refuse the pod's eviction. It has no reason if none would.
-func BudgetBlocker(budgets []*Budget, pod Tracked) events.Blocker {
+// Unhealthy says why one of a budget's pods is not healthy, or nothing.
+func BudgetBlocker(budgets []*Budget, pod Tracked, unhealthy func(*Budget) string) events.Blocker {
 	matching := Selecting(budgets, pod.Labels)
 	var names []string
 	for _, b := range matching {
@@ -44,10 +51,18 @@ func BudgetBlocker(budgets []*Budget, pod Tracked) events.Blocker {
 		return events.Blocker{}
 	case condition != nil && condition.Reason == policyv1.SyncFailedReason:
 		blocker.Message = counts + "; waiting cannot help: its controller says " + condition.Message
-	case status.DesiredHealthy >= status.ExpectedPods:
-		blocker.Message = counts + "; waiting cannot help: add replicas or relax the budget"
+	case !pod.Ready:
+		blocker.Message = counts + "; " + cmp.Or(unhealthy(b), "this pod is not ready") +
+			"; mend that, or set unhealthyPodEvictionPolicy: AlwaysAllow on the budget, which lets unready pods be evicted"
+	case len(b.OwnerReferences) > 0 && status.CurrentHealthy >= status.ExpectedPods:
+		blocker.Message = counts + "; it belongs to " + b.OwnerReferences[0].Kind + " " + b.OwnerReferences[0].Name +
+			", whose operator may lift it once it has moved its work; if that does not happen, look there"
+	case status.DesiredHealthy >= status.ExpectedPods && len(b.OwnerReferences) == 0:
+		blocker.Message = counts + "; waiting cannot help while that stands: add replicas or relax the budget"
 	default:
-		blocker.Message = counts + "; it allows more once other pods become healthy"
+		if blocker.Message = counts + "; it allows more once other pods become healthy"; unhealthy(b) != "" {
+			blocker.Message += ", and " + unhealthy(b)
+		}
 	}
 	return blocker
 }
@@ -72,4 +87,34 @@ func Selecting(budgets []*Budget, podLabels labels.Set) (matching []*Budget) {
 func AsksFirst(b *Budget) bool {
 	most, least := b.Spec.MaxUnavailable, b.Spec.MinAvailable
 	return most != nil && (most.String() == "0" || most.String() == "0%") || least != nil && least.String() == "100%"
+}
+
+type budgetTrouble struct {
+	revision, text string
+	at             time.Time
+}
+
+// Unhealthy reads a budget's pods when it has changed, and otherwise every so often.
+func Unhealthy(ctx context.Context, cluster *watching.Cluster) func(*Budget) string {
+	const fresh = 15 * time.Second
+	return func(b *Budget) string {
+		stored, _ := cluster.BudgetTroubles.Load(b.UID)
+		if known, _ := stored.(budgetTrouble); known.revision == b.ResourceVersion && time.Since(known.at) < fresh || b.Status.CurrentHealthy >= b.Status.ExpectedPods {
+			return map[bool]string{true: known.text}[known.revision == b.ResourceVersion]
+		}
+		ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+		defer cancel()
+		trouble, lister := budgetTrouble{revision: b.ResourceVersion, at: time.Now()}, cluster.Pods(watching.Scope{Namespace: b.Namespace})
+		if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
+			lister.LabelSelector = selector.String()
+		}
+		_, _ = lister.Each(ctx, func(pod *corev1.Pod) error { // the counts stand without it
+			if trouble.text == "" && !Ready(pod) && !Terminal(pod) && pod.DeletionTimestamp == nil {
+				trouble.text = Trouble(pod)
+			}
+			return nil
+		})
+		cluster.BudgetTroubles.Store(b.UID, trouble)
+		return trouble.text
+	}
 }

@@ -4,6 +4,7 @@ package pods
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,9 +38,25 @@ func podPhase(pod *corev1.Pod, deleted bool) (events.Phase, string) {
 	case Terminal(pod):
 		return events.PhaseLost, "the control plane marked it failed, and the kubelet reported no stop; " + proxyHint
 	case deleting: // killed
-		return events.PhaseStopping, ""
+		return events.PhaseStopping, runningContainers(pod)
 	}
 	return events.PhaseRunning, "" // also in a crash loop, when no container runs for a moment
+}
+
+func runningContainers(pod *corev1.Pod) string {
+	var names []string
+	for _, container := range containers(pod) {
+		if container.State.Running != nil {
+			names = append(names, container.Name)
+		}
+	}
+	switch len(names) {
+	case 0:
+		return ""
+	case 1:
+		return "its container " + names[0] + " still runs"
+	}
+	return "its containers " + strings.Join(names, ", ") + " still run"
 }
 
 const proxyHint = "the kubelet's own list confirms it, if the credentials may get nodes/pods or nodes/proxy"
@@ -131,13 +148,16 @@ func lostStart(pod *corev1.Pod) (latest time.Time) {
 func podExit(pod *corev1.Pod, grace time.Duration) events.Exit {
 	exit := events.Exit{Killed: new(false)}
 	askedAt, timed := AskedToStopAt(pod)
-	for _, container := range containers(pod) {
+	for i, container := range containers(pod) {
 		end := container.State.Terminated
 		if end == nil || end.Reason == "ContainerStatusUnknown" { // never started, though its exit code is 137
 			continue
 		}
 		if end.FinishedAt.After(exit.StoppedAt) {
 			exit.StoppedAt = end.FinishedAt.UTC()
+		}
+		if i >= len(pod.Status.ContainerStatuses)+len(pod.Status.InitContainerStatuses) {
+			continue // a shell of kubectl debug ignores SIGTERM, and is not the pod's work
 		}
 		killed := end.ExitCode == sigkillExitCode && end.Reason != "OOMKilled" && pod.DeletionTimestamp != nil &&
 			!end.FinishedAt.Time.Before(askedAt.Add(max(grace-kubeletSlack, 0)))

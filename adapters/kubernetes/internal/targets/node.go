@@ -24,9 +24,11 @@ import (
 
 // nodeTarget is a node's pods, or those of them that match a selector.
 type nodeTarget struct {
-	cluster                         *watching.Cluster
-	client                          clientset.Interface
-	target                          events.Target
+	cluster *watching.Cluster
+	client  clientset.Interface
+	target  events.Target
+	// opened is empty but for the target, unless a drain is attached.
+	opened                          events.Opened
 	name, uid                       string
 	selector                        labels.Selector
 	acting, evictsDaemons, excludes bool
@@ -38,7 +40,7 @@ func newNodeTarget(cluster *watching.Cluster, opened events.Opened) (*nodeTarget
 	selector, err := labels.Parse(opened.Target.Selector)
 	return &nodeTarget{
 		cluster: cluster, client: cluster.Client, target: opened.Target, name: cmp.Or(opened.Target.Node, opened.Target.Name), uid: opened.UID,
-		selector: selector, acting: opened.Policy.Act, evictsDaemons: opened.Policy.EvictDaemons, excludes: opened.Policy.ExcludeFromBalancers,
+		opened: opened, selector: selector, acting: opened.Policy.Act, evictsDaemons: opened.Policy.EvictDaemons, excludes: opened.Policy.ExcludeFromBalancers,
 	}, err
 }
 
@@ -164,6 +166,7 @@ func (s *nodeTarget) Close(ctx context.Context, intend Intend) ([]events.Event, 
 	if err != nil {
 		return nil, fmt.Errorf("cordoning the node: %w", err)
 	}
+	go s.leaveEvent(context.WithoutCancel(ctx))
 	return s.observe(node, kubeapi.Revision(node.ResourceVersion)), nil
 }
 

@@ -1,6 +1,8 @@
 package watching
 
 import (
+	"sync"
+
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -9,6 +11,9 @@ import (
 
 // Cluster is the watching that all of one cluster's drains share.
 type Cluster struct {
+	// BudgetTroubles holds, by UID, why each budget that has held a drain is short of healthy pods.
+	BudgetTroubles sync.Map
+
 	Client clientset.Interface
 	Probe  Probe
 

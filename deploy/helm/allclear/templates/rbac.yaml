@@ -19,7 +19,7 @@ rules:
   {{- if .Values.allowDrain }}
   - {apiGroups: [""], resources: [nodes, replicationcontrollers], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   {{- end }}
   {{- if and .Values.gentle (not .Values.allowDrain) }}

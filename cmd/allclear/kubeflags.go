@@ -1,0 +1,66 @@
+package main
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/allclear-io/allclear/internal/render"
+)
+
+// idleFlags are kubectl's, and are taken so that its command lines work. Each says why it changes nothing.
+var idleFlags = map[string]string{
+	"skip-wait-for-delete-timeout": "a pod that is skipped may still run, so allclear waits for proof; if its node is off, use allclear attest",
+	"chunk-size":                   "allclear sizes its own lists",
+	"request-timeout":              "allclear limits each request itself; --timeout limits the drain",
+	"cache-dir":                    "allclear keeps no cache of the API",
+	"match-server-version":         "allclear works with any supported version",
+}
+
+func (a *app) registerKubeFlags(flags *pflag.FlagSet) {
+	a.kube = &genericclioptions.ConfigFlags{
+		KubeConfig: new(""), Context: new(""), Namespace: new(""), Impersonate: new(""), ImpersonateGroup: new([]string), ImpersonateUID: new(""),
+		AuthInfoName: new(""), BearerToken: new(""), Username: new(""), Password: new(""), CertFile: new(""), KeyFile: new(""),
+		CAFile: new(""), TLSServerName: new(""), Insecure: new(false), DisableCompression: new(false),
+	}
+	a.kube.AddFlags(flags)
+	flags.IntVarP(&a.verbosity, "v", "v", 0, "as in kubectl: 4 or more is --log-level debug")
+	for name := range idleFlags {
+		flags.String(name, "", "")
+		flags.Lookup(name).Hidden = true
+	}
+	flags.Lookup("match-server-version").NoOptDefVal = "true"
+	for _, name := range strings.Fields("as-uid username password client-certificate client-key certificate-authority tls-server-name insecure-skip-tls-verify disable-compression") {
+		flags.Lookup(name).Hidden = true // the manual lists them
+	}
+}
+
+func (a *app) noteIdleFlags(flags *pflag.FlagSet) {
+	for _, name := range slices.Sorted(maps.Keys(idleFlags)) {
+		if flags.Changed(name) {
+			render.Linef(a.stderr, "--%s changes nothing: %s", name, idleFlags[name])
+		}
+	}
+}
+
+func (a *app) kubeOverrides() *clientcmd.ConfigOverrides {
+	k, o := a.kube, &clientcmd.ConfigOverrides{CurrentContext: *a.kube.Context}
+	o.Context.Namespace, o.Context.AuthInfo = *k.Namespace, *k.AuthInfoName
+	o.AuthInfo.Token, o.AuthInfo.Username, o.AuthInfo.Password = *k.BearerToken, *k.Username, *k.Password
+	o.AuthInfo.ClientCertificate, o.AuthInfo.ClientKey = *k.CertFile, *k.KeyFile
+	o.ClusterInfo.CertificateAuthority, o.ClusterInfo.TLSServerName = *k.CAFile, *k.TLSServerName
+	o.ClusterInfo.InsecureSkipTLSVerify, o.ClusterInfo.DisableCompression = *k.Insecure, *k.DisableCompression
+	return o
+}
+
+// bareVersion lets -v with no level print the version, as it did before it took one.
+func bareVersion(args []string) []string {
+	if i := slices.Index(args, "-v"); i >= 0 && (i == len(args)-1 || strings.HasPrefix(args[i+1], "-")) {
+		return slices.Replace(slices.Clone(args), i, i+1, "--version")
+	}
+	return args
+}

@@ -1,0 +1,38 @@
+package events_test
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/testharness"
+)
+
+func TestLogsThatHaveBeenThroughJQ(t *testing.T) {
+	log, err := testharness.Recording("budget")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var indented strings.Builder
+	for _, event := range log {
+		text, _ := json.MarshalIndent(event, "", "  ")
+		indented.WriteString(string(text) + "\n")
+	}
+	slurped, _ := json.MarshalIndent(log, "", "  ")
+	compact, _ := json.Marshal(log)
+	for _, text := range []string{indented.String(), string(slurped), "\ufeff" + string(compact)} {
+		if got, err := events.ReadLog(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, log) {
+			t.Errorf("%.20q gives %d events of %d, and the error %v", text, len(got), len(log), err)
+		}
+	}
+	for text, want := range map[string]string{
+		string(compact[:len(compact)-1]): "cut short", string(compact) + "[]": "follows the array", indented.String()[:100]: "cut short",
+		"\x1f\x8b\x08": "gzip", "\xff\xfe{\x00": "UTF-16", `{"id":"x","state":"complete"}`: "a verdict", `{"verdict":{}}`: "timeline", "ID,STATE": "-o jsonl",
+	} {
+		if _, err := events.ReadLog(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.20q gives %v, want %q", text, err, want)
+		}
+	}
+}
