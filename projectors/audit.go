@@ -24,9 +24,10 @@ func (t *Timeline) waits() iter.Seq2[events.WorkloadVerdict, time.Duration] {
 	replaced := map[string]time.Time{}
 	var queued []Span
 	for _, hold := range t.Holds {
-		if hold.Reason == events.ReasonReplacementNotReady {
+		switch hold.Reason {
+		case events.ReasonReplacementNotReady:
 			replaced[OwnerName(events.WorkloadVerdict{Owner: hold.Subject, Name: hold.Subject})] = hold.Spans[len(hold.Spans)-1].To
-		} else if hold.Reason == events.ReasonDrainOrder {
+		case events.ReasonDrainOrder:
 			queued = hold.Spans
 		}
 	}

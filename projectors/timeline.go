@@ -58,7 +58,7 @@ type Timeline struct {
 func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
 	timeline := Timeline{Steps: []Step{}, Holds: []Hold{}, Hooks: []Note{}}
 	var drain fsm.Drain
-	copiedTo := map[string]string{} // by UID
+	copiedTo := map[string]string{} // by workload
 	holds := map[fsm.Cause]int{}    // index in timeline.Holds
 	for i := range log {
 		event := &log[i]
@@ -69,7 +69,13 @@ func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
 			timeline.Hooks = append(timeline.Hooks, Note{event.At, *event.Hook})
 		}
 		if w := event.Workload; w != nil && w.Copy != nil {
-			copiedTo[w.UID] = map[bool]string{true: w.Copy.To}[w.Copy.Stage == events.CopyStarted]
+			copiedTo[w.Namespace+"/"+w.Name] = w.Copy.To
+		} else if event.Check != nil && event.Check.Gates == nil { // the first release logged holds, and no facts
+			for _, hold := range event.Check.Holds {
+				if hold.Reason == events.ReasonDataMigrating {
+					copiedTo[hold.Workload] = hold.Subject
+				}
+			}
 		}
 		span := Span{From: event.At, To: now}
 		if i+1 < len(log) {
@@ -95,7 +101,7 @@ func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
 	timeline.Verdict = drain.Verdict()
 	timeline.ReportedEarly = events.Duration(timeline.Early())
 	for _, w := range timeline.Verdict.Workloads {
-		if to := copiedTo[w.UID]; to != "" && drain.State() == events.Complete && !timeline.Verdict.Policy.SkipData {
+		if to := copiedTo[w.Namespace+"/"+w.Name]; to != "" && drain.State() == events.Complete && !timeline.Verdict.Policy.SkipData {
 			timeline.Disks = append(timeline.Disks, Disk{w.Namespace + "/" + w.Name, to})
 		}
 	}

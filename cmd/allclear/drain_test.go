@@ -75,7 +75,7 @@ func TestDrainNode(t *testing.T) {
 	}
 	mu.Lock()
 	defer mu.Unlock()
-	if want := []string{"PATCH /api/v1/nodes/n1", "POST /api/v1/namespaces/default/pods/web-0/eviction"}; !slices.Equal(writes, want) {
+	if want := []string{"PATCH /api/v1/nodes/n1", "POST /api/v1/namespaces/default/events", "POST /api/v1/namespaces/default/pods/web-0/eviction"}; !slices.Equal(writes, want) {
 		t.Errorf("the writes were %q, want %q", writes, want)
 	}
 }

@@ -34,7 +34,8 @@ func TestManualExamples(t *testing.T) {
 			cmd := exec.Command("allclear", strings.Fields(block[1])...)
 			cmd.Dir, cmd.Env = "../..", append(os.Environ(), "ALLCLEAR_DATA_DIR="+t.TempDir())
 			output, err := cmd.CombinedOutput()
-			rest, found := string(output), true
+			rest := string(output)
+			var found bool
 			for line := range strings.Lines(block[2]) {
 				if _, rest, found = strings.Cut(rest, line); !found || err != nil {
 					t.Fatalf("%s: allclear %s does not print %q; error %v:\n%s", name, block[1], line, err, output)

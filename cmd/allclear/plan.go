@@ -51,10 +51,10 @@ func (a *app) newRoll(ctx context.Context, args []string, flags *drainFlags, int
 	}
 	plan.Key = digest.Of(parts...)
 	plan.Recorded = bySelector || len(plan.Targets) > 1 || plan.PreDrain != "" || fsm.FollowsUp(plan.Terms) || flags.guarded()
-	book, err := a.bookFor(ctx, s, &plan, flags.guarded())
-	if err == nil {
-		err = flags.fit(&plan)
+	if err := flags.fit(&plan); err != nil {
+		return nil, err
 	}
+	book, err := a.bookFor(ctx, s, &plan, flags.guarded())
 	return &roll.Roll{
 		Plan: plan, Service: s.service, Book: book, Operator: terminal{a, s, &plan},
 		Load: s.load, Auditor: func() (wire.Auditor, error) { return a.auditor(s) },
@@ -67,7 +67,7 @@ func (a *app) bookFor(ctx context.Context, s *session, plan *roll.Plan, guarded 
 	if plan.Recorded && s.engine == nil {
 		if _, err := book.ReadRolls(ctx, math.MaxInt64); errors.Is(err, wire.ErrNoRolls) && !guarded {
 			render.Linef(a.stderr, "warning: %v, so this one cannot be listed or paused, and does not wait for DaemonSet pods", err)
-			plan.Recorded = false
+			plan.Recorded, plan.Terms.WaitDaemons, plan.Terms.EvictsDaemons, plan.Terms.Taints = false, false, false, false
 		} else if err != nil {
 			return nil, err
 		}

@@ -117,12 +117,12 @@ func (f *drainFlags) fit(plan *roll.Plan) (err error) {
 	terms.EvictsDaemons = policy.EvictDaemons || kind == events.KindNomadNode && !policy.IgnoreSystem
 	canReturn := !terms.EvictsDaemons || terms.Restore
 	if !f.terms.set.Changed("wait-daemonsets") {
-		terms.WaitDaemons = terms.ExpectReboot && canReturn && plan.Recorded
+		terms.WaitDaemons = terms.ExpectReboot && canReturn
 	} else if terms.WaitDaemons && !canReturn {
 		return wire.Usagef("--wait-daemonsets needs --restore here, since what the drain stops comes back only once the node is reopened")
 	}
 	terms.EvictsDaemons = terms.EvictsDaemons && terms.WaitDaemons
-	terms.Taints = policy.Gentle && kind == events.KindNode && len(plan.Targets) > 1 && plan.Recorded
+	terms.Taints = policy.Gentle && kind == events.KindNode && len(plan.Targets) > 1
 	terms.AtOnce, err = f.atOnce(len(plan.Targets))
 	return err
 }

@@ -188,7 +188,7 @@ func TestJoining(t *testing.T) {
 		t.Fatalf("a command that names no policy did not join: %+v", reply)
 	}
 	drain.Named = []string{"force"}
-	if _, err := p.Open(t.Context(), drain); !errors.As(err, new(*wire.UsageError)) || !strings.Contains(err.Error(), "--force is true") {
+	if _, err := p.Open(t.Context(), drain); !errors.As(err, new(*wire.UsageError)) || !strings.Contains(err.Error(), "--force=true where you gave false") {
 		t.Fatalf("got %v", err)
 	}
 }

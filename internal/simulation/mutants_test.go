@@ -40,7 +40,7 @@ var mutants = []mutant{
 		`terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})`, `terms.Policy = open`, "lacks a ready replacement"},
 
 	{"an eviction counts as a stop", events.Kubernetes, "adapters/kubernetes/internal/pods/phase.go",
-		`return events.PhaseStopping, ""`, `return events.PhaseStopped, ""`, "still runs"},
+		`return events.PhaseStopping, runningContainers(pod)`, `return events.PhaseStopped, ""`, "still runs"},
 	{"a deletion counts as a stop", events.Kubernetes, "adapters/kubernetes/internal/pods/phase.go",
 		`return events.PhaseVanished, "its record was deleted`, `return events.PhaseStopped, "its record was deleted`, "still runs"},
 	{"Nomad's desired status is taken for the client's", events.Nomad, "adapters/nomad/allocphase.go",

@@ -31,7 +31,7 @@ func TestExplanations(t *testing.T) {
 			first := a.drain(t, node, "--force")
 			first.explains(t, "Stopping", "more than 5s past its grace period of 1s; its container main still runs")
 			mentions(t, k.kubectl(t, "describe", "node", node), "AllclearDrain")
-			k.forceDelete(t, slow)
+			k.kubectl(t, "delete", "pod", slow.name, "--force", "--grace-period=0")
 			first.reports(t, slow.uid, "unverified")
 			mentions(t, a.run(t, exitUsage, "drain", node, "--disable-eviction").stderr.String(), "runs without --disable-eviction", "--replace")
 			out := a.run(t, exitTimedOut, "drain", node, "--disable-eviction", "--replace", "--timeout", "2s").stdout.String()
@@ -48,7 +48,7 @@ func TestExplanations(t *testing.T) {
 			a.drain(t, node, "--force").explains(t, "DisruptionBudget", "crash loop (CrashLoopBackOff), in its container main; mend that, or set unhealthyPodEvictionPolicy")
 		})
 		t.Run("a dry run asks the server, with kubectl's flags", func(t *testing.T) {
-			node, a, file := k.playOneNode(t), newAllclear(t), t.TempDir()+"/freeze.yaml"
+			node, a, file := k.playOneNode(t), newAllclear(t), rigPath("freeze.yaml")
 			api := k.playReadyPod(t, "api", node)
 			args := []string{"drain", node, "--force", "--dry-run=server", "--skip-wait-for-delete-timeout=5", "--chunk-size", "10", "--request-timeout=5s", "-v=4"}
 			mentions(t, a.run(t, 0, args...).stderr.String(), "--skip-wait-for-delete-timeout changes nothing")

@@ -287,3 +287,25 @@ func TestWebDemo(t *testing.T) {
 		demo.exits(t, 0)
 	})
 }
+
+func TestWebUnderAService(t *testing.T) {
+	sealed(t, "browser", nil, func() {
+		user, users, b := newAllclear(t), filepath.Join(t.TempDir(), "users.yaml"), newBrowser(t)
+		must(t, os.WriteFile(users, []byte("users: [{name: reader, password: a-long-enough-password, rights: [read]}]"), 0o600))
+		user.run(t, 0, "rebuild", "--from", "../recordings/killed.jsonl")
+		t.Run("sign in", func(t *testing.T) {
+			user.serve(t, "--users", users)
+			response, err := http.Get("http://" + httpAddress + "/v1/rolls")
+			must(t, err)
+			must(t, response.Body.Close())
+			equal(t, "the status without a user", response.StatusCode, http.StatusUnauthorized)
+			b.do(chromedp.Navigate("http://reader:a-long-enough-password@" + httpAddress))
+			b.has(1, "tbody tr")
+		})
+		b.shows("#problem", "may be out of date")
+		user.run(t, 0, "rebuild", "--from", "../recordings/budget.jsonl")
+		user.serve(t, "--users", users)
+		b.has(2, "tbody tr")
+		b.has(1, "#problem[hidden]")
+	})
+}

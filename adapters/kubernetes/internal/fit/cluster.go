@@ -103,9 +103,10 @@ func (c *Cluster) Empty(name string, treat func(*corev1.Pod) fsm.Treatment, volu
 		if owner := pods.ControllerOf(p.Pod).Kind; (treatment == fsm.Evict || treatment == fsm.ReplaceFirst) && owner != "" && owner != "DaemonSet" && p.DeletionTimestamp == nil {
 			moving = append(moving, p)
 		}
-		if treatment == fsm.ReplaceFirst {
+		switch treatment {
+		case fsm.ReplaceFirst:
 			lingering = append(lingering, p)
-		} else if treatment == fsm.Evict || treatment == fsm.Wait {
+		case fsm.Evict, fsm.Wait:
 			p.leave()
 		}
 	}

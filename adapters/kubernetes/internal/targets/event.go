@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,7 +15,7 @@ import (
 
 // leaveEvent says who drains the node. A drain does not need the right to, so a refusal is no fault.
 func (s *nodeTarget) leaveEvent(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	now, who := metav1.Now(), s.opened.By
 	if s.opened.Actor != "" {

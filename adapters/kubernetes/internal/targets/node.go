@@ -166,7 +166,7 @@ func (s *nodeTarget) Close(ctx context.Context, intend Intend) ([]events.Event, 
 	if err != nil {
 		return nil, fmt.Errorf("cordoning the node: %w", err)
 	}
-	go s.leaveEvent(context.WithoutCancel(ctx))
+	s.leaveEvent(ctx)
 	return s.observe(node, kubeapi.Revision(node.ResourceVersion)), nil
 }
 
