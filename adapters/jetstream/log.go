@@ -16,9 +16,6 @@ import (
 	"github.com/allclear-io/allclear/internal/port"
 )
 
-// Record is one message of a log: one or more events as JSON lines, stored together or not at all.
-type Record = port.Record
-
 // Append stores lines after the log's record with that sequence, or zero for a new log. After any
 // error the write may or may not have been stored: read back.
 func (s *Store) Append(ctx context.Context, id string, after uint64, lines []byte) (uint64, error) {
@@ -31,9 +28,9 @@ func (s *Store) Append(ctx context.Context, id string, after uint64, lines []byt
 	return s.publishAfter(ctx, logStream, &nats.Msg{Subject: subject, Data: lines}, after)
 }
 
-// Read yields one drain's records that follow a sequence.
-func (s *Store) Read(ctx context.Context, id string, after uint64) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
+// Records yields one drain's records that follow a sequence.
+func (s *Store) Records(ctx context.Context, id string, after uint64) iter.Seq2[port.Record, error] {
+	return func(yield func(port.Record, error) bool) {
 		// A scan takes a record that did not load for the end, so the last record says where that is.
 		token := events.Token(id)
 		var last *jetstream.RawStreamMsg
@@ -42,7 +39,7 @@ func (s *Store) Read(ctx context.Context, id string, after uint64) iter.Seq2[Rec
 		}
 		switch {
 		case fault != nil && !errors.Is(fault, port.ErrUnreadable):
-			yield(Record{}, fault)
+			yield(port.Record{}, fault)
 			return
 		case fault == nil && last == nil:
 			return
@@ -59,26 +56,26 @@ func (s *Store) Read(ctx context.Context, id string, after uint64) iter.Seq2[Rec
 			fault = fmt.Errorf("reading stream %s: it ended before a record that is stored", logStream)
 		}
 		if fault != nil {
-			yield(Record{}, fault)
+			yield(port.Record{}, fault)
 		}
 	}
 }
 
-func record(msg *jetstream.RawStreamMsg) Record {
+func record(msg *jetstream.RawStreamMsg) port.Record {
 	after, _ := strconv.ParseUint(msg.Header.Get(jetstream.ExpectedLastSubjSeqHeader), 10, 64)
-	return Record{ID: strings.TrimPrefix(msg.Subject, logPrefix), Sequence: msg.Sequence, After: after, Lines: msg.Data}
+	return port.Record{ID: strings.TrimPrefix(msg.Subject, logPrefix), Sequence: msg.Sequence, After: after, Lines: msg.Data}
 }
 
-// ReadAll yields every drain's records that follow a sequence, in the order in which they were stored.
-func (s *Store) ReadAll(ctx context.Context, after uint64) iter.Seq2[Record, error] {
+// AllRecords yields every drain's records that follow a sequence, in the order in which they were stored.
+func (s *Store) AllRecords(ctx context.Context, after uint64) iter.Seq2[port.Record, error] {
 	return s.records(ctx, "*", after)
 }
 
-func (s *Store) records(ctx context.Context, token string, after uint64) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
+func (s *Store) records(ctx context.Context, token string, after uint64) iter.Seq2[port.Record, error] {
+	return func(yield func(port.Record, error) bool) {
 		for msg, err := range s.scan(ctx, logStream, logPrefix+token, after) {
 			if err != nil {
-				yield(Record{}, err)
+				yield(port.Record{}, err)
 				return
 			}
 			if !yield(record(msg), nil) {

@@ -40,7 +40,11 @@ const (
 type Store struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
+	*memory
+}
 
+// memory is behind a pointer so that Store stays comparable, as it was released.
+type memory struct {
 	replicas atomic.Int32
 	// ensured holds the names of the streams that ensure has seen.
 	ensured sync.Map
@@ -61,7 +65,7 @@ var _ port.Store = (*Store)(nil)
 // New wraps a connection, and makes no request.
 func New(conn *nats.Conn) (*Store, error) {
 	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(requestTimeout))
-	return &Store{conn: conn, js: js, refusals: map[string]refusal{}}, err
+	return &Store{conn: conn, js: js, memory: &memory{refusals: map[string]refusal{}}}, err
 }
 
 func streamConfigs(replicas int) []jetstream.StreamConfig {

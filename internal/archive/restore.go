@@ -167,7 +167,7 @@ func (a Archive) salvage(ctx context.Context, s *spool, c *census, id string) er
 			return err
 		}
 	}
-	for record, err := range a.Store.Read(ctx, id, 0) {
+	for record, err := range a.Store.Records(ctx, id, 0) {
 		if rest := continuation(record.Lines, joined.Count); err == nil && len(rest) > 0 {
 			err = joined.Take(ctx, port.Record{Lines: rest})
 		}
@@ -228,7 +228,7 @@ func (a Archive) unclaim(ctx context.Context, s *spool, log *logCopy) error {
 func (a Archive) appendOnce(ctx context.Context, id string, after *uint64, lines []byte) error {
 	sequence, err := a.Store.Append(ctx, id, *after, lines)
 	if errors.Is(err, port.ErrConflict) {
-		for record, err := range a.Store.Read(ctx, id, *after) {
+		for record, err := range a.Store.Records(ctx, id, *after) {
 			if err == nil && !bytes.Equal(record.Lines, lines) {
 				err = port.Permanent(errors.New("something else wrote to its log meanwhile; run this again"))
 			} else if err == nil {

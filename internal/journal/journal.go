@@ -72,7 +72,7 @@ func Load(ctx context.Context, store port.Log, id string) (*Journal, error) {
 // Sync reads what others have stored.
 func (j *Journal) Sync(ctx context.Context) error {
 	j.damage.unreadable = false
-	for record, err := range j.store.Read(ctx, j.id, j.Last) {
+	for record, err := range j.store.Records(ctx, j.id, j.Last) {
 		if errors.Is(err, port.ErrUnreadable) {
 			j.damage.unreadable = true
 			break
@@ -158,7 +158,7 @@ func (j *Journal) refold(ctx context.Context) (err error) {
 		return err
 	}
 	again := Brief(j.store, j.id, nil)
-	for record, err := range j.store.Read(ctx, j.id, 0) {
+	for record, err := range j.store.Records(ctx, j.id, 0) {
 		if record.Sequence > j.Last || errors.Is(err, port.ErrUnreadable) {
 			break
 		}
@@ -238,7 +238,7 @@ func (j *Journal) Decide(ctx context.Context, clock port.Clock, observe func() (
 func IDs(ctx context.Context, store port.Log) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		seen := map[string]bool{}
-		for record, err := range store.ReadAll(ctx, 0) {
+		for record, err := range store.AllRecords(ctx, 0) {
 			if !seen[record.ID] && !yield(record.ID, err) || err != nil {
 				return
 			}

@@ -102,8 +102,8 @@ func (s *Store) Append(_ context.Context, id string, after uint64, lines []byte)
 	return sequence, nil
 }
 
-// Read implements port.Log. An empty ID reads every drain.
-func (s *Store) Read(_ context.Context, id string, after uint64) iter.Seq2[port.Record, error] {
+// Records implements port.Log. An empty ID reads every drain.
+func (s *Store) Records(_ context.Context, id string, after uint64) iter.Seq2[port.Record, error] {
 	return func(yield func(port.Record, error) bool) {
 		s.mu.Lock()
 		records := s.records[sort.Search(len(s.records), func(i int) bool { return s.records[i].Sequence > after }):]
@@ -116,9 +116,9 @@ func (s *Store) Read(_ context.Context, id string, after uint64) iter.Seq2[port.
 	}
 }
 
-// ReadAll implements port.Log.
-func (s *Store) ReadAll(ctx context.Context, after uint64) iter.Seq2[port.Record, error] {
-	return s.Read(ctx, "", after)
+// AllRecords implements port.Log.
+func (s *Store) AllRecords(ctx context.Context, after uint64) iter.Seq2[port.Record, error] {
+	return s.Records(ctx, "", after)
 }
 
 // HasLog implements port.Log.

@@ -69,10 +69,10 @@ type Log interface {
 	// Append stores lines after the log's record with that sequence, or zero for a new log, or fails with
 	// ErrConflict. After any error the write may or may not have been stored: read back.
 	Append(ctx context.Context, id string, after uint64, lines []byte) (uint64, error)
-	// Read yields one drain's records that follow a sequence, and ReadAll every drain's. Both pass over a
-	// damaged record, but Read ends with ErrUnreadable if that is the log's last.
-	Read(ctx context.Context, id string, after uint64) iter.Seq2[Record, error]
-	ReadAll(ctx context.Context, after uint64) iter.Seq2[Record, error]
+	// Records yields one drain's records that follow a sequence, and AllRecords every drain's. Both pass over a
+	// damaged record, but Records ends with ErrUnreadable if that is the log's last.
+	Records(ctx context.Context, id string, after uint64) iter.Seq2[Record, error]
+	AllRecords(ctx context.Context, after uint64) iter.Seq2[Record, error]
 	// HasLog reports whether a drain is known to have been opened.
 	HasLog(ctx context.Context, id string) bool
 	// StatusTrace returns what the drain's status says.

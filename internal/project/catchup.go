@@ -28,7 +28,7 @@ func CatchUp(ctx context.Context, log port.Log, model Model) error {
 		return err
 	}
 	changed := map[string]uint64{}
-	for record, err := range log.ReadAll(ctx, position) {
+	for record, err := range log.AllRecords(ctx, position) {
 		if err != nil {
 			return err
 		}

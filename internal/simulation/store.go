@@ -70,13 +70,13 @@ func (s faultyStore) Append(ctx context.Context, id string, after uint64, lines 
 	return sequence, err
 }
 
-func (s faultyStore) Read(ctx context.Context, id string, after uint64) iter.Seq2[port.Record, error] {
+func (s faultyStore) Records(ctx context.Context, id string, after uint64) iter.Seq2[port.Record, error] {
 	return func(yield func(port.Record, error) bool) {
 		if err := s.process.awake(); err != nil {
 			yield(port.Record{}, err)
 			return
 		}
-		s.Store.Read(ctx, id, after)(yield)
+		s.Store.Records(ctx, id, after)(yield)
 	}
 }
 

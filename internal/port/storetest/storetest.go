@@ -108,9 +108,9 @@ func (s suite) order() {
 	s.append(one.ID, first, "b")
 	_, err := s.Append(s.Context(), one.ID, first, []byte("late"))
 	s.conflicts(err)
-	eventually(s, "the log", "ab", joined(s.Read(s.Context(), one.ID, 0)))
-	eventually(s, "its tail", "b", joined(s.Read(s.Context(), one.ID, first)))
-	eventually(s, "all logs", "xb", joined(s.ReadAll(s.Context(), first)))
+	eventually(s, "the log", "ab", joined(s.Records(s.Context(), one.ID, 0)))
+	eventually(s, "its tail", "b", joined(s.Records(s.Context(), one.ID, first)))
+	eventually(s, "all logs", "xb", joined(s.AllRecords(s.Context(), first)))
 	eventually(s, "having a log", true, func() (bool, error) { return s.HasLog(s.Context(), one.ID) && !s.HasLog(s.Context(), "none"), nil })
 }
 
@@ -132,7 +132,7 @@ func (s suite) race() {
 		}
 		last = <-won
 	}
-	eventually(s, "the log", strings.Repeat("w", 20), joined(s.Read(s.Context(), drain.ID, 0)))
+	eventually(s, "the log", strings.Repeat("w", 20), joined(s.Records(s.Context(), drain.ID, 0)))
 }
 
 func (s suite) notices() {
@@ -247,7 +247,7 @@ func (s suite) removal() {
 	subject := s.announce(drain, sequence)
 	eventually(s, "what is left", fmt.Sprint(before), func() (string, error) {
 		removed := s.Remove(ctx, drain, subject)
-		log, logErr := joined(s.Read(ctx, drain.ID, 0))()
+		log, logErr := joined(s.Records(ctx, drain.ID, 0))()
 		retired, retiredErr := s.retired(drain)()
 		pointer, pointerErr := s.pointer(drain)()
 		verdict, _, err := s.Status(ctx, drain.ID)
