@@ -214,7 +214,7 @@ func (d *Drain) waysOut(m *member) string {
 	case d.opened.Policy.AcceptPresumed:
 		message += "it is presumed stopped at the node's first heartbeat after " + m.graceEnd().Format(time.RFC3339)
 	default:
-		message += "if nothing confirms it, drain again with --replace --accept presumed"
+		message += "if nothing confirms it and the container runtime is healthy, drain again with --replace --accept presumed"
 	}
 	return message + "; or switch the node off and, once it is unreachable, run allclear attest"
 }

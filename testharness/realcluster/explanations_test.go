@@ -3,6 +3,7 @@
 package realcluster
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -64,4 +65,21 @@ func TestExplanations(t *testing.T) {
 			equal(t, "a change", k.cordoned(t, node) || k.record(t, api).DeletionTimestamp != nil, false)
 		})
 	}, "NODES=0")
+}
+
+
+func TestAnotherKubeletsListProvesNothing(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		worker := k.startPod(t, "worker", held)
+		d := newAllclear(t).drain(t, target1, "--force")
+		d.reports(t, worker.uid, "stopping")
+		// The node's own kubelet would put its address back.
+		other := k.node(t, node2).Status
+		freeze(t, "kubelet-1")
+		k.kubectl(t, "patch", "node", node1, "--subresource=status", "--type=merge", "-p",
+			fmt.Sprintf(`{"status":{"addresses":[{"type":"InternalIP","address":%q}],"daemonEndpoints":{"kubeletEndpoint":{"Port":%d}}}}`,
+				other.Addresses[0].Address, other.DaemonEndpoints.KubeletEndpoint.Port))
+		k.kubectl(t, "delete", "pod", worker.name, "--force", "--grace-period=0")
+		d.explains(t, "Unverified", "leads to the kubelet of "+node2)
+	}, "NODES=2")
 }

@@ -48,7 +48,11 @@ func DryRun(ctx context.Context, client clientset.Interface, node string, stops 
 		case err == nil, apierrors.IsNotFound(err), apierrors.IsConflict(err), apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
 		case errors.Is(err, context.DeadlineExceeded):
 			blocker.Message = "the API server did not answer a dry run of " + what + " in " + dryRunPatience.String() + "; an admission webhook may hang"
-			forecast.Add(wire.Warns, blocker)
+			if node != "" && cordon == nil { // so the server itself is not slow
+				forecast.Add(wire.Blocks, blocker)
+			} else {
+				forecast.Add(wire.Warns, blocker)
+			}
 		default:
 			blocker.Message = "the API server refuses a dry run of " + what + ": " + kubeapi.Explain(err).Error()
 			forecast.Add(wire.Blocks, blocker)

@@ -110,7 +110,24 @@ func (k *Client) pods(ctx context.Context, node, path string, timeout time.Durat
 	if err := json.Unmarshal(body, &list); err != nil || list.Kind != "PodList" { // some other JSON must not read as an empty node
 		return nil, errors.New("the kubelet's answer is not a list of pods")
 	}
+	if err := k.checkIdentity(ctx, node, timeout); err != nil {
+		return nil, err
+	}
 	return list.Items, nil
+}
+
+var ownName = regexp.MustCompile(`(?m)^kubelet_node_name\{node="([^"]*)"\} 1$`)
+
+// checkIdentity fails if the node's address leads to another node's kubelet, as a reused one can. A list does not say whose it is.
+func (k *Client) checkIdentity(ctx context.Context, node string, timeout time.Duration) error {
+	body, err := k.get(ctx, node, "metrics", timeout)
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return err
+	}
+	if name := ownName.FindSubmatch(body); name != nil && string(name[1]) != node {
+		return fmt.Errorf("the address of %s leads to the kubelet of %s, so its own cannot be asked", node, name[1])
+	}
+	return nil
 }
 
 func (k *Client) route(ctx context.Context, name string) (string, error) {
