@@ -70,6 +70,8 @@ type RollTarget struct {
 	Boot  string `json:"boot,omitempty"`
 	// Daemons were ready before it was touched.
 	Daemons []Daemon `json:"daemons,omitempty"`
+	// LeftEmpty is set if it was done, and was then still closed with nothing running.
+	LeftEmpty bool `json:"leftEmpty,omitempty"`
 	// Error is why its step failed, or why it was set aside.
 	Error string `json:"error,omitempty"`
 }

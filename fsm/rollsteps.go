@@ -149,6 +149,6 @@ func (all Rolls) downLimit(r *Roll, uid string, fleet Fleet) string {
 		names = append(names, name)
 	}
 	slices.Sort(names)
-	return fmt.Sprintf("a node to come back: --max-down allows %d, and %d are cordoned, not ready or being rolled (%s)",
+	return fmt.Sprintf("a node to come back: --max-down allows %d, and these %d are cordoned, not ready or being rolled: %s; reopen or mend one, or raise the limit",
 		limit, len(down), strings.Join(names[:min(len(names), 5)], ", "))
 }

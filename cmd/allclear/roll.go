@@ -1,13 +1,18 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/projectors"
 )
 
 func (a *app) book(s *session) *roll.Book {
@@ -67,8 +72,10 @@ func (a *app) rollOrder(name, short string, change events.RollChange) *cobra.Com
 					status, err = book.Status(ctx, id)
 				}
 			}
-			if err == nil && change == events.RollAbort && status.Terms.Taints {
-				err = roll.SetTaints(ctx, s.service, id, status.Targets, false)
+			if err == nil && change == events.RollAbort {
+				if err = a.tidyAfter(ctx, s, book, status); err == nil {
+					status, err = book.Status(ctx, id)
+				}
 			}
 			if err != nil {
 				return err
@@ -79,4 +86,24 @@ func (a *app) rollOrder(name, short string, change events.RollChange) *cobra.Com
 			return nil
 		},
 	}
+}
+
+// tidyAfter takes an aborted roll's taints off. If no command is left to carry its targets through, it ends their drains,
+// which puts detached pods back.
+func (a *app) tidyAfter(ctx context.Context, s *session, book *roll.Book, status projectors.RollStatus) error {
+	lives, err := book.Lives(ctx, status.ID)
+	if err == nil && status.Terms.Taints {
+		err = roll.SetTaints(ctx, s.service, status.ID, status.Targets, false)
+	}
+	for _, target := range status.Targets {
+		if err != nil || lives || !fsm.Begun(target.Step) || target.Drain == "" {
+			continue
+		}
+		var j *journal.Journal
+		if j, err = s.load(ctx, target.Drain); err == nil && !j.Drain.State().Ended() {
+			_, err = s.service.Tell(ctx, wire.Word{ID: target.Drain, Cancel: &events.Statement{By: remote.Self(), Reason: "its roll was aborted"}})
+		}
+		render.Linef(a.stderr, "%s was left in the step %s, and may still be closed; allclear restore reopens it", render.Target(target.Target), target.Step)
+	}
+	return err
 }

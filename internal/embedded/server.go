@@ -93,7 +93,9 @@ func (l *serverLog) Errorf(format string, args ...any) {
 // Warnf passes on what may mean a loss. The rest includes what any crash leaves: an index that is out of date.
 func (l *serverLog) Warnf(format string, args ...any) {
 	text, level := fmt.Sprintf(format, args...), zerolog.DebugLevel
-	if lossWarning.MatchString(text) {
+	// Claims and leases are removed all the time, so after a crash their index names blocks that are rightly gone.
+	emptied := strings.Contains(text, "could not locate") && (strings.Contains(text, "[ALLCLEAR_OPEN]") || strings.Contains(text, "[ALLCLEAR_ROLL_LEASES]"))
+	if lossWarning.MatchString(text) && !emptied {
 		text, level = text+"; allclear verify says whether anything is lost", zerolog.WarnLevel
 	}
 	l.log.WithLevel(level).Msg("nats: " + text)

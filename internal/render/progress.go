@@ -22,7 +22,7 @@ const ownStepTime = 2 * time.Second
 
 // ownStep reports whether the drain is itself about to deal with the blocker.
 func ownStep(verdict events.Verdict, blocker events.Blocker) bool {
-	return verdict.Policy.Act && (blocker.Reason == events.ReasonTargetOpen || blocker.Reason == events.ReasonRunning)
+	return verdict.Policy.Act && (blocker.Reason == events.ReasonTargetOpen || blocker.Reason == events.ReasonRunning || blocker.Reason == events.ReasonPreDrainHook)
 }
 
 // Progress shows a drain as it goes.

@@ -44,25 +44,26 @@ func (r *Roll) latest() *fsm.Roll {
 
 // awaitEarlier returns that roll once its lease has run out. It fails if the lease is renewed, unless both commands only drain.
 func (r *Roll) awaitEarlier(ctx context.Context) (earlier *fsm.Roll, err error) {
-	for firstBeat := 0; ; pace.Pause(ctx, pollInterval/5) {
-		var lease wire.RollLease
-		err = r.Book.decide(ctx, func() (*events.RollEvent, error) {
-			if earlier = r.latest(); earlier != nil {
-				lease = r.Book.leases[earlier.ID]
-			}
+	read := func() error {
+		return r.Book.decide(ctx, func() (*events.RollEvent, error) {
+			earlier = r.latest()
 			return nil, ctx.Err()
 		})
-		switch firstBeat = cmp.Or(firstBeat, lease.Beat); {
-		case err != nil || lease.Run == "":
-			return earlier, err
-		case lease.Beat == firstBeat:
-		case fsm.FollowsUp(r.Terms):
-			return nil, fmt.Errorf("another command, run by %s, is running roll %s; allclear roll status %[2]s shows it", earlier.By, earlier.ID)
-		default:
-			earlier.State = events.RollComplete // there is nothing to resume, and the two share each drain
-			return earlier, nil
-		}
 	}
+	if err := read(); err != nil || earlier == nil {
+		return nil, err
+	}
+	switch lives, err := r.Book.Lives(ctx, earlier.ID); {
+	case err != nil:
+		return nil, err
+	case !lives:
+		err = read()
+		return earlier, err
+	case fsm.FollowsUp(r.Terms):
+		return nil, fmt.Errorf("another command, run by %s, is running roll %s; allclear roll status %[2]s shows it", earlier.By, earlier.ID)
+	}
+	earlier.State = events.RollComplete // there is nothing to resume, and the two share each drain
+	return earlier, nil
 }
 
 func (r *Roll) takeUp(ctx context.Context, earlier *fsm.Roll) (targets []events.RollTarget, err error) {
@@ -135,6 +136,13 @@ func (r *Roll) resumed(ctx context.Context, earlier *fsm.Roll) ([]events.RollTar
 			} else if gone {
 				r.sayf("%s has been deleted since its post-drain hook began, so that hook is not run again", t.name())
 				t.Step = fsm.StepAfter(r.Terms, t.Step)
+			}
+		}
+		if t.LeftEmpty && !r.Terms.Restore { // exit 0 says so of every target, and a script may switch them off
+			if err := t.stillEmpty(ctx); errors.Is(err, errBackAtWork) {
+				return nil, fmt.Errorf("%s %w since roll %s finished it; drain it by itself and run this again, or give --restart", t.name(), err, earlier.ID)
+			} else if err != nil {
+				return nil, err
 			}
 		}
 		t.Step = fsm.ResumeAt(r.Terms, t.Step, earlier.State == events.RollFailed)

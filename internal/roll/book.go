@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -218,4 +219,18 @@ func (b *Book) Order(ctx context.Context, id string, change events.RollChange, b
 		}
 		return &events.RollEvent{Roll: id, Change: change, By: by}, nil
 	})
+}
+
+// Lives reports whether a command runs the roll. It waits until a lease is renewed or runs out, since one outlasts a kill.
+func (b *Book) Lives(ctx context.Context, id string) (bool, error) {
+	for firstBeat := 0; ; pace.Pause(ctx, pollInterval/5) {
+		var lease wire.RollLease
+		err := b.decide(ctx, func() (*events.RollEvent, error) {
+			lease = b.leases[id]
+			return nil, ctx.Err()
+		})
+		if firstBeat = cmp.Or(firstBeat, lease.Beat); err != nil || lease.Run == "" || lease.Beat != firstBeat {
+			return lease.Run != "", err
+		}
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -46,6 +47,28 @@ func (t *targetRun) gone(ctx context.Context) (bool, error) {
 		return t.Target.Kind.IsMachine(), nil
 	}
 	return machine.UID != "" && t.UID != "" && machine.UID != t.UID, err
+}
+
+var errBackAtWork = errors.New("has been reopened, or has workloads again")
+
+// stillEmpty fails unless the target is closed with nothing to stop, or is a node that has been deleted.
+func (t *targetRun) stillEmpty(ctx context.Context) error {
+	switch machine, err := t.machine(ctx, wire.Request{}); {
+	case !t.Target.Kind.IsMachine():
+	case errors.Is(err, errGone):
+		return nil
+	case err != nil:
+		return err
+	case !machine.Closed:
+		return errBackAtWork
+	}
+	forecast, err := t.roll.Service.Predict(ctx, t.roll.RequestFor(t.index))
+	if len(forecast.Stops) > 0 {
+		return errBackAtWork
+	} else if err != nil && strings.Contains(err.Error(), port.ErrNotFound.Error()) { // a service's errors arrive as text
+		return nil
+	}
+	return err
 }
 
 // dropsOut reports whether the node has left the pool before its turn. A script may switch off a node that it

@@ -61,7 +61,7 @@ func (t *targetRun) run(ctx context.Context) error {
 			err = fmt.Errorf("%s of %s: %w", step, t.name(), err)
 		}
 		if t.Step == events.StepDone {
-			t.Daemons = nil
+			t.Daemons, t.LeftEmpty = nil, fsm.FollowsUp(r.Terms) && !r.Terms.Restore && r.Recorded && !errors.Is(t.stillEmpty(ctx), errBackAtWork)
 		}
 		if err := cmp.Or(t.record(ctx), t.note(ctx, events.Hook{Stage: stageOf[step], Took: events.Duration(time.Since(began)), Error: t.Error}), err); err != nil {
 			return err
@@ -128,7 +128,13 @@ func (t *targetRun) clear(ctx context.Context) error {
 	if err := t.record(ctx); err != nil {
 		return err
 	}
-	if err := t.drain(ctx); err != nil || !fsm.FollowsUp(r.Terms) {
+	earlier := t.Drain
+	err := t.drain(ctx)
+	if errors.Is(err, ErrTimedOut) && t.Drain == earlier {
+		// A shorter --timeout does not move the deadline of the drain that is resumed. Ending it puts detached pods back.
+		_, _ = r.Service.Tell(ctx, wire.Word{ID: t.Drain, Cancel: &events.Statement{By: r.Request.By, Reason: "--timeout"}}) // it may have ended
+	}
+	if err != nil || !fsm.FollowsUp(r.Terms) {
 		return err
 	}
 	if err := r.taint(ctx, []events.RollTarget{t.RollTarget}, false); err != nil {

@@ -110,6 +110,20 @@ func TestRollControls(t *testing.T) {
 			a.run(t, exitComplete, args...)
 			hooks.requireLines(t, nodes[0], nodes[1], "end")
 		})
+		t.Run("does not resume over a node that is back at work, and an abort ends its drain", func(t *testing.T) {
+			_, nodes := k.playPool(t, 2)
+			a, hooks := newAllclear(t), newHookLog(t)
+			slow := k.playReadyPod(t, "slow", nodes[1])
+			args := []string{"drain", nodes[0], nodes[1], "--force", "--post-drain", hooks.writesName()}
+			d := drain{a.start(t, args...), a, nodes[1]}
+			id := a.awaitRoll(t, "the drain of node/"+nodes[1]).ID
+			d.reports(t, slow.uid, "stopping")
+			d.signal(t, os.Kill)
+			k.kubectl(t, "uncordon", nodes[0])
+			mentions(t, a.run(t, exitError, args...).stderr.String(), nodes[0]+" has been reopened")
+			mentions(t, a.run(t, 0, "roll", "abort", id).stderr.String(), nodes[1]+" was left in the step drain")
+			a.run(t, exitCancelled, "status", nodes[1])
+		})
 		t.Run("resumes what the last release left half done", func(t *testing.T) {
 			pool, nodes := k.playPool(t, 2)
 			a, hooks := newAllclear(t), newHookLog(t)
