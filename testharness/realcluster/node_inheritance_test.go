@@ -41,6 +41,7 @@ func TestOtherTargetsInheritAVanishedPod(t *testing.T) {
 
 		freeze(t, "kubelet-1")
 		k.kubectl(t, "delete", "node", node1)
+		k.kubectl(t, "delete", "lease", node1, "--namespace=kube-node-lease", "--ignore-not-found") // sooner than the garbage collector
 		k.playNode(t, node1)
 		a.drain(t, target1).reports(t, web.uid, "unverified")
 		equal(t, "whether the pod runs", web.running(), true)

@@ -49,6 +49,9 @@ func sealed(t *testing.T, script string, settings []string, body func()) {
 		return output, err
 	}
 	output, err := run()
+	if err != nil && !bytes.Contains(output, []byte("=== RUN")) { // the cluster did not come up, so nothing was tested
+		output, err = run()
+	}
 	// On a busy machine Nomad now and then loses a task by itself. The drain then rightly waits for a
 	// person, which says nothing about what the test is for. An early all-clear is never excused.
 	if err != nil && bytes.Contains(output, []byte("its driver lost the task")) && !bytes.Contains(output, []byte("early all-clear")) &&
