@@ -54,7 +54,9 @@ func TestFleetCheck(t *testing.T) {
 		t.Run("budgets that overlap", func(t *testing.T) {
 			node := nodeWith(t, "twice")
 			k.playBudget(t, "one", "twice", 3, 2, 3)
-			equal(t, "the findings under one budget", len(a.forecast(t, 0, node).Findings), 0)
+			underOne := a.forecast(t, 0, node)
+			underOne.finds(t, "warns", "ReplacementNotReady", "fits on no other node") // played nodes have no room
+			equal(t, "the findings under one budget", len(underOne.Findings), 1)
 			k.playBudget(t, "other", "twice", 3, 2, 3)
 			a.forecast(t, exitOpen, node).finds(t, "blocks", "DisruptionBudget", "overlap", "shop/one", "shop/other")
 		})
