@@ -2,7 +2,6 @@ package events_test
 
 import (
 	"encoding/json"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -23,7 +22,8 @@ func TestLogsThatHaveBeenThroughJQ(t *testing.T) {
 	slurped, _ := json.MarshalIndent(log, "", "  ")
 	compact, _ := json.Marshal(log)
 	for _, text := range []string{indented.String(), string(slurped), "\ufeff" + string(compact)} {
-		if got, err := events.ReadLog(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, log) {
+		got, err := events.ReadLog(strings.NewReader(text))
+		if again, _ := json.Marshal(got); err != nil || string(again) != string(compact) {
 			t.Errorf("%.20q gives %d events of %d, and the error %v", text, len(got), len(log), err)
 		}
 	}

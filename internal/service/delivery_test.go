@@ -115,3 +115,31 @@ func TestALostLogShowsInTheMetrics(t *testing.T) {
 	f.recheck.Raise()
 	f.awaitMetric(t, "allclear_store_faults", "1")
 }
+
+func TestAlertsAndOutcomesGoToTheirOwnWebhooks(t *testing.T) {
+	t.Parallel()
+	endpoint := func() (Webhooks, chan string) {
+		bodies := make(chan string, 10)
+		server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			var event cloudEvent
+			if json.NewDecoder(r.Body).Decode(&event) == nil {
+				bodies <- string(event.Data)
+			}
+		}))
+		t.Cleanup(server.Close)
+		webhooks, err := NewWebhooks([]string{server.URL}, "whsec_"+strings.Repeat("dGVzdA", 6))
+		must(t, err)
+		return webhooks, bodies
+	}
+	forOutcomes, outcomes := endpoint()
+	forAlerts, alerts := endpoint()
+	f := start(t, &Service{Webhooks: forOutcomes, AlertWebhooks: forAlerts})
+	for _, message := range [][2]string{{"alert.stuck", `"first"`}, {"drain.failed", `"outcome"`}, {"alert.stuck", `"second"`}} {
+		_, err := f.Conn.Request(message[0]+".default.node.n", []byte(message[1]), time.Minute)
+		must(t, err)
+	}
+	await(t, "the deliveries", func() bool { return len(outcomes) >= 1 && len(alerts) >= 2 })
+	if got := <-outcomes + <-alerts + <-alerts; got != `"outcome""first""second"` {
+		t.Fatalf("the webhooks got %s", got)
+	}
+}

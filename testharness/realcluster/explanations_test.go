@@ -67,7 +67,6 @@ func TestExplanations(t *testing.T) {
 	}, "NODES=0")
 }
 
-
 func TestAnotherKubeletsListProvesNothing(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		worker := k.startPod(t, "worker", held)
