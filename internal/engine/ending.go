@@ -56,7 +56,7 @@ func (e *Engine) perform(ctx context.Context, j *journal.Journal, kind events.Ac
 // evicting until its observer saw the change.
 func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Reply, error) {
 	if !e.MayAct {
-		return wire.Reply{}, errObserveOnly
+		return wire.Reply{}, ErrObserveOnly
 	}
 	adapter, resolved, err := e.resolve(ctx, request.Target)
 	if err != nil {

@@ -65,7 +65,8 @@ func misuse(request wire.Request) error {
 	return nil
 }
 
-var errObserveOnly = errors.New("this service only observes: use allclear wait, or start serve with --allow-drain")
+// ErrObserveOnly refuses a change where the engine may not act.
+var ErrObserveOnly = errors.New("this service only observes: use allclear wait, or start serve with --allow-drain")
 
 func (e *Engine) resolve(ctx context.Context, target events.Target) (port.Cluster, port.Resolved, error) {
 	if err := target.Validate(); err != nil {

@@ -16,7 +16,7 @@ import (
 // Open implements wire.Service.
 func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
 	if request.Policy.Act && !e.MayAct {
-		return wire.Reply{}, errObserveOnly
+		return wire.Reply{}, ErrObserveOnly
 	}
 	if request.Policy.Act && request.Target.Old {
 		return wire.Reply{}, wire.Usagef("--old only waits: use allclear wait")

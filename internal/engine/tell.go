@@ -48,7 +48,7 @@ func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
 
 func (e *Engine) taint(ctx context.Context, taint wire.Taint) error {
 	if !e.MayAct {
-		return errObserveOnly
+		return ErrObserveOnly
 	}
 	adapter, err := e.Adapter(events.Kubernetes)
 	if tainter, can := adapter.(port.Tainter); can && err == nil {

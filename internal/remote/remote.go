@@ -9,6 +9,7 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -61,7 +62,7 @@ func Options() []nats.Option {
 }
 
 // causes are the errors that a caller acts on.
-var causes = []error{wire.ErrConflict, wire.ErrForeign}
+var causes = []error{wire.ErrConflict, wire.ErrForeign, port.ErrNotFound}
 
 // answerError is the service's error.
 type answerError struct{ text, cause string }

@@ -153,7 +153,7 @@ func (r *Roll) resumed(ctx context.Context, earlier *fsm.Roll) ([]events.RollTar
 		}
 		targets[i] = t.RollTarget
 	}
-	if len(targets) > 0 && r.Terms.ByZone && !earlier.Terms.ByZone {
+	if r.Terms.ByZone && !earlier.Terms.ByZone {
 		return nil, wire.Usagef("roll %s began without --by-zone, and keeps its order; give --restart to begin anew", earlier.ID)
 	}
 	return targets, nil

@@ -65,7 +65,7 @@ func (t *targetRun) stillEmpty(ctx context.Context) error {
 	forecast, err := t.roll.Service.Predict(ctx, t.roll.RequestFor(t.index))
 	if len(forecast.Stops) > 0 {
 		return errBackAtWork
-	} else if err != nil && strings.Contains(err.Error(), port.ErrNotFound.Error()) { // a service's errors arrive as text
+	} else if errors.Is(err, port.ErrNotFound) {
 		return nil
 	}
 	return err
@@ -204,12 +204,11 @@ func (t *targetRun) awaitReplacements(ctx context.Context) error {
 		return nil
 	}
 	t.waitingSince = time.Now()
-	err = t.await(ctx, "the replacements", pollInterval, cmp.Or(time.Duration(t.roll.Request.Timeout), t.roll.RebootTimeout), func() (string, bool) {
+	return t.await(ctx, "the replacements", pollInterval, cmp.Or(time.Duration(t.roll.Request.Timeout), t.roll.RebootTimeout), func() (string, bool) {
 		machine, err := t.machine(ctx, wire.Request{Awaited: owners})
 		if err != nil {
 			return err.Error(), true
 		}
 		return strings.Join(machine.Shortfalls, "; "), true
 	})
-	return err
 }

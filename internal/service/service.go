@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -150,7 +149,7 @@ func (s *Service) Run(parent context.Context) error {
 
 func (s *Service) refusesRolls() error {
 	if !s.Engine.MayAct {
-		return errors.New("this service only observes: use allclear wait, or start serve with --allow-drain")
+		return engine.ErrObserveOnly
 	}
 	return s.writeFault()
 }
