@@ -29,6 +29,10 @@ rules:
   - apiGroups: ["", apps]
     resources: [deployments, replicasets, statefulsets, replicationcontrollers]
     verbs: [get]
+  # Optional: a roll stops waiting for the pod of a DaemonSet that has been deleted.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
   # Optional: name the budget that holds an eviction, and evict as soon as it allows.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

@@ -198,6 +198,8 @@ type Hook struct {
 	Run string `json:"run,omitempty"`
 	// Boot identifies the node's boot at the stage Cleared.
 	Boot string `json:"boot,omitempty"`
+	// LeftEmpty is set at the stage Finished if the target was still closed, with nothing running.
+	LeftEmpty bool `json:"leftEmpty,omitempty"`
 }
 
 // Decision is a change of state.

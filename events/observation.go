@@ -210,6 +210,8 @@ type Check struct {
 	Unanswered string `json:"unanswered,omitempty"`
 	// Unlisted counts the workloads that the agent says it is still working on, and that have no record.
 	Unlisted int `json:"unlisted,omitempty"`
+	// Uncounted is set when the agent gave its list, and not that count.
+	Uncounted bool `json:"uncounted,omitempty"`
 	// RuntimeDown is set when the agent answers, but cannot say what runs.
 	RuntimeDown bool `json:"runtimeDown,omitempty"`
 	// Gates are the facts that the gates are decided by.

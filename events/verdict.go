@@ -127,6 +127,8 @@ type Verdict struct {
 	NodeChecked bool      `json:"nodeChecked"`
 	By          string    `json:"by,omitempty"`
 	Tool        string    `json:"tool,omitempty"`
+	// Uncounted is set when the kubelet's list came without its metrics, which show a pod that has yet to start.
+	Uncounted bool `json:"uncounted,omitempty"`
 	// Actor is the identity under which allclear changed the cluster. WatchedBy opened the drain only to wait for it.
 	Actor     string `json:"actor,omitempty"`
 	WatchedBy string `json:"watchedBy,omitempty"`

@@ -16,6 +16,7 @@ func (d *Drain) Verdict() events.Verdict {
 		Evidence: d.decision.Evidence, Reason: d.decision.Reason,
 		StartedAt: d.startedAt, UpdatedAt: d.now, EndedAt: d.endedAt, Deadline: d.opened.Deadline,
 		NodeChecked: d.State() == events.Complete && d.check.NodeChecked,
+		Uncounted:   d.State() == events.Complete && d.check.Uncounted,
 		Heard:       d.contact(), By: d.opened.By, Tool: d.tool, ReportedDoneAt: d.reportedDoneAt,
 		FailedHook: d.failedHook, Actor: d.opened.Actor, WatchedBy: d.watchedBy, Damage: d.damage(), Policy: d.opened.Policy, Counts: d.tally.Counts,
 		Workloads: make([]events.WorkloadVerdict, 0, len(d.order)),

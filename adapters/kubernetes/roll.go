@@ -15,13 +15,17 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/wire"
 )
+
+const daemonOwner = "DaemonSet "
 
 // Daemons implements port.Inspector.
 func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []events.Daemon, err error) {
@@ -30,7 +34,7 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 		if controller.Kind != "DaemonSet" || pod.DeletionTimestamp != nil {
 			return nil
 		}
-		daemon := events.Daemon{Owner: "DaemonSet " + pod.Namespace + "/" + controller.Name, Name: pod.Namespace + "/" + pod.Name, Ready: pods.Ready(pod)}
+		daemon := events.Daemon{Owner: daemonOwner + pod.Namespace + "/" + controller.Name, Name: pod.Namespace + "/" + pod.Name, Ready: pods.Ready(pod)}
 		life := []string{string(pod.UID)}
 		for _, container := range pod.Status.ContainerStatuses {
 			life = append(life, fmt.Sprint(container.ContainerID, container.RestartCount))
@@ -49,6 +53,27 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 		return nil
 	})
 	return daemons, kubeapi.Explain(err)
+}
+
+// Removed implements port.Inspector.
+func (a *Adapter) Removed(ctx context.Context, daemon events.Daemon) bool {
+	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	defer cancel()
+	namespace, name, _ := strings.Cut(strings.TrimPrefix(daemon.Owner, daemonOwner), "/")
+	_, err := a.cluster.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{})
+	return apierrors.IsNotFound(err)
+}
+
+// Recordless implements port.Inspector.
+func (a *Adapter) Recordless(ctx context.Context, node events.Target) (names []string) {
+	running, _ := a.recordless(ctx, node.Name)
+	if len(running) > 0 && pace.Pause(ctx, kubelet.CacheAge) { // the list may be from before their end
+		running, _ = a.recordless(ctx, node.Name)
+	}
+	for _, w := range running {
+		names = append(names, pods.Label(w))
+	}
+	return names
 }
 
 // Shortfall implements port.Inspector.

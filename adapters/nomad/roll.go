@@ -10,6 +10,8 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
+const daemonOwner = "the system job "
+
 // Daemons implements port.Inspector.
 func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []events.Daemon, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -20,7 +22,7 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 			continue
 		}
 		name, restarts := alloc.Namespace+"/"+alloc.Name, uint64(0)
-		daemon := events.Daemon{Owner: "the system job " + alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup, Name: name,
+		daemon := events.Daemon{Owner: daemonOwner + alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup, Name: name,
 			Ready: alloc.ClientStatus == api.AllocClientStatusRunning}
 		for _, task := range alloc.TaskStates {
 			restarts, daemon.Ready = restarts+task.Restarts, daemon.Ready && task.State != "pending" && !task.Failed
@@ -32,6 +34,25 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 	}
 	return daemons, a.explain(err)
 }
+
+// Removed implements port.Inspector.
+func (a *Adapter) Removed(ctx context.Context, daemon events.Daemon) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	namespace, rest, _ := strings.Cut(strings.TrimPrefix(daemon.Owner, daemonOwner), "/")
+	for end := len(rest); end > 0; { // the job's name and its group's may both hold dots
+		if end = strings.LastIndex(rest[:end], "."); end <= 0 {
+			break
+		}
+		if job, _, err := a.client.Jobs().Info(rest[:end], query(ctx, namespace)); !notFound(err) && (err != nil || !value(job.Stop)) {
+			return false
+		}
+	}
+	return true
+}
+
+// Recordless implements port.Inspector. Nomad has no list of what a client runs.
+func (*Adapter) Recordless(context.Context, events.Target) []string { return nil }
 
 // Shortfall implements port.Inspector.
 func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (string, error) {

@@ -61,8 +61,8 @@ func (a *app) rollOutcome(err error) error {
 		code = exitCancelled
 	case !errors.Is(err, roll.ErrOverdue) && !errors.Is(err, roll.ErrSetAside):
 		return err
-	case !errors.As(err, &code) && !errors.Is(err, roll.ErrOverdue) && strings.Contains(err.Error(), "\n"):
-		code = exitError // something else stopped the roll, after targets were set aside
+	case !errors.As(err, &code) && !errors.Is(err, roll.ErrOverdue) && errors.As(err, new(roll.StoppedError)):
+		code = exitError
 	}
 	for line := range strings.Lines(err.Error()) {
 		render.Linef(a.stderr, "allclear: %s", strings.TrimSpace(line))

@@ -144,6 +144,9 @@ func (e *Engine) Machines(ctx context.Context, request wire.Request) ([]wire.Mac
 	}
 	machines, err := adapter.Machines(ctx, request.Target)
 	inspector, can := adapter.(port.Inspector)
+	if err == nil && len(machines) == 0 && len(request.Awaited) > 0 {
+		machines = []wire.Machine{{Target: request.Target}} // its workloads' owners outlive it
+	}
 	if err != nil || !can || len(machines) == 0 {
 		return machines, err
 	}
@@ -154,6 +157,14 @@ func (e *Engine) Machines(ctx context.Context, request wire.Request) ([]wire.Mac
 		} else if shortfall != "" {
 			machine.Shortfalls = append(machine.Shortfalls, shortfall)
 		}
+	}
+	for _, daemon := range request.Missed {
+		if inspector.Removed(ctx, daemon) {
+			machine.Removed = append(machine.Removed, daemon.Owner)
+		}
+	}
+	if request.Recordless && machine.Ready {
+		machine.Recordless = inspector.Recordless(ctx, machine.Target)
 	}
 	if request.Daemons {
 		machine.Daemons, err = inspector.Daemons(ctx, machine.Target)

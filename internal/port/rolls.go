@@ -40,6 +40,10 @@ type StoredAlert struct {
 type Inspector interface {
 	// Daemons returns the node's DaemonSet pods or system jobs.
 	Daemons(ctx context.Context, node events.Target) ([]events.Daemon, error)
+	// Removed reports whether a daemon's owner is known to be deleted or stopped.
+	Removed(ctx context.Context, daemon events.Daemon) bool
+	// Recordless names the workloads that a node runs although their records are gone, if it answers.
+	Recordless(ctx context.Context, node events.Target) []string
 	// Shortfall says what an owner still lacks of its ready and unplaced workloads, or nothing.
 	Shortfall(ctx context.Context, owner events.Owner) (string, error)
 }

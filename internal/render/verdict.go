@@ -127,6 +127,8 @@ func caveat(verdict events.Verdict) string {
 		return "; the machine was not heard from, and is attested off"
 	case verdict.Target.Kind == events.KindNode && !verdict.NodeChecked:
 		return "; the kubelet's own list was not read, so a pod force-deleted earlier would not show"
+	case verdict.Uncounted:
+		return "; the kubelet's metrics were not read, so a pod force-deleted before it started would not show"
 	case !verdict.Target.Kind.IsMachine() && len(verdict.Workloads) == 0 && !verdict.Truncated:
 		return "; none was found, and one whose record was removed by force earlier would not show"
 	}

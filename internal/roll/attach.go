@@ -85,7 +85,9 @@ func (r *Roll) takeUp(ctx context.Context, earlier *fsm.Roll) (targets []events.
 	}
 	if unfinished && event.Change == events.RollOpen {
 		if !earlier.State.Ended() {
-			err = r.Book.Order(ctx, earlier.ID, events.RollAbort, event.By)
+			if err = r.Book.Order(ctx, earlier.ID, events.RollAbort, event.By); err == nil {
+				err = r.endGentleDrains(ctx, earlier)
+			}
 		}
 		if err == nil && earlier.Terms.Taints {
 			err = SetTaints(ctx, r.Service, earlier.ID, earlier.Targets, false)
@@ -121,6 +123,23 @@ func (r *Roll) takeUp(ctx context.Context, earlier *fsm.Roll) (targets []events.
 	return targets, err
 }
 
+// endGentleDrains puts back the pods that a dead roll has detached. The new one may never reach their nodes.
+func (r *Roll) endGentleDrains(ctx context.Context, dead *fsm.Roll) error {
+	for _, target := range dead.Targets {
+		if !fsm.Begun(target.Step) || target.Drain == "" {
+			continue
+		}
+		j, err := r.Load(ctx, target.Drain)
+		if err == nil && j.Drain.Opened().Policy.Gentle && !j.Drain.State().Ended() {
+			_, err = r.Service.Tell(ctx, wire.Word{ID: target.Drain, Cancel: &events.Statement{By: r.Request.By, Reason: "its roll was aborted"}})
+		}
+		if err != nil && !errors.Is(err, journal.ErrUnknown) && !errors.As(err, new(*journal.DamageError)) {
+			return err
+		}
+	}
+	return nil
+}
+
 // resumed keeps to the targets that the roll began with: a node that has joined since may be a replacement.
 func (r *Roll) resumed(ctx context.Context, earlier *fsm.Roll) ([]events.RollTarget, error) {
 	targets := earlier.Targets
@@ -138,12 +157,8 @@ func (r *Roll) resumed(ctx context.Context, earlier *fsm.Roll) ([]events.RollTar
 				t.Step = fsm.StepAfter(r.Terms, t.Step)
 			}
 		}
-		if t.LeftEmpty && !r.Terms.Restore { // exit 0 says so of every target, and a script may switch them off
-			if err := t.stillEmpty(ctx); errors.Is(err, errBackAtWork) {
-				return nil, fmt.Errorf("%s %w since roll %s finished it; drain it by itself and run this again, or give --restart", t.name(), err, earlier.ID)
-			} else if err != nil {
-				return nil, err
-			}
+		if err := t.requireStillEmpty(ctx, "roll "+earlier.ID); err != nil {
+			return nil, err
 		}
 		t.Step = fsm.ResumeAt(r.Terms, t.Step, earlier.State == events.RollFailed)
 		if t.Step == events.StepPending || t.Step == events.StepDrain {

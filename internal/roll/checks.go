@@ -52,14 +52,14 @@ func (t *targetRun) gone(ctx context.Context) (bool, error) {
 var errBackAtWork = errors.New("has been reopened, or has workloads again")
 
 // stillEmpty fails unless the target is closed with nothing to stop, or is a node that has been deleted.
-func (t *targetRun) stillEmpty(ctx context.Context) error {
-	switch machine, err := t.machine(ctx, wire.Request{}); {
+func (t *targetRun) stillEmpty(ctx context.Context, request wire.Request) error {
+	switch machine, err := t.machine(ctx, request); {
 	case !t.Target.Kind.IsMachine():
 	case errors.Is(err, errGone):
 		return nil
 	case err != nil:
 		return err
-	case !machine.Closed:
+	case !machine.Closed, len(machine.Recordless) > 0:
 		return errBackAtWork
 	}
 	forecast, err := t.roll.Service.Predict(ctx, t.roll.RequestFor(t.index))
@@ -67,6 +67,18 @@ func (t *targetRun) stillEmpty(ctx context.Context) error {
 		return errBackAtWork
 	} else if errors.Is(err, port.ErrNotFound) {
 		return nil
+	}
+	return err
+}
+
+// requireStillEmpty guards a target that an earlier command finished. Exit 0 speaks for it too, and a script may switch it off.
+func (t *targetRun) requireStillEmpty(ctx context.Context, finisher string) error {
+	if !t.LeftEmpty || t.roll.Terms.Restore {
+		return nil
+	}
+	err := t.stillEmpty(ctx, wire.Request{Recordless: true})
+	if errors.Is(err, errBackAtWork) {
+		return fmt.Errorf("%s %w since %s finished it; drain it by itself and run this again, or give --restart", t.name(), err, finisher)
 	}
 	return err
 }
@@ -117,9 +129,15 @@ func (t *targetRun) awaitReboot(ctx context.Context) error {
 // awaitDaemons does not take an old "ready" for a new one: a daemon that has not restarted must outlast its own probes.
 func (t *targetRun) awaitDaemons(ctx context.Context) error {
 	readySince := map[[2]string]time.Time{} // by owner and life
+	var missed []events.Daemon
 	what := map[bool]string{true: "the DaemonSet pods", false: "the system jobs"}[t.Target.Kind == events.KindNode]
 	return t.await(ctx, what, pollInterval, t.roll.RebootTimeout, func() (string, bool) {
-		machine, err := t.machine(ctx, wire.Request{Daemons: true})
+		machine, err := t.machine(ctx, wire.Request{Daemons: true, Missed: missed})
+		for _, owner := range machine.Removed {
+			t.roll.sayf("%s has been removed, so it is not waited for on %s", owner, t.name())
+			t.Daemons = slices.DeleteFunc(slices.Clone(t.Daemons), func(d events.Daemon) bool { return d.Owner == owner })
+		}
+		missed = nil
 		switch {
 		case len(t.Daemons) == 0, errors.Is(err, errGone) && !t.roll.Terms.ExpectReboot:
 			return "", false
@@ -139,6 +157,7 @@ func (t *targetRun) awaitDaemons(ctx context.Context) error {
 			now, found := successor(machine.Daemons, before.Owner)
 			key, needed := [2]string{now.Owner, now.Life}, steadyFor
 			if !found {
+				missed = append(missed, before)
 				faults = append(faults, fmt.Sprintf("%s is gone, and %s has no other here", before.Name, before.Owner))
 				continue
 			} else if !now.Ready {

@@ -55,34 +55,37 @@ func (r *Roll) recall(ctx context.Context, targets []events.RollTarget) error {
 		}
 		if i := slices.IndexFunc(targets, func(t events.RollTarget) bool { return t.UID == j.Drain.Opened().UID }); i >= 0 {
 			targets[i].Drain = id
-			targets[i].Step, targets[i].Boot = r.noted(j.Log)
+			r.takeNotes(j.Log, &targets[i])
 		}
 	}
+	for i := 0; i < len(targets) && !r.Restart && err == nil; i++ {
+		err = (&targetRun{roll: r, index: i, RollTarget: targets[i]}).requireStillEmpty(ctx, "an interrupted run")
+	}
 	if !r.Restart {
-		return nil
+		return err
 	}
 	err = r.closeNotes(ctx, targets)
 	for i := range targets {
-		targets[i].Step, targets[i].Drain = events.StepPending, ""
+		targets[i].Step, targets[i].Drain, targets[i].LeftEmpty = events.StepPending, "", false
 	}
 	return err
 }
 
-// noted returns the step that a drain's notes lead to.
-func (r *Roll) noted(log []events.Event) (step events.RollStep, boot string) {
-	step = events.StepPending
+// takeNotes brings a target to where its drain's notes lead.
+func (r *Roll) takeNotes(log []events.Event, target *events.RollTarget) {
+	step, boot, empty := events.StepPending, "", false
 	for _, event := range log {
 		switch hook := event.Hook; {
 		case hook == nil || hook.Batch != r.Key || hook.Error != "":
 		case hook.Stage == events.Cleared:
 			step, boot = fsm.StepAfter(r.Terms, events.StepDrain), hook.Boot
 		case hook.Stage == events.Finished:
-			step = events.StepDone
+			step, empty = events.StepDone, hook.LeftEmpty
 		case hook.Stage == events.BatchClosed:
-			step = events.StepPending
+			step, empty = events.StepPending, false
 		case hook.Stage == stageOf[step]:
 			step = fsm.StepAfter(r.Terms, step)
 		}
 	}
-	return fsm.ResumeAt(r.Terms, step, true), boot
+	target.Step, target.Boot, target.LeftEmpty = fsm.ResumeAt(r.Terms, step, true), boot, empty
 }

@@ -34,6 +34,11 @@ var (
 	ErrTimedOut = errors.New("the drain timed out")
 )
 
+// StoppedError is a fault that stopped a roll after it had set targets aside.
+type StoppedError struct{ error }
+
+func (e StoppedError) Unwrap() error { return e.error }
+
 // Plan is what a roll is asked to do.
 type Plan struct {
 	// Key is the same whenever the same command is typed.
@@ -288,7 +293,9 @@ func (r *Roll) end(ctx context.Context, fault error) (outcome error) {
 			}
 		}
 		if outcome = fault; len(aside) > 0 {
-			outcome = errors.Join(fault, fmt.Errorf("%w: %s", ErrSetAside, strings.Join(aside, ", ")))
+			if outcome = fmt.Errorf("%w: %s", ErrSetAside, strings.Join(aside, ", ")); fault != nil {
+				outcome = StoppedError{errors.Join(fault, outcome)}
+			}
 		}
 		switch {
 		case own.State == events.RollAborted && !errors.Is(fault, ErrAborted):

@@ -61,13 +61,13 @@ func (t *targetRun) run(ctx context.Context) error {
 			err = fmt.Errorf("%s of %s: %w", step, t.name(), err)
 		}
 		if t.Step == events.StepDone {
-			t.Daemons, t.LeftEmpty = nil, fsm.FollowsUp(r.Terms) && !r.Terms.Restore && r.Recorded && !errors.Is(t.stillEmpty(ctx), errBackAtWork)
+			t.Daemons, t.LeftEmpty = nil, fsm.FollowsUp(r.Terms) && !r.Terms.Restore && r.Recorded && !errors.Is(t.stillEmpty(ctx, wire.Request{}), errBackAtWork)
 		}
 		if err := cmp.Or(t.record(ctx), t.note(ctx, events.Hook{Stage: stageOf[step], Took: events.Duration(time.Since(began)), Error: t.Error}), err); err != nil {
 			return err
 		}
 	}
-	return t.note(ctx, events.Hook{Stage: events.Finished})
+	return t.note(ctx, events.Hook{Stage: events.Finished, LeftEmpty: t.LeftEmpty})
 }
 
 // note fails only where the note is the only record.

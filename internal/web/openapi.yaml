@@ -133,6 +133,7 @@ components:
         startedAt: {type: string, format: date-time}
         endedAt: {type: string, format: date-time}
         nodeChecked: {type: boolean}
+        uncounted: {type: boolean}
         heard: {type: string, description: "How a node's drain heard from the machine: list, stop, lease, client or readiness"}
         by: {type: string}
         tool: {type: string}

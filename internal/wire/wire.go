@@ -36,6 +36,9 @@ type Request struct {
 	// Daemons and Awaited ask Machines, for one node, for its daemons and for what those owners lack.
 	Daemons bool           `json:"daemons,omitempty"`
 	Awaited []events.Owner `json:"awaited,omitempty"`
+	// Missed asks which of those daemons' owners have been removed, and Recordless what the node runs without a record.
+	Missed     []events.Daemon `json:"missed,omitempty"`
+	Recordless bool            `json:"recordless,omitempty"`
 	// Replace ends an open drain of the target, which this one then inherits from.
 	Replace bool `json:"replace,omitempty"`
 }
@@ -79,6 +82,8 @@ type Machine struct {
 	Zone       string          `json:"zone,omitempty"`
 	Daemons    []events.Daemon `json:"daemons,omitempty"`
 	Shortfalls []string        `json:"shortfalls,omitempty"`
+	Removed    []string        `json:"removed,omitempty"`
+	Recordless []string        `json:"recordless,omitempty"`
 }
 
 // BootedSince reports whether the machine has restarted since it had that Boot.

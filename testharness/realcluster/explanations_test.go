@@ -69,6 +69,26 @@ func TestExplanations(t *testing.T) {
 
 func TestAnotherKubeletsListProvesNothing(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
+		t.Run("nor do the records, when a roll is resumed", func(t *testing.T) {
+			a, hooks := newAllclear(t), newHookLog(t)
+			args := []string{"drain", node1, node2, "--post-drain", hooks.writesName() + ";" + hooks.waits()}
+			hooks.release(t, node1)
+			p := a.start(t, args...)
+			hooks.awaitLine(t, node2)
+			p.signal(t, os.Interrupt)
+			p.exits(t, exitDetached)
+			equal(t, "metrics that went unread", a.verdict(t, exitComplete, "status", node1).Uncounted, false)
+			hooks.release(t, node2)
+			late := k.startPod(t, "late", held)
+			k.kubectl(t, "delete", "pod", late.name, "--wait=false")
+			k.forceDelete(t, late)
+			mentions(t, a.run(t, exitError, args...).stderr.String(), node1+" has been reopened, or has workloads again")
+			late.release(t)
+			await(t, "the late pod to end", late.gone)
+			a.run(t, exitComplete, "wait", node1)
+			a.run(t, exitComplete, args...)
+			k.kubectl(t, "uncordon", node1, node2)
+		})
 		worker := k.startPod(t, "worker", held)
 		d := newAllclear(t).drain(t, target1, "--force")
 		d.reports(t, worker.uid, "stopping")

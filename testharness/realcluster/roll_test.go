@@ -124,6 +124,20 @@ func TestRollControls(t *testing.T) {
 			mentions(t, a.run(t, 0, "roll", "abort", id).stderr.String(), nodes[1]+" was left in the step drain")
 			a.run(t, exitCancelled, "status", nodes[1])
 		})
+		t.Run("does not wait for a DaemonSet that has been deleted", func(t *testing.T) {
+			node, a, hooks := k.playOneNode(t), newAllclear(t), newHookLog(t)
+			k.createDaemonSet(t, "retired")
+			k.playReadyPod(t, "retired", node)
+			k.kubectl(t, "patch", "pod", "retired", "-p",
+				`{"metadata":{"ownerReferences":[{"apiVersion":"apps/v1","kind":"DaemonSet","name":"retired","uid":"1","controller":true}]}}`)
+			p := a.start(t, "drain", node, "--wait-daemonsets", "--post-drain", hooks.writesName()+";"+hooks.waits())
+			hooks.awaitLine(t, node)
+			k.kubectl(t, "delete", "pod", "retired", "--force", "--grace-period=0")
+			hooks.release(t, node)
+			a.awaitRoll(t, "retired is gone")
+			k.kubectl(t, "delete", "daemonset", "retired")
+			mentions(t, p.exits(t, exitComplete).stderr.String(), "retired has been removed")
+		})
 		t.Run("resumes what the last release left half done", func(t *testing.T) {
 			pool, nodes := k.playPool(t, 2)
 			a, hooks := newAllclear(t), newHookLog(t)

@@ -17,14 +17,15 @@ type verdict struct {
 		Kind string `json:"kind"`
 		Name string `json:"name"`
 	} `json:"target"`
-	State          string                                  `json:"state"`
-	Reason         string                                  `json:"reason"`
-	Subject        string                                  `json:"subject"`
-	Evidence       string                                  `json:"evidence"`
-	StartedAt      time.Time                               `json:"startedAt"`
-	EndedAt        time.Time                               `json:"endedAt"`
-	ReportedDoneAt time.Time                               `json:"reportedDoneAt"`
-	Deadline       time.Time                               `json:"deadline"`
+	State          string    `json:"state"`
+	Reason         string    `json:"reason"`
+	Subject        string    `json:"subject"`
+	Evidence       string    `json:"evidence"`
+	StartedAt      time.Time `json:"startedAt"`
+	EndedAt        time.Time `json:"endedAt"`
+	ReportedDoneAt time.Time `json:"reportedDoneAt"`
+	Deadline       time.Time `json:"deadline"`
+	Uncounted      bool
 	NodeChecked    bool                                    `json:"nodeChecked"`
 	Heard          string                                  `json:"heard"`
 	Workloads      []workload                              `json:"workloads"`

@@ -3,6 +3,7 @@ package kubemodel
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"strconv"
 	"time"
@@ -135,6 +136,8 @@ func (c *Cluster) askKubelet(call call) ([]byte, error) {
 			return nil, nil
 		case call.rest == Pods: // the kubelet's own memory, which drops a pod with its record
 			return c.podList(k, func(p *pod) bool { return p.WrittenOffAt.IsZero() }), nil
+		case call.rest == "metrics":
+			return fmt.Appendf(nil, "kubelet_node_name{node=%q} 1\n", k.Name), nil
 		case call.rest != "runningpods":
 		case time.Since(k.cachedAt) < runtimeCacheAge && k.cachedAt.After(k.BootedAt):
 			k.ListedAt = time.Now()

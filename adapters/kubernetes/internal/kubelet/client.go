@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -84,23 +83,6 @@ func (k *Client) get(ctx context.Context, node, path string, timeout time.Durati
 	return body, err
 }
 
-// unfinishedOrphans is the kubelet's own count of the pods that it still works on, and that have no record.
-var unfinishedOrphans = regexp.MustCompile(`(?m)^kubelet_working_pods\{config="orphan",lifecycle="(?:sync|terminating)",static=""\} (\d+)$`)
-
-// orphans returns that count, which unlike the list of running pods includes one whose sandbox is still being made.
-// It is unknown before Kubernetes 1.27, and without the right to get nodes/proxy or nodes/metrics.
-func (k *Client) orphans(ctx context.Context, node string) (count int, known bool) {
-	body, err := k.get(ctx, node, "metrics", 2*time.Second)
-	if err != nil {
-		return 0, false
-	}
-	for _, match := range unfinishedOrphans.FindAllSubmatch(body, -1) {
-		n, _ := strconv.Atoi(string(match[1])) // the pattern has only digits
-		count, known = count+n, true
-	}
-	return count, known
-}
-
 func (k *Client) pods(ctx context.Context, node, path string, timeout time.Duration) ([]corev1.Pod, error) {
 	body, err := k.get(ctx, node, path, timeout)
 	if err != nil {
@@ -110,24 +92,7 @@ func (k *Client) pods(ctx context.Context, node, path string, timeout time.Durat
 	if err := json.Unmarshal(body, &list); err != nil || list.Kind != "PodList" { // some other JSON must not read as an empty node
 		return nil, errors.New("the kubelet's answer is not a list of pods")
 	}
-	if err := k.checkIdentity(ctx, node, timeout); err != nil {
-		return nil, err
-	}
 	return list.Items, nil
-}
-
-var ownName = regexp.MustCompile(`(?m)^kubelet_node_name\{node="([^"]*)"\} 1$`)
-
-// checkIdentity fails if the node's address leads to another node's kubelet, as a reused one can. A list does not say whose it is.
-func (k *Client) checkIdentity(ctx context.Context, node string, timeout time.Duration) error {
-	body, err := k.get(ctx, node, "metrics", timeout)
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return err
-	}
-	if name := ownName.FindSubmatch(body); name != nil && string(name[1]) != node {
-		return fmt.Errorf("the address of %s leads to the kubelet of %s, so its own cannot be asked", node, name[1])
-	}
-	return nil
 }
 
 func (k *Client) route(ctx context.Context, name string) (string, error) {
@@ -181,9 +146,16 @@ func (k *Client) askDirectly(ctx context.Context, address, path string) ([]byte,
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("the kubelet answered %s", response.Status)
+		return nil, answerError(response.StatusCode)
 	}
 	return io.ReadAll(io.LimitReader(response.Body, maxKubeletBytes))
+}
+
+// answerError is the status of a kubelet that was asked directly.
+type answerError int
+
+func (e answerError) Error() string {
+	return fmt.Sprintf("the kubelet answered %d %s", int(e), http.StatusText(int(e)))
 }
 
 // whyUnanswered words a kubelet's silence the same at each try, so that the log holds it once.

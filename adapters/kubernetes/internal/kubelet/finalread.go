@@ -1,7 +1,9 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -20,21 +22,21 @@ import (
 
 // Answer is what the drained node's kubelet said at a final read.
 type Answer struct {
-	running runningPods
-	fault   error
+	kubeletAnswer
+	fault error
 }
 
 // findOrphans finds the pods that were force-deleted before the drain began. Only a list that cannot be
 // one cached from before then counts as having heard from the node.
 func (m *Monitor) findOrphans(ctx context.Context) {
 	for round := 0; m.whole && round < 2; round++ {
-		running, err := m.read(ctx, m.node, kubeapi.ContactTimeout)
+		answer, err := m.readWary(ctx, m.node, kubeapi.ContactTimeout)
 		if err != nil {
 			return
 		}
-		if m.reportOrphans(ctx, running, false); round > 0 {
+		if m.reportOrphans(ctx, answer.running, false); round > 0 {
 			m.sink(port.Heard(events.SignList))
-		} else if !pace.Pause(ctx, cacheAge) {
+		} else if !pace.Pause(ctx, CacheAge) {
 			return
 		}
 	}
@@ -42,7 +44,9 @@ func (m *Monitor) findOrphans(ctx context.Context) {
 
 // ReportOrphans reports the pods in the answer that have no record, once the records have been read after it.
 func (m *Monitor) ReportOrphans(ctx context.Context, answer Answer) {
-	m.reportOrphans(ctx, answer.running, true)
+	if answer.fault == nil {
+		m.reportOrphans(ctx, answer.running, true)
+	}
 }
 
 // reportOrphans reports the listed pods that have no record. With certain set, the records were read after the list.
@@ -82,20 +86,20 @@ func (m *Monitor) staticPods(ctx context.Context) map[string]bool {
 
 // readFresh asks until the list is too young to mislead. One cached before the drain began would
 // miss a pod that started and was force-deleted just then, and one cached before a stop still shows that pod.
-func (m *Monitor) readFresh(ctx context.Context, node string, timeout time.Duration, open []events.Workload) (runningPods, error) {
+func (m *Monitor) readFresh(ctx context.Context, node string, timeout time.Duration, open []events.Workload) (kubeletAnswer, error) {
 	for {
 		began := time.Now()
-		running, err := m.read(ctx, node, timeout)
+		answer, err := m.readWary(ctx, node, timeout)
 		if err != nil {
-			return nil, err
+			return *cmp.Or(answer, &kubeletAnswer{}), err
 		}
-		disputed, undecided := m.dispute(running, open, began.Add(-cacheAge))
+		disputed, undecided := m.dispute(answer.running, open, began.Add(-CacheAge))
 		first := m.first.Load()
-		if !undecided && (!m.whole || !maps.Equal(first.running, running) || began.Sub(first.at) > cacheAge) {
+		if !undecided && (!m.whole || !maps.Equal(first.running, answer.running) || began.Sub(first.at) > CacheAge) {
 			for _, w := range disputed {
 				m.sink(port.Workload(w))
 			}
-			return running, nil
+			return *answer, nil
 		}
 		pace.Pause(ctx, pollInterval/2)
 	}
@@ -131,8 +135,8 @@ func (m *Monitor) Ask(ctx context.Context) (drained Answer) {
 			continue
 		}
 		for _, w := range work.Open {
-			if _, listed := answer[w.UID]; listed && fsm.Unaccounted(w) {
-				m.sink(port.Workload(afterKubeletRead(w, answer, nil, 0)))
+			if _, listed := answer.running[w.UID]; listed && fsm.Unaccounted(w) {
+				m.sink(port.Workload(afterKubeletRead(w, answer.running, nil, 0)))
 			}
 		}
 		if len(work.Open) > 0 {
@@ -149,14 +153,18 @@ func (m *Monitor) Describe(ctx context.Context, answer Answer, check *events.Che
 	case !m.whole:
 		return ""
 	case answer.fault == nil:
-		check.NodeChecked = true
-		check.Unlisted, _ = m.api.orphans(ctx, m.node)
+		report, _ := answer.report()
+		check.NodeChecked, check.Unlisted, check.Uncounted = true, report.orphans, !report.counted
 		return events.SignList
 	}
 	check.Unanswered = whyUnanswered(answer.fault)
 	if !apierrors.IsForbidden(answer.fault) && !work.Off {
-		if _, err := m.api.pods(ctx, m.node, knownPodsPath, 2*time.Second); err == nil {
-			check.RuntimeDown = true
+		_, err := m.api.pods(ctx, m.node, knownPodsPath, 2*time.Second)
+		if err == nil {
+			_, err = m.api.report(ctx, m.node, 2*time.Second)
+			check.RuntimeDown = answer.running == nil && !errors.Is(err, errOtherNode)
+		}
+		if err == nil {
 			return events.SignLease
 		}
 	}

@@ -3,6 +3,9 @@ package kubelet
 import (
 	"cmp"
 	"context"
+	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,8 +20,8 @@ import (
 )
 
 const (
-	// cacheAge is a little more than the 3 s for which the kubelet reuses its list of running pods.
-	cacheAge = 3200 * time.Millisecond
+	// CacheAge is a little more than the 3 s for which the kubelet reuses its list of running pods.
+	CacheAge = 3200 * time.Millisecond
 	// sandboxPatience is longer than the kubelet waits for a sandbox.
 	sandboxPatience = 5 * time.Minute
 	pollInterval    = 200 * time.Millisecond
@@ -38,27 +41,64 @@ type runningPod struct {
 type kubeletAnswer struct {
 	running runningPods
 	at      time.Time
+	// report reads the metrics, once.
+	report func() (selfReport, error)
 }
 
-func (m *Monitor) read(ctx context.Context, node string, timeout time.Duration) (runningPods, error) {
+// read returns a list, which may be another node's until identify has passed.
+func (m *Monitor) read(ctx context.Context, node string, timeout time.Duration) (*kubeletAnswer, error) {
 	items, err := m.api.pods(ctx, node, runningPodsPath, timeout)
 	if err != nil {
 		return nil, err
 	}
-	running := runningPods{}
+	answer := &kubeletAnswer{runningPods{}, time.Now(), sync.OnceValues(func() (selfReport, error) { return m.api.report(ctx, node, timeout) })}
 	for i := range items {
-		running[string(items[i].UID)] = runningPod{items[i].Namespace, items[i].Name, len(items[i].Spec.Containers) > 0}
+		answer.running[string(items[i].UID)] = runningPod{items[i].Namespace, items[i].Name, len(items[i].Spec.Containers) > 0}
 	}
-	m.first.CompareAndSwap(nil, &kubeletAnswer{running, time.Now()})
-	return running, nil
+	return answer, nil
+}
+
+// identify fails unless the list is the node's own, as far as the credentials can tell. One that
+// holds a pod of that node needs no metrics.
+func (m *Monitor) identify(node string, answer *kubeletAnswer) (err error) {
+	own := false
+	for uid := range answer.running {
+		known, _ := m.tracker.Get(uid)
+		own = own || known.Rev > 0 && known.Host == node
+	}
+	if !own {
+		_, err = answer.report()
+	}
+	if err == nil {
+		m.first.CompareAndSwap(nil, answer)
+	}
+	return err
+}
+
+// readWary is for a list that can hold the drain. Metrics that fail must not hide a pod in it.
+func (m *Monitor) readWary(ctx context.Context, node string, timeout time.Duration) (*kubeletAnswer, error) {
+	answer, err := m.read(ctx, node, timeout)
+	if err != nil {
+		return nil, err
+	}
+	if err = m.identify(node, answer); err != nil && m.whole && !errors.Is(err, errOtherNode) && slices.ContainsFunc(slices.Collect(maps.Keys(answer.running)), fromAPIServer) {
+		m.first.CompareAndSwap(nil, answer)
+		return answer, nil
+	}
+	return answer, err
 }
 
 // Running returns the API server's pods that a kubelet runs.
 func (k *Client) Running(ctx context.Context, node string) (running []events.Workload, _ error) {
 	items, err := k.pods(ctx, node, runningPodsPath, kubeapi.ContactTimeout)
+	if err == nil {
+		if _, err = k.report(ctx, node, kubeapi.ContactTimeout); errors.Is(err, errOtherNode) {
+			return nil, err
+		}
+	}
 	for i := range items {
 		if uid := string(items[i].UID); fromAPIServer(uid) {
-			running = append(running, events.Workload{UID: uid, Host: node, Phase: events.PhaseStopping})
+			running = append(running, events.Workload{UID: uid, Namespace: items[i].Namespace, Name: items[i].Name, Host: node, Phase: events.PhaseStopping})
 		}
 	}
 	return running, err
@@ -106,17 +146,22 @@ func (m *Monitor) askEach(ctx context.Context, byHost map[string][]events.Worklo
 				return
 			}
 			began := time.Now()
-			running, err := m.read(ctx, host, kubeapi.ContactTimeout)
+			var running runningPods
+			answer, err := m.read(ctx, host, kubeapi.ContactTimeout)
 			if err == nil {
+				err = m.identify(host, answer)
+			}
+			if err == nil {
+				running = answer.running
 				answers <- struct{}{}
 			}
-			idle := sync.OnceValue(func() bool {
-				count, known := m.api.orphans(ctx, host)
-				return known && count == 0
-			})
+			idle := func() bool {
+				report, _ := answer.report()
+				return report.counted && report.orphans == 0
+			}
 			for _, w := range unproven {
 				after := began.Sub(since[w.UID])
-				if w.Unstarted && err == nil && after > cacheAge && after < sandboxPatience && !idle() {
+				if w.Unstarted && err == nil && after > CacheAge && after < sandboxPatience && !idle() {
 					after = 0 // its absence says nothing yet
 				}
 				if ctx.Err() == nil {
@@ -143,9 +188,9 @@ func afterKubeletRead(w events.Workload, running runningPods, fault error, after
 		w.Phase, w.Detail = events.PhaseLost, "the kubelet still ran it after its record had gone, and no longer answers"
 	case fault != nil && !apierrors.IsForbidden(fault):
 		w.Detail = "its record shows no stop, and " + whyUnanswered(fault)
-	case fault == nil && w.Unstarted && !w.Recordless && after <= cacheAge:
+	case fault == nil && w.Unstarted && !w.Recordless && after <= CacheAge:
 		w.Detail = "its record went before it had started, and the kubelet may still be starting it"
-	case fault == nil && (w.Recordless && !w.Inherited || after > cacheAge):
+	case fault == nil && (w.Recordless && !w.Inherited || after > CacheAge):
 		// Unless it has been listed before, a cached list could be from before its containers started.
 		w.Phase, w.Recordless, w.Detail = events.PhaseStopped, false, "the kubelet no longer runs it"
 	}

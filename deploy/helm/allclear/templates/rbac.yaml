@@ -20,6 +20,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, replicationcontrollers], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   {{- end }}
   {{- if and .Values.gentle (not .Values.allowDrain) }}
