@@ -9,23 +9,26 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/allclear-io/allclear/events"
 )
 
 const (
-	fleetNodes       = 5000
-	fleetPodsPerNode = 30
-	waveNodes        = 500
-	idleTime         = 5 * time.Second
+	fleetNodes = 5000
+	waveNodes  = 500
+	idleTime   = 5 * time.Second
+	// aftermath outlasts the service's periodic work on what a wave has logged.
+	aftermath = 12 * time.Second
 )
 
 func measureFleet(ctx context.Context, results *table) error {
-	cluster, err := startStandIn(ctx, fleetNodes, fleetPodsPerNode)
+	cluster, err := startStandIn(ctx, fleetNodes, podsPerWaveNode)
 	if err != nil {
 		return err
 	}
-	theirs, err := informerMemory(ctx, cluster)
+	theirs, err := measureInformers(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	bare, err := cluster.nextWave(waveNodes).watchBarely(ctx, time.Second)
 	if err != nil {
 		return err
 	}
@@ -34,14 +37,8 @@ func measureFleet(ctx context.Context, results *table) error {
 		return err
 	}
 	defer s.stop()
-	l, err := listen()
-	if err != nil {
-		return err
-	}
-	defer l.conn.Close()
-
 	var writes atomic.Int64
-	_, err = l.conn.Subscribe("allclear.stored.>", func(*nats.Msg) { writes.Add(1) })
+	_, err = s.conn.Subscribe("allclear.stored.>", func(*nats.Msg) { writes.Add(1) })
 	time.Sleep(idleTime)
 	idleWrites := writes.Load()
 	ours, memoryErr := peakMemory(s.cmd)
@@ -49,75 +46,115 @@ func measureFleet(ctx context.Context, results *table) error {
 		return err
 	}
 	results.add(row{"`serve` on 5,000 nodes and 150,000 pods, peak memory", "1/4 of stock informers'", mebibytes(ours),
-		fmt.Sprintf("informers %s (%s)", mebibytes(theirs), times(theirs, ours)), 4*ours <= theirs, fakeServer})
-	for wave, window := range []time.Duration{10 * time.Second, time.Second} {
-		lags, right, err := drainWave(ctx, cluster, l, wave*waveNodes, window)
-		if err != nil {
-			return err
-		}
-		p99 := percentile(lags, 99)
-		results.add(row{fmt.Sprintf("500 nodes draining at once, all ending within %s", window), "all right; p99 lag under 250 ms",
-			fmt.Sprintf("%d right; median %s, p99 %s", right, span(median(lags)), span(p99)), "", right == waveNodes && p99 < 250*time.Millisecond, fakeServer})
-		if right != waveNodes {
-			return fmt.Errorf("%d of %d drains had the wrong outcome", waveNodes-right, waveNodes)
-		}
+		fmt.Sprintf("informers %s (%s)", mebibytes(theirs.memory), times(theirs.memory, ours)), 4*ours <= theirs.memory, fakeServer})
+
+	few, err := s.runWave(ctx, cluster.nextWave(5), 0, 0)
+	if err != nil {
+		return err
 	}
 	if writes.Load() == 0 {
-		return fmt.Errorf("%d drains wrote nothing that the count of log writes saw", 2*waveNodes)
+		return fmt.Errorf("drains wrote nothing that the count of log writes saw")
 	}
-	results.add(row{fmt.Sprintf("Log writes in %s of idleness before that", idleTime), "none", fmt.Sprint(idleWrites), "", idleWrites == 0, fakeServer})
-	return nil
+	results.add(row{fmt.Sprintf("Log writes in %s of idleness", idleTime), "none", fmt.Sprint(idleWrites), "", idleWrites == 0, fakeServer})
+	slow, err := s.runWave(ctx, cluster.nextWave(waveNodes), 10*time.Second, aftermath)
+	if err != nil {
+		return err
+	}
+	p99 := percentile(slow.lags, 99)
+	results.add(row{"Open pod watches with 500 drains", "as with 5", fmt.Sprint(slow.watches), fmt.Sprint("5 drains: ", few.watches), slow.watches == few.watches, fakeServer})
+	results.add(row{"500 nodes of 30 pods end within 10 s: last pod to announcement", "p99 within 100 ms",
+		fmt.Sprintf("median %s, p99 %s", span(median(slow.lags)), span(p99)), "the last pod's end is zero", p99 <= 100*time.Millisecond, fakeServer})
+	results.add(row{"The same, the service's CPU", "at most 2× stock informers'", fmt.Sprintf("%s (%s)", span(slow.ending.cpu), times(slow.ending.cpu, theirs.ending)),
+		"informers " + span(theirs.ending), slow.ending.cpu <= 2*theirs.ending, fakeServer})
+	results.note("Opening those 500 drains, the service's CPU", span(slow.opening.cpu), "informers "+span(theirs.opening), fakeServer)
+	results.note("Requests for each of them", fmt.Sprintf("%.1f to open, %.1f to end", float64(slow.opening.requests)/waveNodes, float64(slow.ending.requests)/waveNodes), "", fakeServer)
+	if ours, err = peakMemory(s.cmd); err != nil {
+		return err
+	}
+	results.note("Peak memory by then", mebibytes(ours), "", fakeServer)
+	fast, err := s.runWave(ctx, cluster.nextWave(waveNodes), time.Second, 0)
+	if err == nil {
+		results.add(row{"500 nodes end within 1 s: first pod to last announcement", "within 1 s of a bare watch", span(fast.took),
+			"bare watch " + span(bare), fast.took <= bare+time.Second, fakeServer})
+	}
+	return err
 }
 
-func informerMemory(ctx context.Context, cluster *standIn) (int64, error) {
+// cost is what the service has used.
+type cost struct {
+	cpu      time.Duration
+	requests int64
+}
+
+type waveResult struct {
+	lags            []time.Duration
+	took            time.Duration
+	opening, ending cost
+	watches         int64
+}
+
+// spending returns a function that says what the service has used since its last call.
+func (s *service) spending(cluster *standIn) func() cost {
+	before := cost{cpuTime(s.cmd), cluster.requests.Load()}
+	return func() (spent cost) {
+		now := cost{cpuTime(s.cmd), cluster.requests.Load()}
+		spent, before = cost{now.cpu - before.cpu, now.requests - before.requests}, now
+		return spent
+	}
+}
+
+func (s *service) runWave(ctx context.Context, w wave, window, linger time.Duration) (r waveResult, err error) {
+	spent := s.spending(w.cluster)
+	if err := w.open(ctx, s.listener); err != nil {
+		return r, err
+	}
+	r.watches = w.cluster.openPodWatches.Load()
+	time.Sleep(linger)
+	r.opening = spent()
+	began := w.end(window)
+	var last time.Time
+	r.lags, last, err = w.outcomes(ctx, s.listener)
+	time.Sleep(linger)
+	r.took, r.ending = last.Sub(began), spent()
+	return r, err
+}
+
+type informerResult struct {
+	memory          int64
+	opening, ending time.Duration
+}
+
+// measureInformers gives them a wave of their own, so that neither they nor the service slow the other down.
+func measureInformers(ctx context.Context, cluster *standIn) (r informerResult, _ error) {
 	cmd := exec.CommandContext(ctx, built("bench"), informerPeer, cluster.kubeconfig)
 	input, inputErr := cmd.StdinPipe()
 	output, outputErr := cmd.StdoutPipe()
 	if err := cmp.Or(inputErr, outputErr, cmd.Start()); err != nil {
-		return 0, err
+		return r, err
 	}
-	defer func() { _, _ = input.Close(), cmd.Wait() }() // its figure has been read by then
-	var cached int
-	if _, err := fmt.Fscan(output, &cached); err != nil {
-		return 0, err
-	}
-	if want := len(cluster.nodes) + len(cluster.pods); cached != want {
-		return 0, fmt.Errorf("the informers cached %d objects of %d", cached, want)
-	}
-	return peakMemory(cmd)
-}
-
-// drainWave starts drains as another tool would. Once all are open it empties the nodes, evenly
-// over the window, and returns each outcome's lag behind its last pod and how many were right.
-func drainWave(ctx context.Context, cluster *standIn, l *listener, first int, window time.Duration) (lags []time.Duration, right int, err error) {
-	advance := func(n int, stage podStage) {
-		for p := range fleetPodsPerNode {
-			cluster.advance(n*fleetPodsPerNode+p, stage)
+	defer func() { _, _ = input.Close(), cmd.Wait() }() // its figures have been read by then
+	holds := func(want int) error {
+		var cached int
+		_, _ = fmt.Fprintln(input) // if it has ended, so has its output
+		if _, err := fmt.Fscan(output, &cached); err != nil || cached != want {
+			return cmp.Or(err, fmt.Errorf("the informers hold %d objects, and not %d", cached, want))
 		}
+		return nil
 	}
-	for i := range waveNodes {
-		cluster.cordon(first + i)
-		advance(first+i, podEvicted)
+	err := holds(len(cluster.nodes) + len(cluster.pods))
+	if err == nil {
+		r.memory, err = peakMemory(cmd)
 	}
-	for i := range waveNodes {
-		if _, err := l.await(ctx, events.Waiting, nodeName(first+i)); err != nil {
-			return nil, 0, err
-		}
+	if err != nil {
+		return r, err
 	}
-	began := time.Now().Add(time.Second)
-	for i := range waveNodes {
-		time.Sleep(time.Until(began.Add(window * time.Duration(i) / waveNodes)))
-		advance(first+i, podGone)
-	}
-	for i := range waveNodes {
-		outcome, err := l.await(ctx, events.Complete, nodeName(first+i))
-		if err != nil {
-			return nil, 0, err
-		}
-		lag := outcome.at.Sub(cluster.node(first + i).lastGone)
-		if lags = append(lags, lag); lag > 0 && outcome.proves(fleetPodsPerNode) {
-			right++
-		}
-	}
-	return lags, right, nil
+	time.Sleep(idleTime)
+	w, before := cluster.nextWave(waveNodes), cpuTime(cmd)
+	w.begin()
+	time.Sleep(idleTime)
+	r.opening = cpuTime(cmd) - before
+	w.end(10 * time.Second)
+	time.Sleep(idleTime)
+	r.ending = cpuTime(cmd) - before - r.opening
+	return r, holds(len(cluster.nodes) + len(cluster.pods) - waveNodes*podsPerWaveNode)
 }

@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -29,6 +32,13 @@ func measureFullNode(ctx context.Context, results *table) error {
 	if err != nil {
 		return err
 	}
+	if err := serveElsewhere(ctx, client); err != nil {
+		return err
+	}
+	gentle, err := drainFullNodes(ctx, client, "gentle", 3, built("allclear"), "drain", "--gentle", "--data-dir", scratch("node"))
+	if err != nil {
+		return err
+	}
 	library, err := drainFullNodes(ctx, client, "library", 3, built("bench"), libraryPeer)
 	if err != nil {
 		return err
@@ -37,15 +47,41 @@ func measureFullNode(ctx context.Context, results *table) error {
 	if err != nil {
 		return err
 	}
-	results.add(row{"110-pod node, whole command", "6× faster than kubectl", span(ours.whole),
-		fmt.Sprintf("kubectl %s (%s)", span(kubectl.whole), times(kubectl.whole, ours.whole)), 6*ours.whole <= kubectl.whole, realServer})
+	results.add(row{"110-pod node, whole command", "7× faster than kubectl", span(ours.whole),
+		fmt.Sprintf("kubectl %s (%s)", span(kubectl.whole), times(kubectl.whole, ours.whole)), 7*ours.whole <= kubectl.whole, realServer})
 	results.add(row{"The same", "ahead of the unthrottled library", span(ours.whole),
 		"library " + span(library.whole), ours.whole < library.whole, realServer})
+	results.add(row{"The same with `--gentle`, and nothing to wait for", "within 10% of that", span(gentle.whole),
+		"without it " + span(ours.whole), 10*gentle.whole <= 11*ours.whole, realServer})
 	results.add(row{"Last pod gone to exit", "1/20 of kubectl's", span(ours.tail),
 		fmt.Sprintf("kubectl %s, library %s", span(kubectl.tail), span(library.tail)), 20*ours.tail <= kubectl.tail, realServer})
 	results.add(row{"Pod reads", "1/20 of kubectl's", strconv.Itoa(ours.reads),
 		fmt.Sprintf("kubectl %d, library %d", kubectl.reads, library.reads), 20*ours.reads <= kubectl.reads, realServer})
 	return nil
+}
+
+// serveElsewhere gives the typical pod its Deployment, with a ready replica on a node that is not drained.
+func serveElsewhere(ctx context.Context, client *kubernetes.Clientset) error {
+	pod, err := typicalPod()
+	if err != nil {
+		return err
+	}
+	selector, template := &metav1.LabelSelector{MatchLabels: pod.Labels}, corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec}
+	deployment, err := client.AppsV1().Deployments(pod.Namespace).Create(ctx, &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: "checkout"}, Spec: appsv1.DeploymentSpec{Selector: selector, Template: template},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	owner := *metav1.NewControllerRef(deployment, appsv1.SchemeGroupVersion.WithKind("Deployment"))
+	_, err = client.AppsV1().ReplicaSets(pod.Namespace).Create(ctx, &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Name: pod.OwnerReferences[0].Name, OwnerReferences: []metav1.OwnerReference{owner}},
+		Spec:       appsv1.ReplicaSetSpec{Selector: selector, Template: template},
+	}, metav1.CreateOptions{})
+	if err == nil {
+		_, err = newKubelet(ctx, client, "elsewhere", 1)
+	}
+	return err
 }
 
 // drainFullNodes runs a command on fresh nodes, and returns the median of each figure.

@@ -14,7 +14,7 @@ import (
 
 const (
 	historyRecording = "testharness/recordings/budget.jsonl"
-	historyRounds    = 7
+	historyRounds    = 15
 )
 
 // storedHistory is a data folder with so many finished drains, and its timings.
@@ -45,8 +45,8 @@ func measureHistory(ctx context.Context, results *table) error {
 		}
 	}
 	compare := func(measure string, few, many time.Duration) {
-		results.add(row{measure + ", 5,000 stored drains", "at most 1.5× that with 500", fmt.Sprintf("%s (%s)", span(many), times(many, few)),
-			"500 drains: " + span(few), 2*many <= 3*few, fakeServer})
+		results.add(row{measure + ", 5,000 stored drains", "at most 1.2× that with 500", fmt.Sprintf("%s (%s)", span(many), times(many, few)),
+			"500 drains: " + span(few), 5*many <= 6*few, fakeServer})
 	}
 	compare("`serve` start-up", median(small.startUp), median(large.startUp))
 	compare("One `status`", median(small.status), median(large.status))

@@ -26,6 +26,9 @@ import (
 // kubeletAddress is on the sealed namespace's loopback device. The API server will not proxy to 127.0.0.1.
 const kubeletAddress = "10.96.0.1"
 
+// nodeLabel lets a budget select the pods of one node.
+const nodeLabel = "bench.example.test/node"
+
 // kubelet plays one node's kubelet against the real API server. Its watch is also the bare watch
 // that says when a pod has gone.
 type kubelet struct {
@@ -67,7 +70,7 @@ func newKubelet(ctx context.Context, client *kubernetes.Clientset, name string, 
 	for i := range count {
 		group.Go(func() error {
 			pod := template.DeepCopy()
-			pod.Name, pod.Spec.NodeName, pod.ManagedFields = fmt.Sprintf("%s-%d", name, i), "", nil
+			pod.Name, pod.Spec.NodeName, pod.ManagedFields, pod.Labels[nodeLabel] = fmt.Sprintf("%s-%d", name, i), "", nil, name
 			pod, err := client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 			if err == nil { // as the scheduler does: a pod that is made with its node's name may come back
 				binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: name}}
@@ -85,10 +88,18 @@ func newKubelet(ctx context.Context, client *kubernetes.Clientset, name string, 
 	return k, group.Wait()
 }
 
-func (k *kubelet) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+func (k *kubelet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/metrics" {
+		writeMetrics(w, k.node)
+	} else {
+		writeRunningPods(w, k.stillRunning())
+	}
+}
+
+func (k *kubelet) stillRunning() []types.UID {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	writeRunningPods(w, slices.Collect(maps.Keys(k.running)))
+	return slices.Collect(maps.Keys(k.running))
 }
 
 func (k *kubelet) report(ctx context.Context, pod *corev1.Pod, status corev1.PodStatus) error {
@@ -149,7 +160,7 @@ func (k *kubelet) watch(ctx context.Context, asked func(*corev1.Pod)) error {
 
 func complain(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil {
-		fmt.Fprintln(os.Stderr, "bench: playing the kubelet:", err)
+		fmt.Fprintln(os.Stderr, "bench:", err)
 	}
 }
 

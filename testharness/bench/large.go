@@ -48,11 +48,7 @@ func drainOneNode(ctx context.Context, pods int) (d largeDrain, err error) {
 		return d, err
 	}
 	defer s.stop()
-	l, err := listen()
-	if err != nil {
-		return d, err
-	}
-	defer l.conn.Close()
+	l := s.listener
 	var largest atomic.Int64
 	_, err = l.conn.Subscribe(">", func(msg *nats.Msg) { largest.Store(max(largest.Load(), int64(msg.Size()))) })
 	if err := cmp.Or(err, l.conn.Flush()); err != nil {
@@ -88,6 +84,6 @@ func measureReplay(exported []byte, results *table) error {
 		took[i], count = time.Since(began), len(log)
 	}
 	rate := float64(count) / median(took).Seconds()
-	results.add(row{fmt.Sprintf("Offline replay of that drain's %d events", count), "200,000 a second", fmt.Sprintf("%.0f a second", rate), "", rate >= 200_000, noServer})
+	results.add(row{fmt.Sprintf("Offline replay of that drain's %d events", count), "400,000 a second", fmt.Sprintf("%.0f a second", rate), "", rate >= 400_000, noServer})
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-const sectionTimeout = 2 * time.Minute
+const sectionTimeout = 5 * time.Minute
 
 type section struct {
 	name    string
@@ -20,9 +20,13 @@ type section struct {
 
 var sections = []section{
 	{"node", measureFullNode},
+	{"roll", measureRoll},
+	{"budget", measureBudget},
 	{"subscriber", measureSubscriber},
+	{"gate", measureGate},
 	{"history", measureHistory},
 	{"fleet", measureFleet},
+	{"overload", measureOverload},
 	{"large", measureLargeDrain},
 }
 

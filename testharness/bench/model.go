@@ -155,3 +155,9 @@ func (m *model) running(n int) (uids []types.UID) {
 	}
 	return uids
 }
+
+func (m *model) revision() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return strconv.FormatUint(m.rev, 10)
+}

@@ -3,7 +3,10 @@ package main
 import (
 	_ "embed"
 	"encoding/json"
+	"fmt"
+	"io"
 	"net/http"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,4 +41,13 @@ func writeRunningPods(w http.ResponseWriter, uids []types.UID) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(list) // the client may have left
+}
+
+// otherMetrics stands for the rest of a kubelet's metrics, which are about this long.
+var otherMetrics = strings.Repeat(`kubelet_runtime_operations_duration_seconds_bucket{operation_type="list_containers",le="0.005"} 1`+"\n", 1000)
+
+func writeMetrics(w io.Writer, node string) {
+	fmt.Fprintf(w, "kubelet_node_name{node=%q} 1\n", node)
+	_, _ = io.WriteString(w, otherMetrics) // the client may have left
+	fmt.Fprintln(w, `kubelet_working_pods{config="orphan",lifecycle="sync",static=""} 0`)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -45,7 +46,7 @@ func drainWithLibrary(ctx context.Context, name string) error {
 	return drain.RunNodeDrain(helper, name)
 }
 
-// holdInformers prints how many objects it has cached, and keeps them until its input closes.
+// holdInformers answers each line of its input with how many objects it has cached.
 func holdInformers(ctx context.Context, kubeconfig string) error {
 	client, err := unthrottledClient(kubeconfig)
 	if err != nil {
@@ -55,7 +56,9 @@ func holdInformers(ctx context.Context, kubeconfig string) error {
 	nodes, pods := factory.Core().V1().Nodes().Informer(), factory.Core().V1().Pods().Informer()
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
-	fmt.Println(len(nodes.GetStore().ListKeys()) + len(pods.GetStore().ListKeys()))
-	_, err = io.Copy(io.Discard, os.Stdin)
-	return err
+	input := bufio.NewScanner(os.Stdin)
+	for input.Scan() {
+		fmt.Println(len(nodes.GetStore().ListKeys()) + len(pods.GetStore().ListKeys()))
+	}
+	return input.Err()
 }

@@ -49,6 +49,7 @@ func await(ctx context.Context, what string, holds func() bool) error {
 type service struct {
 	cmd     *exec.Cmd
 	startUp time.Duration
+	*listener
 }
 
 // startService returns once the service says that it is ready.
@@ -60,11 +61,14 @@ func startService(ctx context.Context, folder, kubeconfig string, flags ...strin
 	if err := s.cmd.Start(); err != nil {
 		return nil, err
 	}
-	if err := await(ctx, "serve to be ready", ready); err != nil {
+	err := await(ctx, "serve to be ready", ready)
+	if s.startUp = time.Since(began); err == nil {
+		s.listener, err = listen()
+	}
+	if err != nil {
 		s.stop()
 		return nil, err
 	}
-	s.startUp = time.Since(began)
 	return s, nil
 }
 
@@ -78,6 +82,9 @@ func ready() bool {
 }
 
 func (s *service) stop() {
+	if s.listener != nil {
+		s.conn.Close()
+	}
 	_ = s.cmd.Process.Signal(syscall.SIGTERM) // it may have ended already
 	_ = s.cmd.Wait()
 }
@@ -92,4 +99,14 @@ func peakMemory(cmd *exec.Cmd) (int64, error) {
 	var kibibytes int64
 	_, err = fmt.Sscan(rest, &kibibytes)
 	return kibibytes << 10, err
+}
+
+// cpuTime returns what a running process has used, in user and kernel mode. It is zero for one that has ended.
+func cpuTime(cmd *exec.Cmd) time.Duration {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", cmd.Process.Pid))
+	var user, kernel time.Duration
+	if fields := strings.Fields(string(stat)); len(stat) > 0 {
+		_, _ = fmt.Sscan(fields[13]+" "+fields[14], &user, &kernel) // the kernel's own numbers
+	}
+	return (user + kernel) * 10 * time.Millisecond
 }

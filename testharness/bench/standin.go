@@ -1,14 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"os"
 	"sort"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,10 +21,13 @@ import (
 
 const standInIdentity = "stand-in"
 
-// standIn serves a model over the Kubernetes API's protocol: protobuf, on HTTP/2 with TLS.
+// standIn serves a model over the Kubernetes API's protocol, in protobuf.
 type standIn struct {
 	*model
-	kubeconfig string
+	front
+	podWatches, openPodWatches atomic.Int64
+	// drained counts the nodes that waves have taken.
+	drained int
 }
 
 // startStandIn serves until the context ends.
@@ -32,15 +36,8 @@ func startStandIn(ctx context.Context, nodes, podsPerNode int) (*standIn, error)
 	if err != nil {
 		return nil, err
 	}
-	s := &standIn{model: m, kubeconfig: scratch(fmt.Sprintf("stand-in-%d-%d.yaml", nodes, podsPerNode))}
-	server := httptest.NewUnstartedServer(s.routes())
-	server.EnableHTTP2 = true
-	server.StartTLS()
-	context.AfterFunc(ctx, server.Close)
-	return s, os.WriteFile(s.kubeconfig, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "bench",
-		"clusters": [{"name": "bench", "cluster": {"server": %q, "insecure-skip-tls-verify": true}}],
-		"users": [{"name": "bench", "user": {"token": "bench"}}],
-		"contexts": [{"name": "bench", "context": {"cluster": "bench", "user": "bench"}}]}`, server.URL), 0o600)
+	s := &standIn{model: m}
+	return s, s.serve(ctx, fmt.Sprintf("stand-in-%d-%d", nodes, podsPerNode), s.routes())
 }
 
 // index reads the number that ends a name.
@@ -79,6 +76,7 @@ func (s *standIn) routes() http.Handler {
 	}
 	routes.HandleFunc("GET /api/v1/nodes/{name}/proxy/runningpods", running)
 	routes.HandleFunc("GET /api/v1/nodes/{name}/proxy/runningpods/", running)
+	routes.HandleFunc("GET /api/v1/nodes/{name}/proxy/metrics", func(w http.ResponseWriter, r *http.Request) { writeMetrics(w, r.PathValue("name")) })
 	// A pod stops at once, so that no fixed delay hides how a drain's cost grows.
 	routes.HandleFunc("POST /api/v1/namespaces/default/pods/{name}/eviction", func(w http.ResponseWriter, r *http.Request) {
 		s.advance(index(r.PathValue("name")), podGone)
@@ -146,6 +144,13 @@ func (s *standIn) listPods(w http.ResponseWriter, r *http.Request, node string) 
 
 func (s *standIn) watch(w http.ResponseWriter, r *http.Request, t topic) {
 	after, _ := strconv.ParseUint(r.URL.Query().Get("resourceVersion"), 10, 64) // without one, from the start
+	seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds"))
+	timedOut := time.After(cmp.Or(time.Duration(seconds)*time.Second, time.Hour))
+	if t.resource == "pods" {
+		s.podWatches.Add(1)
+		s.openPodWatches.Add(1)
+		defer s.openPodWatches.Add(-1)
+	}
 	w.Header().Set("Content-Type", runtime.ContentTypeProtobuf+";stream=watch")
 	for {
 		s.mu.Lock()
@@ -162,6 +167,8 @@ func (s *standIn) watch(w http.ResponseWriter, r *http.Request, t topic) {
 		}
 		select {
 		case <-h.grown:
+		case <-timedOut:
+			return
 		case <-r.Context().Done():
 			return
 		}

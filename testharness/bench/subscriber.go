@@ -26,11 +26,7 @@ func measureSubscriber(ctx context.Context, results *table) error {
 		return err
 	}
 	defer s.stop()
-	l, err := listen()
-	if err != nil {
-		return err
-	}
-	defer l.conn.Close()
+	l := s.listener
 
 	kubelets := make([]*kubelet, subscriberDrains)
 	for i := range kubelets {

@@ -40,6 +40,11 @@ func (t *table) add(r row) {
 	t.print(r.measure, r.target, r.allclear, r.peer, result, r.server)
 }
 
+// note adds a figure that has no target.
+func (t *table) note(measure, allclear, peer, server string) {
+	t.print(measure, "", allclear, peer, "", server)
+}
+
 func (t *table) unmeasured(section string) {
 	t.print("The rest of the section `"+section+"`", "", "", "", "**unmeasured**", "")
 }
