@@ -11,6 +11,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+
+	"github.com/allclear-io/allclear/internal/quickjson"
 )
 
 const (
@@ -159,8 +161,7 @@ func WriteLog(w io.Writer, log []Event) error {
 
 // ParseEvent reads and validates one line of a log.
 func ParseEvent(line []byte) (Event, error) {
-	var event Event
-	err := json.Unmarshal(line, &event)
+	event, err := quickjson.Decode[Event](line)
 	if err == nil && event.Format != 0 {
 		return event, event.Validate()
 	} else if other := otherForm(line); other != nil {

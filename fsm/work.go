@@ -70,6 +70,9 @@ func (d *Drain) Work() Work {
 	if h := d.machine(); h != nil && h.attestation != nil {
 		listening[h.Name], work.Heartbeats = true, []string{h.Name}
 	}
+	if work.Open = slices.Grow(work.Open, d.tally.Left()); d.readyAt > 0 {
+		work.Proven = slices.Grow(work.Proven, len(d.order))
+	}
 	for _, m := range d.order {
 		if m.status == events.Ignored {
 			continue

@@ -80,21 +80,11 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 	if err != nil {
 		return nil, false, err
 	}
-	replies, err := s.conn.SubscribeSync(s.conn.NewInbox())
+	replies, err := s.inbox.request(ctx, s.conn, "$JS.API.DIRECT.GET."+stream, body)
 	if err != nil {
-		return nil, false, err
+		return nil, false, s.explainSilence(err)
 	}
-	defer func() { _ = replies.Unsubscribe() }()
-	if err := s.conn.PublishRequest("$JS.API.DIRECT.GET."+stream, replies.Subject, body); err != nil {
-		return nil, false, err
-	}
-	for {
-		patience, cancel := context.WithTimeout(ctx, requestTimeout)
-		reply, err := replies.NextMsgWithContext(patience)
-		cancel()
-		if err != nil {
-			return nil, false, s.explainSilence(err)
-		}
+	for _, reply := range replies {
 		switch status := reply.Header.Get("Status"); status {
 		case "":
 		case "404":
@@ -103,6 +93,8 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 				return nil, false, port.ErrUnreadable
 			}
 			return page, false, nil
+		case "503":
+			return nil, false, s.explainSilence(nats.ErrNoResponders)
 		case "408":
 			return nil, false, port.Permanent(errOldServer(s.conn.ConnectedServerVersion()))
 		case "204":
@@ -119,6 +111,7 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 		}
 		page = append(page, msg)
 	}
+	return page, false, nil
 }
 
 // explainSilence names the cause when the server dropped a request for lack of a right.

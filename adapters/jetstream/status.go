@@ -15,6 +15,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/digest"
 	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/quickjson"
 	"github.com/allclear-io/allclear/projectors"
 )
 
@@ -108,7 +109,7 @@ func (s *Store) Status(ctx context.Context, id string) (verdict events.Verdict, 
 	var projected uint64
 	if msg != nil {
 		projected, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
-		err = json.Unmarshal(msg.Data, &verdict)
+		verdict, err = quickjson.Decode[events.Verdict](msg.Data)
 	}
 	if err != nil || verdict.State.Ended() {
 		return verdict, 0, err

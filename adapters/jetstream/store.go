@@ -48,6 +48,7 @@ type memory struct {
 	replicas atomic.Int32
 	// ensured holds the names of the streams that ensure has seen.
 	ensured sync.Map
+	inbox   inbox
 
 	mu sync.Mutex
 	// refusals holds each stream's last write, if the server refused it.

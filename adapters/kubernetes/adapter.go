@@ -39,6 +39,7 @@ type Adapter struct {
 	NodeConditions bool
 
 	cluster  *watching.Cluster
+	ceiling  *kubeapi.Ceiling
 	kubelets *kubelet.Client
 	host     string
 	caller   atomic.Pointer[string]
@@ -60,16 +61,29 @@ var _ interface {
 func New(config *rest.Config) (*Adapter, error) {
 	config = rest.CopyConfig(config)
 	config.UserAgent, config.WarningHandler = kubeapi.FieldManager, rest.NoWarnings{}
-	// The server's own throttling sets the pace. A limit here would only make drains slower.
+	// client-go's own limit is neither fair nor ordered.
 	config.QPS = -1
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	client, err := clientset.NewForConfig(config)
+	ceiling, paced := kubeapi.NewCeiling(), rest.CopyConfig(config)
+	paced.Wrap(ceiling.Wrap)
+	connections, err := rest.HTTPClientFor(paced)
 	if err != nil {
 		return nil, err
 	}
-	return &Adapter{cluster: watching.NewCluster(client), kubelets: kubelet.NewClient(client, config), host: config.Host}, nil
+	client, err := clientset.NewForConfigAndClient(paced, connections)
+	if err != nil {
+		return nil, err
+	}
+	cluster := watching.NewCluster(client, ceiling.Quiet)
+	if cluster.Slim, err = watching.SlimClient(paced, connections); err != nil {
+		return nil, err
+	}
+	return &Adapter{cluster: cluster, ceiling: ceiling, kubelets: kubelet.NewClient(client, config), host: config.Host}, nil
 }
+
+// LimitRequests sets the most that the API server is sent in a second. The number must be positive.
+func (a *Adapter) LimitRequests(perSecond int) { a.ceiling.Limit(perSecond) }
 
 // Endpoint implements port.Cluster.
 func (a *Adapter) Endpoint() string { return digest.Of(a.host) }
@@ -81,7 +95,7 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	if a.identity != nil {
 		return a.identity, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	namespace, err := a.cluster.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
@@ -98,7 +112,7 @@ func (a *Adapter) Caller(ctx context.Context) string {
 	if known := a.caller.Load(); known != nil {
 		return *known
 	}
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	review, err := a.cluster.Client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
@@ -110,7 +124,7 @@ func (a *Adapter) Caller(ctx context.Context) string {
 
 // Resolve implements port.Cluster.
 func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	kind, err := a.targetOf(port.Resolved{Target: target}, events.Policy{})
 	if err != nil {
@@ -125,7 +139,7 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 	}
 	if target.Kind == events.KindNode && err == nil {
 		// A service's cache may remember pods that vanished just before.
-		if machine := a.fleet.Load().Machine(target.Name); machine.UID == resolved.UID {
+		if machine := a.machine(target.Name); machine.UID == resolved.UID {
 			resolved.Seen = machine.Seen
 		}
 	} else if err == nil {
@@ -138,7 +152,7 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 
 // Halt implements port.Cluster. Evictions end with their actor, so there are only pods to put back.
 func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	_, err := actions.PutBack(ctx, a.cluster, nodeOf(opened.Target), func(_ *corev1.Pod, mark pods.Detachment) bool { return mark.Drain == opened.ID })
 	return err
@@ -154,7 +168,7 @@ func nodeOf(target events.Target) string {
 
 // Restore implements port.Cluster.
 func (a *Adapter) Restore(ctx context.Context, target port.Resolved, _ string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	kind, err := a.targetOf(target, events.Policy{})
 	if err != nil {

@@ -14,12 +14,16 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // WatchMachines implements port.Fleet.
 func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), health func(error)) error {
+	a.cluster.PodEvents.Expect()
+	a.cluster.NodeEvents.Expect()
+	ctx = pace.Urgent(ctx) // every drain waits for these watches
 	rights := []kubeapi.Right{{Verb: "list", Resource: "nodes"}, {Verb: "watch", Resource: "nodes"}, {Verb: "list", Resource: "pods"}, {Verb: "watch", Resource: "pods"}}
 	if a.NodeConditions {
 		rights = append(rights, kubeapi.Right{Verb: "patch", Resource: "nodes/status"})
@@ -36,12 +40,21 @@ func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), healt
 // Machine implements port.Fleet.
 func (a *Adapter) Machine(ctx context.Context, name string) (port.MachineState, error) {
 	cache := a.fleet.Load()
-	machine := cache.Machine(name)
+	machine := a.machine(name)
 	if machine.UID != "" && !machine.Unreachable && cache.Unwatched(name) {
 		recordless, err := a.recordless(ctx, name)
 		machine.Live, machine.Unanswered = append(machine.Live, recordless...), err != nil
 	}
 	return machine, nil
+}
+
+// machine returns what a service's cache knows, from which a drain's own watch can take over.
+func (a *Adapter) machine(name string) port.MachineState {
+	cache := a.fleet.Load()
+	if cache != nil {
+		a.cluster.PodEvents.Keep(name)
+	}
+	return cache.Machine(name)
 }
 
 // recordless returns the pods that a node's kubelet runs and no record shows.
@@ -83,7 +96,7 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 
 // PutBack implements port.Fleet.
 func (a *Adapter) PutBack(ctx context.Context) (notes []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	for node, marks := range a.fleet.Load().Abandoned() {
 		done, fault := actions.PutBack(ctx, a.cluster, node, func(_ *corev1.Pod, mark pods.Detachment) bool { return slices.Contains(marks, mark) })

@@ -204,6 +204,9 @@ func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
 func (o *observer) finalRead(ctx context.Context) (check events.Check, err error) {
 	// The kubelet comes first, so that the list can tell its orphans from pods that are merely new.
 	answer := o.kubelets.Ask(ctx)
+	if err := answer.Throttled(); err != nil {
+		return check, err
+	}
 	check.Heard = o.kubelets.Describe(ctx, answer, &check)
 	if err := o.pods.AwaitBacklog(ctx); err != nil {
 		return check, err

@@ -57,7 +57,7 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 
 // Removed implements port.Inspector.
 func (a *Adapter) Removed(ctx context.Context, daemon events.Daemon) bool {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	namespace, name, _ := strings.Cut(strings.TrimPrefix(daemon.Owner, daemonOwner), "/")
 	_, err := a.cluster.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{})
@@ -98,7 +98,7 @@ func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (trouble st
 
 // Taint implements port.Tainter. Each roll has its own key, so that none takes off another's.
 func (a *Adapter) Taint(ctx context.Context, wanted wire.Taint) error {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	nodes, key := a.cluster.Client.CoreV1().Nodes(), "allclear.io/roll-"+wanted.Roll
 	own := func(taint corev1.Taint) bool { return taint.Key == key }
@@ -127,7 +127,7 @@ func (a *Adapter) Taint(ctx context.Context, wanted wire.Taint) error {
 
 // HeldByBudgets implements port.Budgeted.
 func (a *Adapter) HeldByBudgets(ctx context.Context, name string) (since time.Time, blockers []events.Blocker, err error) {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	node, _, _, err := watching.GetOne(ctx, a.cluster.Nodes(watching.Scope{Name: name}))
 	if err != nil || node == nil || !node.Spec.Unschedulable {

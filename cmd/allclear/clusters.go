@@ -73,7 +73,9 @@ func (a *app) kubernetes() (port.Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
-	adapter.NodeConditions = a.nodeConditions
+	if adapter.NodeConditions = a.nodeConditions; a.maxRequests > 0 {
+		adapter.LimitRequests(a.maxRequests)
+	}
 	return adapter, nil
 }
 

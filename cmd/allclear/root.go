@@ -37,6 +37,8 @@ type app struct {
 
 	verbosity                    int
 	clusterGiven, nodeConditions bool
+	// maxRequests is zero for no limit.
+	maxRequests int
 
 	// openWhole is set by a command that goes through the whole store, and opens the data folder for it.
 	openWhole func(string, zerolog.Logger) (*embedded.Folder, error)

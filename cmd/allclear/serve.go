@@ -27,7 +27,7 @@ type serveFlags struct {
 	stuckAfter                                                     time.Duration
 	noticeCordons                                                  bool
 	webhooks, alertWebhooks                                        []string
-	replicas                                                       int
+	replicas, maxRequests                                          int
 	allowDrain, notice, rebind, requireNodeCheck                   bool
 }
 
@@ -46,6 +46,7 @@ It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variabl
 	flags.StringVar(&f.http, "http", "127.0.0.1:8080", "HOST:PORT of the HTTP server")
 	flags.StringVar(&f.nats, "nats", "", "URLs of an external NATS cluster, in place of the embedded server")
 	flags.IntVar(&f.replicas, "stream-replicas", 0, "copies of each stream (default 3 on a NATS cluster, or else 1)")
+	flags.IntVar(&f.maxRequests, "max-requests", 1000, "the most requests a second to the Kubernetes API server")
 	flags.BoolVar(&f.allowDrain, "allow-drain", false, "let requests cordon, evict and scale with the service's rights")
 	flags.BoolVar(&f.notice, "notice", true, "observe the drains that other tools start")
 	flags.BoolVar(&a.nodeConditions, "node-conditions", false, "keep the condition AllclearDrained on Kubernetes nodes; also Drained and DrainInProgress, unless another tool writes them")
@@ -69,6 +70,9 @@ func (f *serveFlags) configure(nodeConditions bool) (s *service.Service, securit
 	s = &service.Service{Notice: f.notice, Rebind: f.rebind, NoticeCordons: f.noticeCordons, StuckAfter: f.stuckAfter}
 	if f.stuckAfter < 0 {
 		return nil, nil, wire.Usagef("--stuck-after cannot be negative")
+	}
+	if f.maxRequests < 1 {
+		return nil, nil, wire.Usagef("--max-requests must be at least 1")
 	}
 	if (nodeConditions || f.noticeCordons) && !f.notice {
 		return nil, nil, wire.Usagef("--node-conditions needs --notice, and so does --notice-cordons")
@@ -126,6 +130,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
+	a.maxRequests = f.maxRequests
 	if s.Orchestrators, err = a.orchestrators(); err != nil {
 		return err
 	}

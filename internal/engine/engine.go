@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
@@ -44,6 +45,8 @@ type Engine struct {
 	MayAct bool
 	// RequireNodeCheck adds that gate to every drain of a Kubernetes node that this engine opens.
 	RequireNodeCheck bool
+
+	running atomic.Int64
 }
 
 // misuse returns why the policy makes no sense for the target, or nil.

@@ -42,7 +42,7 @@ func (r *runner) finalRead(ctx context.Context) time.Duration {
 	in.reading = true
 	go func() {
 		froze := watchForFreeze(in.clock)
-		check, err := r.observer.FinalRead(ctx)
+		check, err := r.observer.FinalRead(pace.Urgent(ctx))
 		check.After = after
 		endedAt := in.clock.Now()
 		fresh := !froze()

@@ -16,6 +16,8 @@ const (
 	statusInterval = 2 * time.Second
 	// largeDrain is the size from which an adapter's own pass over the work is worth spacing out.
 	largeDrain = 500
+	// recheckSpacing bounds how often all drains together read their logs unprompted.
+	recheckSpacing = 20 * time.Millisecond
 )
 
 // Run works on a drain until its outcome has been announced, the context ends, or the store or the
@@ -25,6 +27,8 @@ func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
 	if err != nil {
 		return events.Verdict{}, err
 	}
+	e.running.Add(1)
+	defer e.running.Add(-1)
 	// An observer and an actor apply one policy, so a takeover needs new ones.
 	for err == nil {
 		if err = e.publish(ctx, j, len(j.Log)); err != nil || j.Drain.State().Ended() {
@@ -76,7 +80,7 @@ func (r *runner) run(parent context.Context) error {
 		return err
 	}
 	defer tail.Stop()
-	ctx, stop := context.WithCancelCause(parent)
+	ctx, stop := context.WithCancelCause(pace.For(parent, j.ID()))
 	defer stop(nil)
 	policy := j.Drain.Opened().Policy
 	r.inbox.observe(currentRules())
@@ -117,7 +121,7 @@ func (r *runner) store(ctx context.Context, behind bool) (arrivals uint64, err e
 		r.inbox.observe(events.Event{Type: events.TypeTick})
 	}
 	var batch []events.Event
-	stale := r.inbox.rereadWanted.Swap(false) || behind || clock.Since(r.readAt) >= journal.Recheck
+	stale := r.inbox.rereadWanted.Swap(false) || behind || clock.Since(r.readAt) >= max(journal.Recheck, time.Duration(r.engine.running.Load())*recheckSpacing)
 	err = journal.Retry(ctx, func() error {
 		began := clock.Now()
 		if stale {

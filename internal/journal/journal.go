@@ -71,6 +71,7 @@ func Load(ctx context.Context, store port.Log, id string) (*Journal, error) {
 
 // Sync reads what others have stored.
 func (j *Journal) Sync(ctx context.Context) error {
+	j.unshelve(ctx)
 	j.damage.unreadable = false
 	for record, err := range j.store.Records(ctx, j.id, j.Last) {
 		if errors.Is(err, port.ErrUnreadable) {
@@ -213,6 +214,7 @@ func (j *Journal) append(ctx context.Context, observations []events.Event, now t
 		}
 		j.keep(batch)
 		j.advance(sequence)
+		j.shelve(ctx, port.Record{Sequence: sequence, After: after, Lines: lines.Bytes()})
 		lines.Reset()
 		done, batch = i+1, nil
 	}

@@ -17,8 +17,10 @@ import (
 
 const (
 	noticeWorkers = 16
-	// noticeRecheck is for machines with a drain in progress, and the longest pause after a failed look.
-	noticeRecheck = 2 * time.Second
+	// noticeRetry is the longest pause after a failed look.
+	noticeRetry = 2 * time.Second
+	// noticeRecheck is for a machine whose drain ends where this replica is not told of it.
+	noticeRecheck = 30 * time.Second
 )
 
 // noticer turns what a fleet shows into drains. Every replica watches, so that the next to act
@@ -101,7 +103,7 @@ func (n *noticer) health() (synced bool, stale time.Duration) {
 }
 
 func (n *noticer) act(ctx context.Context) {
-	queue := queues.New(noticeRecheck)
+	queue := queues.New(noticeRetry)
 	context.AfterFunc(ctx, queue.ShutDown)
 	n.mu.Lock()
 	n.queue = queue

@@ -110,7 +110,7 @@ func (s *Service) Run(parent context.Context) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	cluster := events.Token(s.Engine.Cluster)
+	cluster, sharing := events.Token(s.Engine.Cluster), journal.Sharing(ctx)
 	outcomes, err := s.Webhooks.start(ctx, group, s.Store, feed{"", s.Engine.Cluster, "drain.*." + cluster + ".>", s.Store.Consumer})
 	if err != nil {
 		return err
@@ -123,15 +123,15 @@ func (s *Service) Run(parent context.Context) error {
 		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, replica.orchestrator, writable{s.Engine, s.writeFault}); err != nil {
 			return err
 		}
-		group.Go(func() error { return replica.Run(ctx) })
+		group.Go(func() error { return replica.Run(sharing) })
 	}
 	if err := cmp.Or(remote.RespondToAudits(ctx, s.Conn, s.Audit, s.Store.Rolls), remote.RespondToRolls(ctx, s.Conn, s.Engine.Cluster, s.rolls, s.refusesRolls)); err != nil {
 		return err
 	}
 	s.auditedAt.Store(new(time.Now()))
-	group.Go(func() error { keepUp(ctx, "audit", s.Audit.CatchUp, &s.auditedAt); return nil })
+	group.Go(func() error { keepUp(sharing, "audit", s.Audit.CatchUp, &s.auditedAt); return nil })
 	group.Go(func() error {
-		keepUp(ctx, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
+		keepUp(sharing, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
 		return nil
 	})
 	group.Go(func() error { keepUp(ctx, "rolls", s.tendRolls, new(atomic.Pointer[time.Time])); return nil })

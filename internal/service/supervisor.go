@@ -50,6 +50,7 @@ func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orches
 		}
 	})
 	for {
+		began := time.Now()
 		ids, err := e.Store.Claimed(ctx, e.Cluster, orchestrator)
 		if err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot list the open drains")
@@ -59,8 +60,8 @@ func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orches
 				s.queue.Add(id)
 			}
 		}
-		// The pause bounds the cost of other clusters' writes, which also raise the signal.
-		if !pace.Pause(ctx, 20*time.Millisecond) || !wake.Await(ctx, journal.Recheck) {
+		// The pause bounds the cost of a long list, and of other clusters' writes, which also raise the signal.
+		if !pace.Pause(ctx, max(20*time.Millisecond, min(time.Duration(len(ids))*time.Millisecond/2, 10*time.Since(began)))) || !wake.Await(ctx, journal.Recheck) {
 			return nil
 		}
 	}

@@ -81,7 +81,7 @@ func (a *Actor) Act(ctx context.Context, intend port.Intend) error {
 }
 
 func (a *Actor) close(parent context.Context, intend port.Intend) bool {
-	ctx, cancel := context.WithTimeout(parent, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(parent, kubeapi.RequestTimeout)
 	defer cancel()
 	action, tried := events.Action{Kind: events.ActionClose}, false
 	observations, err := a.target.Close(ctx, func(ctx context.Context) error {

@@ -23,6 +23,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 )
 
@@ -41,7 +42,7 @@ func jsonText(text string) string {
 
 // detach takes the pods that the work lists from their ReplicaSets, and renews the marks of those that it has taken.
 func (a *Actor) detach(ctx context.Context, work *fsm.Work, intend port.Intend) {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	due := slices.Clone(work.Detach)
 	for _, w := range work.Open {
@@ -97,7 +98,7 @@ func putBack(ctx context.Context, client clientset.Interface, pod *corev1.Pod, m
 }
 
 func (a *Actor) exclude(parent context.Context, intend port.Intend) {
-	ctx, cancel := context.WithTimeout(parent, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(parent, kubeapi.RequestTimeout)
 	defer cancel()
 	action := events.Action{Kind: events.ActionExclude}
 	if time.Since(a.markedAt[a.opened.UID]) < time.Second || intend(ctx, action) != nil {

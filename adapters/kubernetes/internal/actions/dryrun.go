@@ -16,6 +16,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -26,7 +27,7 @@ var dryRun = []string{metav1.DryRunAll}
 
 // DryRun adds what the API server's admission would deny of a drain. Budgets are left to the forecast, which can say more.
 func DryRun(ctx context.Context, client clientset.Interface, node string, stops []events.Workload, policy events.Policy, forecast *wire.Forecast) {
-	ctx, cancel := context.WithTimeout(ctx, dryRunPatience)
+	ctx, cancel := pace.Within(ctx, dryRunPatience)
 	defer cancel()
 	refusals := make([]error, len(stops))
 	var cordon error

@@ -20,14 +20,17 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/queues"
 )
 
 const (
 	concurrentEvictions = 32
-	// evictionRest is the longest pause between tries. A change in a budget ends it at once.
+	// evictionRest is the longest pause between looks at a pod. A change in a budget ends it at once.
 	evictionRest = 5 * time.Second
+	// spareTryRest is the pause between tries that the budgets say are in vain, in case their watch is wrong.
+	spareTryRest = 15 * time.Second
 	slowEviction = 3 * time.Second
 )
 
@@ -46,10 +49,13 @@ type evictor struct {
 	wanted map[string]events.Workload // by UID
 	// accepted holds those whose eviction the API server has taken.
 	accepted map[string]bool
+	// refusedAt holds those whose last try a budget refused, and spareTryAt is when one is next tried regardless.
+	refusedAt  map[string]time.Time
+	spareTryAt time.Time
 }
 
 func newEvictor(ctx context.Context, actor *Actor, intend port.Intend) *evictor {
-	e := &evictor{actor: actor, intend: intend, queue: queues.New(evictionRest), accepted: map[string]bool{}}
+	e := &evictor{actor: actor, intend: intend, queue: queues.New(evictionRest), accepted: map[string]bool{}, refusedAt: map[string]time.Time{}}
 	e.budgets = actor.cluster.BudgetCaches.View(e.budgetChanged)
 	e.startWorker = func() {
 		e.workers.Go(func() {
@@ -102,6 +108,10 @@ func (e *evictor) budgetChanged(budget *pods.Budget, listed bool) {
 
 func (e *evictor) try(ctx context.Context, uid string) {
 	action := events.Action{Kind: events.ActionStop, UID: uid}
+	if e.rests(ctx, uid) {
+		e.queue.AddAfter(uid, evictionRest)
+		return
+	}
 	if _, wanted := e.stillWants(uid); !wanted || e.intend(ctx, action) != nil {
 		e.queue.Forget(uid)
 		return
@@ -132,6 +142,9 @@ func (e *evictor) try(ctx context.Context, uid string) {
 		sink(port.Result(action, err))
 		e.queue.AddAfter(uid, evictionRest)
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
+		e.mu.Lock()
+		e.refusedAt[uid], e.spareTryAt = time.Now(), time.Now().Add(spareTryRest)
+		e.mu.Unlock()
 		sink(port.Stall(uid, e.blame(ctx, w, err, events.ReasonDisruptionBudget)))
 		if _, unknown := e.budgets.List(watching.Scope{Namespace: w.Namespace}); unknown == nil {
 			e.queue.AddAfter(uid, evictionRest)
@@ -150,12 +163,49 @@ func (e *evictor) try(ctx context.Context, uid string) {
 	}
 }
 
+// rests reports whether a budget has refused the pod, and by its watch would do so again.
+func (e *evictor) rests(ctx context.Context, uid string) bool {
+	e.mu.Lock()
+	w, wanted := e.wanted[uid]
+	refusedAt, refused := e.refusedAt[uid]
+	spare := refused && time.Now().After(e.spareTryAt)
+	for other := range e.wanted { // it goes to the pod that has waited longest
+		if !spare {
+			break
+		}
+		at, waits := e.refusedAt[other]
+		spare = !waits || !at.Before(refusedAt)
+	}
+	if spare {
+		e.spareTryAt = time.Now().Add(spareTryRest)
+	}
+	e.mu.Unlock()
+	if wanted && refused && !spare {
+		if blocker := e.budgetBlocker(ctx, w); blocker.Reason != "" {
+			e.actor.sink(port.Stall(uid, blocker))
+			return true
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.refusedAt, uid)
+	return false
+}
+
+// budgetBlocker has no reason if the budgets cannot be read.
+func (e *evictor) budgetBlocker(ctx context.Context, w events.Workload) events.Blocker {
+	pod, _ := e.actor.tracker.Get(w.UID)
+	budgets, err := e.budgets.List(watching.Scope{Namespace: w.Namespace})
+	if err != nil {
+		return events.Blocker{}
+	}
+	return pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, e.actor.cluster))
+}
+
 // blame prefers the budgets' own counts to the server's message.
 func (e *evictor) blame(ctx context.Context, w events.Workload, refusal error, reason events.Reason) events.Blocker {
 	if reason == events.ReasonDisruptionBudget || apierrors.IsInternalError(refusal) { // overlapping budgets give a 500
-		pod, _ := e.actor.tracker.Get(w.UID)
-		budgets, _ := e.budgets.List(watching.Scope{Namespace: w.Namespace})
-		if blocker := pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, e.actor.cluster)); blocker.Reason != "" {
+		if blocker := e.budgetBlocker(ctx, w); blocker.Reason != "" {
 			return blocker
 		}
 	}
@@ -175,7 +225,7 @@ func evict(ctx context.Context, client clientset.Interface, w events.Workload, p
 	if grace := time.Duration(cmp.Or(policy.GracePeriod, w.Grace)); policy.GracePeriod != 0 || grace < time.Second {
 		options.GracePeriodSeconds = new(max(int64(grace/time.Second), 1))
 	}
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	if policy.DisableEviction {
 		return client.CoreV1().Pods(w.Namespace).Delete(ctx, w.Name, options)

@@ -27,8 +27,8 @@ const deletedNodeMemory = 10 * time.Minute
 // pods whose records went before their drain was noticed.
 type Cache struct {
 	changed func(node string)
-	// readNodeRev returns a node's revision by a consistent read.
-	readNodeRev func(ctx context.Context, name string) (uint64, error)
+	// readNode returns a node's revision by a consistent read, and whether it is closed.
+	readNode func(ctx context.Context, name string) (uint64, bool, error)
 
 	mu    sync.Mutex
 	nodes map[string]*cachedNode
@@ -48,6 +48,8 @@ type cachedNode struct {
 	rev, closedRev              uint64
 	closedAt                    time.Time
 	closed, marked, unreachable bool
+	// readClosedRev is the revision at which a read found it closed, which its watch may have yet to reach.
+	readClosedRev uint64
 	// deletedAt is set for a closed node that is kept a while, in case no replica was acting when it went.
 	deletedAt time.Time
 	// askedIn is the list of pods after which its kubelet was last asked, or it was seen to close.
@@ -61,9 +63,9 @@ func NewCache(cluster *watching.Cluster, changed func(node string)) *Cache {
 	return &Cache{
 		changed: changed, nodes: map[string]*cachedNode{}, buried: map[*cachedNode]bool{},
 		ready: map[unique.Handle[string]]int{}, detached: map[string]detachedPod{},
-		readNodeRev: func(ctx context.Context, name string) (uint64, error) {
-			_, rev, _, err := watching.GetOne(ctx, cluster.Nodes(watching.Scope{Name: name}))
-			return rev, err
+		readNode: func(ctx context.Context, name string) (uint64, bool, error) {
+			node, rev, _, err := watching.GetOne(ctx, cluster.Nodes(watching.Scope{Name: name}))
+			return rev, node != nil && (node.Spec.Unschedulable || targets.DrainMark(node).Tainted), err
 		},
 	}
 }

@@ -17,20 +17,21 @@ type splitCluster struct {
 	// unwatched holds the node's changes that its watch has yet to deliver.
 	unwatched []*corev1.Node
 	readFault error
+	closed    bool
 }
 
 func newSplitCluster(podRev uint64) *splitCluster {
 	c := &splitCluster{nodeRev: 1000, podRev: podRev}
 	c.Cache = &Cache{
 		changed: func(string) {}, nodes: map[string]*cachedNode{}, buried: map[*cachedNode]bool{},
-		readNodeRev: func(context.Context, string) (uint64, error) { return c.nodeRev, c.readFault },
+		readNode: func(context.Context, string) (uint64, bool, error) { return c.nodeRev, c.closed, c.readFault },
 	}
 	c.cordon(false)
 	return c
 }
 
 func (c *splitCluster) cordon(closed bool) {
-	c.nodeRev++
+	c.nodeRev, c.closed = c.nodeRev+1, closed
 	c.unwatched = append(c.unwatched, &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "n", ResourceVersion: strconv.FormatUint(c.nodeRev, 10)},
 		Spec:       corev1.NodeSpec{Unschedulable: closed},

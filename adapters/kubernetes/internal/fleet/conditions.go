@@ -12,6 +12,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 )
 
@@ -88,7 +89,7 @@ func (c *Cache) Publish(ctx context.Context, client clientset.Interface, machine
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	// The revision fails the patch if the node has been uncordoned meanwhile, or another tool has written a condition.
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":"%d"},"status":{"conditions":%s}}`, machine.Rev, conditions)

@@ -45,7 +45,7 @@ func (p *cachedPod) workload(uid, node string) events.Workload {
 }
 
 func (c *Cache) followPods(ctx context.Context, cluster *watching.Cluster, health func(error)) {
-	lister := watching.ListerOf[*corev1.Pod](cluster.Client.CoreV1().Pods(""), watching.Scope{})
+	lister := watching.ListerOf[*corev1.Pod](cluster.Slim.Pods(""), watching.Scope{})
 	defer cluster.PodEvents.Stop()
 	cluster.PodEvents.Tee(watching.Reflector[*corev1.Pod]{
 		Lister: lister, Health: health,
@@ -81,13 +81,14 @@ func (c *Cache) mayHaveOvertakenClosing(pod *corev1.Pod) bool {
 		return true
 	}
 	p := n.pods[string(pod.UID)]
-	return !n.closed && (p == nil || p.nodeRevAtEviction == 0)
+	return !n.closed && n.readClosedRev <= n.rev && (p == nil || p.nodeRevAtEviction == 0)
 }
 
 func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bool) (err error) {
 	var nodeRev uint64
+	var closed bool
 	if c.mayHaveOvertakenClosing(pod) {
-		if nodeRev, err = c.readNodeRev(ctx, pod.Spec.NodeName); err != nil {
+		if nodeRev, closed, err = c.readNode(ctx, pod.Spec.NodeName); err != nil {
 			return err
 		}
 	}
@@ -117,6 +118,12 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 		if p.phase, p.grace = w.Phase, w.Grace; deleted {
 			c.bury(n, p, w)
 		}
+	}
+	if closed {
+		n.readClosedRev = nodeRev
+	}
+	if evicted(pod) {
+		nodeRev = max(nodeRev, n.readClosedRev)
 	}
 	p.nodeRevAtChange = max(p.nodeRevAtChange, n.rev, nodeRev)
 	if !p.reported && pods.ReportedEnd(pod) {

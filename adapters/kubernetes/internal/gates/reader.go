@@ -92,7 +92,7 @@ func (r *Reader) consistently(ctx context.Context) sources {
 // Prepare notes what evicting the pods would destroy: their claims' volumes, and their owners' sizes.
 // If it cannot, the gates find out later what they can, and report any fault.
 func (r *Reader) Prepare(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -109,7 +109,7 @@ func (r *Reader) Prepare(ctx context.Context) {
 
 // Read returns the facts from consistent reads.
 func (r *Reader) Read(ctx context.Context) (events.Gates, error) {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	return r.read(ctx, r.consistently(ctx), true)
 }
@@ -166,7 +166,7 @@ func (r *Reader) Follow(ctx context.Context, sink port.Sink) {
 		if afresh {
 			lookedUpAt = began
 		}
-		patience, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+		patience, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 		gates, err := r.read(patience, cached, afresh)
 		if cancel(); err == nil {
 			sink(port.Gates(gates))

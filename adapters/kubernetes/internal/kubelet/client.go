@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 // The kubelet's lists. The first asks the container runtime, and the second is the kubelet's own memory.
@@ -69,7 +70,7 @@ func directClient(config *rest.Config) (*http.Client, error) {
 
 // get fails as forbidden only if the credentials have neither way to ask.
 func (k *Client) get(ctx context.Context, node, path string, timeout time.Duration) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := pace.Within(ctx, timeout)
 	defer cancel()
 	body, err := k.client.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").
 		Suffix(path).SetHeader("Accept", "application/json, text/plain").MaxRetries(0).DoRaw(ctx)

@@ -26,6 +26,18 @@ type Answer struct {
 	fault error
 }
 
+// Throttled returns the API server's refusal to pass the question on, which is no silence of the kubelet's.
+func (a Answer) Throttled() error {
+	fault := a.fault
+	if fault == nil && a.report != nil {
+		_, fault = a.report()
+	}
+	if apierrors.IsTooManyRequests(fault) {
+		return fault
+	}
+	return nil
+}
+
 // findOrphans finds the pods that were force-deleted before the drain began. Only a list that cannot be
 // one cached from before then counts as having heard from the node.
 func (m *Monitor) findOrphans(ctx context.Context) {

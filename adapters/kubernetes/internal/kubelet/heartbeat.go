@@ -41,7 +41,7 @@ func (m *Monitor) listen(ctx context.Context, host string) (mayReadLease bool) {
 	if !m.sameMachine(ctx, host) {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	m.beatMu.Lock()
 	defer m.beatMu.Unlock()

@@ -44,7 +44,7 @@ func (m *Monitor) sameMachine(ctx context.Context, name string) bool {
 	if m.node != "" {
 		return true // a replaced node ends its own drain
 	}
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	node, err := m.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {

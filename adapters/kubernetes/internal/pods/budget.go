@@ -17,6 +17,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 // Budget is a PodDisruptionBudget.
@@ -90,6 +91,8 @@ func AsksFirst(b *Budget) bool {
 }
 
 type budgetTrouble struct {
+	// mu has the pods of one budget share one read.
+	mu             pace.Mutex
 	revision, text string
 	at             time.Time
 }
@@ -98,13 +101,20 @@ type budgetTrouble struct {
 func Unhealthy(ctx context.Context, cluster *watching.Cluster) func(*Budget) string {
 	const fresh = 15 * time.Second
 	return func(b *Budget) string {
-		stored, _ := cluster.BudgetTroubles.Load(b.UID)
-		if known, _ := stored.(budgetTrouble); known.revision == b.ResourceVersion && time.Since(known.at) < fresh || b.Status.CurrentHealthy >= b.Status.ExpectedPods {
-			return map[bool]string{true: known.text}[known.revision == b.ResourceVersion]
+		if b.Status.CurrentHealthy >= b.Status.ExpectedPods {
+			return ""
 		}
-		ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+		stored, _ := cluster.BudgetTroubles.LoadOrStore(b.UID, &budgetTrouble{})
+		trouble := stored.(*budgetTrouble)
+		trouble.mu.Lock()
+		defer trouble.mu.Unlock()
+		if trouble.revision == b.ResourceVersion && time.Since(trouble.at) < fresh {
+			return trouble.text
+		}
+		trouble.revision, trouble.text, trouble.at = b.ResourceVersion, "", time.Now()
+		ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 		defer cancel()
-		trouble, lister := budgetTrouble{revision: b.ResourceVersion, at: time.Now()}, cluster.Pods(watching.Scope{Namespace: b.Namespace})
+		lister := cluster.Pods(watching.Scope{Namespace: b.Namespace})
 		if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
 			lister.LabelSelector = selector.String()
 		}
@@ -114,7 +124,6 @@ func Unhealthy(ctx context.Context, cluster *watching.Cluster) func(*Budget) str
 			}
 			return nil
 		})
-		cluster.BudgetTroubles.Store(b.UID, trouble)
 		return trouble.text
 	}
 }

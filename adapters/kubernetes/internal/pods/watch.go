@@ -102,7 +102,7 @@ func (w *Watch) AwaitBacklog(ctx context.Context) error {
 // CatchUp returns once the watch has shown the end of every pod that is gone by now. It orders the
 // pod watch before another's event.
 func (w *Watch) CatchUp(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute) // a watch that has died without a word
+	ctx, cancel := pace.Within(ctx, 2*time.Minute) // a watch that has died without a word
 	defer cancel()
 	for backoff := watching.NewBackoff(watching.MaxRetryPause); w.List(ctx) != nil && pace.Pause(ctx, backoff()); {
 	}

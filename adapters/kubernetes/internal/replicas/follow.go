@@ -31,7 +31,7 @@ func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracke
 	for changed.Await(ctx, rereadInterval) {
 		began, now := time.Now(), work()
 		reading := Reading{Client: cluster.Client, Pods: podView.List, Budgets: budgetView.List, Closed: map[string]bool{}}
-		patience, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+		patience, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 		var observations []events.Event
 		whole := now.Closed
 		for _, w := range now.Open {
@@ -83,7 +83,7 @@ type Outages struct {
 func (o *Outages) Report(ctx context.Context, sink port.Sink) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	if o.looked == nil {
 		o.looked = map[string]bool{}

@@ -11,11 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 // leaveEvent says who drains the node. A drain does not need the right to, so a refusal is no fault.
 func (s *nodeTarget) leaveEvent(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := pace.Within(ctx, time.Second)
 	defer cancel()
 	now, who := metav1.Now(), s.opened.By
 	if s.opened.Actor != "" {

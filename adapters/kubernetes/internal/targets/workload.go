@@ -99,7 +99,7 @@ func (s *workloadTarget) Listed() {}
 
 // refresh reads the workload before its makers: if it had stopped scaling them by then, they show that.
 func (s *workloadTarget) refresh(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	f := &controllerTree{target: s.opened.Target, uid: s.opened.UID, acting: s.opened.Policy.Act, strangers: map[string]bool{}}
 	head, err := s.own.get(ctx, f.target.Name)

@@ -5,44 +5,47 @@ import (
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/internal/pace"
 )
 
-const (
-	// The history covers the time between a drain's position being taken and its watch beginning.
-	maxHistory    = 8192
-	maxHistoryAge = 30 * time.Second
-	// detourSeconds is the life of a watch that had to go to the API server. Its last bookmark lets the next one share.
-	detourSeconds = 10
-	// bookmarkInterval keeps a quiet watch's position within the history, and young enough for the API server.
-	bookmarkInterval = 10 * time.Second
-)
+// bookmarkInterval keeps a quiet watch's position young enough for the API server.
+const bookmarkInterval = 10 * time.Second
 
 // Broadcaster serves watches from one cluster-wide watch, so that each event is decoded once. A watch
 // from before its history, or while it has no watch of its own, goes to the API server, which alone
 // can say whether that position has expired. So it hides no gap. The zero value serves nothing yet.
 type Broadcaster[T Object] struct {
-	mu   sync.Mutex
-	live bool
-	// The history holds every change after since, up to latest.
-	since, latest uint64
-	history       []change
-	subscribers   map[*subscription]bool
+	mu sync.Mutex
+	// source is the cluster-wide lister, and fed is set once a service means to follow it.
+	source Lister[T]
+	fed    bool
+	// live is set while that is followed. Fault is why it no longer is.
+	live  bool
+	fault error
+	history
+	// subscribers are kept by node, and those with any other scope under the empty name.
+	subscribers map[string]map[*subscription]bool
+	// news closes when latest, live or settledAt changes.
+	news chan struct{}
+	settling
+	detours detours
 }
 
-type change struct {
-	watch.Event
-	rev uint64
-	at  time.Time
+// Expect says that Tee is about to be called, so that the watches which cannot wait for that are short.
+func (b *Broadcaster[T]) Expect() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.fed = true
 }
 
 // Tee returns the cluster-wide reflector, changed so that it also feeds the broadcaster.
 func (b *Broadcaster[T]) Tee(r Reflector[T]) Reflector[T] {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.source, b.fed = r.Lister, true
 	fed := r
 	fed.List = func(ctx context.Context, gap bool) (uint64, error) {
 		rev, err := r.List(ctx, gap)
@@ -52,140 +55,140 @@ func (b *Broadcaster[T]) Tee(r Reflector[T]) Reflector[T] {
 		return rev, err
 	}
 	fed.Changed = func(item T, deleted bool) error {
-		b.publish(item, deleted)
-		return r.Changed(item, deleted)
+		err := r.Changed(item, deleted)
+		if err == nil {
+			b.publish(item, deleted)
+		}
+		return err
 	}
 	fed.Health = func(fault error) {
-		b.setLive(fault == nil)
+		b.setLive(fault == nil, fault)
 		r.Health(fault)
 	}
 	return fed
 }
 
 // Stop sends every watch back to the API server.
-func (b *Broadcaster[T]) Stop() { b.setLive(false) }
+func (b *Broadcaster[T]) Stop() { b.setLive(false, nil) }
 
-func (b *Broadcaster[T]) setLive(live bool) {
+// Keep holds on to a node's changes from now until its watch begins, however many others come meanwhile.
+func (b *Broadcaster[T]) Keep(node string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.live = live; !live {
-		for s := range b.subscribers {
-			s.Stop()
-		}
+	if len(b.subscribers[node]) == 0 {
+		b.keep(node, b.latest)
 	}
 }
 
-func (b *Broadcaster[T]) restart(rev uint64) {
-	b.Stop()
+func (b *Broadcaster[T]) setLive(live bool, fault error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.since, b.latest, b.history = rev, rev, nil
+	if b.live, b.fault = live, fault; !live {
+		b.dismiss()
+	}
+	b.tell()
+}
+
+// dismiss ends every subscription, at the latest position.
+func (b *Broadcaster[T]) dismiss() {
+	for node, subscribers := range b.subscribers {
+		b.keep(node, b.latest)
+		for s := range subscribers {
+			s.bookmark(b.last)
+			s.over = true
+			s.wake.Raise()
+		}
+	}
+	b.live, b.subscribers = false, nil
+}
+
+func (b *Broadcaster[T]) tell() {
+	if b.news != nil {
+		close(b.news)
+		b.news = nil
+	}
+}
+
+// awaitNews gives up the lock meanwhile, and returns false once the context has ended.
+func (b *Broadcaster[T]) awaitNews(ctx context.Context, limit time.Duration) bool {
+	if b.news == nil {
+		b.news = make(chan struct{})
+	}
+	news := pace.Signal(b.news)
+	b.mu.Unlock()
+	defer b.mu.Lock()
+	return news.Await(ctx, limit)
+}
+
+func (b *Broadcaster[T]) restart(rev uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.dismiss()
+	b.history = history{since: rev, latest: rev}
 }
 
 func (b *Broadcaster[T]) publish(item T, deleted bool) {
-	c := change{watch.Event{Type: watch.Modified, Object: item}, kubeapi.Revision(item.GetResourceVersion()), time.Now()}
+	c := change{watch.Event{Type: watch.Modified, Object: item}, kubeapi.Revision(item.GetResourceVersion()), nodeOf(item), time.Now()}
 	if deleted {
 		c.Type = watch.Deleted
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if c.rev <= b.latest {
-		return // delivered again, after a fault further on
+		return // a list has covered it
 	}
-	b.latest, b.history = c.rev, append(b.history, c)
-	for len(b.history) > maxHistory || c.at.Sub(b.history[0].at) > maxHistoryAge {
-		b.since, b.history[0] = b.history[0].rev, change{}
-		b.history = b.history[1:]
+	b.add(c)
+	b.tell()
+	for s := range b.subscribers[c.node] {
+		s.offer(c)
 	}
-	for s := range b.subscribers {
+	for s := range b.subscribers[""] {
 		s.offer(c)
 	}
 }
 
-// Share returns a lister whose watches the broadcaster serves when it can. Their objects must not be changed.
-func (b *Broadcaster[T]) Share(l Lister[T]) Lister[T] {
-	direct := l.watch
-	l.watch = func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-		if *options.TimeoutSeconds == backlogSeconds {
-			return direct(ctx, options) // its end must mean "caught up", and the shared watch may itself be behind
-		}
-		shared, fed := b.subscribe(ctx, l.scope, kubeapi.Revision(options.ResourceVersion))
-		if shared != nil {
-			return shared, nil
-		}
-		if fed {
-			options.TimeoutSeconds = new(min(*options.TimeoutSeconds, detourSeconds))
-		}
-		return direct(ctx, options)
-	}
-	return l
-}
-
-// subscribe returns nil if it cannot serve from there, and then whether it may later.
-func (b *Broadcaster[T]) subscribe(ctx context.Context, scope Scope, from uint64) (_ *subscription, fed bool) {
+// subscribe returns nil if it cannot serve from there.
+func (b *Broadcaster[T]) subscribe(ctx context.Context, scope Scope, from uint64) *subscription {
+	node := nodeIn[T](scope)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.live || from < b.since {
-		return nil, b.since > 0
+	missed, whole := b.after(node, scope, from)
+	if !b.live || !whole {
+		return nil
 	}
-	s := &subscription{scope: scope, from: from, out: make(chan watch.Event), wake: pace.NewSignal()}
+	s := &subscription{scope: scope, position: from, out: make(chan watch.Event, 16), wake: pace.NewSignal()}
 	ctx, s.stop = context.WithCancel(ctx)
-	for _, c := range b.history {
+	for _, c := range missed {
 		s.offer(c)
 	}
-	if b.subscribers == nil {
-		b.subscribers = map[*subscription]bool{}
+	if delete(b.kept, node); b.subscribers == nil {
+		b.subscribers = map[string]map[*subscription]bool{}
 	}
-	b.subscribers[s] = true
+	if b.subscribers[node] == nil {
+		b.subscribers[node] = map[*subscription]bool{}
+	}
+	b.subscribers[node][s] = true
 	go func() {
-		s.deliver(ctx)
+		b.deliver(ctx, s)
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		delete(b.subscribers, s)
-	}()
-	return s, true
-}
-
-// subscription implements watch.Interface. Its queue has no limit, so a slow drain holds up no other.
-type subscription struct {
-	scope Scope
-	from  uint64
-	out   chan watch.Event
-	wake  pace.Signal
-	stop  context.CancelFunc
-
-	mu    sync.Mutex
-	queue []watch.Event
-	// passed is the latest change, if it was out of scope. It serves as a bookmark.
-	passed runtime.Object
-}
-
-func (s *subscription) Stop() { s.stop() }
-
-func (s *subscription) ResultChan() <-chan watch.Event { return s.out }
-
-func (s *subscription) offer(c change) {
-	if c.rev <= s.from {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.passed = c.Object; s.scope.has(c.Object.(Object)) {
-		s.queue, s.passed = append(s.queue, c.Event), nil
-		s.wake.Raise()
-	}
-}
-
-func (s *subscription) deliver(ctx context.Context) {
-	defer close(s.out)
-	for more := true; more; more = s.wake.Await(ctx, bookmarkInterval) {
-		s.mu.Lock()
-		queue := s.queue
-		if s.passed != nil {
-			queue = append(queue, watch.Event{Type: watch.Bookmark, Object: s.passed})
+		if delete(b.subscribers[node], s); len(b.subscribers[node]) == 0 {
+			delete(b.subscribers, node)
 		}
-		s.queue, s.passed = nil, nil
-		s.mu.Unlock()
+	}()
+	return s
+}
+
+func (b *Broadcaster[T]) deliver(ctx context.Context, s *subscription) {
+	defer close(s.out)
+	for over := false; !over; over = over || !s.wake.Await(ctx, bookmarkInterval) {
+		b.mu.Lock()
+		if !s.over {
+			s.bookmark(b.last)
+		}
+		queue := s.queue
+		s.queue, over = nil, s.over
+		b.mu.Unlock()
 		for _, event := range queue {
 			select {
 			case s.out <- event:
@@ -193,5 +196,35 @@ func (s *subscription) deliver(ctx context.Context) {
 				return
 			}
 		}
+	}
+}
+
+// subscription implements watch.Interface. Its queue has no limit, so a slow drain holds up no other.
+type subscription struct {
+	scope Scope
+	out   chan watch.Event
+	wake  pace.Signal
+	stop  context.CancelFunc
+
+	// The rest is under the broadcaster's lock.
+	queue    []watch.Event
+	position uint64
+	over     bool
+}
+
+func (s *subscription) Stop() { s.stop() }
+
+func (s *subscription) ResultChan() <-chan watch.Event { return s.out }
+
+func (s *subscription) offer(c change) {
+	if c.rev > s.position && s.scope.has(c.Object.(Object)) {
+		s.queue, s.position = append(s.queue, c.Event), c.rev
+		s.wake.Raise()
+	}
+}
+
+func (s *subscription) bookmark(last change) {
+	if last.rev > s.position {
+		s.queue, s.position = append(s.queue, watch.Event{Type: watch.Bookmark, Object: last.Object}), last.rev
 	}
 }

@@ -2,11 +2,13 @@ package watching
 
 import (
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	clientset "k8s.io/client-go/kubernetes"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
 // Cluster is the watching that all of one cluster's drains share.
@@ -15,7 +17,9 @@ type Cluster struct {
 	BudgetTroubles sync.Map
 
 	Client clientset.Interface
-	Probe  Probe
+	// Slim is for a service's watch of all pods, and so for every watch that PodEvents serves. See SlimClient.
+	Slim  coreclient.PodsGetter
+	Probe Probe
 
 	// PodEvents and NodeEvents serve watches while a service feeds them.
 	PodEvents  Broadcaster[*corev1.Pod]
@@ -27,9 +31,9 @@ type Cluster struct {
 	AttachmentCaches Caches[*storagev1.VolumeAttachment]
 }
 
-// NewCluster makes no request.
-func NewCluster(client clientset.Interface) *Cluster {
-	c := &Cluster{Client: client, Probe: Probe{client: client}}
+// NewCluster makes no request. Quiet says for how long the client has had no answer.
+func NewCluster(client clientset.Interface, quiet func() time.Duration) *Cluster {
+	c := &Cluster{Client: client, Slim: client.CoreV1(), Probe: Probe{client: client, quiet: quiet}}
 	c.PodCaches.Lister, c.NodeCaches.Lister = c.Pods, c.Nodes
 	c.BudgetCaches.Lister = func(scope Scope) Lister[*policyv1.PodDisruptionBudget] {
 		return ListerOf[*policyv1.PodDisruptionBudget](client.PolicyV1().PodDisruptionBudgets(scope.Namespace), scope)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 const pageSize = 1000
@@ -53,12 +54,14 @@ type Lister[T Object] struct {
 	LabelSelector string
 	page          func(context.Context, metav1.ListOptions) (runtime.Object, error)
 	watch         func(context.Context, metav1.ListOptions) (watch.Interface, error)
+	// backlog is set where a shared watch may have the changes from one revision to another.
+	backlog func(ctx context.Context, from, until uint64) ([]change, bool)
 }
 
 // ListerOf takes a client that is already confined to the scope's namespace.
 func ListerOf[T Object, L runtime.Object](client Client[L], scope Scope) Lister[T] {
 	page := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		ctx, cancel := context.WithTimeout(ctx, kubeapi.RequestTimeout)
+		ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 		defer cancel()
 		return client.List(ctx, options)
 	}

@@ -2,23 +2,23 @@ package watching
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	clientset "k8s.io/client-go/kubernetes"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/internal/pace"
 )
 
-const probeInterval = 2 * time.Second
+// probeInterval is how long the server may go without answering any request before it is sent one.
+const probeInterval = 3 * time.Second
 
 // Probe notices an API server that has gone silent, which a watch cannot tell from a quiet cluster.
 // All of a cluster's observers share one.
 type Probe struct {
 	client clientset.Interface
+	quiet  func() time.Duration
 
 	mu        sync.Mutex
 	listeners map[*func(error)]bool
@@ -46,13 +46,18 @@ func (p *Probe) Subscribe(listener func(error)) (unsubscribe func()) {
 }
 
 func (p *Probe) run(ctx context.Context) {
-	for pause := probeInterval; pace.Pause(ctx, pause); {
-		probe, cancel := context.WithTimeout(ctx, kubeapi.ContactTimeout)
+	for pause, faulty := probeInterval, false; pace.Pause(ctx, pause); {
+		if pause = probeInterval - p.quiet(); pause > 0 && !faulty {
+			continue
+		}
+		began := time.Now()
+		probe, cancel := pace.Within(pace.Urgent(ctx), kubeapi.ContactTimeout)
 		err := p.client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(probe).Error()
 		cancel()
-		if pause = MaxRetryPause / 4; err == nil || errors.As(err, new(*apierrors.StatusError)) {
-			pause, err = probeInterval, nil // even a refusal is an answer
+		if pause = MaxRetryPause / 4; err == nil || p.quiet() < time.Since(began) { // even a refusal, or another request's, is an answer
+			pause, err = probeInterval, nil
 		}
+		faulty = err != nil
 		p.mu.Lock()
 		for listener := range p.listeners {
 			if ctx.Err() == nil {

@@ -64,6 +64,11 @@ func (r Reflector[T]) Run(ctx context.Context) {
 				position, listed = min(cmp.Or(position, listedAt), listedAt), true
 				setBehind(position < listedAt)
 			}
+			if err == nil && behind {
+				if err = r.catchUp(ctx, &position, listedAt); position >= listedAt {
+					setBehind(false)
+				}
+			}
 		}
 		for progressed := true; err == nil && progressed && ctx.Err() == nil; {
 			began, before := time.Now(), position
@@ -84,8 +89,30 @@ func (r Reflector[T]) Run(ctx context.Context) {
 			listed = listed && r.Behind == nil && !r.Relist && !apierrors.IsForbidden(err)
 			setBehind(true)
 			r.Health(kubeapi.Explain(err))
+			if crowded := (*crowdedError)(nil); errors.As(err, &crowded) {
+				crowded.await(ctx)
+			}
 		}
 	}
+}
+
+// catchUp delivers the backlog from a shared watch, if there is one that has it.
+func (r Reflector[T]) catchUp(ctx context.Context, position *uint64, until uint64) error {
+	if r.Lister.backlog == nil {
+		return nil
+	}
+	changes, whole := r.Lister.backlog(ctx, *position, until)
+	if !whole {
+		return nil
+	}
+	for _, c := range changes {
+		if err := r.Changed(c.Object.(T), c.Type == watch.Deleted); err != nil {
+			return err
+		}
+		*position = c.rev
+	}
+	*position = max(*position, until)
+	return nil
 }
 
 // brokenWatch is what client-go returns when the connection closes before a watch begins.
@@ -107,8 +134,9 @@ func (r Reflector[T]) stream(ctx context.Context, position *uint64, backlog bool
 	if reflect.TypeOf(watcher) == brokenWatch {
 		return errors.New("the connection closed before the watch began")
 	}
-	// The server should have ended it by then.
-	defer time.AfterFunc(kubeapi.Seconds(timeout)+kubeapi.ContactTimeout, watcher.Stop).Stop()
+	if _, shared := watcher.(*subscription); !shared { // the server should have ended it by then
+		defer time.AfterFunc(kubeapi.Seconds(timeout)+kubeapi.ContactTimeout, watcher.Stop).Stop()
+	}
 	r.Health(nil)
 	for event := range watcher.ResultChan() {
 		item, ok := event.Object.(T)

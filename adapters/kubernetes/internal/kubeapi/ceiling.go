@@ -1,0 +1,68 @@
+package kubeapi
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/allclear-io/allclear/internal/pace"
+)
+
+const (
+	// requestsAtOnce keeps a backlog here, where it is ordered, and not in connections, where it times out.
+	requestsAtOnce = 64
+	// maxHoldOff keeps one odd answer from blinding every drain for long.
+	maxHoldOff = time.Minute
+)
+
+// Ceiling paces all requests to one API server.
+type Ceiling struct {
+	*pace.Turns
+	answeredAt atomic.Pointer[time.Time]
+}
+
+// NewCeiling returns one that has no limit on the rate.
+func NewCeiling() *Ceiling {
+	c := &Ceiling{Turns: pace.NewTurns(requestsAtOnce)}
+	c.answeredAt.Store(&time.Time{})
+	return c
+}
+
+// Quiet returns for how long the server has answered no request.
+func (c *Ceiling) Quiet() time.Duration { return time.Since(*c.answeredAt.Load()) }
+
+// Wrap puts a transport under the ceiling.
+func (c *Ceiling) Wrap(next http.RoundTripper) http.RoundTripper { return paced{c, next} }
+
+type paced struct {
+	ceiling *Ceiling
+	next    http.RoundTripper
+}
+
+// WrappedRoundTripper lets client-go reach the connections.
+func (p paced) WrappedRoundTripper() http.RoundTripper { return p.next }
+
+func (p paced) RoundTrip(request *http.Request) (*http.Response, error) {
+	done, err := p.ceiling.Take(request.Context())
+	if err != nil {
+		if request.Body != nil {
+			request.Body.Close()
+		}
+		return nil, err
+	}
+	defer done()
+	response, err := p.next.RoundTrip(request)
+	if err != nil {
+		return nil, cmp.Or(request.Context().Err(), err)
+	}
+	p.ceiling.answeredAt.Store(new(time.Now()))
+	// The server sheds load in plain text. A 429 with a Status is about one object, such as a spent budget.
+	if response.StatusCode == http.StatusTooManyRequests && strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
+		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+		p.ceiling.HoldOff(min(Seconds(int64(max(seconds, 1))), maxHoldOff))
+	}
+	return response, nil
+}

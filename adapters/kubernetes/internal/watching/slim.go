@@ -1,0 +1,152 @@
+package watching
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+	"net/http"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+)
+
+// SlimClient returns a client whose pods lack the parts that say how to run them, which is most of the cost of decoding one.
+func SlimClient(config *rest.Config, client *http.Client) (coreclient.PodsGetter, error) {
+	config = rest.CopyConfig(config)
+	config.GroupVersion, config.APIPath = &corev1.SchemeGroupVersion, "/api"
+	config.NegotiatedSerializer = slimCodecs{scheme.Codecs.WithoutConversion()}
+	restClient, err := rest.RESTClientForConfigAndClient(config, client)
+	return coreclient.New(restClient), err
+}
+
+var (
+	slimContainer = only(fieldsOf[corev1.Container](nil, "Image", "Command", "Args", "Ports", "EnvFrom", "Env", "Resources", "VolumeMounts",
+		"LivenessProbe", "ReadinessProbe", "StartupProbe", "TerminationMessagePath", "TerminationMessagePolicy", "ImagePullPolicy", "SecurityContext"))
+	slimStatus = only(fieldsOf[corev1.ContainerStatus](nil, "Image", "ImageID", "AllocatedResources", "Resources", "VolumeMounts", "User"))
+	slimPod    = only(
+		fieldsOf[corev1.Pod](only(fieldsOf[metav1.ObjectMeta](only(fieldsOf[metav1.ManagedFieldsEntry](ifItPins, "FieldsV1")), "ManagedFields")), "ObjectMeta"),
+		fieldsOf[corev1.Pod](only(
+			fieldsOf[corev1.PodSpec](slimContainer, "Containers", "InitContainers"),
+			fieldsOf[corev1.PodSpec](only(fieldsOf[corev1.Volume](only(fieldsOf[corev1.VolumeSource](nil, "Projected", "ConfigMap", "Secret", "DownwardAPI")), "VolumeSource")), "Volumes"),
+		), "Spec"),
+		fieldsOf[corev1.Pod](only(fieldsOf[corev1.PodStatus](slimStatus, "ContainerStatuses", "InitContainerStatuses")), "Status"),
+	)
+	// slimKinds goes by the start of an answer, which names its kind.
+	slimKinds = map[string]trim{
+		"\n\t\n\x02v1\x12\x03Pod":     only(fieldsOf[runtime.Unknown](slimPod, "Raw")),
+		"\n\r\n\x02v1\x12\x07PodList": only(fieldsOf[runtime.Unknown](only(fieldsOf[corev1.PodList](slimPod, "Items")), "Raw")),
+	}
+)
+
+// trim appends what is wanted of a protobuf message. A nil one drops the field that holds it.
+type trim func(out, message []byte) []byte
+
+type fieldTrims map[protowire.Number]trim
+
+func fieldsOf[T any](how trim, names ...string) fieldTrims {
+	trims := fieldTrims{}
+	for _, name := range names {
+		field, _ := reflect.TypeFor[T]().FieldByName(name)
+		number, _ := strconv.Atoi(strings.Split(field.Tag.Get("protobuf"), ",")[1]) // a wrong name panics as the program starts
+		trims[protowire.Number(number)] = how
+	}
+	return trims
+}
+
+func ifItPins(out, fields []byte) []byte {
+	if bytes.Contains(fields, []byte(`nodeName"`)) {
+		return append(out, fields...)
+	}
+	return out
+}
+
+// only trims the given fields, and keeps all others.
+func only(sets ...fieldTrims) trim {
+	var named [64]bool
+	var trims [64]trim
+	for _, set := range sets {
+		for number, how := range set {
+			named[number], trims[number] = true, how
+		}
+	}
+	return func(out, message []byte) []byte {
+		for len(message) > 0 {
+			number, kind, size := protowire.ConsumeField(message)
+			if size < 0 {
+				return append(out, message...) // for the decoder to refuse
+			}
+			field := message[:size]
+			if message = message[size:]; int(number) >= len(named) || !named[number] || kind != protowire.BytesType {
+				out = append(out, field...)
+			} else if how := trims[number]; how != nil {
+				_, _, tag := protowire.ConsumeTag(field)
+				inner, _ := protowire.ConsumeBytes(field[tag:])
+				out = appendTrimmed(append(out, field[:tag]...), inner, how)
+			}
+		}
+		return out
+	}
+}
+
+// appendTrimmed writes the length last, in a padded form that protobuf allows.
+func appendTrimmed(out, message []byte, how trim) []byte {
+	at := len(out)
+	out = how(append(out, 0x80, 0x80, 0x80, 0x80, 0), message)
+	for i, length := at, len(out)-at-5; length > 0; i, length = i+1, length>>7 {
+		out[i] |= byte(length & 0x7f)
+	}
+	return out
+}
+
+type slimCodecs struct{ runtime.NegotiatedSerializer }
+
+func (c slimCodecs) SupportedMediaTypes() []runtime.SerializerInfo {
+	infos := slices.Clone(c.NegotiatedSerializer.SupportedMediaTypes())
+	for i, info := range infos {
+		if info.MediaType == runtime.ContentTypeProtobuf {
+			stream := *info.StreamSerializer
+			stream.Framer = bufferedFramer{stream.Framer}
+			infos[i].Serializer, infos[i].StreamSerializer = slimDecoder{info.Serializer}, &stream
+		}
+	}
+	return infos
+}
+
+type slimDecoder struct{ runtime.Serializer }
+
+var slimBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func (d slimDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	const magic = "k8s\x00"
+	message, _ := bytes.CutPrefix(data, []byte(magic))
+	for start, how := range slimKinds {
+		if bytes.HasPrefix(message, []byte(start)) {
+			buffer := slimBuffers.Get().(*[]byte)
+			defer slimBuffers.Put(buffer)
+			*buffer = how(append((*buffer)[:0], magic...), message)
+			data = *buffer
+		}
+	}
+	return d.Serializer.Decode(data, defaults, into)
+}
+
+// bufferedFramer reads many events at a time. HTTP/2 answers each small read with a write.
+type bufferedFramer struct{ runtime.Framer }
+
+func (f bufferedFramer) NewFrameReader(body io.ReadCloser) io.ReadCloser {
+	return f.Framer.NewFrameReader(struct {
+		io.Reader
+		io.Closer
+	}{bufio.NewReaderSize(body, 256<<10), body})
+}
