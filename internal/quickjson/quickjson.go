@@ -2,6 +2,7 @@
 package quickjson
 
 import (
+	"bytes"
 	"encoding/json"
 
 	quick "github.com/segmentio/encoding/json"
@@ -11,10 +12,24 @@ import (
 func Decode[T any](data []byte) (T, error) {
 	var value T
 	rest, err := quick.Parse(data, &value, quick.DisallowUnknownFields|quick.DontMatchCaseInsensitiveStructFields)
-	if err == nil && len(rest) == 0 {
+	if err == nil && len(rest) == 0 && timesAreWellFormed(data) {
 		return value, nil
 	}
 	value = *new(T)
 	err = json.Unmarshal(data, &value)
 	return value, err
+}
+
+// timesAreWellFormed checks their separators, for which the quick parser takes other characters too.
+func timesAreWellFormed(data []byte) bool {
+	for {
+		before, after, found := bytes.Cut(data, []byte(`Z"`))
+		if !found {
+			return true
+		}
+		t := before[bytes.LastIndexByte(before, '"')+1:]
+		if data = after; len(t) >= len("2006-01-02T15:04:05") && (t[4] != '-' || t[7] != '-' || t[10] != 'T' || t[13] != ':' || t[16] != ':') {
+			return false
+		}
+	}
 }
