@@ -12,7 +12,7 @@ import (
 func Decode[T any](data []byte) (T, error) {
 	var value T
 	rest, err := quick.Parse(data, &value, quick.DisallowUnknownFields|quick.DontMatchCaseInsensitiveStructFields)
-	if err == nil && len(rest) == 0 && timesAreWellFormed(data) {
+	if err == nil && len(rest) == 0 && timesAreWellFormed(data) && !mayOverflow(data) {
 		return value, nil
 	}
 	value = *new(T)
@@ -32,4 +32,17 @@ func timesAreWellFormed(data []byte) bool {
 			return false
 		}
 	}
+}
+
+// mayOverflow reports whether there are 19 digits in a row. The quick parser can let such a number wrap around.
+func mayOverflow(data []byte) bool {
+	const long = 19
+	for end, run := long-1, 0; end < len(data); end += long - run {
+		for run = 0; data[end-run]-'0' <= 9; {
+			if run++; run == long {
+				return true
+			}
+		}
+	}
+	return false
 }
