@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/quickjson"
 )
 
 var streamOf = map[port.Part]string{
@@ -25,9 +25,14 @@ const everyStatus = statusPrefix + "drain.*"
 
 // traceOf gives no trace for a message that is no verdict.
 func traceOf(msg *jetstream.RawStreamMsg) (trace port.Trace) {
-	if msg == nil || json.Unmarshal(msg.Data, &trace.Verdict) != nil {
-		return port.Trace{}
+	if msg == nil {
+		return trace
 	}
+	verdict, err := quickjson.Decode[events.Verdict](msg.Data)
+	if err != nil {
+		return trace
+	}
+	trace.Verdict = verdict
 	if trace.Verdict.Workloads, trace.Verdict.Blockers, trace.Verdict.Harm = nil, nil, nil; strings.HasPrefix(msg.Subject, statusPrefix) {
 		trace.Sequence, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
 	}

@@ -127,6 +127,10 @@ func (a *Adapter) Taint(ctx context.Context, wanted wire.Taint) error {
 
 // HeldByBudgets implements port.Budgeted.
 func (a *Adapter) HeldByBudgets(ctx context.Context, name string) (since time.Time, blockers []events.Blocker, err error) {
+	running := func(w events.Workload) bool { return w.Phase == events.PhaseRunning }
+	if cached := a.fleet.Load().Machine(name); cached.UID != "" && !slices.ContainsFunc(cached.Live, running) {
+		return since, nil, nil // so that a drained node costs no request
+	}
 	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	node, _, _, err := watching.GetOne(ctx, a.cluster.Nodes(watching.Scope{Name: name}))

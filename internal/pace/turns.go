@@ -86,7 +86,7 @@ func (t *Turns) Take(ctx context.Context) (done func(), _ error) {
 	w.claim, _ = ctx.Value(claimKey{}).(claim)
 	t.change(func() { t.enqueue(w) })
 	if !w.isGranted() {
-		defer stopClocks(ctx)()
+		defer StopClocks(ctx)()
 		select {
 		case <-w.granted:
 		case <-ctx.Done():

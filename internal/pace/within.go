@@ -42,7 +42,13 @@ func Within(parent context.Context, limit time.Duration) (context.Context, conte
 	}
 }
 
-func stopClocks(ctx context.Context) (restart func()) {
+// Apart returns a context for work that others share. It keeps the place in the turns, and has no end and no time limit.
+func Apart(ctx context.Context) context.Context {
+	return context.WithValue(context.WithoutCancel(ctx), clockKey{}, nil)
+}
+
+// StopClocks keeps a wait out of the limits that Within has set.
+func StopClocks(ctx context.Context) (restart func()) {
 	innermost, _ := ctx.Value(clockKey{}).(*clock)
 	for c := innermost; c != nil; c = c.outer {
 		c.stop()

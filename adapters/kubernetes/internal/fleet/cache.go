@@ -200,6 +200,7 @@ func (c *Cache) Machine(name string) port.MachineState {
 		return machine
 	}
 	machine.UID, machine.Rev, machine.Closed, machine.ClosedRev, machine.ClosedAt = n.uid, n.rev, n.closed, n.closedRev, n.closedAt
+	machine.Seen = make([]events.Event, 0, len(n.pods)+2)
 	for _, uid := range slices.Sorted(maps.Keys(n.pods)) {
 		p := n.pods[uid]
 		if p.nodeRevAtEviction != 0 && p.nodeRevAtEviction >= n.closedRev {

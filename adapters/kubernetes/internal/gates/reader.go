@@ -86,7 +86,8 @@ func listing[T watching.Object](ctx context.Context, caches *watching.Caches[T])
 }
 
 func (r *Reader) consistently(ctx context.Context) sources {
-	return sources{listing(ctx, &r.cluster.PodCaches), listing(ctx, &r.cluster.NodeCaches), listing(ctx, &r.cluster.AttachmentCaches)}
+	attachments := func(watching.Scope) ([]*storagev1.VolumeAttachment, error) { return r.cluster.Attachments.All(ctx) }
+	return sources{listing(ctx, &r.cluster.PodCaches), listing(ctx, &r.cluster.NodeCaches), attachments}
 }
 
 // Prepare notes what evicting the pods would destroy: their claims' volumes, and their owners' sizes.

@@ -25,12 +25,18 @@ type heartbeat struct {
 }
 
 func (m *Monitor) listenForHeartbeats(ctx context.Context) {
-	for pause := 50 * time.Millisecond; pace.Pause(ctx, pause); pause = time.Second {
+	var listenedAt time.Time
+	for began, pause := time.Now(), 50*time.Millisecond; pace.Pause(ctx, pause); pause = time.Second {
 		work := m.work.Load()
 		for _, host := range work.Heartbeats {
 			m.listen(ctx, host)
 		}
-		if work.Listen && !slices.Contains(work.Heartbeats, m.node) {
+		if first := m.first.Load(); first != nil && time.Since(first.at) < CacheAge+time.Second {
+			continue // the kubelet answers, and its second list is the sooner sign
+		}
+		// A node that stays silent is asked less often, since a whole zone may be.
+		if work.Listen && !slices.Contains(work.Heartbeats, m.node) && time.Since(listenedAt) >= min(time.Since(began)/20, beatMemory/3) {
+			listenedAt = time.Now()
 			m.listen(ctx, m.node)
 		}
 	}

@@ -1,7 +1,6 @@
 package pods
 
 import (
-	"encoding/json"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/quickjson"
 )
 
 // DetachedAnnotation marks a pod that a gentle drain has taken from its ReplicaSet. It holds a Detachment.
@@ -33,7 +33,11 @@ type Detachment struct {
 // DetachmentOf returns the pod's mark, if it has one and still lacks the label.
 func DetachmentOf(pod *corev1.Pod) (mark Detachment, marked bool) {
 	text, marked := pod.Annotations[DetachedAnnotation]
-	return mark, marked && pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] == "" && json.Unmarshal([]byte(text), &mark) == nil && mark.Hash != ""
+	if !marked || pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != "" {
+		return mark, false
+	}
+	mark, err := quickjson.Decode[Detachment]([]byte(text))
+	return mark, err == nil && mark.Hash != ""
 }
 
 // controllerRef returns the pod's controller, or the one that it was taken from, with the hash of its template.

@@ -29,6 +29,8 @@ type Cluster struct {
 	NodeCaches       Caches[*corev1.Node]
 	BudgetCaches     Caches[*policyv1.PodDisruptionBudget]
 	AttachmentCaches Caches[*storagev1.VolumeAttachment]
+	// Attachments can be listed only for the whole cluster.
+	Attachments Batch[*storagev1.VolumeAttachment]
 }
 
 // NewCluster makes no request. Quiet says for how long the client has had no answer.
@@ -41,6 +43,7 @@ func NewCluster(client clientset.Interface, quiet func() time.Duration) *Cluster
 	c.AttachmentCaches.Lister = func(scope Scope) Lister[*storagev1.VolumeAttachment] {
 		return ListerOf[*storagev1.VolumeAttachment](client.StorageV1().VolumeAttachments(), scope)
 	}
+	c.Attachments.Lister = c.AttachmentCaches.Lister(Scope{})
 	return c
 }
 

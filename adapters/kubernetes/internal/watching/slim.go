@@ -42,11 +42,8 @@ var (
 		), "Spec"),
 		fieldsOf[corev1.Pod](only(fieldsOf[corev1.PodStatus](slimStatus, "ContainerStatuses", "InitContainerStatuses")), "Status"),
 	)
-	// slimKinds goes by the start of an answer, which names its kind.
-	slimKinds = map[string]trim{
-		"\n\t\n\x02v1\x12\x03Pod":     only(fieldsOf[runtime.Unknown](slimPod, "Raw")),
-		"\n\r\n\x02v1\x12\x07PodList": only(fieldsOf[runtime.Unknown](only(fieldsOf[corev1.PodList](slimPod, "Items")), "Raw")),
-	}
+	slimList  = ofKind("PodList", only(fieldsOf[corev1.PodList](slimPod, "Items")))
+	slimEvent = only(fieldsOf[metav1.WatchEvent](only(fieldsOf[runtime.RawExtension](ofKind("Pod", slimPod), "Raw")), "Object"))
 )
 
 // trim appends what is wanted of a protobuf message. A nil one drops the field that holds it.
@@ -62,6 +59,19 @@ func fieldsOf[T any](how trim, names ...string) fieldTrims {
 		trims[protowire.Number(number)] = how
 	}
 	return trims
+}
+
+// ofKind trims an object in the API's envelope, which begins with its kind. It leaves any other whole.
+func ofKind(kind string, how trim) trim {
+	const magic = "k8s\x00"
+	header, _ := (&runtime.TypeMeta{APIVersion: "v1", Kind: kind}).Marshal() // it cannot fail
+	start, inside := protowire.AppendBytes([]byte(magic+"\n"), header), only(fieldsOf[runtime.Unknown](how, "Raw"))
+	return func(out, message []byte) []byte {
+		if !bytes.HasPrefix(message, start) {
+			return append(out, message...)
+		}
+		return inside(append(out, magic...), message[len(magic):])
+	}
 }
 
 func ifItPins(out, fields []byte) []byte {
@@ -116,29 +126,25 @@ func (c slimCodecs) SupportedMediaTypes() []runtime.SerializerInfo {
 	for i, info := range infos {
 		if info.MediaType == runtime.ContentTypeProtobuf {
 			stream := *info.StreamSerializer
-			stream.Framer = bufferedFramer{stream.Framer}
-			infos[i].Serializer, infos[i].StreamSerializer = slimDecoder{info.Serializer}, &stream
+			stream.Serializer, stream.Framer = slimDecoder{stream.Serializer, slimEvent}, bufferedFramer{stream.Framer}
+			infos[i].Serializer, infos[i].StreamSerializer = slimDecoder{info.Serializer, slimList}, &stream
 		}
 	}
 	return infos
 }
 
-type slimDecoder struct{ runtime.Serializer }
+type slimDecoder struct {
+	runtime.Serializer
+	trim trim
+}
 
 var slimBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (d slimDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
-	const magic = "k8s\x00"
-	message, _ := bytes.CutPrefix(data, []byte(magic))
-	for start, how := range slimKinds {
-		if bytes.HasPrefix(message, []byte(start)) {
-			buffer := slimBuffers.Get().(*[]byte)
-			defer slimBuffers.Put(buffer)
-			*buffer = how(append((*buffer)[:0], magic...), message)
-			data = *buffer
-		}
-	}
-	return d.Serializer.Decode(data, defaults, into)
+	buffer := slimBuffers.Get().(*[]byte)
+	defer slimBuffers.Put(buffer)
+	*buffer = d.trim((*buffer)[:0], data)
+	return d.Serializer.Decode(*buffer, defaults, into)
 }
 
 // bufferedFramer reads many events at a time. HTTP/2 answers each small read with a write.

@@ -2,6 +2,9 @@ package watching
 
 import (
 	"bytes"
+	"errors"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/diff"
 	"k8s.io/client-go/kubernetes/scheme"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/randfill"
 )
 
@@ -42,40 +47,44 @@ func strip(pod *corev1.Pod) {
 }
 
 func TestASlimPodLacksOnlyHowToRunIt(t *testing.T) {
-	codec := protobuf.NewSerializer(scheme.Scheme, scheme.Scheme)
+	codec := scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), corev1.SchemeGroupVersion)
+	list := &corev1.PodList{Items: make([]corev1.Pod, 40)}
 	filler := randfill.NewWithSeed(1).NumElements(1, 2).NilChance(0.1).Funcs(func(f *metav1.FieldsV1, c randfill.Continue) {
 		f.SetRawString([]string{`{"f:spec":{"f:nodeName":{}}}`, `{"f:status":{}}`}[c.Intn(2)])
 	})
-	for round := range 40 {
-		list := &corev1.PodList{Items: make([]corev1.Pod, 2)}
-		filler.Fill(&list.Items[0])
-		filler.Fill(&list.Items[1])
-		object, kind := runtime.Object(list), "PodList"
-		if round%2 == 0 {
-			object, kind = &list.Items[0], "Pod"
+	for i := range list.Items {
+		filler.Fill(&list.Items[i])
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("Content-Type", runtime.ContentTypeProtobuf); !r.URL.Query().Has("watch") {
+			_ = codec.Encode(list, w)
+			return
 		}
-		object.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind))
-		data, err := runtime.Encode(codec, object)
-		if err != nil {
-			t.Fatal(err)
+		for i := range list.Items {
+			pod, _ := runtime.Encode(codec, &list.Items[i])
+			event, _ := (&metav1.WatchEvent{Type: "MODIFIED", Object: runtime.RawExtension{Raw: pod}}).Marshal()
+			_, _ = protobuf.LengthDelimitedFramer.NewFrameWriter(w).Write(event)
 		}
-		want, wholeErr := runtime.Decode(codec, data)
-		got, err := runtime.Decode(slimDecoder{codec}, data)
-		if err != nil || wholeErr != nil {
-			t.Fatal(err, wholeErr)
-		}
-		switch want := want.(type) {
-		case *corev1.Pod:
-			strip(want)
-		case *corev1.PodList:
-			strip(&want.Items[0])
-			strip(&want.Items[1])
-		}
-		if !equality.Semantic.DeepEqual(got, want) {
-			t.Fatal(diff.Diff(got, want))
-		}
-		if _, err := runtime.Decode(slimDecoder{codec}, data[:len(data)/2]); err == nil {
-			t.Fatal("half a message was decoded")
+	}))
+	defer server.Close()
+	config := &rest.Config{Host: server.URL}
+	slim, err := SlimClient(config, server.Client())
+	if err != nil {
+		t.Fatal(err)
+	}
+	want, wholeErr := coreclient.NewForConfigOrDie(config).Pods("").List(t.Context(), metav1.ListOptions{})
+	listed, listErr := slim.Pods("").List(t.Context(), metav1.ListOptions{})
+	watcher, err := slim.Pods("").Watch(t.Context(), metav1.ListOptions{})
+	if err := errors.Join(wholeErr, listErr, err); err != nil || len(want.Items) != len(list.Items) {
+		t.Fatal(err)
+	}
+	defer watcher.Stop()
+	for i := range want.Items {
+		strip(&want.Items[i])
+		for _, got := range []runtime.Object{&listed.Items[i], (<-watcher.ResultChan()).Object} {
+			if !equality.Semantic.DeepEqual(got, &want.Items[i]) {
+				t.Fatal(diff.Diff(got, &want.Items[i]))
+			}
 		}
 	}
 }
