@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"sync/atomic"
 	"time"
@@ -24,12 +25,19 @@ func measureFleet(ctx context.Context, results *table) error {
 	if err != nil {
 		return err
 	}
-	theirs, err := measureInformers(ctx, cluster)
+	theirs, err := measureInformers(ctx, cluster, informerPeer)
+	if err != nil {
+		return err
+	}
+	floor, err := measureInformers(ctx, cluster, proverPeer)
 	if err != nil {
 		return err
 	}
 	bare, err := cluster.nextWave(waveNodes).watchBarely(ctx, time.Second)
 	if err != nil {
+		return err
+	}
+	if cluster, err = startStandIn(ctx, fleetNodes, podsPerWaveNode); err != nil { // as full as the informers found theirs
 		return err
 	}
 	s, err := startService(ctx, "fleet", cluster.kubeconfig)
@@ -65,7 +73,7 @@ func measureFleet(ctx context.Context, results *table) error {
 	results.add(row{"500 nodes of 30 pods end within 10 s: last pod to announcement", "p99 within 100 ms",
 		fmt.Sprintf("median %s, p99 %s", span(median(slow.lags)), span(p99)), "the last pod's end is zero", p99 <= 100*time.Millisecond, fakeServer})
 	results.add(row{"The same, the service's CPU", "at most 2× stock informers'", fmt.Sprintf("%s (%s)", span(slow.ending.cpu), times(slow.ending.cpu, theirs.ending)),
-		"informers " + span(theirs.ending), slow.ending.cpu <= 2*theirs.ending, fakeServer})
+		fmt.Sprintf("informers %s, bare prover %s (%s)", span(theirs.ending), span(floor.ending), times(floor.ending, theirs.ending)), slow.ending.cpu <= 2*theirs.ending, fakeServer})
 	results.note("Opening those 500 drains, the service's CPU", span(slow.opening.cpu), "informers "+span(theirs.opening), fakeServer)
 	results.note("Requests for each of them", fmt.Sprintf("%.1f to open, %.1f to end", float64(slow.opening.requests)/waveNodes, float64(slow.ending.requests)/waveNodes), "", fakeServer)
 	if ours, err = peakMemory(s.cmd); err != nil {
@@ -75,7 +83,7 @@ func measureFleet(ctx context.Context, results *table) error {
 	fast, err := s.runWave(ctx, cluster.nextWave(waveNodes), time.Second, 0)
 	if err == nil {
 		results.add(row{"500 nodes end within 1 s: first pod to last announcement", "within 1 s of a bare watch", span(fast.took),
-			"bare watch " + span(bare), fast.took <= bare+time.Second, fakeServer})
+			fmt.Sprintf("bare watch %s, bare prover %s", span(bare), span(floor.burst)), fast.took <= bare+time.Second, fakeServer})
 	}
 	return err
 }
@@ -122,26 +130,29 @@ func (s *service) runWave(ctx context.Context, w wave, window, linger time.Durat
 type informerResult struct {
 	memory          int64
 	opening, ending time.Duration
+	// burst is how long a prover takes over a wave that ends within a second.
+	burst time.Duration
 }
 
 // measureInformers gives them a wave of their own, so that neither they nor the service slow the other down.
-func measureInformers(ctx context.Context, cluster *standIn) (r informerResult, _ error) {
-	cmd := exec.CommandContext(ctx, built("bench"), informerPeer, cluster.kubeconfig)
+func measureInformers(ctx context.Context, cluster *standIn, peer string) (r informerResult, _ error) {
+	cmd := exec.CommandContext(ctx, built("bench"), peer, cluster.kubeconfig)
+	cmd.Stderr = os.Stderr
 	input, inputErr := cmd.StdinPipe()
 	output, outputErr := cmd.StdoutPipe()
 	if err := cmp.Or(inputErr, outputErr, cmd.Start()); err != nil {
 		return r, err
 	}
 	defer func() { _, _ = input.Close(), cmd.Wait() }() // its figures have been read by then
-	holds := func(want int) error {
-		var cached int
+	holdsAll := func() error {
+		cached, want := 0, len(cluster.nodes)+len(cluster.pods)-cluster.drained*podsPerWaveNode
 		_, _ = fmt.Fprintln(input) // if it has ended, so has its output
 		if _, err := fmt.Fscan(output, &cached); err != nil || cached != want {
 			return cmp.Or(err, fmt.Errorf("the informers hold %d objects, and not %d", cached, want))
 		}
 		return nil
 	}
-	err := holds(len(cluster.nodes) + len(cluster.pods))
+	err := holdsAll()
 	if err == nil {
 		r.memory, err = peakMemory(cmd)
 	}
@@ -156,5 +167,11 @@ func measureInformers(ctx context.Context, cluster *standIn) (r informerResult, 
 	w.end(10 * time.Second)
 	time.Sleep(idleTime)
 	r.ending = cpuTime(cmd) - before - r.opening
-	return r, holds(len(cluster.nodes) + len(cluster.pods) - waveNodes*podsPerWaveNode)
+	if peer == proverPeer {
+		w = cluster.nextWave(waveNodes)
+		w.begin()
+		time.Sleep(idleTime)
+		r.burst, err = w.endBarely(ctx, time.Second)
+	}
+	return r, cmp.Or(err, holdsAll())
 }

@@ -43,8 +43,8 @@ func run(ctx context.Context, args []string) error {
 		return errors.New("start this with testharness/bench/run")
 	case len(args) == 2 && args[0] == libraryPeer:
 		return drainWithLibrary(ctx, args[1])
-	case len(args) == 2 && args[0] == informerPeer:
-		return holdInformers(ctx, args[1])
+	case len(args) == 2 && (args[0] == informerPeer || args[0] == proverPeer):
+		return holdInformers(ctx, args[1], args[0] == proverPeer)
 	}
 	for _, name := range args {
 		if !slices.ContainsFunc(sections, func(s section) bool { return s.name == name }) {

@@ -19,6 +19,7 @@ import (
 const (
 	libraryPeer  = "peer-library"
 	informerPeer = "peer-informers"
+	proverPeer   = "peer-prover"
 )
 
 func unthrottledClient(kubeconfig string) (*kubernetes.Clientset, error) {
@@ -47,7 +48,7 @@ func drainWithLibrary(ctx context.Context, name string) error {
 }
 
 // holdInformers answers each line of its input with how many objects it has cached.
-func holdInformers(ctx context.Context, kubeconfig string) error {
+func holdInformers(ctx context.Context, kubeconfig string, proves bool) error {
 	client, err := unthrottledClient(kubeconfig)
 	if err != nil {
 		return err
@@ -56,6 +57,11 @@ func holdInformers(ctx context.Context, kubeconfig string) error {
 	nodes, pods := factory.Core().V1().Nodes().Informer(), factory.Core().V1().Pods().Informer()
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
+	if proves {
+		if err := proveBarely(ctx, client, pods); err != nil {
+			return err
+		}
+	}
 	input := bufio.NewScanner(os.Stdin)
 	for input.Scan() {
 		fmt.Println(len(nodes.GetStore().ListKeys()) + len(pods.GetStore().ListKeys()))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -18,7 +19,7 @@ const subscriberDrains = 100
 
 func measureSubscriber(ctx context.Context, results *table) error {
 	client, err := unthrottledClient(os.Getenv("KUBECONFIG"))
-	if err != nil {
+	if err := cmp.Or(err, emptyRealServer(ctx)); err != nil {
 		return err
 	}
 	s, err := startService(ctx, "subscriber", os.Getenv("KUBECONFIG"))
