@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"runtime"
 	"slices"
-	"sync"
 
 	"github.com/allclear-io/allclear/internal/quickjson"
 )
@@ -49,6 +47,9 @@ func readLogs(r io.Reader, several bool) iter.Seq2[[]Event, error] {
 			if line.err != nil {
 				yield(nil, line.err)
 				return
+			}
+			if len(log) == cap(log) {
+				log = slices.Grow(log, len(log)) // append alone would copy a long log several times over
 			}
 			log = append(log, line.event)
 		}
@@ -91,58 +92,6 @@ func orderedLines(r io.Reader, several bool) iter.Seq[*logLine] {
 			if !yield(line) || line.err != nil {
 				return
 			}
-		}
-	}
-}
-
-type logLine struct {
-	number int
-	text   []byte
-	event  Event
-	err    error
-}
-
-// parsedLines yields the lines that are not blank, in order. It parses a chunk at a time on every
-// core, since decoding JSON is most of a replay. The first line is a chunk of its own, so that
-// something which is no log is refused at once.
-func parsedLines(r io.Reader) iter.Seq[*logLine] {
-	const chunkBytes = 1 << 20
-	return func(yield func(*logLine) bool) {
-		scanner := bufio.NewScanner(asLines(r))
-		scanner.Buffer(make([]byte, 0, 64<<10), maxLineBytes)
-		var chunk []logLine
-		var texts []byte
-		number := 0
-		for more, limit := true, 1; more; chunk, texts, limit = chunk[:0], texts[:0], chunkBytes {
-			for len(texts) < limit {
-				if more = scanner.Scan(); !more {
-					break
-				}
-				number++
-				if text := bytes.TrimSpace(bytes.TrimPrefix(scanner.Bytes(), byteOrderMark)); len(text) > 0 {
-					texts = append(texts, text...)
-					chunk = append(chunk, logLine{number: number, text: texts[len(texts)-len(text):]})
-				}
-			}
-			var parsers sync.WaitGroup
-			for part := range slices.Chunk(chunk, len(chunk)/runtime.GOMAXPROCS(0)+1) {
-				parsers.Go(func() {
-					for i := range part {
-						part[i].event, part[i].err = ParseEvent(part[i].text)
-					}
-				})
-			}
-			parsers.Wait()
-			for i := range chunk {
-				if !yield(&chunk[i]) {
-					return
-				}
-			}
-		}
-		if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
-			yield(&logLine{number: number + 1, err: errors.New("longer than 1 MiB")})
-		} else if err != nil {
-			yield(&logLine{number: number + 1, err: err})
 		}
 	}
 }

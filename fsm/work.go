@@ -110,7 +110,7 @@ func (d *Drain) Work() Work {
 		case d.now.Before(m.notBefore()):
 			wakeAt(m.notBefore())
 		default:
-			work.Stop = append(work.Stop, m.Workload)
+			work.Stop = append(slices.Grow(work.Stop, d.tally.Running-len(work.Stop)), m.Workload)
 		}
 	}
 	return work

@@ -69,21 +69,22 @@ func drainOneNode(ctx context.Context, pods int) (d largeDrain, err error) {
 	return d, cmp.Or(err, l.conn.LastError())
 }
 
-// measureReplay times what allclear replay does with an exported log: parse it, and decide again.
+// measureReplay times parsing an exported log and deciding again: as allclear replay does, and with the whole log kept, as a test does.
 func measureReplay(exported []byte, results *table) error {
-	took, count := make([]time.Duration, 5), 0
-	for i := range took {
+	streamed, kept := make([]time.Duration, 9), make([]time.Duration, 9)
+	for i := range streamed {
 		began := time.Now()
-		log, err := events.ReadLog(bytes.NewReader(exported))
-		if err != nil {
-			return err
+		_, streamErr := fsm.ReplaySeq(events.ScanLog(bytes.NewReader(exported)))
+		streamed[i], began = time.Since(began), time.Now()
+		log, readErr := events.ReadLog(bytes.NewReader(exported))
+		_, err := fsm.Replay(log)
+		if kept[i] = time.Since(began); cmp.Or(streamErr, readErr, err) != nil {
+			return cmp.Or(streamErr, readErr, err)
 		}
-		if _, err := fsm.Replay(log); err != nil {
-			return err
-		}
-		took[i], count = time.Since(began), len(log)
 	}
-	rate := float64(count) / median(took).Seconds()
-	results.add(row{fmt.Sprintf("Offline replay of that drain's %d events", count), "400,000 a second", fmt.Sprintf("%.0f a second", rate), "", rate >= 400_000, noServer})
+	count := bytes.Count(exported, []byte("\n"))
+	rate := func(took []time.Duration) int { return int(float64(count)/median(took).Seconds()/1000) * 1000 }
+	results.add(row{fmt.Sprintf("Offline replay of that drain's %d events", count), "400,000 a second", fmt.Sprint(rate(streamed), " a second"),
+		fmt.Sprint("with the whole log kept: ", rate(kept)), rate(streamed) >= 400_000, noServer})
 	return nil
 }

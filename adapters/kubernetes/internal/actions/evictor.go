@@ -27,6 +27,8 @@ import (
 
 const (
 	concurrentEvictions = 32
+	// maxRounds adds workers to a very large drain. Each round waits for a pass over all its pods.
+	maxRounds = 32
 	// evictionRest is the longest pause between looks at a pod. A change in a budget ends it at once.
 	evictionRest = 5 * time.Second
 	// spareTryRest is the pause between tries that the budgets say are in vain, in case their watch is wrong.
@@ -84,7 +86,7 @@ func (e *evictor) want(workloads []events.Workload) {
 		}
 		wanted[w.UID] = w
 	}
-	for e.wanted = wanted; e.started < min(len(wanted), concurrentEvictions); e.started++ {
+	for e.wanted = wanted; e.started < min(len(wanted), max(concurrentEvictions, len(wanted)/maxRounds)); e.started++ {
 		e.startWorker()
 	}
 }
