@@ -178,7 +178,7 @@ func (a *app) serveNATS(f *serveFlags, s *service.Service, security *tls.Config)
 	if options.Host, options.Port, _ = splitAddress("--listen", f.listen); options.Port == 0 {
 		options.Port = server.RANDOM_PORT
 	}
-	s.DiskFault = folder.WriteFault
+	s.DiskFault, s.DefuseDisk = folder.WriteFault, folder.Defuse
 	if err := folder.Own(options, s.Users); err != nil {
 		return nil, "", err
 	}

@@ -29,6 +29,9 @@ const (
 	harmlessJump = 1 << 20
 )
 
+// Defuse makes the older blocks safe to read, in a folder that was opened without ReadsAll.
+func (f *Folder) Defuse() error { return defuseBlocks(f.path, 0) }
+
 // defuseBlocks looks at so many of each stream's newest blocks, or with zero at all.
 func defuseBlocks(path string, newest int) error {
 	number := func(block string) int {
@@ -50,7 +53,9 @@ func defuseBlocks(path string, newest int) error {
 // defuse gives a damaged record whose sequence is far off that of a whole one nearby. It stays damaged.
 func defuse(path, key string) error {
 	block, err := os.ReadFile(path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // a running server has emptied it
+	} else if err != nil {
 		return err
 	}
 	hashKey, order := sha256.Sum256([]byte(key)), binary.LittleEndian

@@ -141,9 +141,9 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 		return err
 	}
 	options.StoreDir, options.SyncAlways = f.path, true
-	// A command that starts often reads little but the newest blocks.
+	// A start reads little but the newest blocks.
 	newest := 1
-	if f.ReadsAll || !options.DontListen {
+	if f.ReadsAll {
 		newest = 0
 	}
 	if err := defuseBlocks(f.path, newest); err != nil {

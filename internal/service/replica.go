@@ -31,13 +31,14 @@ type Replica struct {
 	// Ended, if set, is told of each drain that ends here.
 	Ended func(events.Verdict)
 	// Retain is how long finished drains are kept, and zero keeps them for ever.
-	Retain time.Duration
+	Retain        time.Duration
+	beforePruning func()
 }
 
 // NewReplica returns one that notices other tools' drains if it is asked to, and its cluster can show them.
 func NewReplica(e *engine.Engine, store port.Store, orchestrator events.Orchestrator, notice bool) (*Replica, error) {
 	adapter, err := e.Adapter(orchestrator)
-	r := &Replica{engine: e, store: store, orchestrator: orchestrator}
+	r := &Replica{engine: e, store: store, orchestrator: orchestrator, beforePruning: func() {}}
 	if fleet, ok := adapter.(port.Fleet); ok && notice {
 		r.noticer = newNoticer(e, fleet)
 	}
@@ -100,6 +101,7 @@ func (r *Replica) putBack(ctx context.Context) {
 }
 
 func (r *Replica) prune(ctx context.Context) {
+	r.beforePruning()
 	removed, err := archive.Archive{Store: r.store}.Prune(ctx, r.engine.Cluster, time.Now().Add(-r.Retain), r.engine.StillSpeaks)
 	if ctx.Err() == nil && (removed > 0 || err != nil) {
 		zerolog.Ctx(ctx).Err(err).Int("drains", removed).Msg("removed finished drains past their retention")

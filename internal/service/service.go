@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -58,6 +59,8 @@ type Service struct {
 	Audit         Audit
 	// DiskFault, if set, says why the embedded server takes no writes.
 	DiskFault func() error
+	// DefuseDisk, if set, comes before anything goes through the whole store.
+	DefuseDisk func() error
 	// Users guard HTTP, unless there are none.
 	Users                   []access.User
 	Webhooks, AlertWebhooks Webhooks
@@ -90,6 +93,7 @@ func (s *Service) Run(parent context.Context) error {
 	s.metrics, s.Engine.Machine, s.recheck = newMetrics(s), s.machine, pace.NewSignal()
 	s.rolls = &roll.Book{RollLog: s.Store.Rolls(s.Engine.Cluster), Cluster: s.Engine.Cluster}
 	s.alerts = &alerter{service: s, last: map[string]port.StoredAlert{}}
+	awaitStart := sync.OnceFunc(s.starter(ctx))
 	for _, orchestrator := range s.Orchestrators {
 		replica, err := NewReplica(s.Engine, s.Store, orchestrator, s.Notice)
 		if err == nil {
@@ -99,7 +103,7 @@ func (s *Service) Run(parent context.Context) error {
 			return err
 		}
 		if replica.Ended = s.ended; len(s.replicas) == 0 {
-			replica.Retain = s.Retain
+			replica.Retain, replica.beforePruning = s.Retain, awaitStart
 		}
 		if replica.noticer != nil {
 			replica.noticer.everyClosing = s.NoticeCordons
@@ -129,7 +133,7 @@ func (s *Service) Run(parent context.Context) error {
 		return err
 	}
 	s.auditedAt.Store(new(time.Now()))
-	group.Go(func() error { keepUp(sharing, "audit", s.Audit.CatchUp, &s.auditedAt); return nil })
+	group.Go(func() error { awaitStart(); keepUp(sharing, "audit", s.Audit.CatchUp, &s.auditedAt); return nil })
 	group.Go(func() error {
 		keepUp(sharing, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
 		return nil
@@ -138,7 +142,7 @@ func (s *Service) Run(parent context.Context) error {
 	if s.StuckAfter > 0 {
 		group.Go(func() error { s.alerts.run(ctx); return nil })
 	}
-	group.Go(func() error { s.keepVerifying(ctx); return nil })
+	group.Go(func() error { awaitStart(); s.keepVerifying(ctx); return nil })
 	group.Go(func() error { s.tellOfWriteFaults(ctx); return nil })
 	group.Go(func() error { return s.serveHTTP(ctx) })
 	if err := group.Wait(); parent.Err() == nil {

@@ -7,12 +7,26 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/allclear-io/allclear/internal/archive"
 	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/wire"
 )
+
+// starter returns what comes before work that grows with the history. The first read of the clusters goes first.
+func (s *Service) starter(ctx context.Context) func() {
+	const patience = 5 * time.Second
+	return func() {
+		_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, patience, false, func(ctx context.Context) (bool, error) { return s.ready(ctx) == nil, nil })
+		if s.DefuseDisk == nil || ctx.Err() != nil {
+			return
+		} else if err := s.DefuseDisk(); err != nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("the data folder could not be checked for damage")
+		}
+	}
+}
 
 // keepVerifying checks the whole store: at the start, every hour, and each minute while it is damaged.
 func (s *Service) keepVerifying(ctx context.Context) {

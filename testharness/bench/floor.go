@@ -21,7 +21,10 @@ const floorRecordBytes = 10 << 10
 
 // proveBarely has informers do the I/O that no proof can go without, and nothing else: no rules, no JSON, no read model.
 func proveBarely(ctx context.Context, client *kubernetes.Clientset, pods cache.SharedIndexInformer) error {
-	js, err := syncedStream(ctx)
+	_, js, err := startNATS(&server.Options{Host: "127.0.0.1", SyncAlways: true, StoreDir: scratch("floor")})
+	if err == nil {
+		_, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: "floor", Subjects: []string{"log.*", floorOutcomes + "*"}})
+	}
 	if err != nil {
 		return err
 	}
@@ -59,23 +62,21 @@ func proveNode(ctx context.Context, client *kubernetes.Clientset, js jetstream.J
 
 const floorOutcomes = "proven."
 
-func syncedStream(ctx context.Context) (jetstream.JetStream, error) {
-	running, err := server.NewServer(&server.Options{Host: "127.0.0.1", JetStream: true, SyncAlways: true, StoreDir: scratch("floor"), NoSigs: true})
+func startNATS(options *server.Options) (*server.Server, jetstream.JetStream, error) {
+	options.JetStream, options.NoSigs = true, true
+	running, err := server.NewServer(options)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if running.Start(); !running.ReadyForConnections(time.Minute) {
-		return nil, errors.New("NATS did not start")
+		return nil, nil, errors.New("NATS did not start")
 	}
 	conn, err := nats.Connect("", nats.InProcessServer(running))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	js, err := jetstream.New(conn)
-	if err == nil {
-		_, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: "floor", Subjects: []string{"log.*", floorOutcomes + "*"}})
-	}
-	return js, err
+	return running, js, err
 }
 
 // endBarely ends a wave that a bare prover watches, and returns how long it takes until the last node is proven.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base32"
 	"fmt"
@@ -9,18 +10,22 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/allclear-io/allclear/events"
 )
 
 const (
 	historyRecording = "testharness/recordings/budget.jsonl"
 	historyRounds    = 15
+	// historyAge is past the window of duplicates, all of which NATS reads as it starts.
+	historyAge = 2 * time.Minute
 )
 
 // storedHistory is a data folder with so many finished drains, and its timings.
 type storedHistory struct {
-	drains          int
-	startUp, status []time.Duration
+	drains                        int
+	startUp, status, served, bare []time.Duration
 }
 
 func (h *storedHistory) folder() string { return fmt.Sprint("history-", h.drains) }
@@ -37,6 +42,7 @@ func measureHistory(ctx context.Context, results *table) error {
 			return err
 		}
 	}
+	time.Sleep(historyAge)
 	for range historyRounds { // in turns, so that other load falls on both alike
 		for _, h := range both {
 			if err := h.sample(ctx, cluster.kubeconfig); err != nil {
@@ -44,12 +50,14 @@ func measureHistory(ctx context.Context, results *table) error {
 			}
 		}
 	}
-	compare := func(measure string, few, many time.Duration) {
+	compare := func(measure string, few, many time.Duration, floor string) {
 		results.add(row{measure + ", 5,000 stored drains", "at most 1.2× that with 500", fmt.Sprintf("%s (%s)", span(many), times(many, few)),
-			"500 drains: " + span(few), 5*many <= 6*few, fakeServer})
+			"500 drains: " + span(few) + floor, 5*many <= 6*few, fakeServer})
 	}
-	compare("`serve` start-up", median(small.startUp), median(large.startUp))
-	compare("One `status`", median(small.status), median(large.status))
+	compare("`serve` start-up", median(small.startUp), median(large.startUp), "")
+	compare("`status` through a service", median(small.served), median(large.served), "")
+	compare("`status` that opens the data folder itself", median(small.status), median(large.status),
+		fmt.Sprintf("; NATS alone: %s and %s", span(median(large.bare)), span(median(small.bare))))
 	return nil
 }
 
@@ -82,15 +90,36 @@ func (h *storedHistory) fill(ctx context.Context) error {
 }
 
 func (h *storedHistory) sample(ctx context.Context, kubeconfig string) error {
-	_, took, err := timed(ctx, built("allclear"), "status", "node/"+nodeName(h.drains/2), "--kubeconfig", kubeconfig, "--data-dir", scratch(h.folder()))
-	if err != nil {
+	status := []string{"status", "node/" + nodeName(h.drains/2), "--kubeconfig", kubeconfig}
+	_, took, statusErr := timed(ctx, built("allclear"), append(status, "--data-dir", scratch(h.folder()))...)
+	_, bare, err := timed(ctx, built("bench"), storePeer, scratch(h.folder()))
+	if err := cmp.Or(statusErr, err); err != nil {
 		return err
 	}
 	s, err := startService(ctx, h.folder(), kubeconfig, "--retain", "0")
 	if err != nil {
 		return err
 	}
-	s.stop()
-	h.status, h.startUp = append(h.status, took), append(h.startUp, s.startUp)
-	return nil
+	defer s.stop()
+	_, served, err := timed(ctx, built("allclear"), append(status, "--server", natsURL)...)
+	h.status, h.bare, h.startUp, h.served = append(h.status, took), append(h.bare, bare), append(h.startUp, s.startUp), append(h.served, served)
+	return err
+}
+
+// openStoreBarely starts NATS on a data folder, reads the message in the middle of the log, and stops.
+func openStoreBarely(ctx context.Context, folder string) error {
+	options := &server.Options{DontListen: true, StoreDir: folder, SyncAlways: true}
+	if err := options.ProcessConfigString(`accounts: {ALLCLEAR: {jetstream: enabled, users: [{user: bench}]}}, no_auth_user: bench`); err != nil {
+		return err
+	}
+	running, js, err := startNATS(options)
+	if err != nil {
+		return err
+	}
+	defer running.Shutdown()
+	log, err := js.Stream(ctx, "ALLCLEAR_LOG")
+	if err == nil {
+		_, err = log.GetMsg(ctx, log.CachedInfo().State.LastSeq/2)
+	}
+	return err
 }

@@ -41,6 +41,8 @@ func run(ctx context.Context, args []string) error {
 	switch {
 	case os.Getenv("RIG_DIR") == "" || os.Getenv("RIG_BIN") == "":
 		return errors.New("start this with testharness/bench/run")
+	case len(args) == 2 && args[0] == storePeer:
+		return openStoreBarely(ctx, args[1])
 	case len(args) == 2 && args[0] == libraryPeer:
 		return drainWithLibrary(ctx, args[1])
 	case len(args) == 2 && (args[0] == informerPeer || args[0] == proverPeer):

@@ -20,6 +20,7 @@ const (
 	libraryPeer  = "peer-library"
 	informerPeer = "peer-informers"
 	proverPeer   = "peer-prover"
+	storePeer    = "peer-store"
 )
 
 func unthrottledClient(kubeconfig string) (*kubernetes.Clientset, error) {
