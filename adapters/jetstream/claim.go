@@ -54,6 +54,11 @@ func (s *Store) Release(ctx context.Context, opened events.Opened) error {
 }
 
 func (s *Store) purge(ctx context.Context, name string, options ...jetstream.StreamPurgeOpt) error {
+	done, err := s.turns.Take(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	stream, err := s.js.Stream(ctx, name)

@@ -80,6 +80,11 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 	if err != nil {
 		return nil, false, err
 	}
+	done, err := s.turns.Take(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	defer done()
 	replies, err := s.inbox.request(ctx, s.conn, "$JS.API.DIRECT.GET."+stream, body)
 	if err != nil {
 		return nil, false, s.explainSilence(err)

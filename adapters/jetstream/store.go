@@ -18,6 +18,7 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 )
 
@@ -34,6 +35,8 @@ const (
 	requestTimeout = 3 * time.Second
 	// refusalMemory is longer than the pause between a writer's tries, and than the election of a leader.
 	refusalMemory = 8 * time.Second
+	// requestsAtOnce keeps a backlog out of the connection, where it would time out and be sent again.
+	requestsAtOnce = 32
 )
 
 // Store is allclear's streams on one NATS connection.
@@ -49,6 +52,7 @@ type memory struct {
 	// ensured holds the names of the streams that ensure has seen.
 	ensured sync.Map
 	inbox   inbox
+	turns   *pace.Turns
 
 	mu sync.Mutex
 	// refusals holds each stream's last write, if the server refused it.
@@ -66,7 +70,7 @@ var _ port.Store = (*Store)(nil)
 // New wraps a connection, and makes no request.
 func New(conn *nats.Conn) (*Store, error) {
 	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(requestTimeout))
-	return &Store{conn: conn, js: js, memory: &memory{refusals: map[string]refusal{}}}, err
+	return &Store{conn: conn, js: js, memory: &memory{turns: pace.NewTurns(requestsAtOnce), refusals: map[string]refusal{}}}, err
 }
 
 func streamConfigs(replicas int) []jetstream.StreamConfig {
@@ -178,6 +182,11 @@ var ErrConflict = port.ErrConflict
 // publishAfter stores a message only if the subject's last one is still the given sequence, or with
 // port.PastUnreadable in any case. The subject must be literal: on a cluster the guard does not hold for wildcards.
 func (s *Store) publishAfter(ctx context.Context, stream string, msg *nats.Msg, sequence uint64) (uint64, error) {
+	done, err := s.turns.Take(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer done()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var guard []jetstream.PublishOpt

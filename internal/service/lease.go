@@ -18,6 +18,8 @@ import (
 const (
 	leaseDuration = 5 * time.Second
 	leaseInterval = time.Second
+	// leasePatience is how long a leader goes on when the store is only slow. Starting every drain again would slow it more.
+	leasePatience = 30 * time.Second
 )
 
 // whileLeading runs act whenever this replica holds the lease. The lease only saves work: two
@@ -30,21 +32,23 @@ func whileLeading(ctx context.Context, lease port.Cell, act func(context.Context
 	var leading bool
 	var revision uint64
 	var changedAt, renewedAt time.Time
-	for {
-		holder, latest, err := lease.Get(ctx)
+	for urgent := pace.Urgent(ctx); ; {
+		holder, latest, err := lease.Get(urgent)
 		if err == nil && latest > revision || changedAt.IsZero() {
 			revision, changedAt = latest, time.Now()
 		}
 		mine := string(holder) == self
 		if began := time.Now(); err == nil && (mine || rulesOf(holder) < fsm.Rules || time.Since(changedAt) > leaseDuration) {
 			// A replica that lags may have answered, so the newest revision known is the one to swap.
-			if latest, err = lease.Swap(ctx, revision, []byte(self)); err == nil {
+			if latest, err = lease.Swap(urgent, revision, []byte(self)); err == nil {
 				revision, changedAt, renewedAt = latest, time.Now(), began
 			} else if errors.Is(err, port.ErrConflict) && latest == 0 {
 				revision = 0 // the store was replaced
 			}
 		}
-		if holds := time.Since(renewedAt) < leaseDuration && (mine || time.Since(renewedAt) < leaseInterval || err != nil); holds && !leading {
+		age := time.Since(renewedAt)
+		slow := leading && age < leasePatience && (mine && err == nil || errors.Is(err, context.DeadlineExceeded))
+		if holds := slow || age < leaseDuration && (mine || age < leaseInterval || err != nil); holds && !leading {
 			term, cancel := context.WithCancel(ctx)
 			leading, stop = true, cancel
 			acting.Go(func() { act(term) })

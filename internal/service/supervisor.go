@@ -24,6 +24,8 @@ type supervisor struct {
 	queue  workqueue.TypedRateLimitingInterface[string]
 	// taken holds the IDs that are queued, running or backing off.
 	taken sync.Map
+	// finished holds those of them that a list of claims which is under way may still show.
+	finished sync.Map
 	// unopened holds when each claim was first found to have no log.
 	unopened     sync.Map
 	orchestrator events.Orchestrator
@@ -50,6 +52,10 @@ func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orches
 		}
 	})
 	for {
+		for id := range s.finished.Range {
+			s.finished.Delete(id)
+			s.taken.Delete(id)
+		}
 		began := time.Now()
 		ids, err := e.Store.Claimed(ctx, e.Cluster, orchestrator)
 		if err != nil && ctx.Err() == nil {
@@ -76,6 +82,9 @@ func (s *supervisor) run(ctx context.Context, id string) {
 		log.Info().Stringer("target", verdict.Target).Str("state", string(verdict.State)).Msg("drain ended")
 		s.unopened.Delete(id)
 		s.ended(verdict)
+		s.queue.Forget(id)
+		s.finished.Store(id, true)
+		return
 	case errors.Is(err, journal.ErrUnknown):
 		s.awaitOpening(ctx, id)
 	default:

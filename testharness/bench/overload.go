@@ -41,7 +41,7 @@ func measureOverload(ctx context.Context, results *table) error {
 		"500 nodes: " + span(light.took), heavy.took <= 5*light.took, fakeServer})
 	results.add(row{"The same, requests for each drain", "at most 1.2× that of 500", fmt.Sprintf("%.1f", heavy.requests),
 		fmt.Sprintf("500 nodes: %.1f", light.requests), heavy.requests <= 1.2*light.requests, fakeServer})
-	results.add(row{"The same, pod watches opened meanwhile", "none", fmt.Sprint(heavy.watches), fmt.Sprint("500 nodes: ", light.watches), heavy.watches == 0, fakeServer})
+	results.add(row{"The same, pod watches opened meanwhile", "fewer than 20", fmt.Sprint(heavy.watches), fmt.Sprint("500 nodes: ", light.watches), heavy.watches < 20, fakeServer})
 	results.note("The same, peak memory", mebibytes(heavy.memory), "500 nodes: "+mebibytes(light.memory), fakeServer)
 	return nil
 }

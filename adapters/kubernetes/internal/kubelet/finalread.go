@@ -113,8 +113,22 @@ func (m *Monitor) readFresh(ctx context.Context, node string, timeout time.Durat
 			}
 			return *answer, nil
 		}
-		pace.Pause(ctx, pollInterval/2)
+		pause := pollInterval / 2
+		if !undecided && !m.listsStopped(answer.running) {
+			pause = max(pause, CacheAge-time.Since(first.at)) // a newer list would look the same
+		}
+		pace.Pause(ctx, pause)
 	}
+}
+
+// listsStopped reports whether a list holds a pod that the next one should lack.
+func (m *Monitor) listsStopped(running runningPods) bool {
+	for uid := range running {
+		if pod, known := m.tracker.Get(uid); known && pod.Ignored == "" {
+			return true
+		}
+	}
+	return false
 }
 
 // Ask asks the nodes once more before a drain completes. Any sign of life voids an attestation,

@@ -55,6 +55,8 @@ func (b *Broadcaster[T]) Tee(r Reflector[T]) Reflector[T] {
 		return rev, err
 	}
 	fed.Changed = func(item T, deleted bool) error {
+		b.setHandling(true)
+		defer b.setHandling(false)
 		err := r.Changed(item, deleted)
 		if err == nil {
 			b.publish(item, deleted)
@@ -78,6 +80,12 @@ func (b *Broadcaster[T]) Keep(node string) {
 	if len(b.subscribers[node]) == 0 {
 		b.keep(node, b.latest)
 	}
+}
+
+func (b *Broadcaster[T]) setHandling(handling bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.handling, b.suspectAt = handling, time.Time{}
 }
 
 func (b *Broadcaster[T]) setLive(live bool, fault error) {
@@ -124,7 +132,7 @@ func (b *Broadcaster[T]) restart(rev uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.dismiss()
-	b.history = history{since: rev, latest: rev}
+	b.history, b.suspectAt = history{since: rev, latest: rev}, time.Time{}
 }
 
 func (b *Broadcaster[T]) publish(item T, deleted bool) {

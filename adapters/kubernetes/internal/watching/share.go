@@ -22,6 +22,8 @@ const (
 	maxDetours = 32
 	// lull is how long the shared watch must have been silent before the API server is asked whether it is behind.
 	lull = 50 * time.Millisecond
+	// deadSilence is how long it must then stay behind without a word before drains stop waiting for it.
+	deadSilence = 5 * time.Second
 )
 
 // Share returns a lister whose watches the broadcaster serves when it can. Their objects must not be changed.
@@ -83,7 +85,10 @@ func (b *Broadcaster[T]) awaitTurn(ctx context.Context, turn *rate.Reservation) 
 type settling struct {
 	// The watch has delivered every change from before settledAt. AskedAt is when that was last put to the API server.
 	settledAt, askedAt time.Time
-	asking, unanswered bool
+	// suspectAt is since when the watch has been silent, although the API server has not said that it has everything.
+	suspectAt time.Time
+	// handling is set while the watch waits for its own reader, which is no silence.
+	asking, handling bool
 }
 
 // backlog returns the scope's changes between a position and a list's revision, or false if only the API server can.
@@ -93,8 +98,8 @@ func (b *Broadcaster[T]) backlog(ctx context.Context, scope Scope, from, until u
 	defer b.mu.Unlock()
 	for began := time.Now(); b.live && b.latest < until && b.settledAt.Before(began); {
 		switch {
-		case b.asking:
-		case b.unanswered && !b.askedAt.Before(began):
+		case b.asking, b.handling:
+		case !b.suspectAt.IsZero() && time.Since(b.suspectAt) >= deadSilence:
 			return nil, false
 		case time.Since(b.last.at) >= lull && time.Since(b.askedAt) >= backlogSeconds*time.Second:
 			b.asking, b.askedAt = true, time.Now()
@@ -121,9 +126,10 @@ func (b *Broadcaster[T]) settle(ctx context.Context, source Lister[T], latest ui
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	// If the shared watch has not moved on either, it may have died without a word.
-	if b.asking, b.unanswered = false, !nothing && b.latest == latest; nothing {
-		b.settledAt = b.askedAt
+	if b.asking = false; nothing {
+		b.settledAt, b.suspectAt = b.askedAt, time.Time{}
+	} else if b.latest == latest && !b.handling && b.suspectAt.IsZero() {
+		b.suspectAt = time.Now()
 	}
 	b.tell()
 }

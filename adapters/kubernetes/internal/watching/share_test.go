@@ -107,3 +107,17 @@ func TestFewDrainsGoToTheServerWhileTheSharedWatchIsDown(t *testing.T) {
 		}
 	})
 }
+
+func TestASharedWatchThatIsOnlySlowIsWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var b Broadcaster[*corev1.Pod]
+		feed := b.Tee(Reflector[*corev1.Pod]{
+			Changed: func(*corev1.Pod, bool) error { time.Sleep(time.Minute); return nil }, Health: func(error) {},
+		})
+		feed.Health(nil)
+		go func() { _ = feed.Changed(podAt(11, "n"), false) }()
+		if synctest.Wait(); backlogOf(t, &b, 10, 11) != "[11]" {
+			t.Fatal("the drain was sent to the API server")
+		}
+	})
+}
