@@ -19,6 +19,7 @@ import (
 	clientset "k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/allclear-io/allclear/adapters/internal/ceiling"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/actions"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
@@ -39,7 +40,7 @@ type Adapter struct {
 	NodeConditions bool
 
 	cluster  *watching.Cluster
-	ceiling  *kubeapi.Ceiling
+	ceiling  *ceiling.Ceiling
 	kubelets *kubelet.Client
 	host     string
 	caller   atomic.Pointer[string]
@@ -65,8 +66,8 @@ func New(config *rest.Config) (*Adapter, error) {
 	config.QPS = -1
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	ceiling, paced := kubeapi.NewCeiling(), rest.CopyConfig(config)
-	paced.Wrap(ceiling.Wrap)
+	limit, paced := ceiling.New(), rest.CopyConfig(config)
+	paced.Wrap(limit.Wrap)
 	connections, err := rest.HTTPClientFor(paced)
 	if err != nil {
 		return nil, err
@@ -75,11 +76,11 @@ func New(config *rest.Config) (*Adapter, error) {
 	if err != nil {
 		return nil, err
 	}
-	cluster := watching.NewCluster(client, ceiling.Quiet)
+	cluster := watching.NewCluster(client, limit.Quiet)
 	if cluster.Slim, err = watching.SlimClient(paced, connections); err != nil {
 		return nil, err
 	}
-	return &Adapter{cluster: cluster, ceiling: ceiling, kubelets: kubelet.NewClient(client, config), host: config.Host}, nil
+	return &Adapter{cluster: cluster, ceiling: limit, kubelets: kubelet.NewClient(client, config), host: config.Host}, nil
 }
 
 // LimitRequests sets the most that the API server is sent in a second. The number must be positive.

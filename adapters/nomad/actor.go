@@ -31,7 +31,7 @@ func (a *actor) Act(ctx context.Context, intend port.Intend) error {
 			continue
 		}
 		err := a.observer.whileOpen(closed, func(scope scope) error {
-			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			ctx, cancel := pace.Within(ctx, requestTimeout)
 			defer cancel()
 			err := scope.close(ctx, func(undo string) error { return intend(ctx, events.Action{Kind: events.ActionClose, Undo: undo}) })
 			a.observer.sink(port.Result(events.Action{Kind: events.ActionClose}, a.observer.adapter.explain(err)))

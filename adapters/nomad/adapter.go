@@ -14,9 +14,11 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/allclear-io/allclear/adapters/internal/ceiling"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -28,19 +30,41 @@ const (
 
 // Adapter is one region of one Nomad cluster.
 type Adapter struct {
-	client *api.Client
-	region string
-	stream eventStream
+	// direct is not under the ceiling, and is for reaching clients.
+	client, direct *api.Client
+	ceiling        *ceiling.Ceiling
+	region         string
+	stream         eventStream
 }
 
 // New makes no request.
 func New(config *api.Config) (*Adapter, error) {
-	client, err := api.NewClient(config)
+	a := &Adapter{ceiling: ceiling.New(), region: config.Region}
+	var err error
+	if a.direct, err = api.NewClient(config); err == nil {
+		paced := *config
+		paced.HttpClient = &http.Client{Transport: a.ceiling.Wrap(connections{a.direct})}
+		a.client, err = api.NewClient(&paced)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the Nomad settings: %w", err)
 	}
-	return &Adapter{client: client, region: config.Region}, nil
+	return a, nil
 }
+
+// connections lends out those of a client, which alone knows how to make them from Nomad's settings.
+type connections struct{ client *api.Client }
+
+func (c connections) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := c.client.Raw().Do(request)
+	if failure := (*url.Error)(nil); errors.As(err, &failure) {
+		return nil, failure.Err
+	}
+	return response, err
+}
+
+// LimitRequests sets the most that the servers are sent in a second. The number must be positive.
+func (a *Adapter) LimitRequests(perSecond int) { a.ceiling.Limit(perSecond) }
 
 // scope is what differs between a node and a job.
 type scope interface {
@@ -121,7 +145,7 @@ func (a *Adapter) Endpoint() string { return digest.Of(a.client.Address(), a.reg
 // Identity implements port.Cluster, with the IDs of the region's servers. Nomad's API has no
 // cluster ID, and servers are replaced one at a time.
 func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	ctx, cancel := pace.Within(ctx, contactTimeout)
 	defer cancel()
 	var members api.ServerMembers
 	if _, err := a.client.Raw().Query("/v1/agent/members", &members, query(ctx, "")); forbidden(err) {
@@ -140,7 +164,7 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 
 // Caller implements port.Identified, with the token's name or the ID that Nomad's audit log has for it.
 func (a *Adapter) Caller(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	ctx, cancel := pace.Within(ctx, contactTimeout)
 	defer cancel()
 	token, _, err := a.client.ACLTokens().Self(query(ctx, ""))
 	if err != nil || token == nil {
@@ -151,7 +175,7 @@ func (a *Adapter) Caller(ctx context.Context) string {
 
 // Resolve implements port.Cluster.
 func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	ctx, cancel := pace.Within(ctx, contactTimeout)
 	defer cancel()
 	resolve := a.resolveJob
 	if target.Kind == events.KindNomadNode {
@@ -172,14 +196,14 @@ func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
 	if opened.Target.Kind != events.KindNomadNode {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	return a.explain((&nodeScope{a, opened}).halt(ctx))
 }
 
 // Restore implements port.Cluster.
 func (a *Adapter) Restore(ctx context.Context, target port.Resolved, receipt string) (note string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	if target.Target.Kind == events.KindNomadNode {
 		note, err = a.restoreNode(ctx, target.UID)
@@ -191,7 +215,7 @@ func (a *Adapter) Restore(ctx context.Context, target port.Resolved, receipt str
 
 // Forecast implements port.Cluster.
 func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy events.Policy) (wire.Forecast, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	forecast := wire.NewForecast(target.Target)
 	if !policy.Act {
@@ -213,7 +237,7 @@ func (a *Adapter) ping(ctx context.Context, nodeID string) error {
 type clientStats struct{ Timestamp, Uptime int64 }
 
 func (a *Adapter) stats(ctx context.Context, nodeID string) (clientStats, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	ctx, cancel := pace.Within(ctx, 2*time.Second)
 	defer cancel()
 	options := query(ctx, "")
 	options.Params = map[string]string{"node_id": nodeID}

@@ -16,7 +16,7 @@ func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), healt
 	const wait = 10 * time.Second
 	var index uint64
 	for ctx.Err() == nil {
-		patience, cancel := context.WithTimeout(ctx, wait+contactTimeout)
+		patience, cancel := pace.Within(ctx, wait+contactTimeout)
 		options := query(patience, "")
 		options.WaitIndex, options.WaitTime = index, wait
 		nodes, meta, err := a.client.Nodes().List(options)
@@ -39,7 +39,7 @@ func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), healt
 
 // Machine implements port.Fleet.
 func (a *Adapter) Machine(ctx context.Context, id string) (port.MachineState, error) {
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	ctx, cancel := pace.Within(ctx, contactTimeout)
 	defer cancel()
 	node, _, err := a.client.Nodes().Info(id, query(ctx, ""))
 	if notFound(err) {

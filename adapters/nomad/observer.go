@@ -130,7 +130,7 @@ func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
 func (o *observer) refresh(parent context.Context, final, withGates bool) (events.Gates, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	ctx, cancel := context.WithTimeout(parent, requestTimeout)
+	ctx, cancel := pace.Within(parent, requestTimeout)
 	defer cancel()
 	gates, err := o.read(ctx, final, withGates)
 	if o.watching = err == nil; parent.Err() == nil {

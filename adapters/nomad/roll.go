@@ -8,13 +8,14 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 const daemonOwner = "the system job "
 
 // Daemons implements port.Inspector.
 func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []events.Daemon, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	allocs, _, err := a.client.Nodes().Allocations(node.Name, query(ctx, api.AllNamespacesNamespace))
 	for _, alloc := range allocs {
@@ -37,7 +38,7 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 
 // Removed implements port.Inspector.
 func (a *Adapter) Removed(ctx context.Context, daemon events.Daemon) bool {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	namespace, rest, _ := strings.Cut(strings.TrimPrefix(daemon.Owner, daemonOwner), "/")
 	for end := len(rest); end > 0; { // the job's name and its group's may both hold dots
@@ -56,7 +57,7 @@ func (*Adapter) Recordless(context.Context, events.Target) []string { return nil
 
 // Shortfall implements port.Inspector.
 func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	namespace, rest, _ := strings.Cut(owner.Name, "/")
 	now, err := a.groupOf(ctx, events.Workload{Namespace: namespace, Controller: events.Controller{Name: strings.TrimSuffix(rest, "."+owner.Group), Group: owner.Group}})

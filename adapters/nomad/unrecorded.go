@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 )
 
 // returnWindow is how long after a node has come back its client may still hold what the servers collected meanwhile.
@@ -40,9 +41,9 @@ func (a *Adapter) clientAllocations(ctx context.Context, node *api.Node) int {
 	if node.HTTPAddr == "" || unreachable(node.Status) {
 		return 0
 	}
-	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond) // many networks have no route to it
+	ctx, cancel := pace.Within(ctx, 500*time.Millisecond) // many networks have no route to it
 	defer cancel()
-	client, err := a.client.GetNodeClient(node.ID, query(ctx, ""))
+	client, err := a.direct.GetNodeClient(node.ID, query(ctx, ""))
 	if err != nil {
 		return 0
 	}

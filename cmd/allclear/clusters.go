@@ -21,6 +21,11 @@ import (
 
 var errNoKubeconfig = errors.New("no kubeconfig was found: set KUBECONFIG or --kubeconfig, or try allclear demo")
 
+type pacedCluster interface {
+	port.Cluster
+	LimitRequests(perSecond int)
+}
+
 // adapter connects by each orchestrator's own conventions, at the first call.
 func (a *app) adapter(orchestrator events.Orchestrator) (port.Cluster, error) {
 	a.mu.Lock()
@@ -30,11 +35,14 @@ func (a *app) adapter(orchestrator events.Orchestrator) (port.Cluster, error) {
 	}
 	connect := a.kubernetes
 	if orchestrator == events.Nomad {
-		connect = func() (port.Cluster, error) { return nomad.New(api.DefaultConfig()) }
+		connect = func() (pacedCluster, error) { return nomad.New(api.DefaultConfig()) }
 	}
 	adapter, err := connect()
 	if err != nil {
 		return nil, err
+	}
+	if a.maxRequests > 0 {
+		adapter.LimitRequests(a.maxRequests)
 	}
 	if a.adapters == nil {
 		a.adapters = map[events.Orchestrator]port.Cluster{}
@@ -50,7 +58,7 @@ func (a *app) kubeconfig() clientcmd.ClientConfig {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, a.kubeOverrides())
 }
 
-func (a *app) kubernetes() (port.Cluster, error) {
+func (a *app) kubernetes() (pacedCluster, error) {
 	config, err := a.kubeconfig().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errNoKubeconfig
@@ -73,9 +81,7 @@ func (a *app) kubernetes() (port.Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
-	if adapter.NodeConditions = a.nodeConditions; a.maxRequests > 0 {
-		adapter.LimitRequests(a.maxRequests)
-	}
+	adapter.NodeConditions = a.nodeConditions
 	return adapter, nil
 }
 

@@ -46,7 +46,7 @@ It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variabl
 	flags.StringVar(&f.http, "http", "127.0.0.1:8080", "HOST:PORT of the HTTP server")
 	flags.StringVar(&f.nats, "nats", "", "URLs of an external NATS cluster, in place of the embedded server")
 	flags.IntVar(&f.replicas, "stream-replicas", 0, "copies of each stream (default 3 on a NATS cluster, or else 1)")
-	flags.IntVar(&f.maxRequests, "max-requests", 1000, "the most requests a second to the Kubernetes API server")
+	flags.IntVar(&f.maxRequests, "max-requests", 1000, "the most requests a second to the API server, and to Nomad")
 	flags.BoolVar(&f.allowDrain, "allow-drain", false, "let requests cordon, evict and scale with the service's rights")
 	flags.BoolVar(&f.notice, "notice", true, "observe the drains that other tools start")
 	flags.BoolVar(&a.nodeConditions, "node-conditions", false, "keep the condition AllclearDrained on Kubernetes nodes; also Drained and DrainInProgress, unless another tool writes them")

@@ -15,7 +15,9 @@ const (
 	// readShelfLife is how long a final read may wait to be stored. One that sat out a frozen
 	// process or an outage of the store is no longer fresh.
 	readShelfLife = 2 * time.Second
-	maxReadPause  = 2 * time.Second
+	// finalWritePatience bounds the write that follows, with its wait for a turn.
+	finalWritePatience = 3 * time.Second
+	maxReadPause       = 2 * time.Second
 )
 
 // finalRead starts one if it is due, and returns how long the loop may rest.
@@ -87,7 +89,7 @@ func watchForFreeze(clock port.Clock) (froze func() bool) {
 func finalReadLast(batch []events.Event, clock port.Clock) []events.Event {
 	var read events.Event
 	batch = slices.DeleteFunc(batch, func(event events.Event) bool {
-		final := event.Type == events.TypeCheck && !event.Check.Interim
+		final := isFinalRead(event)
 		if final {
 			read = event
 		}
@@ -97,4 +99,16 @@ func finalReadLast(batch []events.Event, clock port.Clock) []events.Event {
 		batch = append(batch, read)
 	}
 	return batch
+}
+
+func isFinalRead(event events.Event) bool {
+	return event.Type == events.TypeCheck && !event.Check.Interim
+}
+
+// hurryIfFinal keeps a final read from ageing in the store's queue.
+func hurryIfFinal(ctx context.Context, batch []events.Event) (context.Context, context.CancelFunc) {
+	if len(batch) == 0 || !isFinalRead(batch[len(batch)-1]) {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(pace.Urgent(ctx), finalWritePatience)
 }

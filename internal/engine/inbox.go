@@ -75,9 +75,14 @@ func (in *inbox) passed(stored uint64, readAt time.Time) {
 
 // intend implements port.Intend. If the drain has ended, the runner ends the context instead.
 func (in *inbox) intend(ctx context.Context, action events.Action) error {
+	return in.vouch(ctx, port.Intent(action))
+}
+
+// vouch returns once the events are stored, and the log has just shown the drain open.
+func (in *inbox) vouch(ctx context.Context, intents ...events.Event) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.add(port.Intent(action))
+	in.add(intents...)
 	for own, asked := in.arrivals, in.clock.Now(); ctx.Err() == nil; in.mu.Lock() {
 		if age := in.clock.Since(in.readAt); in.stored >= own {
 			if age < ordersShelfLife || !in.readAt.Before(asked) && age < slowStorePatience {

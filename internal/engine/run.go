@@ -86,7 +86,8 @@ func (r *runner) run(parent context.Context) error {
 	r.inbox.observe(currentRules())
 	go r.observer.Observe(ctx)
 	if e.MayAct && policy.Act {
-		go func() { stop(r.actor.Act(ctx, r.inbox.intend)) }()
+		acting := pace.Rechecking(ctx, func() error { return r.inbox.vouch(ctx) })
+		go func() { stop(r.actor.Act(acting, r.inbox.intend)) }()
 	} else {
 		r.actor = nil
 	}
@@ -133,7 +134,9 @@ func (r *runner) store(ctx context.Context, behind bool) (arrivals uint64, err e
 		batch, arrivals = r.inbox.take(batch)
 		batch, stale = finalReadLast(slices.DeleteFunc(batch, r.timers.premature), clock), true
 		own := len(j.Log)
-		done, err := j.Append(ctx, batch, clock.Now())
+		writing, cancel := hurryIfFinal(ctx, batch)
+		defer cancel()
+		done, err := j.Append(writing, batch, clock.Now())
 		if batch = batch[done:]; len(j.Log) > own {
 			r.readAt = began // the guard has shown that nothing was missed
 			r.engine.Publisher.Announce(ctx, j, own)

@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -12,6 +13,8 @@ const (
 	turnLife = 500 * time.Millisecond
 	// urgentRun is how many urgent turns may pass an ordinary one, which is so never starved.
 	urgentRun = 4
+	// longWait is the wait after which what a turn is for may no longer be wanted.
+	longWait = 200 * time.Millisecond
 	// burst is how much unused time a rate may make up for.
 	burst = 100 * time.Millisecond
 )
@@ -58,6 +61,25 @@ func Urgent(ctx context.Context) context.Context {
 	return context.WithValue(ctx, claimKey{}, claim{since: time.Now()})
 }
 
+type recheckKey struct{}
+
+// Rechecking has a turn that was long in coming used only if this check, and any that the context has, then passes.
+func Rechecking(ctx context.Context, check func() error) context.Context {
+	return context.WithValue(ctx, recheckKey{}, func() error {
+		if err := recheck(ctx); err != nil {
+			return err
+		}
+		return check()
+	})
+}
+
+func recheck(ctx context.Context) error {
+	if check, _ := ctx.Value(recheckKey{}).(func() error); check != nil {
+		return check()
+	}
+	return nil
+}
+
 // NewTurns lets so many be in use at once, at any rate.
 func NewTurns(atOnce int) *Turns { return &Turns{atOnce: atOnce, waiting: map[string][]*waiter{}} }
 
@@ -77,12 +99,12 @@ func (t *Turns) HoldOff(pause time.Duration) {
 	}
 }
 
-// Take waits for a turn, and fails only if the context ends. With a nil Turns there is no wait.
+// Take waits for a turn, and fails only if the context ends or its recheck does. With a nil Turns there is no wait.
 func (t *Turns) Take(ctx context.Context) (done func(), _ error) {
 	if t == nil {
 		return func() {}, nil
 	}
-	w := &waiter{granted: make(chan struct{})}
+	w, began := &waiter{granted: make(chan struct{})}, time.Now()
 	w.claim, _ = ctx.Value(claimKey{}).(claim)
 	t.change(func() { t.enqueue(w) })
 	if !w.isGranted() {
@@ -100,11 +122,18 @@ func (t *Turns) Take(ctx context.Context) (done func(), _ error) {
 	}
 	release := func() { t.change(func() { t.inUse-- }) }
 	expiry := time.AfterFunc(turnLife, release)
-	return func() {
+	done = func() {
 		if expiry.Stop() {
 			release()
 		}
-	}, nil
+	}
+	if time.Since(began) > longWait {
+		if err := cmp.Or(recheck(ctx), ctx.Err()); err != nil {
+			done()
+			return nil, err
+		}
+	}
+	return done, nil
 }
 
 func (w *waiter) isGranted() bool {

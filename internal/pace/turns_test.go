@@ -92,3 +92,17 @@ func TestWaitingForATurnUsesUpNoTimeLimit(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyATurnThatWasLongInComingIsRechecked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		turns, unwanted := NewTurns(1), errors.New("unwanted")
+		ctx := Rechecking(Rechecking(t.Context(), func() error { return unwanted }), func() error { return nil })
+		turns.HoldOff(time.Second)
+		if _, err := turns.Take(ctx); !errors.Is(err, unwanted) {
+			t.Fatal(err)
+		}
+		if _, err := turns.Take(ctx); err != nil {
+			t.Fatal(err)
+		}
+	})
+}

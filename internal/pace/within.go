@@ -42,9 +42,9 @@ func Within(parent context.Context, limit time.Duration) (context.Context, conte
 	}
 }
 
-// Apart returns a context for work that others share. It keeps the place in the turns, and has no end and no time limit.
+// Apart returns a context for work that others share. It keeps the place in the turns, and has no end, time limit or recheck.
 func Apart(ctx context.Context) context.Context {
-	return context.WithValue(context.WithoutCancel(ctx), clockKey{}, nil)
+	return context.WithValue(context.WithValue(context.WithoutCancel(ctx), clockKey{}, nil), recheckKey{}, nil)
 }
 
 // StopClocks keeps a wait out of the limits that Within has set.

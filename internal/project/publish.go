@@ -9,6 +9,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/projectors"
 )
@@ -61,7 +62,7 @@ func (p Publisher) Publish(ctx context.Context, j *journal.Journal) (err error) 
 	verdict := j.Drain.Verdict()
 	over := p.refresh(ctx, j, verdict)
 	if verdict.State.Ended() {
-		err = p.AnnounceOutcome(ctx, j, verdict)
+		err = p.AnnounceOutcome(pace.Urgent(ctx), j, verdict)
 	}
 	<-over
 	return err

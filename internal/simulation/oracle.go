@@ -196,6 +196,7 @@ func (o *oracle) changed(ctx context.Context, change model.Change) {
 	switch d := o.drain(id); {
 	case change.Kind == "put back": // from its mark alone
 	case d == nil && (change.Kind == "restore" || change.Kind == "halt") && slices.ContainsFunc(o.drains, intends):
+	case d == nil && change.Kind == "restore" && slices.ContainsFunc(o.drains, func(d *drain) bool { return d.damaged }): // such a log takes no intent
 	case d == nil || !intends(d):
 		o.broken("the cluster was changed with no intent in the log: %+v", change)
 	case !d.endedAt.IsZero() && time.Since(d.endedAt) > staleOrders:

@@ -29,6 +29,8 @@ var errCrashed = port.Permanent(errors.New("the process has crashed"))
 type host struct {
 	// skew is how far its clock is ahead, and latency how long a request takes to reach the cluster.
 	skew, latency time.Duration
+	// maxRequests, unless zero, is its ceiling.
+	maxRequests int
 }
 
 // process is one allclear process. It meets its faults where it meets the world: in requests to the
@@ -71,11 +73,16 @@ func (w *World) spawn(role string, on host, mayAct bool) *process {
 func (p *process) connect() (port.Cluster, error) {
 	if p.world.nomad != nil {
 		adapter, err := nomad.New(&api.Config{Address: address, HttpClient: &http.Client{Transport: p}})
+		if err == nil && p.maxRequests > 0 {
+			adapter.LimitRequests(p.maxRequests)
+		}
 		return watchedCluster{adapter, adapter, p}, err
 	}
 	adapter, err := kubernetes.New(&rest.Config{Host: address, Transport: p})
 	if err == nil {
-		adapter.NodeConditions = true
+		if adapter.NodeConditions = true; p.maxRequests > 0 {
+			adapter.LimitRequests(p.maxRequests)
+		}
 	}
 	return watchedCluster{adapter, adapter, p}, err
 }

@@ -100,7 +100,7 @@ func (s *story) addApp(kind model.Kind) {
 }
 
 func (s *story) host() host {
-	on := host{latency: pick(s, 0, 0, time.Millisecond, 40*time.Millisecond)}
+	on := host{latency: pick(s, 0, 0, time.Millisecond, 40*time.Millisecond), maxRequests: pick(s, 0, 0, 0, 0, 3, 20)}
 	if s.skewed {
 		on.skew = s.upTo(12*time.Second) - 6*time.Second
 	}

@@ -16,7 +16,7 @@ func TestServeNoticesNomad(t *testing.T) {
 			spawn(t, exec.Command("nomad", "node", "drain", "-enable", "-yes", "-detach", node)).exits(t, 0)
 		}
 		agent := n.startJob(t, "agent", slow, ofType(nomadapi.JobTypeSystem))
-		r := startService(t)
+		r := startService(t, "--max-requests", "10")
 		nomadDrain(nodeID1)
 		n.awaitOwnVerdict(t)
 		r.reports(t, nodeID1, 1, agent.uid, "stopping")

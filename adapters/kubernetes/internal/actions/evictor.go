@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -35,6 +36,8 @@ const (
 	spareTryRest = 15 * time.Second
 	slowEviction = 3 * time.Second
 )
+
+var errWithdrawn = errors.New("the eviction is no longer wanted")
 
 // evictor asks each wanted pod to stop, until the log shows it stopping.
 type evictor struct {
@@ -122,7 +125,14 @@ func (e *evictor) try(ctx context.Context, uid string) {
 	if !wanted {
 		return
 	}
-	if e.actor.opened.Policy.Gentle && !slices.ContainsFunc(e.actor.work.Load().Stop, func(w events.Workload) bool { return w.UID == uid }) {
+	recheck := func() error {
+		if _, wanted := e.stillWants(uid); !wanted ||
+			e.actor.opened.Policy.Gentle && !slices.ContainsFunc(e.actor.work.Load().Stop, func(w events.Workload) bool { return w.UID == uid }) {
+			return errWithdrawn
+		}
+		return nil
+	}
+	if recheck() != nil {
 		e.queue.AddRateLimited(uid) // which the actor has yet to hand on
 		return
 	}
@@ -131,10 +141,10 @@ func (e *evictor) try(ctx context.Context, uid string) {
 	slow := time.AfterFunc(slowEviction, func() {
 		if e.queue.NumRequeues(uid) == 0 {
 			sink(port.Stall(uid, events.Blocker{Reason: events.ReasonRunning,
-				Message: "its eviction is under way, and the API server is slow to answer; an admission webhook can hold it for 30s"}))
+				Message: "its eviction is under way; an admission webhook can hold it for 30s, and so can a busy API server or a low --max-requests"}))
 		}
 	})
-	err := evict(ctx, e.actor.cluster.Client, w, e.actor.opened.Policy, nil)
+	err := evict(pace.Rechecking(ctx, recheck), e.actor.cluster.Client, w, e.actor.opened.Policy, nil)
 	switch slow.Stop(); {
 	case ctx.Err() != nil:
 	case err == nil, apierrors.IsNotFound(err):
@@ -153,7 +163,7 @@ func (e *evictor) try(ctx context.Context, uid string) {
 		} else {
 			e.queue.AddRateLimited(uid)
 		}
-	case apierrors.IsConflict(err): // a namesake has replaced it, or evictions raced for one budget
+	case errors.Is(err, errWithdrawn), apierrors.IsConflict(err): // a namesake has replaced it, or evictions raced for one budget
 		e.queue.AddRateLimited(uid)
 	default:
 		sink(port.Stall(uid, e.blame(ctx, w, err, events.ReasonEvictionRefused)))

@@ -103,7 +103,7 @@ func (b *Broadcaster[T]) backlog(ctx context.Context, scope Scope, from, until u
 			return nil, false
 		case time.Since(b.last.at) >= lull && time.Since(b.askedAt) >= backlogSeconds*time.Second:
 			b.asking, b.askedAt = true, time.Now()
-			go b.settle(pace.Urgent(context.WithoutCancel(ctx)), b.source, b.latest)
+			go b.settle(pace.Urgent(pace.Apart(ctx)), b.source, b.latest)
 		}
 		if !b.awaitNews(ctx, lull) {
 			return nil, false

@@ -1,4 +1,5 @@
-package kubeapi
+// Package ceiling paces the requests to one cluster.
+package ceiling
 
 import (
 	"cmp"
@@ -24,8 +25,8 @@ type Ceiling struct {
 	answeredAt atomic.Pointer[time.Time]
 }
 
-// NewCeiling returns one that has no limit on the rate.
-func NewCeiling() *Ceiling {
+// New returns one that has no limit on the rate.
+func New() *Ceiling {
 	c := &Ceiling{Turns: pace.NewTurns(requestsAtOnce)}
 	c.answeredAt.Store(&time.Time{})
 	return c
@@ -59,10 +60,10 @@ func (p paced) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, cmp.Or(request.Context().Err(), err)
 	}
 	p.ceiling.answeredAt.Store(new(time.Now()))
-	// The server sheds load in plain text. A 429 with a Status is about one object, such as a spent budget.
+	// Both orchestrators shed load in plain text. A 429 with a Status is about one object, such as a spent budget.
 	if response.StatusCode == http.StatusTooManyRequests && strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		p.ceiling.HoldOff(min(Seconds(int64(max(seconds, 1))), maxHoldOff))
+		p.ceiling.HoldOff(min(time.Duration(max(seconds, 1)), maxHoldOff/time.Second) * time.Second)
 	}
 	return response, nil
 }

@@ -1,4 +1,4 @@
-package kubeapi
+package ceiling
 
 import (
 	"net/http"
@@ -23,7 +23,7 @@ func TestRetryAfterHoldsBackEveryRequest(t *testing.T) {
 		{"application/json", "10"}:         0, // a spent budget
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			transport, began := NewCeiling().Wrap(refusal), time.Now()
+			transport, began := New().Wrap(refusal), time.Now()
 			for _, path := range []string{"/one", "/another"} {
 				if _, err := transport.RoundTrip(httptest.NewRequest(http.MethodGet, path, nil)); err != nil {
 					t.Fatal(err)
