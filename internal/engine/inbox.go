@@ -82,8 +82,12 @@ func (in *inbox) intend(ctx context.Context, action events.Action) error {
 func (in *inbox) vouch(ctx context.Context, intents ...events.Event) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.add(intents...)
-	for own, asked := in.arrivals, in.clock.Now(); ctx.Err() == nil; in.mu.Lock() {
+	var own uint64
+	if len(intents) > 0 {
+		in.add(intents...)
+		own = in.arrivals
+	}
+	for asked := in.clock.Now(); ctx.Err() == nil; in.mu.Lock() {
 		if age := in.clock.Since(in.readAt); in.stored >= own {
 			if age < ordersShelfLife || !in.readAt.Before(asked) && age < slowStorePatience {
 				break

@@ -13,8 +13,6 @@ const (
 	turnLife = 500 * time.Millisecond
 	// urgentRun is how many urgent turns may pass an ordinary one, which is so never starved.
 	urgentRun = 4
-	// longWait is the wait after which what a turn is for may no longer be wanted.
-	longWait = 200 * time.Millisecond
 	// burst is how much unused time a rate may make up for.
 	burst = 100 * time.Millisecond
 )
@@ -63,7 +61,7 @@ func Urgent(ctx context.Context) context.Context {
 
 type recheckKey struct{}
 
-// Rechecking has a turn that was long in coming used only if this check, and any that the context has, then passes.
+// Rechecking has a turn that was waited for used only if this check, and any that the context has, then passes.
 func Rechecking(ctx context.Context, check func() error) context.Context {
 	return context.WithValue(ctx, recheckKey{}, func() error {
 		if err := recheck(ctx); err != nil {
@@ -104,10 +102,11 @@ func (t *Turns) Take(ctx context.Context) (done func(), _ error) {
 	if t == nil {
 		return func() {}, nil
 	}
-	w, began := &waiter{granted: make(chan struct{})}, time.Now()
+	w := &waiter{granted: make(chan struct{})}
 	w.claim, _ = ctx.Value(claimKey{}).(claim)
 	t.change(func() { t.enqueue(w) })
-	if !w.isGranted() {
+	waited := !w.isGranted()
+	if waited {
 		defer StopClocks(ctx)()
 		select {
 		case <-w.granted:
@@ -127,7 +126,7 @@ func (t *Turns) Take(ctx context.Context) (done func(), _ error) {
 			release()
 		}
 	}
-	if time.Since(began) > longWait {
+	if waited {
 		if err := cmp.Or(recheck(ctx), ctx.Err()); err != nil {
 			done()
 			return nil, err

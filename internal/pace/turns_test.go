@@ -93,7 +93,7 @@ func TestWaitingForATurnUsesUpNoTimeLimit(t *testing.T) {
 	})
 }
 
-func TestOnlyATurnThatWasLongInComingIsRechecked(t *testing.T) {
+func TestOnlyATurnThatWasWaitedForIsRechecked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		turns, unwanted := NewTurns(1), errors.New("unwanted")
 		ctx := Rechecking(Rechecking(t.Context(), func() error { return unwanted }), func() error { return nil })

@@ -33,6 +33,7 @@ func (w *World) Recover() {
 		}
 	})
 	var resumed *process
+	w.faultsStoppedAt = time.Now()
 	since := map[string]time.Time{}
 	for began := time.Now(); ; time.Sleep(time.Second) {
 		claimed, _ := w.store.Claimed(w.ctx, "default", w.orchestrator)
@@ -114,6 +115,8 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 	case events.ReasonReplacementNotReady:
 		if do(func() { c.SetFull(false); c.Unblock() }); off && w.kube != nil && w.target.Kind.IsMachine() {
 			do(c.Drain) // Kubernetes would evict the pods of a dead node after five minutes
+		} else if lasting && strings.Contains(blocker.Message, "landed on this node") {
+			do(c.Drain) // as the rollout of the mended Deployment would
 		} else if lasting && off {
 			do(c.Revive)
 		}
@@ -125,6 +128,9 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 	case events.ReasonPreDrainHook:
 		_ = w.briefly("hook", func(p *process) error { p.endHook(verdict.ID, false); return nil })
 	case events.ReasonNodeUnreachable:
+		if off && verdict.StartedAt.After(w.faultsStoppedAt.Add(patience)) {
+			do(c.Unblock) // pinned pods keep landing on it, and each opens a new drain
+		}
 		if off {
 			_ = w.attest() // a refusal is noted, and it is tried again
 		}

@@ -372,3 +372,35 @@ func TestAJobFollowsTheNodeOfItsLostTask(t *testing.T) {
 		s.ends(run, events.Complete, events.Attested)
 	})
 }
+
+func TestASlowSecondObserverDoesNotTakeTheLastReplicaForUnready(t *testing.T) {
+	gentle := events.Policy{Act: true, Gentle: true}
+	for _, ceiling := range []int{1, 2, 3, 5} {
+		play(t, events.Kubernetes, web, func(s scene) {
+			s.cluster.SetFull(true)
+			first := s.start(command{Policy: gentle})
+			s.heldAfter(5*time.Second, events.ReasonReplacementNotReady)
+			s.must(s.cancel())
+			s.ends(first, events.Cancelled, "")
+			s.start(command{Policy: gentle, on: host{maxRequests: ceiling}}) // it inherits the pod
+			for len(s.oracle.openDrains()) == 0 {
+				time.Sleep(10 * time.Millisecond)
+			}
+			time.Sleep(100 * time.Millisecond)
+			s.start(command{Policy: gentle})
+			s.heldAfter(longEnough, events.ReasonReplacementNotReady)
+		})
+	}
+}
+
+func TestAReplacementOnTheDrainedNodeIsNamed(t *testing.T) {
+	app := web
+	app.Pinned = true
+	play(t, events.Kubernetes, app, func(s scene) {
+		s.start(command{Policy: events.Policy{Act: true, Gentle: true}})
+		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
+		if blockers := s.oracle.openDrains()[0].Blockers; !strings.Contains(blockers[0].Message, "landed on this node") {
+			s.t.Fatalf("got %+v", blockers)
+		}
+	})
+}

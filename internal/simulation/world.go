@@ -49,7 +49,8 @@ type World struct {
 	nomad *nomadmodel.Cluster
 	store *memstore.Store
 	// target is what commands drain.
-	target events.Target
+	target          events.Target
+	faultsStoppedAt time.Time
 
 	ctx       context.Context
 	stop      context.CancelFunc

@@ -41,8 +41,8 @@ type Tracked struct {
 	Pending bool
 	// Ready is set while it serves, and Served if it did when it was asked to stop.
 	Ready, Served bool
-	// watched is set once this tracker has seen its record, so that its own watch will show how it ends.
-	watched bool
+	// Watched is set once this tracker has seen its record, so that its own watch will show how it ends.
+	Watched bool
 	// ReportedAt is when this tracker learnt that the kubelet had reported its end, and InFull is reportedInFull.
 	ReportedAt time.Time
 	InFull     bool
@@ -50,7 +50,7 @@ type Tracked struct {
 
 // Track returns a pod as a tracker that had just seen it would hold it.
 func Track(pod *corev1.Pod, w events.Workload) Tracked {
-	return Tracked{Workload: w, Labels: pod.Labels, Ready: Ready(pod), Pending: pod.Status.Phase == corev1.PodPending, watched: true}
+	return Tracked{Workload: w, Labels: pod.Labels, Ready: Ready(pod), Pending: pod.Status.Phase == corev1.PodPending, Watched: true}
 }
 
 // NewTracker carries on from what the log holds.
@@ -162,7 +162,7 @@ func (t *Tracker) Count(own []events.Workload, peers int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, w := range own {
-		if pod := t.known[w.UID]; pod.Peers == 0 && pod.Phase == events.PhaseRunning && pod.watched {
+		if pod := t.known[w.UID]; pod.Peers == 0 && pod.Phase == events.PhaseRunning && pod.Watched {
 			pod.Peers = peers
 			t.known[w.UID] = pod
 			t.sink(port.Workload(pod.Workload))
@@ -205,10 +205,10 @@ func (t *Tracker) giveUp() {
 	defer t.mu.Unlock()
 	var watched []string
 	t.overdue = slices.DeleteFunc(t.overdue, func(uid string) bool {
-		if t.known[uid].watched {
+		if t.known[uid].Watched {
 			watched = append(watched, uid)
 		}
-		return t.known[uid].watched
+		return t.known[uid].Watched
 	})
 	t.sweep()
 	t.overdue = watched

@@ -44,6 +44,10 @@ func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracke
 				_, _ = budgetView.List(watching.Scope{Namespace: pod.Namespace})
 				continue
 			}
+			if !pod.Watched { // the log does not say whether it is ready
+				whole = false
+				continue
+			}
 			facts, err := reading.Of(patience, pod)
 			if err != nil {
 				facts = events.Replicas{UID: facts.UID, Owner: facts.Owner, Fault: kubeapi.Explain(err).Error()}
