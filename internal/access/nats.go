@@ -35,7 +35,8 @@ func NATSConfig(users []User) string {
 			exports = append(exports, fmt.Sprintf("{stream: %s}", quote(subject)))
 		}
 		for _, subject := range exported {
-			exports = append(exports, fmt.Sprintf("{service: %s, response_type: stream}", quote(subject)))
+			// A request may wait for longer than NATS's default of two minutes.
+			exports = append(exports, fmt.Sprintf("{service: %s, response_type: stream, response_threshold: %s}", quote(subject), quote("1h")))
 		}
 	}
 	return fmt.Sprintf("accounts {\n  %s {\n    jetstream: enabled\n    users: %s\n    exports: %s\n  }\n%s}\n",

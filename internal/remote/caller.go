@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
@@ -116,23 +118,37 @@ func call[T wire.Request | wire.Word | wire.RollWord | auditRequest](ctx context
 }
 
 func (c *Caller) request(ctx context.Context, subject string, body []byte) (*nats.Msg, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
+	patience, cancel := context.WithCancelCause(ctx)
+	silence := time.AfterFunc(answerTimeout, func() { cancel(context.DeadlineExceeded) })
+	defer silence.Stop()
+	defer cancel(nil)
 	replies, err := c.Conn.SubscribeSync(c.Conn.NewInbox())
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = replies.Unsubscribe() }()
 	before := c.Conn.LastError()
-	if err := c.Conn.PublishRequest(subject, replies.Subject, body); err != nil {
+	if err := c.Conn.PublishMsg(&nats.Msg{Subject: subject, Reply: replies.Subject, Header: nats.Header{patientHeader: {"true"}}, Data: body}); err != nil {
 		return nil, err
 	}
 	// A refusal arrives before the answer to the flush, which saves waiting out the timeout.
-	if err := c.Conn.FlushWithContext(ctx); err != nil {
+	flushing, stop := context.WithTimeout(ctx, answerTimeout)
+	defer stop()
+	if err := c.Conn.FlushWithContext(flushing); err != nil {
 		return nil, err
 	}
 	if last := c.Conn.LastError(); last != before && errors.Is(last, nats.ErrPermissionViolation) {
 		return nil, last
 	}
-	return replies.NextMsgWithContext(ctx)
+	for told := false; ; told = true {
+		msg, err := replies.NextMsgWithContext(patience)
+		if err != nil {
+			return nil, cmp.Or(context.Cause(patience), err)
+		} else if msg.Header.Get(workingHeader) == "" {
+			return msg, nil
+		} else if !told {
+			zerolog.Ctx(ctx).Warn().Msg("allclear serve is still working on this request: its cluster is slow, or its --max-requests holds it back")
+		}
+		silence.Reset(answerTimeout)
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -48,7 +49,15 @@ func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(c
 			return
 		}
 		go func() {
-			ctx, cancel := context.WithTimeout(ctx, workTimeout)
+			limit := context.WithTimeout // an older caller gives up, whatever the reason for the wait
+			if msg.Header.Get(patientHeader) != "" {
+				limit = func(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+					ctx, cancel := pace.Within(ctx, timeout)
+					go keepWaiting(ctx, conn, msg.Reply, cancel)
+					return ctx, cancel
+				}
+			}
+			ctx, cancel := limit(pace.For(ctx, msg.Reply), workTimeout)
 			defer cancel()
 			result, err := handle(ctx, msg)
 			answer(ctx, msg, result, err)
@@ -59,6 +68,17 @@ func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(c
 	}
 	context.AfterFunc(ctx, func() { _ = subscription.Unsubscribe() })
 	return conn.Flush()
+}
+
+// keepWaiting keeps a caller from asking again, which would add to the load. The work ends if it has left.
+func keepWaiting(ctx context.Context, conn *nats.Conn, caller string, abandon func()) {
+	for due := time.Now().Add(workingInterval); pace.Pause(ctx, time.Until(due)); {
+		due = time.Now().Add(workingInterval)
+		// Only NATS replies, and only if nobody listens.
+		if _, err := conn.RequestMsg(&nats.Msg{Subject: caller, Header: nats.Header{workingHeader: {"true"}}}, time.Second); errors.Is(err, nats.ErrNoResponders) {
+			abandon()
+		}
+	}
 }
 
 func answer(ctx context.Context, msg *nats.Msg, result envelope, err error) {

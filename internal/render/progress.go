@@ -20,6 +20,9 @@ const redrawInterval = 200 * time.Millisecond
 // ownStepTime is how long a drain's own next step may take before it is shown as a blocker.
 const ownStepTime = 2 * time.Second
 
+// readTime is how long the first and the last read may take before they are shown. The kubelet can need 3 s.
+const readTime = 6 * time.Second
+
 // ownStep reports whether the drain is itself about to deal with the blocker.
 func ownStep(verdict events.Verdict, blocker events.Blocker) bool {
 	return verdict.Policy.Act && (blocker.Reason == events.ReasonTargetOpen || blocker.Reason == events.ReasonRunning || blocker.Reason == events.ReasonPreDrainHook)
@@ -59,7 +62,9 @@ type lines struct {
 	latest events.Verdict
 	// lingering shows the drain's own steps if they are still there.
 	lingering *time.Timer
-	closed    bool
+	// reading is when the read began that holds the drain.
+	reading time.Time
+	closed  bool
 }
 
 func (l *lines) Close() {
@@ -83,6 +88,18 @@ func (l *lines) showLingering() {
 	}
 }
 
+func isRead(blocker events.Blocker) bool {
+	return blocker == fsm.FirstRead || blocker.Reason == events.ReasonFinalCheck
+}
+
+func (l *lines) showSlowRead() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closed {
+		l.write(l.latest, false)
+	}
+}
+
 func (l *lines) write(verdict events.Verdict, ownSteps bool) {
 	var out bytes.Buffer
 	say := func(format string, args ...any) {
@@ -103,10 +120,16 @@ func (l *lines) write(verdict events.Verdict, ownSteps bool) {
 		say("%s", verdict.State)
 	}
 	current := make(map[events.Blocker]bool, len(verdict.Blockers))
+	if !slices.ContainsFunc(verdict.Blockers, isRead) {
+		l.reading = time.Time{}
+	} else if l.reading.IsZero() {
+		l.reading = time.Now()
+		time.AfterFunc(readTime, l.showSlowRead)
+	}
 	for _, blocker := range verdict.Blockers {
-		current[blocker] = true
-		// The first and the last read take a moment in every drain, and are not news.
-		if l.blockers[blocker] || verdict.State.Ended() || blocker == fsm.FirstRead || blocker.Reason == events.ReasonFinalCheck {
+		if isRead(blocker) && time.Since(l.reading) < readTime {
+			continue
+		} else if current[blocker] = true; l.blockers[blocker] || verdict.State.Ended() {
 			continue
 		}
 		if !ownSteps && ownStep(verdict, blocker) {

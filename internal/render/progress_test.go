@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/creack/pty"
@@ -43,4 +44,20 @@ func TestAPipeGetsEachChangeOnce(t *testing.T) {
 	if text := out.String(); strings.Count(text, "\n") != 3 || strings.Contains(text, "\x1b") || !strings.Contains(text, "killed") {
 		t.Fatalf("got:\n%s", text)
 	}
+}
+
+func TestAPipeIsToldOfAFinalReadOnlyIfItIsSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out bytes.Buffer
+		progress := NewProgress(&out).(*lines)
+		progress.Update(testharness.NewScenario("node/n").Verdict())
+		for _, want := range []int{0, 1, 1} {
+			time.Sleep(readTime * 2 / 3)
+			progress.mu.Lock()
+			if strings.Count(out.String(), "FinalCheck") != want {
+				t.Errorf("got:\n%s", &out)
+			}
+			progress.mu.Unlock()
+		}
+	})
 }

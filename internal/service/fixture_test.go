@@ -35,7 +35,16 @@ type fakeCluster struct {
 
 func (fakeCluster) Endpoint() string                           { return "fake" }
 func (fakeCluster) Identity(context.Context) ([]string, error) { return nil, nil }
-func (fakeCluster) Resolve(_ context.Context, target events.Target) (port.Resolved, error) {
+
+// slowResolves gets the context of each request for a node named "slow". That takes longer than a caller waits in silence.
+var slowResolves = make(chan context.Context, 10)
+
+func (fakeCluster) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
+	if target.Name == "slow" {
+		if slowResolves <- ctx; !pace.Pause(ctx, 10*time.Second) {
+			return port.Resolved{}, ctx.Err()
+		}
+	}
 	return port.Resolved{Target: target, UID: target.Name}, nil
 }
 

@@ -142,3 +142,16 @@ func TestASpentBudgetIsWaitedForWithoutEvictions(t *testing.T) {
 		d.ends(t, exitComplete)
 	}, "NODES=0")
 }
+
+func TestCommandsWaitOutALowCeiling(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		a := newAllclear(t).serve(t, "--allow-drain", "--notice=false", "--max-requests", "4")
+		var drains []drain
+		for i := range 5 { // their checks alone take longer than a command waits in silence
+			drains = append(drains, a.drain(t, "node/"+k.playNode(t, fmt.Sprint("queued-", i))))
+		}
+		for _, d := range drains {
+			d.ends(t, exitComplete)
+		}
+	}, "NODES=0")
+}
