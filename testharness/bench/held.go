@@ -112,7 +112,7 @@ func (h *heldDrain) stop() { _, _ = h.cmd.Process.Kill(), h.cmd.Wait() } // it w
 
 func measureGate(ctx context.Context, results *table) error {
 	client, err := unthrottledClient(os.Getenv("KUBECONFIG"))
-	if err := cmp.Or(err, emptyRealServer(ctx)); err != nil {
+	if err != nil {
 		return err
 	}
 	counted, err := frontRealServer(ctx, "gate")

@@ -7,11 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
+	"strings"
 	"time"
 )
 
-const sectionTimeout = 5 * time.Minute
+const (
+	sectionTimeout = 5 * time.Minute
+	sealedCluster  = "testharness/realcluster/scripts/kubernetes"
+)
 
 type section struct {
 	name    string
@@ -39,8 +44,10 @@ func main() {
 
 func run(ctx context.Context, args []string) error {
 	switch {
-	case os.Getenv("RIG_DIR") == "" || os.Getenv("RIG_BIN") == "":
+	case os.Getenv("RIG_BIN") == "":
 		return errors.New("start this with testharness/bench/run")
+	case os.Getenv("RIG_DIR") == "":
+		return measureApart(ctx, args)
 	case len(args) == 2 && args[0] == storePeer:
 		return openStoreBarely(ctx, args[1])
 	case len(args) == 2 && args[0] == libraryPeer:
@@ -48,24 +55,40 @@ func run(ctx context.Context, args []string) error {
 	case len(args) == 2 && (args[0] == informerPeer || args[0] == proverPeer):
 		return holdInformers(ctx, args[1], args[0] == proverPeer)
 	}
-	for _, name := range args {
-		if !slices.ContainsFunc(sections, func(s section) bool { return s.name == name }) {
-			return fmt.Errorf("there is no section %q", name)
+	s, err := findSection(strings.Join(args, " "))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, sectionTimeout)
+	defer cancel()
+	return s.measure(ctx, &table{os.Stdout})
+}
+
+func findSection(name string) (section, error) {
+	if i := slices.IndexFunc(sections, func(s section) bool { return s.name == name }); i >= 0 {
+		return sections[i], nil
+	}
+	return section{}, fmt.Errorf("there is no section %q", name)
+}
+
+// measureApart gives each section a process and a cluster of its own, so that none pays for what another left behind.
+func measureApart(ctx context.Context, names []string) (failure error) {
+	for _, name := range names {
+		if _, err := findSection(name); err != nil {
+			return err
 		}
 	}
 	results := newTable(os.Stdout)
-	var failure error
 	for _, s := range sections {
-		if len(args) > 0 && !slices.Contains(args, s.name) {
+		if len(names) > 0 && !slices.Contains(names, s.name) {
 			continue
 		}
-		ctx, cancel := context.WithTimeout(ctx, sectionTimeout)
-		if err := s.measure(ctx, results); err != nil {
+		cmd := exec.CommandContext(ctx, sealedCluster, built("bench"), s.name)
+		cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, append(os.Environ(), "NODES=0")
+		if err := cmd.Run(); err != nil {
 			results.unmeasured(s.name)
-			fmt.Fprintf(os.Stderr, "bench: %s: %v\n", s.name, err)
-			failure = errors.New("some targets are unmeasured")
+			failure = errors.Join(failure, fmt.Errorf("section %s: %w", s.name, err))
 		}
-		cancel()
 	}
 	return failure
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -19,7 +18,7 @@ const subscriberDrains = 100
 
 func measureSubscriber(ctx context.Context, results *table) error {
 	client, err := unthrottledClient(os.Getenv("KUBECONFIG"))
-	if err := cmp.Or(err, emptyRealServer(ctx)); err != nil {
+	if err != nil {
 		return err
 	}
 	s, err := startService(ctx, "subscriber", os.Getenv("KUBECONFIG"))
