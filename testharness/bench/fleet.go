@@ -144,15 +144,16 @@ func measureInformers(ctx context.Context, cluster *standIn, peer string) (r inf
 		return r, err
 	}
 	defer func() { _, _ = input.Close(), cmd.Wait() }() // its figures have been read by then
-	holdsAll := func() error {
-		cached, want := 0, len(cluster.nodes)+len(cluster.pods)-cluster.drained*podsPerWaveNode
+	// Each check also starts a phase on a clean heap. A collection of so large a cache would otherwise fall into one by chance, and triple it.
+	holdsAllBut := func(emptiedNodes int) error {
+		cached, want := 0, len(cluster.nodes)+len(cluster.pods)-emptiedNodes*podsPerWaveNode
 		_, _ = fmt.Fprintln(input) // if it has ended, so has its output
 		if _, err := fmt.Fscan(output, &cached); err != nil || cached != want {
 			return cmp.Or(err, fmt.Errorf("the informers hold %d objects, and not %d", cached, want))
 		}
 		return nil
 	}
-	err := holdsAll()
+	err := holdsAllBut(cluster.drained)
 	if err == nil {
 		r.memory, err = peakMemory(cmd)
 	}
@@ -164,14 +165,21 @@ func measureInformers(ctx context.Context, cluster *standIn, peer string) (r inf
 	w.begin()
 	time.Sleep(idleTime)
 	r.opening = cpuTime(cmd) - before
+	if err := holdsAllBut(w.first); err != nil {
+		return r, err
+	}
+	before = cpuTime(cmd)
 	w.end(10 * time.Second)
 	time.Sleep(idleTime)
-	r.ending = cpuTime(cmd) - before - r.opening
+	r.ending = cpuTime(cmd) - before
 	if peer == proverPeer {
 		w = cluster.nextWave(waveNodes)
 		w.begin()
 		time.Sleep(idleTime)
+		if err := holdsAllBut(w.first); err != nil {
+			return r, err
+		}
 		r.burst, err = w.endBarely(ctx, time.Second)
 	}
-	return r, cmp.Or(err, holdsAll())
+	return r, cmp.Or(err, holdsAllBut(cluster.drained))
 }

@@ -24,8 +24,8 @@ const (
 
 // storedHistory is a data folder with so many finished drains, and its timings.
 type storedHistory struct {
-	drains                        int
-	startUp, status, served, bare []time.Duration
+	drains                                 int
+	startUp, status, served, settled, bare []time.Duration
 }
 
 func (h *storedHistory) folder() string { return fmt.Sprint("history-", h.drains) }
@@ -55,7 +55,8 @@ func measureHistory(ctx context.Context, results *table) error {
 			"500 drains: " + span(few) + floor, 5*many <= 6*few, fakeServer})
 	}
 	compare("`serve` start-up", median(small.startUp), median(large.startUp), "")
-	compare("`status` through a service", median(small.served), median(large.served), "")
+	compare("`status` through a service that has just started", median(small.served), median(large.served), "")
+	compare("`status` through a service that has gone quiet", median(small.settled), median(large.settled), "")
 	compare("`status` that opens the data folder itself", median(small.status), median(large.status),
 		fmt.Sprintf("; NATS alone: %s and %s", span(median(large.bare)), span(median(small.bare))))
 	return nil
@@ -101,9 +102,15 @@ func (h *storedHistory) sample(ctx context.Context, kubeconfig string) error {
 		return err
 	}
 	defer s.stop()
-	_, served, err := timed(ctx, built("allclear"), append(status, "--server", natsURL)...)
-	h.status, h.bare, h.startUp, h.served = append(h.status, took), append(h.bare, bare), append(h.startUp, s.startUp), append(h.served, served)
-	return err
+	status = append(status, "--server", natsURL)
+	_, served, statusErr := timed(ctx, built("allclear"), status...)
+	for used := time.Duration(-1); used != cpuTime(s.cmd) && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		used = cpuTime(s.cmd)
+	}
+	_, settled, err := timed(ctx, built("allclear"), status...)
+	h.status, h.bare, h.startUp = append(h.status, took), append(h.bare, bare), append(h.startUp, s.startUp)
+	h.served, h.settled = append(h.served, served), append(h.settled, settled)
+	return cmp.Or(statusErr, err)
 }
 
 // openStoreBarely starts NATS on a data folder, reads the message in the middle of the log, and stops.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -70,8 +71,9 @@ func drainOneNode(ctx context.Context, pods int) (d largeDrain, err error) {
 }
 
 // measureReplay times parsing an exported log and deciding again: as allclear replay does, and with the whole log kept, as a test does.
+// The peer only decodes the lines.
 func measureReplay(exported []byte, results *table) error {
-	streamed, kept := make([]time.Duration, 9), make([]time.Duration, 9)
+	streamed, kept, decoded := make([]time.Duration, 9), make([]time.Duration, 9), make([]time.Duration, 9)
 	for i := range streamed {
 		began := time.Now()
 		_, streamErr := fsm.ReplaySeq(events.ScanLog(bytes.NewReader(exported)))
@@ -81,10 +83,18 @@ func measureReplay(exported []byte, results *table) error {
 		if kept[i] = time.Since(began); cmp.Or(streamErr, readErr, err) != nil {
 			return cmp.Or(streamErr, readErr, err)
 		}
+		began = time.Now()
+		for line := range bytes.Lines(exported) {
+			if err := json.Unmarshal(line, new(events.Event)); err != nil {
+				return err
+			}
+		}
+		decoded[i] = time.Since(began)
 	}
 	count := bytes.Count(exported, []byte("\n"))
 	rate := func(took []time.Duration) int { return int(float64(count)/median(took).Seconds()/1000) * 1000 }
 	results.add(row{fmt.Sprintf("Offline replay of that drain's %d events", count), "400,000 a second", fmt.Sprint(rate(streamed), " a second"),
-		fmt.Sprint("with the whole log kept: ", rate(kept)), rate(streamed) >= 400_000, noServer})
+		fmt.Sprint("`encoding/json` alone: ", rate(decoded)), rate(streamed) >= 400_000, noServer})
+	results.note("The same, with the whole log kept in memory", fmt.Sprint(rate(kept), " a second"), "", noServer)
 	return nil
 }

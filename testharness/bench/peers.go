@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	goruntime "runtime"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -48,7 +49,7 @@ func drainWithLibrary(ctx context.Context, name string) error {
 	return drain.RunNodeDrain(helper, name)
 }
 
-// holdInformers answers each line of its input with how many objects it has cached.
+// holdInformers answers each line of its input by collecting its garbage, and saying how many objects it has cached.
 func holdInformers(ctx context.Context, kubeconfig string, proves bool) error {
 	client, err := unthrottledClient(kubeconfig)
 	if err != nil {
@@ -65,6 +66,7 @@ func holdInformers(ctx context.Context, kubeconfig string, proves bool) error {
 	}
 	input := bufio.NewScanner(os.Stdin)
 	for input.Scan() {
+		goruntime.GC()
 		fmt.Println(len(nodes.GetStore().ListKeys()) + len(pods.GetStore().ListKeys()))
 	}
 	return input.Err()
