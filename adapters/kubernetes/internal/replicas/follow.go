@@ -92,7 +92,7 @@ func (o *Outages) Report(ctx context.Context, sink port.Sink) {
 	if o.looked == nil {
 		o.looked = map[string]bool{}
 	}
-	serving := map[string]map[string]bool{} // by namespace and group
+	doubtful := map[string]map[string]string{} // the pods' UIDs, by namespace and group
 	lost := o.Tracker.LastToServe()
 	for _, key := range slices.Sorted(maps.Keys(lost)) {
 		var pod pods.Tracked
@@ -104,28 +104,31 @@ func (o *Outages) Report(ctx context.Context, sink port.Sink) {
 		if pod.UID == "" {
 			continue
 		}
-		ready, known := o.Ready(key)
-		if _, read := serving[pod.Namespace]; !known && !read {
-			serving[pod.Namespace] = o.serving(ctx, pod.Namespace)
-		}
-		if groups := serving[pod.Namespace]; !known {
-			ready, known = groups[key], groups != nil
-		}
-		if known && !ready {
+		if ready, known := o.Ready(key); !known {
+			if doubtful[pod.Namespace] == nil {
+				doubtful[pod.Namespace] = map[string]string{}
+			}
+			doubtful[pod.Namespace][key] = pod.UID
+		} else if !ready {
 			sink(port.Outage(pod.UID))
+		}
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(doubtful)) {
+		for _, uid := range o.unserved(ctx, namespace, doubtful[namespace]) {
+			sink(port.Outage(uid))
 		}
 	}
 }
 
-func (o *Outages) serving(ctx context.Context, namespace string) map[string]bool {
-	groups := map[string]bool{}
-	if _, err := o.Cluster.Pods(watching.Scope{Namespace: namespace}).Each(ctx, func(pod *corev1.Pod) error {
+// unserved strikes out each group that has a ready pod, and returns the UIDs of the rest.
+func (o *Outages) unserved(ctx context.Context, namespace string, groups map[string]string) []string {
+	if err := o.Cluster.Pods(watching.Scope{Namespace: namespace}).Search(ctx, func(pod *corev1.Pod) bool {
 		if pod.DeletionTimestamp == nil && pods.Ready(pod) {
-			groups[pods.GroupKey(namespace, pods.ControllerOf(pod))] = true
+			delete(groups, pods.GroupKey(namespace, pods.ControllerOf(pod)))
 		}
-		return nil
+		return len(groups) == 0
 	}); err != nil {
 		return nil
 	}
-	return groups
+	return slices.Sorted(maps.Values(groups))
 }

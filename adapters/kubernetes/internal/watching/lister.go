@@ -4,6 +4,7 @@ package watching
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +18,11 @@ import (
 	"github.com/allclear-io/allclear/internal/pace"
 )
 
-const pageSize = 1000
+const (
+	pageSize = 1000
+	// glanceSize is the first page of a search, which often needs no more.
+	glanceSize = 50
+)
 
 // Scope picks objects. Each field that is set must match, and Node is for pods alone.
 type Scope struct{ Namespace, Name, Node string }
@@ -70,7 +75,27 @@ func ListerOf[T Object, L runtime.Object](client Client[L], scope Scope) Lister[
 
 // Each reads consistently, a page at a time, and returns the revision that it read at.
 func (l Lister[T]) Each(ctx context.Context, visit func(T) error) (uint64, error) {
-	options := metav1.ListOptions{FieldSelector: l.scope.fieldSelector(), LabelSelector: l.LabelSelector, Limit: pageSize}
+	return l.each(ctx, pageSize, visit)
+}
+
+var errFound = errors.New("the search is over")
+
+// Search is Each, but reads no further than the object for which found holds.
+func (l Lister[T]) Search(ctx context.Context, found func(T) bool) error {
+	_, err := l.each(ctx, glanceSize, func(item T) error {
+		if found(item) {
+			return errFound
+		}
+		return nil
+	})
+	if errors.Is(err, errFound) {
+		return nil
+	}
+	return err
+}
+
+func (l Lister[T]) each(ctx context.Context, firstPage int64, visit func(T) error) (uint64, error) {
+	options := metav1.ListOptions{FieldSelector: l.scope.fieldSelector(), LabelSelector: l.LabelSelector, Limit: firstPage}
 	for {
 		page, err := l.page(ctx, options)
 		if err == nil {
@@ -80,7 +105,7 @@ func (l Lister[T]) Each(ctx context.Context, visit func(T) error) (uint64, error
 			return 0, err
 		}
 		list := page.(metav1.ListInterface)
-		if options.Continue = list.GetContinue(); options.Continue == "" {
+		if options.Continue, options.Limit = list.GetContinue(), pageSize; options.Continue == "" {
 			return kubeapi.Revision(list.GetResourceVersion()), nil
 		}
 	}
