@@ -3,6 +3,7 @@
 package realcluster
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // mix is an ordinary node's workloads.
@@ -89,6 +91,13 @@ func TestGentleDrainHurtsNobody(t *testing.T) {
 func TestKubectlHurtsTheSameMix(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		m, a := k.startMix(t), newAllclear(t)
+		for i := range 60 { // so that the search for a ready replica needs a second page
+			_, err := k.api.CoreV1().Pods(namespace).Create(t.Context(), &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("bystander-", i)},
+				Spec:       corev1.PodSpec{SchedulerName: "none", Containers: []corev1.Container{{Name: "main", Image: "none"}}},
+			}, metav1.CreateOptions{})
+			must(t, err)
+		}
 		watcher := a.wait(t, target1)
 		watcher.reports(t, m.web.uid, "running")
 		kubectlDrain(t, node1).exits(t, 0)
