@@ -113,7 +113,7 @@ job "allclear" {
 
       resources {
         cpu    = 200
-        memory = 512
+        memory = 512 # add 1 for each drain that is open at once
       }
     }
   }
