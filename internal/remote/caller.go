@@ -128,9 +128,14 @@ func (c *Caller) request(ctx context.Context, subject string, body []byte) (*nat
 	}
 	defer func() { _ = replies.Unsubscribe() }()
 	before := c.Conn.LastError()
-	if err := c.Conn.PublishMsg(&nats.Msg{Subject: subject, Reply: replies.Subject, Header: nats.Header{patientHeader: {"true"}}, Data: body}); err != nil {
+	if err := c.Conn.PublishMsg(&nats.Msg{Subject: subject, Reply: replies.Subject, Header: nats.Header{patientHeader: {replies.Subject}}, Data: body}); err != nil {
 		return nil, err
 	}
+	defer func() {
+		if patience.Err() != nil {
+			sayFarewell(c.Conn, ticket{subject, replies.Subject})
+		}
+	}()
 	// A refusal arrives before the answer to the flush, which saves waiting out the timeout.
 	flushing, stop := context.WithTimeout(ctx, answerTimeout)
 	defer stop()

@@ -34,10 +34,6 @@ const (
 	anonymous       = "_"
 	maxRequestBytes = 64 << 10
 	answerTimeout   = 8 * time.Second
-	// patientHeader on a request asks for a message with workingHeader at each workingInterval, until the answer.
-	patientHeader   = "Allclear-Patient"
-	workingHeader   = "Allclear-Working"
-	workingInterval = 3 * time.Second
 )
 
 // Subject returns where a user's request goes. The tokens are already encoded, and may be wildcards.

@@ -38,7 +38,17 @@ func Respond(ctx context.Context, conn *nats.Conn, cluster string, orchestrator 
 
 func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(context.Context, *nats.Msg) (envelope, error)) error {
 	limiter := rate.NewLimiter(requestsPerSecond, requestBurst)
+	waiting := &waitingCallers{drop: map[ticket]func(){}}
+	// Outside the queue, since only one replica has the request.
+	farewells, err := conn.Subscribe(subject, waiting.hearFarewell)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = farewells.Unsubscribe() })
 	subscription, err := conn.QueueSubscribe(subject, "allclear", func(msg *nats.Msg) {
+		if msg.Header.Get(farewellHeader) != "" {
+			return
+		}
 		// The answer goes out with the service's rights, so a caller must not aim it at a log or an outcome.
 		if !strings.HasPrefix(msg.Reply, nats.InboxPrefix) && !strings.HasPrefix(msg.Reply, importedReplyPrefix) {
 			zerolog.Ctx(ctx).Warn().Str("subject", msg.Subject).Msg("dropped a request whose reply subject is not an inbox")
@@ -49,15 +59,7 @@ func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(c
 			return
 		}
 		go func() {
-			limit := context.WithTimeout // an older caller gives up, whatever the reason for the wait
-			if msg.Header.Get(patientHeader) != "" {
-				limit = func(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-					ctx, cancel := pace.Within(ctx, timeout)
-					go keepWaiting(ctx, conn, msg.Reply, cancel)
-					return ctx, cancel
-				}
-			}
-			ctx, cancel := limit(pace.For(ctx, msg.Reply), workTimeout)
+			ctx, cancel := waiting.admit(pace.For(ctx, msg.Reply), msg)
 			defer cancel()
 			result, err := handle(ctx, msg)
 			answer(ctx, msg, result, err)
@@ -68,17 +70,6 @@ func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(c
 	}
 	context.AfterFunc(ctx, func() { _ = subscription.Unsubscribe() })
 	return conn.Flush()
-}
-
-// keepWaiting keeps a caller from asking again, which would add to the load. The work ends if it has left.
-func keepWaiting(ctx context.Context, conn *nats.Conn, caller string, abandon func()) {
-	for due := time.Now().Add(workingInterval); pace.Pause(ctx, time.Until(due)); {
-		due = time.Now().Add(workingInterval)
-		// Only NATS replies, and only if nobody listens.
-		if _, err := conn.RequestMsg(&nats.Msg{Subject: caller, Header: nats.Header{workingHeader: {"true"}}}, time.Second); errors.Is(err, nats.ErrNoResponders) {
-			abandon()
-		}
-	}
 }
 
 func answer(ctx context.Context, msg *nats.Msg, result envelope, err error) {

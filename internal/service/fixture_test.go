@@ -36,12 +36,12 @@ type fakeCluster struct {
 func (fakeCluster) Endpoint() string                           { return "fake" }
 func (fakeCluster) Identity(context.Context) ([]string, error) { return nil, nil }
 
-// slowResolves gets the context of each request for a node named "slow". That takes longer than a caller waits in silence.
+// slowResolves gets the context of each request for a node named "slow" or "endless". Both take longer than a caller waits in silence.
 var slowResolves = make(chan context.Context, 10)
 
 func (fakeCluster) Resolve(ctx context.Context, target events.Target) (port.Resolved, error) {
-	if target.Name == "slow" {
-		if slowResolves <- ctx; !pace.Pause(ctx, 10*time.Second) {
+	if delay, slow := map[string]time.Duration{"slow": 10 * time.Second, "endless": time.Hour}[target.Name]; slow {
+		if slowResolves <- ctx; !pace.Pause(ctx, delay) {
 			return port.Resolved{}, ctx.Err()
 		}
 	}

@@ -13,19 +13,16 @@ func TestASlowRequestIsMadeOnceAndDroppedIfItsCallerLeaves(t *testing.T) {
 	go func() { _, err := stays.Open(t.Context(), node("slow")); answered <- err }()
 	<-slowResolves
 
-	var abandoned []context.Context
 	for _, user := range []string{"request", "write"} { // in an account of its own, and in the service's
 		ctx, leave := context.WithCancel(t.Context())
-		go func() { abandoned = append(abandoned, <-slowResolves); leave() }()
-		if _, err := f.as(t, user).Open(ctx, node("slow")); !errors.Is(err, context.Canceled) {
-			t.Fatal(err)
+		leaves, left := f.as(t, user), make(chan error)
+		go func() { _, err := leaves.Open(ctx, node("endless")); left <- err }()
+		work := <-slowResolves
+		if leave(); !errors.Is(<-left, context.Canceled) {
+			t.Fatalf("%s did not leave", user)
 		}
-	}
-	for _, work := range abandoned {
-		select {
-		case <-work.Done():
-		case <-answered:
-			t.Fatal("work went on after its caller had left")
+		if <-work.Done(); !errors.Is(context.Cause(work), context.Canceled) {
+			t.Fatalf("work went on after %s had left, until: %v", user, context.Cause(work))
 		}
 	}
 	if must(t, <-answered); len(slowResolves) > 0 {
