@@ -51,10 +51,10 @@ func TestForceDeletedAsSoonAsItRuns(t *testing.T) {
 		await(t, "api to start", api.started)
 		must(t, k.api.CoreV1().Pods(namespace).Delete(t.Context(), api.name, *metav1.NewDeleteOptions(0)))
 
-		d := a.drain(t, target1)
-		d.reports(t, api.uid, "stopping", "running", "unverified")
-		api.release(t)
-		requireClear(t, d.ends(t, exitComplete), "confirmed", api)
+		// The kubelet kills it 2 to 4 s later, which may be before any list has shown it.
+		v := a.drain(t, target1).ends(t, exitComplete)
+		requireClear(t, v, "confirmed")
+		api.endedBefore(t, v.EndedAt)
 	})
 }
 
