@@ -100,6 +100,16 @@ func (d *Drain) replacementHold(m *member) events.Blocker {
 	return hold
 }
 
+// goesAsUnready reports whether a replacementHold would keep the workload if it served.
+func (d *Drain) goesAsUnready(m *member) bool {
+	if m.replicas == nil || m.replicas.Serving {
+		return false
+	}
+	recovered, facts := *m, *m.replicas
+	recovered.replicas, facts.Serving = &facts, true
+	return d.replacementHold(&recovered).Reason != ""
+}
+
 // evictionHold returns what keeps a running workload from being asked to stop now. Current is the currentWave.
 func (d *Drain) evictionHold(m, current *member) events.Blocker {
 	gentle := d.opened.Policy.Gentle

@@ -19,6 +19,8 @@ type Work struct {
 	Stale bool
 	// Stop lists the workloads to ask to stop.
 	Stop []events.Workload
+	// WhileUnready holds the UIDs of those that must not be asked if they have become ready meanwhile.
+	WhileUnready map[string]bool
 	// Detach lists those to take from their owners, and Exclude asks for the node to leave its load balancers.
 	Detach  []events.Workload
 	Exclude bool
@@ -63,7 +65,7 @@ func (d *Drain) Work() Work {
 	if acting = acting && d.target.Closed; acting {
 		var awaited bool
 		work.Detach, awaited = d.toDetach()
-		work.Exclude = d.awaitsExclusion() && !awaited
+		work.Exclude, work.WhileUnready = d.awaitsExclusion() && !awaited, map[string]bool{}
 	}
 	listening := map[string]bool{}
 	work.Listen, work.Off, work.Pauses = d.speaksForMachine() && d.heard == "", d.machine().vouchedOff(), slices.Clone(d.pauses)
@@ -111,6 +113,9 @@ func (d *Drain) Work() Work {
 			wakeAt(m.notBefore())
 		default:
 			work.Stop = append(slices.Grow(work.Stop, d.tally.Running-len(work.Stop)), m.Workload)
+			if d.goesAsUnready(m) {
+				work.WhileUnready[m.UID] = true
+			}
 		}
 	}
 	return work

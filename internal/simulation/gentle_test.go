@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -62,5 +63,33 @@ func TestAGentleTakeOverReadsTheMarksFirst(t *testing.T) {
 		s.heldAfter(longEnough, events.ReasonDoNotDisrupt)
 		s.must(s.cancel())
 		s.ends(run, events.Cancelled, "")
+	})
+}
+
+func TestAPodThatBecomesReadyOutrunsItsEviction(t *testing.T) {
+	play(t, events.Kubernetes, model.App{Name: "agent", Kind: model.Daemon}, func(s scene) {
+		s.deploy(model.App{Name: "web", Replicas: 1, Grace: time.Second, ReadyIn: 2 * time.Second})
+		time.Sleep(time.Second)
+		s.cluster.Freeze() // so that it is not reported ready
+		time.Sleep(10 * time.Second)
+		distant := gentleCommand
+		distant.on.latency = 400 * time.Millisecond
+		run := s.start(distant)
+		for began := time.Now(); !s.intends(events.ActionStop); time.Sleep(10 * time.Millisecond) {
+			if time.Since(began) > longEnough {
+				s.t.Fatal("an unready pod is not evicted")
+			}
+		}
+		s.cluster.Revive()
+		if s.ends(run, events.Complete, events.Confirmed); !s.intends(events.ActionDetach) {
+			s.t.Fatal("it was not replaced first")
+		}
+	})
+}
+
+func (s scene) intends(kind events.ActionKind) bool {
+	defer s.oracle.lock()()
+	return len(s.oracle.drains) > 0 && slices.ContainsFunc(s.oracle.drains[0].Log, func(e events.Event) bool {
+		return e.Action != nil && e.Action.Kind == kind
 	})
 }

@@ -3,9 +3,14 @@
 package realcluster
 
 import (
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"strconv"
@@ -13,6 +18,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 // programID returns the process id of one of this cluster's programs, such as kubelet-1.
@@ -116,4 +123,24 @@ func (r *relay) mend() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.down = false
+}
+
+// through returns the KUBECONFIG variable of a proxy to the API server, which the test can make meddle.
+func (k cluster) through(t *testing.T, meddle func(*httputil.ReverseProxy)) string {
+	t.Helper()
+	proxy := &httputil.ReverseProxy{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}, FlushInterval: -1,
+		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "https", Host: "127.0.0.1"}) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
+	}
+	meddle(proxy)
+	server := httptest.NewTLSServer(proxy)
+	t.Cleanup(server.CloseClientConnections)
+	return k.kubeconfig(t, func(cluster *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { cluster.Server = server.URL })
+}
+
+// onRequest has a proxy call back before it passes each request on.
+func onRequest(proxy *httputil.ReverseProxy, see func(*http.Request)) {
+	rewrite := proxy.Rewrite
+	proxy.Rewrite = func(r *httputil.ProxyRequest) { rewrite(r); see(r.Out) }
 }

@@ -4,7 +4,9 @@ package realcluster
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"os"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -26,6 +28,19 @@ func serving(p *corev1.PodTemplateSpec) {
 	c := &p.Spec.Containers[0]
 	c.Command[2] = "echo ok >/tmp/index.html; (sleep 3; exec httpd -f -p 8080 -h /tmp) &\n" + c.Command[2]
 	c.ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, TimeoutSeconds: 20, ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(8080)}}}
+}
+
+// sickening has the pod be ready, unless setSick says otherwise.
+func sickening(p *corev1.PodTemplateSpec) {
+	p.Spec.Containers[0].ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, TimeoutSeconds: 20, FailureThreshold: 1, ProbeHandler: corev1.ProbeHandler{
+		Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "! grep -qs true /host/$LIFE.sick"}},
+	}}
+}
+
+func (k cluster) setSick(t *testing.T, p pod, sick bool) {
+	t.Helper()
+	must(t, os.WriteFile(p.file("sick"), fmt.Append(nil, sick), 0o644))
+	k.kubectl(t, "wait", "pod/"+p.name, "--timeout=1m", fmt.Sprint("--for=condition=Ready=", !sick))
 }
 
 // onNode1 runs a Deployment whose pods start on the first node, and may move to any.

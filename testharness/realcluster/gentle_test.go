@@ -4,8 +4,11 @@ package realcluster
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httputil"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -182,6 +185,31 @@ func TestGentleDrainAmongOtherControllers(t *testing.T) {
 			k.requireUntouched(t, web)
 			k.kubectl(t, "delete", "deployment", "web")
 			requireClear(t, d.ends(t, exitComplete), "confirmed", web)
+		})
+		run("a pod that stays unready, and one that recovers while its eviction is on the way", func(t *testing.T) {
+			web, broken := k.onNode1(t, "web", nil, sickening), k.onNode1(t, "broken", nil, sickening)
+			k.setSick(t, web, true)
+			k.setSick(t, broken, true)
+			var arrived atomic.Bool
+			recovered := make(chan struct{})
+			slowed := k.through(t, func(proxy *httputil.ReverseProxy) {
+				onRequest(proxy, func(r *http.Request) {
+					if strings.HasSuffix(r.URL.Path, web.name+"/eviction") {
+						arrived.Store(true)
+						<-recovered
+					}
+				})
+			})
+			k.kubectl(t, "cordon", node2)
+			d := newAllclear(t, slowed).drain(t, target1, "--gentle")
+			await(t, "the eviction to be sent", arrived.Load)
+			k.setSick(t, web, false)
+			close(recovered)
+			d.explains(t, "ReplacementNotReady", "cannot be scheduled")
+			await(t, "the unready pod to stop", broken.gone)
+			k.requireUntouched(t, web)
+			k.kubectl(t, "uncordon", node2)
+			requireClear(t, d.ends(t, exitComplete), "confirmed", web, broken)
 		})
 		run("a rollout in progress, and a pod that a rule skips", func(t *testing.T) {
 			web, cache := k.onNode1(t, "web", nil, serving), k.startPod(t, "cache")

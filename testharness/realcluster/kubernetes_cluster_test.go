@@ -32,7 +32,7 @@ type cluster struct {
 // scripts/kubernetes, such as "NODES=2", says otherwise.
 func onKubernetes(t *testing.T, body func(k cluster), settings ...string) {
 	t.Helper()
-	sealed(t, "kubernetes", append([]string{"NODES=1"}, settings...), func() {
+	sealed(t, "kubernetes", append([]string{"NODES=1", "THRIFTY=1"}, settings...), func() {
 		config, err := clientcmd.BuildConfigFromFlags("", rigPath("kubeconfig"))
 		must(t, err)
 		config.QPS = -1

@@ -3,15 +3,10 @@
 package realcluster
 
 import (
-	"crypto/tls"
 	"net/http"
-	"net/http/httptest"
 	"net/http/httputil"
-	"net/url"
 	"strings"
 	"testing"
-
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 // underRoles returns the KUBECONFIG variable of an account with only those shipped roles. Any request of
@@ -21,22 +16,15 @@ func (k cluster) underRoles(t *testing.T, roles ...string) string {
 	k.applyShippedRoles(t)
 	k.account(t, "shipped", roles...)
 	token := strings.TrimSpace(k.kubectl(t, "create", "token", "shipped"))
-	proxy := httptest.NewServer(&httputil.ReverseProxy{
-		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}, FlushInterval: -1,
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(&url.URL{Scheme: "https", Host: "127.0.0.1"})
-			r.Out.Header.Set("Authorization", "Bearer "+token)
-		},
-		ModifyResponse: func(r *http.Response) error {
+	return k.through(t, func(proxy *httputil.ReverseProxy) {
+		onRequest(proxy, func(r *http.Request) { r.Header.Set("Authorization", "Bearer "+token) })
+		proxy.ModifyResponse = func(r *http.Response) error {
 			if r.StatusCode == http.StatusForbidden {
 				t.Errorf("the shipped roles forbid %s %s", r.Request.Method, r.Request.URL)
 			}
 			return nil
-		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
+		}
 	})
-	t.Cleanup(proxy.Close)
-	return k.kubeconfig(t, func(cluster *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { cluster.Server = proxy.URL })
 }
 
 func TestEachFeatureUnderTheShippedRoles(t *testing.T) {

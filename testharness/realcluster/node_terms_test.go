@@ -3,12 +3,9 @@
 package realcluster
 
 import (
-	"crypto/tls"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"net/http/httputil"
-	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -16,7 +13,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 func TestNoCommandLosesItsGates(t *testing.T) {
@@ -96,8 +92,8 @@ func TestNodeDeletedRightAfterItsPods(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		node := k.playOneNode(t)
 		api := k.playPod(t, "api", node)
-		gate := newPodWatchGate(t)
-		d := newAllclear(t, k.kubeconfig(t, func(c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { c.Server = gate.URL })).drain(t, node, "--force")
+		gate := &podWatchGate{}
+		d := newAllclear(t, k.through(t, gate.install)).drain(t, node, "--force")
 		d.reports(t, api.uid, "stopping")
 
 		gate.Lock()
@@ -110,11 +106,8 @@ func TestNodeDeletedRightAfterItsPods(t *testing.T) {
 	}, "NODES=0")
 }
 
-// podWatchGate relays to the API server, and holds back what pod watches deliver while it is locked.
-type podWatchGate struct {
-	*httptest.Server
-	sync.RWMutex
-}
+// podWatchGate holds back what pod watches deliver while it is locked.
+type podWatchGate struct{ sync.RWMutex }
 
 type gatedBody struct {
 	io.ReadCloser
@@ -128,18 +121,13 @@ func (b gatedBody) Read(into []byte) (int, error) {
 	return n, err
 }
 
-func newPodWatchGate(t *testing.T) *podWatchGate {
-	gate, relay := &podWatchGate{}, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: "127.0.0.1"})
-	relay.Transport, relay.FlushInterval = &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}, -1
-	relay.ModifyResponse = func(response *http.Response) error {
+func (g *podWatchGate) install(proxy *httputil.ReverseProxy) {
+	proxy.ModifyResponse = func(response *http.Response) error {
 		if asked := response.Request.URL; strings.HasSuffix(asked.Path, "/pods") && asked.Query().Has("watch") {
-			response.Body = gatedBody{response.Body, gate}
+			response.Body = gatedBody{response.Body, g}
 		}
 		return nil
 	}
-	gate.Server = httptest.NewTLSServer(relay)
-	t.Cleanup(gate.CloseClientConnections)
-	return gate
 }
 
 func TestReplacementsThatNoDrainSawLeave(t *testing.T) {

@@ -119,6 +119,8 @@ func (c *Cluster) serveDeletion(call call, stored object) error {
 	options := ptr.Deref(eviction.DeleteOptions, metav1.DeleteOptions{})
 	if wanted := options.Preconditions; wanted != nil && wanted.UID != nil && *wanted.UID != stored.GetUID() {
 		return apierrors.NewConflict(call.groupResource(), call.name, errors.New("the UID in the precondition does not match"))
+	} else if wanted != nil && ptr.Deref(wanted.ResourceVersion, stored.GetResourceVersion()) != stored.GetResourceVersion() {
+		return apierrors.NewConflict(call.groupResource(), call.name, errors.New("the resource version in the precondition does not match"))
 	}
 	p := c.pods[slices.IndexFunc(c.pods, func(p *pod) bool { return p.ID == string(stored.GetUID()) })]
 	c.Report(call.Context(), model.Change{Kind: "stop", UID: p.ID, Hurts: c.hurtByEvicting(p)}) // also if it is refused, which was not allclear's doing

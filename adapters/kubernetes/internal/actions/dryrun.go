@@ -41,7 +41,8 @@ func DryRun(ctx context.Context, client clientset.Interface, node string, stops 
 		})
 	}
 	for i, w := range stops {
-		asking.Go(func() error { refusals[i] = evict(ctx, client, w, policy, dryRun); return nil })
+		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID), DryRun: dryRun}
+		asking.Go(func() error { refusals[i] = evict(ctx, client, w, policy, options); return nil })
 	}
 	_ = asking.Wait()
 	add := func(blocker events.Blocker, what string, err error) {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -125,14 +126,8 @@ func (e *evictor) try(ctx context.Context, uid string) {
 	if !wanted {
 		return
 	}
-	recheck := func() error {
-		if _, wanted := e.stillWants(uid); !wanted ||
-			e.actor.opened.Policy.Gentle && !slices.ContainsFunc(e.actor.work.Load().Stop, func(w events.Workload) bool { return w.UID == uid }) {
-			return errWithdrawn
-		}
-		return nil
-	}
-	if recheck() != nil {
+	conditions, err := e.conditions(uid)
+	if err != nil {
 		e.queue.AddRateLimited(uid) // which the actor has yet to hand on
 		return
 	}
@@ -144,7 +139,8 @@ func (e *evictor) try(ctx context.Context, uid string) {
 				Message: "its eviction is under way; an admission webhook can hold it for 30s, and so can a busy API server or a low --max-requests"}))
 		}
 	})
-	err := evict(pace.Rechecking(ctx, recheck), e.actor.cluster.Client, w, e.actor.opened.Policy, nil)
+	recheck := func() error { _, err := e.conditions(uid); return err }
+	err = evict(pace.Rechecking(ctx, recheck), e.actor.cluster.Client, w, e.actor.opened.Policy, metav1.DeleteOptions{Preconditions: conditions})
 	switch slow.Stop(); {
 	case ctx.Err() != nil:
 	case err == nil, apierrors.IsNotFound(err):
@@ -163,7 +159,7 @@ func (e *evictor) try(ctx context.Context, uid string) {
 		} else {
 			e.queue.AddRateLimited(uid)
 		}
-	case errors.Is(err, errWithdrawn), apierrors.IsConflict(err): // a namesake has replaced it, or evictions raced for one budget
+	case errors.Is(err, errWithdrawn), apierrors.IsConflict(err): // its conditions no longer hold, or evictions raced for one budget
 		e.queue.AddRateLimited(uid)
 	default:
 		sink(port.Stall(uid, e.blame(ctx, w, err, events.ReasonEvictionRefused)))
@@ -173,6 +169,25 @@ func (e *evictor) try(ctx context.Context, uid string) {
 			e.queue.AddRateLimited(uid)
 		}
 	}
+}
+
+// conditions returns what the API server must find for the eviction to go ahead, or errWithdrawn.
+func (e *evictor) conditions(uid string) (*metav1.Preconditions, error) {
+	work := e.actor.work.Load()
+	if _, wanted := e.stillWants(uid); !wanted ||
+		e.actor.opened.Policy.Gentle && !slices.ContainsFunc(work.Stop, func(w events.Workload) bool { return w.UID == uid }) {
+		return nil, errWithdrawn
+	}
+	// Without the UID, a retry would evict a StatefulSet's replacement of the same name.
+	conditions := metav1.NewUIDPreconditions(uid)
+	if work.WhileUnready[uid] {
+		pod, _ := e.actor.tracker.Get(uid)
+		if pod.Ready {
+			return nil, errWithdrawn
+		}
+		conditions.ResourceVersion = new(strconv.FormatUint(pod.Rev, 10))
+	}
+	return conditions, nil
 }
 
 // rests reports whether a budget has refused the pod, and by its watch would do so again.
@@ -230,9 +245,7 @@ func (e *evictor) blame(ctx context.Context, w events.Workload, refusal error, r
 	return events.Blocker{Reason: reason, Message: "eviction refused, and is tried again: " + message}
 }
 
-func evict(ctx context.Context, client clientset.Interface, w events.Workload, policy events.Policy, dryRun []string) error {
-	// Without the UID, a retry would evict a StatefulSet's replacement of the same name.
-	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID), DryRun: dryRun}
+func evict(ctx context.Context, client clientset.Interface, w events.Workload, policy events.Policy, options metav1.DeleteOptions) error {
 	// At zero the record goes at once, and the kubelet never reports back.
 	if grace := time.Duration(cmp.Or(policy.GracePeriod, w.Grace)); policy.GracePeriod != 0 || grace < time.Second {
 		options.GracePeriodSeconds = new(max(int64(grace/time.Second), 1))
@@ -252,7 +265,7 @@ func evict(ctx context.Context, client clientset.Interface, w events.Workload, p
 	// client-go's own retries would sit out a budget's 10 s Retry-After without saying why.
 	request := client.CoreV1().RESTClient().Post().Namespace(w.Namespace).Resource("pods").Name(w.Name).
 		SubResource("eviction").SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0)
-	for _, stage := range dryRun { // webhooks learn of a dry run only from here
+	for _, stage := range options.DryRun { // webhooks learn of a dry run only from here
 		request.Param("dryRun", stage)
 	}
 	return request.Do(ctx).Error()
