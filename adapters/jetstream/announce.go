@@ -99,7 +99,7 @@ func (s *Store) Consumer(ctx context.Context, config jetstream.ConsumerConfig) (
 }
 
 func (s *Store) consumer(ctx context.Context, stream string, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := s.forRequest(ctx)
 	defer cancel()
 	existing, err := s.js.Consumer(ctx, stream, config.Durable)
 	if err == nil {

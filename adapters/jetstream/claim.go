@@ -59,7 +59,7 @@ func (s *Store) purge(ctx context.Context, name string, options ...jetstream.Str
 		return err
 	}
 	defer done()
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := s.forRequest(ctx)
 	defer cancel()
 	stream, err := s.js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {

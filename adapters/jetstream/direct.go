@@ -85,6 +85,8 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 		return nil, false, err
 	}
 	defer done()
+	ctx, cancel := s.untilDropped(ctx)
+	defer cancel()
 	replies, err := s.inbox.request(ctx, s.conn, "$JS.API.DIRECT.GET."+stream, body)
 	if err != nil {
 		return nil, false, s.explainSilence(err)

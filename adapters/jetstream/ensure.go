@@ -15,17 +15,26 @@ func (s *Store) ensure(ctx context.Context, configs ...jetstream.StreamConfig) e
 			continue
 		}
 		config.Storage, config.AllowDirect, config.Replicas = jetstream.FileStorage, true, int(s.replicas.Load())
-		stream, err := s.js.Stream(ctx, config.Name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			stream, err = s.js.CreateStream(ctx, config)
-		}
+		have, err := s.makeIfMissing(ctx, config)
 		if err != nil {
-			return classify(fmt.Errorf("stream %s: %w", config.Name, err))
+			return err
 		}
-		if fault := unsafeSetting(stream.CachedInfo().Config, config); fault != "" && config.Name == rollLogStream {
+		if fault := unsafeSetting(have, config); fault != "" && config.Name == rollLogStream {
 			return &UnsafeError{Stream: config.Name, Fault: fault}
 		}
 		s.ensured.Store(config.Name, true)
 	}
 	return nil
+}
+
+// makeIfMissing returns the settings that the stream has.
+func (s *Store) makeIfMissing(ctx context.Context, want jetstream.StreamConfig) (jetstream.StreamConfig, error) {
+	stream, err := ask(ctx, s, s.js.Stream, want.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		stream, err = ask(ctx, s, s.js.CreateStream, want)
+	}
+	if err != nil {
+		return jetstream.StreamConfig{}, classify(fmt.Errorf("stream %s: %w", want.Name, err))
+	}
+	return stream.CachedInfo().Config, nil
 }

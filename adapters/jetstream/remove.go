@@ -32,10 +32,7 @@ func (s *Store) Remove(ctx context.Context, opened events.Opened, outcomeSubject
 	}
 	for msg, err := range s.scan(ctx, events.OutcomeStream, cmp.Or(outcomeSubject, "drain.>"), 0) {
 		if err == nil && strings.HasPrefix(msg.Header.Get("ce-id"), opened.ID+"-") {
-			var stream jetstream.Stream
-			if stream, err = s.js.Stream(ctx, events.OutcomeStream); err == nil {
-				err = stream.DeleteMsg(ctx, msg.Sequence)
-			}
+			err = s.deleteOutcome(ctx, msg.Sequence)
 		}
 		if err != nil {
 			return err
@@ -45,6 +42,16 @@ func (s *Store) Remove(ctx context.Context, opened events.Opened, outcomeSubject
 		return err
 	}
 	return s.purge(ctx, logStream, jetstream.WithPurgeSubject(logPrefix+events.Token(opened.ID)))
+}
+
+func (s *Store) deleteOutcome(ctx context.Context, sequence uint64) error {
+	stream, err := ask(ctx, s, s.js.Stream, events.OutcomeStream)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := s.forRequest(ctx)
+	defer cancel()
+	return stream.DeleteMsg(ctx, sequence)
 }
 
 // Readers need these, so they are in the status bucket.

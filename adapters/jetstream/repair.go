@@ -95,9 +95,7 @@ func (s *Store) Traces(ctx context.Context, part port.Part) iter.Seq2[port.Trace
 }
 
 func (s *Store) state(ctx context.Context, name string) (jetstream.StreamState, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	stream, err := s.js.Stream(ctx, name)
+	stream, err := ask(ctx, s, s.js.Stream, name)
 	if err != nil {
 		return jetstream.StreamState{}, classify(fmt.Errorf("stream %s: %w", name, s.explainSilence(err)))
 	}

@@ -85,6 +85,8 @@ func (l rollLog) Renew(ctx context.Context, lease wire.RollLease) error {
 		err = l.ensure(ctx)
 	}
 	if err == nil {
+		ctx, cancel := l.store.forRequest(ctx)
+		defer cancel()
 		_, err = l.store.js.Publish(ctx, l.alive+events.Token(lease.Roll), body)
 	}
 	return err

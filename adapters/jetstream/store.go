@@ -52,6 +52,7 @@ type memory struct {
 	// ensured holds the names of the streams that ensure has seen.
 	ensured sync.Map
 	inbox   inbox
+	link    link
 	turns   *pace.Turns
 
 	mu sync.Mutex
@@ -100,14 +101,11 @@ func (s *Store) Prepare(ctx context.Context, replicas int) error {
 	}
 	s.replicas.Store(int32(replicas))
 	for _, want := range streamConfigs(replicas) {
-		stream, err := s.js.Stream(ctx, want.Name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			stream, err = s.js.CreateStream(ctx, want)
-		}
+		have, err := s.makeIfMissing(ctx, want)
 		if err != nil {
-			return classify(fmt.Errorf("stream %s: %w", want.Name, err))
+			return err
 		}
-		if fault := unsafeSetting(stream.CachedInfo().Config, want); fault != "" {
+		if fault := unsafeSetting(have, want); fault != "" {
 			return &UnsafeError{Stream: want.Name, Fault: fault}
 		}
 	}
@@ -135,9 +133,9 @@ func errOldServer(version string) error {
 }
 
 func (s *Store) prepareBucket(ctx context.Context, config jetstream.KeyValueConfig) error {
-	_, err := s.js.KeyValue(ctx, config.Bucket)
+	_, err := ask(ctx, s, s.js.KeyValue, config.Bucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		_, err = s.js.CreateKeyValue(ctx, config)
+		_, err = ask(ctx, s, s.js.CreateKeyValue, config)
 	}
 	if err != nil {
 		return fmt.Errorf("bucket %s: %w", config.Bucket, err)
@@ -187,7 +185,7 @@ func (s *Store) publishAfter(ctx context.Context, stream string, msg *nats.Msg, 
 		return 0, err
 	}
 	defer done()
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := s.forRequest(ctx)
 	defer cancel()
 	var guard []jetstream.PublishOpt
 	if sequence != port.PastUnreadable {
