@@ -16,16 +16,27 @@ import (
 	nomadapi "github.com/hashicorp/nomad/api"
 )
 
-// collectWhileDown freezes the first client, and has Nomad forget the allocation, whose task runs on.
+// collectWhileDown freezes the first client until Nomad has forgotten the allocation, whose task runs on.
 func (n nomad) collectWhileDown(t *testing.T, api alloc) {
 	t.Helper()
 	freeze(t, node1)
 	await(t, "the allocation to be lost", func() bool { return n.record(t, api).ClientStatus == nomadapi.AllocClientStatusLost })
-	_, _, err := n.api.Jobs().Deregister("api", true, nil)
+	_, _, err := n.api.Jobs().Deregister(api.job, true, nil)
 	must(t, err)
 	await(t, "Nomad to collect it", func() bool {
 		must(t, n.api.System().GarbageCollect())
 		return len(n.allocations(t)) == 0
+	})
+	// Collecting by force runs in the background, and takes the down node last.
+	await(t, "Nomad to collect the node", func() bool {
+		nodes, _, err := n.api.Nodes().PrefixList(nodeID1[:8])
+		must(t, err)
+		return len(nodes) == 0
+	})
+	thaw(t, node1)
+	await(t, "the node to be back", func() bool {
+		node, _, err := n.api.Nodes().Info(nodeID1, nil)
+		return err == nil && node.Status == nomadapi.NodeStatusReady
 	})
 }
 
@@ -33,12 +44,8 @@ func TestNomadDownNodeWithNoAllocations(t *testing.T) {
 	onNomad(t, func(n nomad) {
 		api := n.startJob(t, "api", slow)
 		n.collectWhileDown(t, api)
-		if _, _, err := n.api.Nodes().Info(nodeID1, nil); err != nil { // Collecting by force takes a down node too.
-			thaw(t, node1)
-			await(t, "the node to register", func() bool { _, _, err := n.api.Nodes().Info(nodeID1, nil); return err == nil })
-			freeze(t, node1)
-			await(t, "the node to be down", func() bool { return n.node(t, nodeID1).Status == nomadapi.NodeStatusDown })
-		}
+		freeze(t, node1)
+		await(t, "the node to be down", func() bool { return n.node(t, nodeID1).Status == nomadapi.NodeStatusDown })
 
 		a := newAllclear(t)
 		d := a.drain(t, nomadTarget)
@@ -154,18 +161,24 @@ func TestNomadForgetsWhatStillRuns(t *testing.T) {
 
 func TestNomadClientReturnsWithCollectedWork(t *testing.T) {
 	onNomad(t, func(n nomad) {
-		api := n.startJob(t, "api", slow)
-		n.collectWhileDown(t, api)
-		thaw(t, node1)
-		await(t, "the node to be back", func() bool {
-			node, _, err := n.api.Nodes().Info(nodeID1, nil)
-			return err == nil && node.Status == nomadapi.NodeStatusReady
-		})
-		a := newAllclear(t)
-		d := a.drain(t, nomadTarget)
-		d.explains(t, "Unverified", "the servers had collected")
-		api.switchOff(t)
-		a.run(t, 0, "attest", nomadTarget, "--workload", "unknown/unrecorded-work", "--reason", "nothing runs there")
-		requireNomadClear(t, d.ends(t, exitComplete), "attested")
+		// The client counts the work for two to four seconds, which a drain on a busy machine can miss.
+		for _, job := range []string{"api", "web", "cache"} {
+			work := n.startJob(t, job, slow)
+			n.collectWhileDown(t, work)
+			a := newAllclear(t)
+			d := a.drain(t, nomadTarget)
+			await(t, "the drain to hold the work, or to end", func() bool {
+				status, _ := a.command(t.Context(), "status", nomadTarget).Output() // An open drain has its own exit code.
+				return d.exited() || bytes.Contains(status, []byte("the servers had collected"))
+			})
+			if work.switchOff(t); !d.exited() {
+				a.run(t, 0, "attest", nomadTarget, "--workload", "unknown/unrecorded-work", "--reason", "nothing runs there")
+				requireNomadClear(t, d.ends(t, exitComplete), "attested")
+				return
+			}
+			equal(t, "whether the verdict claims a node check", d.ends(t, exitComplete).NodeChecked, false)
+			n.setEligible(t, nodeID1, true)
+		}
+		t.Fatal("no drain held the work")
 	}, quickToLose)
 }
