@@ -44,6 +44,7 @@ type observer struct {
 	sink      port.Sink
 	// blamesBudgets is set where another tool evicts, so that no refusal says what holds a pod.
 	blamesBudgets bool
+	explainer     explainer
 	// changed tells the actor that Prepared or Target may have changed.
 	changed func()
 
@@ -64,6 +65,7 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 		gates:         gates.NewReader(a.cluster, memory, target, tracker),
 		view:          health.NewView(tracker.Stamp, podSource, targets.Source),
 		blamesBudgets: target.Evicts() && !memory.Opened.Policy.Act,
+		explainer:     explainer{sink: sink},
 	}
 	o.gentle, o.resteered = memory.Opened.Policy.Gentle, [2]pace.Signal{pace.NewSignal(), pace.NewSignal()}
 	if target.Evicts() {
@@ -175,7 +177,7 @@ func (o *observer) advise(work *fsm.Work, advice string) {
 		blocker = events.Blocker{Reason: events.ReasonRunning, Message: advice}
 	}
 	for _, workload := range work.Open {
-		o.sink(port.Stall(workload.UID, blocker))
+		o.explainer.explain(workload.UID, blocker)
 	}
 }
 
@@ -183,7 +185,7 @@ func (o *observer) blameBudgets(ctx context.Context, work *fsm.Work, view *watch
 	for _, w := range work.Open {
 		if pod, _ := o.tracker.Get(w.UID); w.Phase == events.PhaseRunning {
 			if budgets, err := view.List(watching.Scope{Namespace: w.Namespace}); err == nil {
-				o.sink(port.Stall(w.UID, pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, o.cluster))))
+				o.explainer.explain(w.UID, pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, o.cluster)))
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package simulation
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,7 +43,12 @@ type drain struct {
 	// reads holds each process's latest final read, and last the one that the drain completed on.
 	reads map[*process]*finalRead
 	last  *finalRead
+	// overruns counts the writers that were stopped at longestLog, or a multiple.
+	overruns int
 }
+
+// longestLog is far more events than any story makes.
+const longestLog = 5000
 
 // finalRead is the truth as a final read began, and as it ended.
 type finalRead struct{ before, after model.Truth }
@@ -103,6 +109,12 @@ func (o *oracle) read(by *process, id string, read *finalRead) {
 // appended makes a write to the log, so that it sees those that succeed in their order.
 func (o *oracle) appended(by *process, id string, lines []byte, write func() (uint64, error)) error {
 	defer o.lock()()
+	// A loop that writes without a pause would stop the clock, and end only with the memory.
+	if d := o.drain(id); d != nil && len(d.Log)/longestLog > d.overruns {
+		d.overruns++
+		o.broken("%s writes to the log of %s without end: %s", by.name, id, lines)
+		return port.Permanent(errors.New("the log is too long"))
+	}
 	sequence, err := write()
 	if err != nil {
 		return err

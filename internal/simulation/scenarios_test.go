@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -401,6 +402,23 @@ func TestAReplacementOnTheDrainedNodeIsNamed(t *testing.T) {
 		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
 		if blockers := s.oracle.openDrains()[0].Blockers; !strings.Contains(blockers[0].Message, "landed on this node") {
 			s.t.Fatalf("got %+v", blockers)
+		}
+	})
+}
+
+func TestWatchersThatDisagreeDoNotAnswerEachOther(t *testing.T) {
+	play(t, events.Kubernetes, model.App{Name: "agent", Kind: model.Daemon}, func(s scene) {
+		s.cluster.Drain()
+		s.deploy(model.App{Name: "web", Replicas: 1, Grace: time.Second, ReadyIn: 4 * time.Second, MinAvailable: 1, Pinned: true})
+		time.Sleep(time.Second)
+		s.start(waitCommand)
+		time.Sleep(time.Second)
+		s.kube.LagWatches("poddisruptionbudgets", 15*time.Second)
+		time.Sleep(5 * time.Second)
+		s.start(waitCommand) // and reads the budget afresh
+		time.Sleep(15 * time.Second)
+		if open := fmt.Sprint(s.oracle.openDrains()); !strings.Contains(open, "1 of 1 pods are healthy") {
+			s.t.Fatalf("the stale explanation stands: %s", open)
 		}
 	})
 }
