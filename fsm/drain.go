@@ -34,7 +34,8 @@ type Drain struct {
 	members  map[string]*member // by UID
 	order    []*member          // as they joined
 	hosts    map[string]*host
-	arrivals map[string]int // late arrivals by owner
+	arrivals map[string]int  // late arrivals by owner
+	landed   map[string]bool // the owners of late members
 	tally    tally
 	actions  map[actionKey]events.Action // the latest of each
 	// intended holds those whose intent is logged. One can fail before it gets that far.
@@ -108,6 +109,7 @@ func (d *Drain) evolve(e *events.Event) {
 			d.watchedBy = d.opened.By
 		}
 		d.members, d.hosts, d.arrivals = map[string]*member{}, map[string]*host{}, map[string]int{}
+		d.landed = map[string]bool{}
 		d.actions, d.intended = map[actionKey]events.Action{}, map[actionKey]bool{}
 	case events.TypeTakeOver:
 		d.takeOver(*e.TakeOver)

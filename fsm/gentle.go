@@ -87,7 +87,7 @@ func (d *Drain) replacementHold(m *member) events.Blocker {
 		}
 		if last := d.actions[actionKey{events.ActionDetach, m.UID}]; last.Stage == events.ActionFailed {
 			hold.Message += "; it could not be taken from its ReplicaSet: " + last.Detail
-		} else if d.arrivals[m.Owner] > 0 && !r.Elsewhere {
+		} else if d.landed[m.Owner] && !r.Elsewhere {
 			hold.Message += "; a replacement has landed on this node, so take the nodeName, or the toleration of a cordon, out of its Deployment"
 		} else {
 			hold.Message = withNote(hold.Message, r.Trouble)

@@ -25,6 +25,8 @@ type member struct {
 	stall    events.Blocker
 	status   events.Status
 	evidence events.Evidence
+	// late is set if it was first seen after the node had closed, perhaps by the kubelet and with no owner.
+	late bool
 	// arrival counts this workload among its owner's late arrivals. It is zero for the opening snapshot.
 	arrival int
 	// attestation is a person's word that an untracked workload has gone.
@@ -196,7 +198,7 @@ func (d *Drain) join(seen *events.Workload) *member {
 	if d.synced && m.Ignored == "" {
 		d.readyAt = 0
 		d.stayQuietFor(time.Duration(d.opened.Policy.Settle))
-		if d.target.Closed && !m.Recordless && d.opened.Target.Kind.IsMachine() {
+		if m.late = d.target.Closed && d.opened.Target.Kind.IsMachine(); m.late && !m.Recordless {
 			owner := cmp.Or(m.Owner, m.label())
 			d.arrivals[owner]++
 			m.arrival = d.arrivals[owner]
@@ -207,6 +209,9 @@ func (d *Drain) join(seen *events.Workload) *member {
 
 // regrade grades a member that is not in the tally, and adds it.
 func (d *Drain) regrade(m *member) {
+	if m.late {
+		d.landed[m.Owner] = true
+	}
 	wasOpen := m.status != "" && m.open()
 	m.status, m.evidence = grade(m, d.hosts[m.Host], d.opened.Policy, d.now)
 	d.tally.add(m, 1)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/simulation/kubemodel"
 	"github.com/allclear-io/allclear/internal/simulation/model"
 )
 
@@ -398,6 +399,19 @@ func TestAReplacementOnTheDrainedNodeIsNamed(t *testing.T) {
 	app := web
 	app.Pinned = true
 	play(t, events.Kubernetes, app, func(s scene) {
+		s.start(command{Policy: events.Policy{Act: true, Gentle: true}})
+		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
+		if blockers := s.oracle.openDrains()[0].Blockers; !strings.Contains(blockers[0].Message, "landed on this node") {
+			s.t.Fatalf("got %+v", blockers)
+		}
+	})
+}
+
+func TestAReplacementThatTheKubeletListedFirstIsNamed(t *testing.T) {
+	app := web
+	app.Pinned = true
+	play(t, events.Kubernetes, app, func(s scene) {
+		s.kube.LagWatches(kubemodel.Pods, 10*time.Second)
 		s.start(command{Policy: events.Policy{Act: true, Gentle: true}})
 		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
 		if blockers := s.oracle.openDrains()[0].Blockers; !strings.Contains(blockers[0].Message, "landed on this node") {
