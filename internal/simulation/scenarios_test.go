@@ -398,26 +398,18 @@ func TestASlowSecondObserverDoesNotTakeTheLastReplicaForUnready(t *testing.T) {
 func TestAReplacementOnTheDrainedNodeIsNamed(t *testing.T) {
 	app := web
 	app.Pinned = true
-	play(t, events.Kubernetes, app, func(s scene) {
-		s.start(command{Policy: events.Policy{Act: true, Gentle: true}})
-		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
-		if blockers := s.oracle.openDrains()[0].Blockers; !strings.Contains(blockers[0].Message, "landed on this node") {
-			s.t.Fatalf("got %+v", blockers)
-		}
-	})
-}
-
-func TestAReplacementThatTheKubeletListedFirstIsNamed(t *testing.T) {
-	app := web
-	app.Pinned = true
-	play(t, events.Kubernetes, app, func(s scene) {
-		s.kube.LagWatches(kubemodel.Pods, 10*time.Second)
-		s.start(command{Policy: events.Policy{Act: true, Gentle: true}})
-		s.heldAfter(longEnough, events.ReasonReplacementNotReady)
-		if blockers := s.oracle.openDrains()[0].Blockers; !strings.Contains(blockers[0].Message, "landed on this node") {
-			s.t.Fatalf("got %+v", blockers)
-		}
-	})
+	for firstSeenBy, lag := range map[string]time.Duration{"the watch": 0, "the kubelet's list": 10 * time.Second} {
+		t.Run(firstSeenBy, func(t *testing.T) {
+			play(t, events.Kubernetes, app, func(s scene) {
+				s.kube.LagWatches(kubemodel.Pods, lag)
+				s.start(command{Policy: events.Policy{Act: true, Gentle: true}})
+				s.heldAfter(longEnough, events.ReasonReplacementNotReady)
+				if blockers := s.oracle.openDrains()[0].Blockers; !strings.Contains(blockers[0].Message, "landed on this node") {
+					s.t.Fatalf("got %+v", blockers)
+				}
+			})
+		})
+	}
 }
 
 func TestWatchersThatDisagreeDoNotAnswerEachOther(t *testing.T) {

@@ -171,11 +171,14 @@ func TestNomadClientReturnsWithCollectedWork(t *testing.T) {
 				status, _ := a.command(t.Context(), "status", nomadTarget).Output() // An open drain has its own exit code.
 				return d.exited() || bytes.Contains(status, []byte("the servers had collected"))
 			})
-			if work.switchOff(t); !d.exited() {
+			if !d.exited() {
+				d.explains(t, "Unverified", "the servers had collected")
+				work.switchOff(t)
 				a.run(t, 0, "attest", nomadTarget, "--workload", "unknown/unrecorded-work", "--reason", "nothing runs there")
 				requireNomadClear(t, d.ends(t, exitComplete), "attested")
 				return
 			}
+			work.switchOff(t)
 			equal(t, "whether the verdict claims a node check", d.ends(t, exitComplete).NodeChecked, false)
 			n.setEligible(t, nodeID1, true)
 		}
