@@ -233,8 +233,19 @@ func (a *Adapter) ping(ctx context.Context, nodeID string) error {
 	return err
 }
 
-// clientStats has the node's own time in nanoseconds, and its uptime in seconds.
+// clientStats has the node's own time in nanoseconds, and its uptime in seconds at that time. A client
+// renews both only once in each telemetry.collection_interval, so neither says anything about now.
 type clientStats struct{ Timestamp, Uptime int64 }
+
+// bootTime is by the node's clock, and up to a second late. It is unknown if the client does not answer,
+// or could not read its uptime.
+func (a *Adapter) bootTime(ctx context.Context, nodeID string) (at time.Time, known bool) {
+	stats, err := a.stats(ctx, nodeID)
+	if err != nil || stats.Uptime <= 0 {
+		return time.Time{}, false
+	}
+	return time.Unix(0, stats.Timestamp).Add(-time.Duration(stats.Uptime) * time.Second), true
+}
 
 func (a *Adapter) stats(ctx context.Context, nodeID string) (clientStats, error) {
 	ctx, cancel := pace.Within(ctx, 2*time.Second)

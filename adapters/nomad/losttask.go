@@ -60,13 +60,16 @@ func eventsCut(alloc *api.Allocation) bool {
 // not answer keeps the time that it last gave.
 func (a *Adapter) bootTimes(ctx context.Context, allocs []*api.Allocation, known map[string]time.Time) map[string]time.Time {
 	times := map[string]time.Time{}
+	asked := map[string]bool{}
 	for _, alloc := range allocs {
-		if _, lost := lostTask(alloc, known[alloc.NodeID]); !lost || !times[alloc.NodeID].IsZero() {
+		if _, lost := lostTask(alloc, known[alloc.NodeID]); !lost || asked[alloc.NodeID] {
 			continue
 		}
-		stats, _ := a.stats(ctx, alloc.NodeID)
-		// The uptime is rounded down, and a boot that is put too late would clear a task that started after it.
-		times[alloc.NodeID] = time.Unix(0, stats.Timestamp).Add(-time.Duration(stats.Uptime+1) * time.Second)
+		asked[alloc.NodeID] = true
+		if at, answered := a.bootTime(ctx, alloc.NodeID); answered {
+			// The uptime is rounded down, and a boot that is put too late would clear a task that started after it.
+			times[alloc.NodeID] = at.Add(-time.Second)
+		}
 	}
 	for node, at := range known {
 		if at.After(times[node]) {

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/hashicorp/nomad/api"
 	"k8s.io/apimachinery/pkg/labels"
@@ -40,8 +39,8 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 		machine := wire.Machine{Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, Ready: node.Status == api.NodeStatusReady,
 			UID: node.ID, Closed: node.SchedulingEligibility != api.NodeSchedulingEligible, Zone: node.Datacenter}
 		if target.Name != "" { // Nomad has no boot ID, so the time of the boot stands in
-			if stats, err := a.stats(ctx, node.ID); err == nil {
-				machine.Boot = strconv.FormatInt(time.Now().Unix()-stats.Uptime, 10)
+			if at, known := a.bootTime(ctx, node.ID); known {
+				machine.Boot = strconv.FormatInt(at.Unix(), 10)
 			}
 		}
 		machines = append(machines, machine)
