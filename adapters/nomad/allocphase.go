@@ -12,6 +12,8 @@ import (
 )
 
 const (
+	taskPending        = "pending"
+	taskRunning        = "running"
 	taskDead           = "dead"
 	defaultKillTimeout = 5 * time.Second
 	sigkill            = 9

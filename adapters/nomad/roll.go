@@ -24,9 +24,9 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 		}
 		name, restarts := alloc.Namespace+"/"+alloc.Name, uint64(0)
 		daemon := events.Daemon{Owner: daemonOwner + alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup, Name: name,
-			Ready: alloc.ClientStatus == api.AllocClientStatusRunning}
+			Ready: serves(alloc)}
 		for _, task := range alloc.TaskStates {
-			restarts, daemon.Ready = restarts+task.Restarts, daemon.Ready && task.State != "pending" && !task.Failed
+			restarts += task.Restarts
 		}
 		if daemon.Life = fmt.Sprintf("%.8s/%d", alloc.ID, restarts); !daemon.Ready {
 			daemon.Trouble = name + " is not running; nomad job status " + alloc.JobID + " says why"
@@ -34,6 +34,32 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 		daemons = append(daemons, daemon)
 	}
 	return daemons, a.explain(err)
+}
+
+// serves reports whether the allocation runs, with each task where its lifecycle should have it.
+func serves(alloc *api.Allocation) bool {
+	tasks := map[string]api.Task{}
+	for _, task := range group(alloc).Tasks {
+		tasks[task.Name] = *task
+	}
+	for name, state := range alloc.TaskStates {
+		if state.Failed || !inServingState(new(tasks[name]), state.State) {
+			return false
+		}
+	}
+	return alloc.ClientStatus == api.AllocClientStatusRunning
+}
+
+func inServingState(task *api.Task, state string) bool {
+	lifecycle := value(task.Lifecycle)
+	runsOnce := lifecycle.Hook != "" && !lifecycle.Sidecar
+	switch {
+	case poststop(task):
+		return state == taskPending // it starts only once the main tasks have ended
+	case runsOnce:
+		return state != taskPending
+	}
+	return state == taskRunning
 }
 
 // Removed implements port.Inspector.
