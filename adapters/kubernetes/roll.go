@@ -25,16 +25,13 @@ import (
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
-const daemonOwner = "DaemonSet "
-
 // Daemons implements port.Inspector.
 func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []events.Daemon, err error) {
 	_, err = a.cluster.Pods(watching.Scope{Node: node.Name}).Each(ctx, func(pod *corev1.Pod) error {
-		controller := pods.ControllerOf(pod)
-		if controller.Kind != "DaemonSet" || pod.DeletionTimestamp != nil {
+		if !pods.IsDaemonSet(pods.ControllerOf(pod).Kind) || pod.DeletionTimestamp != nil {
 			return nil
 		}
-		daemon := events.Daemon{Owner: daemonOwner + pod.Namespace + "/" + controller.Name, Name: pod.Namespace + "/" + pod.Name, Ready: pods.Ready(pod)}
+		daemon := events.Daemon{Owner: pods.OwnerOf(pod), Name: pod.Namespace + "/" + pod.Name, Ready: pods.Ready(pod)}
 		life := []string{string(pod.UID)}
 		for _, container := range pod.Status.ContainerStatuses {
 			life = append(life, fmt.Sprint(container.ContainerID, container.RestartCount))
@@ -55,11 +52,15 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 	return daemons, kubeapi.Explain(err)
 }
 
-// Removed implements port.Inspector.
+// Removed implements port.Inspector. Only Kubernetes's own DaemonSets are looked up, so any other is taken to exist.
 func (a *Adapter) Removed(ctx context.Context, daemon events.Daemon) bool {
+	path, builtIn := strings.CutPrefix(daemon.Owner, "DaemonSet ")
+	if !builtIn {
+		return false
+	}
 	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
-	namespace, name, _ := strings.Cut(strings.TrimPrefix(daemon.Owner, daemonOwner), "/")
+	namespace, name, _ := strings.Cut(path, "/")
 	_, err := a.cluster.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{})
 	return apierrors.IsNotFound(err)
 }

@@ -100,7 +100,7 @@ func (c *Cluster) Empty(name string, treat func(*corev1.Pod) fsm.Treatment, volu
 		if p.Spec.NodeName != name { // an earlier node's replacement, which moves again
 			treatment = fsm.Evict
 		}
-		if owner := pods.ControllerOf(p.Pod).Kind; (treatment == fsm.Evict || treatment == fsm.ReplaceFirst) && owner != "" && owner != "DaemonSet" && p.DeletionTimestamp == nil {
+		if owner := pods.ControllerOf(p.Pod).Kind; (treatment == fsm.Evict || treatment == fsm.ReplaceFirst) && owner != "" && !pods.IsDaemonSet(owner) && p.DeletionTimestamp == nil {
 			moving = append(moving, p)
 		}
 		switch treatment {

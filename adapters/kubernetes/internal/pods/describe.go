@@ -102,8 +102,7 @@ func OwnGrace(pod *corev1.Pod) time.Duration {
 // Exempt reports whether a node's drain ignores the pod by default.
 func Exempt(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return mirror || owner != nil && owner.Kind == "DaemonSet"
+	return mirror || IsDaemonSet(KindOf(metav1.GetControllerOfNoCopy(pod)))
 }
 
 // Why a node's drain leaves a pod running.
@@ -113,7 +112,7 @@ const (
 )
 
 func (r Rules) classify(w *events.Workload, pod *corev1.Pod, owner *metav1.OwnerReference) {
-	daemon := owner != nil && owner.Kind == "DaemonSet"
+	daemon := IsDaemonSet(KindOf(owner))
 	switch w.Last = daemon && r.EvictDaemons; {
 	case daemon && !r.EvictDaemons:
 		w.Ignored = IgnoredDaemon
@@ -154,7 +153,7 @@ const DaemonTaint = "allclear.io/draining"
 // OwnerOf names the pod's controller for people.
 func OwnerOf(pod *corev1.Pod) string {
 	if owner, _ := controllerRef(pod); owner != nil {
-		return owner.Kind + " " + pod.Namespace + "/" + owner.Name
+		return KindOf(owner) + " " + pod.Namespace + "/" + owner.Name
 	}
 	return ""
 }
@@ -165,7 +164,7 @@ func RevisionOf(pod *corev1.Pod) string {
 	switch {
 	case owner == nil:
 		return strings.TrimSuffix(pod.GenerateName, "-") // the name of whatever made it, if it has been orphaned
-	case owner.Kind == "StatefulSet":
+	case KindOf(owner) == "StatefulSet":
 		return pod.Labels[appsv1.StatefulSetRevisionLabel]
 	}
 	return owner.Name // unlike its UID, the same when a rollback makes a pruned ReplicaSet again
@@ -193,8 +192,8 @@ func Ready(pod *corev1.Pod) bool {
 // ControllerOf returns the zero value for a pod that has none.
 func ControllerOf(pod *corev1.Pod) (controller events.Controller) {
 	if owner, hash := controllerRef(pod); owner != nil {
-		controller = events.Controller{Kind: owner.Kind, Name: owner.Name}
-		if deployment, named := strings.CutSuffix(owner.Name, "-"+hash); named && owner.Kind == "ReplicaSet" {
+		controller = events.Controller{Kind: KindOf(owner), Name: owner.Name}
+		if deployment, named := strings.CutSuffix(owner.Name, "-"+hash); named && controller.Kind == "ReplicaSet" {
 			controller.Group = deployment
 		}
 	}
@@ -203,7 +202,7 @@ func ControllerOf(pod *corev1.Pod) (controller events.Controller) {
 
 // GroupKey is the same for all pods that stand in for each other, and empty for those that are not replaced elsewhere.
 func GroupKey(namespace string, controller events.Controller) string {
-	if kind := controller.Kind; kind == "" || kind == "Job" || kind == "DaemonSet" || kind == "Node" {
+	if kind := controller.Kind; kind == "" || kind == "Job" || IsDaemonSet(kind) || kind == "Node" {
 		return ""
 	}
 	return controller.Kind + " " + namespace + "/" + cmp.Or(controller.Group, controller.Name)

@@ -143,8 +143,7 @@ func (r *Reading) deployment(ctx context.Context, w events.Workload) (facts even
 	name := w.Controller.Group
 	set, err := r.Client.AppsV1().ReplicaSets(w.Namespace).Get(ctx, w.Controller.Name, metav1.GetOptions{})
 	if err == nil {
-		owner := metav1.GetControllerOfNoCopy(set)
-		if owner == nil || owner.Kind != "Deployment" || name == "" {
+		if pods.KindOf(metav1.GetControllerOfNoCopy(set)) != "Deployment" || name == "" {
 			return events.Replicas{Single: "only a Deployment can be made to start a replacement first"}, nil
 		}
 		for _, condition := range set.Status.Conditions {

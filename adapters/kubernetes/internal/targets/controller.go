@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 )
@@ -188,24 +189,39 @@ func Replicas(ctx context.Context, client clientset.Interface, namespace string,
 		return nil, nil
 	}
 	api, makers := controllerAPIs(client, target)
-	if owner.Group != "" {
-		if deployment, err := api.get(ctx, owner.Group); err == nil {
-			return new(int(deployment.replicas)), nil // a rollout moves its pods from one ReplicaSet to the next
-		} else if !apierrors.IsNotFound(err) {
-			return nil, ignoreForbidden(err)
-		}
+	if makers == nil {
+		return wanted(api.get(ctx, owner.Name))
 	}
-	if makers != nil {
-		api = *makers
+	set, err := makers.get(ctx, owner.Name)
+	if owner.Group == "" {
+		return wanted(set, err)
 	}
-	switch found, err := api.get(ctx, owner.Name); {
+	// A rollout moves pods from one ReplicaSet to the next, so the count of the ReplicaSet's owner is what matters.
+	switch {
+	case apierrors.IsNotFound(err), apierrors.IsForbidden(err): // only the name says whose it is
+	case err != nil:
+		return nil, err
+	case metav1.GetControllerOfNoCopy(set) == nil:
+		return wanted(set, nil)
+	case pods.KindOf(metav1.GetControllerOfNoCopy(set)) != "Deployment":
+		return nil, nil
+	}
+	deployment, deploymentErr := api.get(ctx, owner.Group)
+	if apierrors.IsNotFound(deploymentErr) {
+		return wanted(set, err)
+	}
+	return wanted(deployment, deploymentErr)
+}
+
+// wanted turns a read of a controller into its count. One that is gone wants none.
+func wanted(found *controller, err error) (*int, error) {
+	switch {
 	case apierrors.IsNotFound(err):
 		return new(0), nil
 	case err != nil:
 		return nil, ignoreForbidden(err)
-	default:
-		return new(int(found.replicas)), nil
 	}
+	return new(int(found.replicas)), nil
 }
 
 func ignoreForbidden(err error) error {

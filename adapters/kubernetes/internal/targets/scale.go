@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
@@ -74,7 +75,7 @@ func (s *workloadTarget) Predict(ctx context.Context, forecast *wire.Forecast) e
 		return err
 	}
 	if owner := metav1.GetControllerOfNoCopy(head); owner != nil {
-		warn(owner.Kind + " " + owner.Name)
+		warn(pods.KindOf(owner) + " " + owner.Name)
 	}
 	autoscalers, err := s.client.AutoscalingV2().HorizontalPodAutoscalers(target.Namespace).List(ctx, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) {
@@ -83,7 +84,7 @@ func (s *workloadTarget) Predict(ctx context.Context, forecast *wire.Forecast) e
 		return err
 	}
 	for _, autoscaler := range autoscalers.Items {
-		if ref := autoscaler.Spec.ScaleTargetRef; ref.Kind == s.own.kind && ref.Name == target.Name {
+		if ref := autoscaler.Spec.ScaleTargetRef; pods.Kind(ref.APIVersion, ref.Kind) == s.own.kind && ref.Name == target.Name {
 			warn("the autoscaler " + autoscaler.Name + " (HorizontalPodAutoscaler)")
 		}
 	}

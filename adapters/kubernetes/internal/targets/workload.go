@@ -169,7 +169,7 @@ func (s *workloadTarget) Admits(ctx context.Context, pod *corev1.Pod) (bool, err
 		}
 		owner = &metav1.OwnerReference{Kind: s.makers.kind, Name: pods.RevisionOf(pod)}
 	}
-	if owner == nil || string(owner.UID) != s.opened.UID && (s.makers == nil || owner.Kind != s.makers.kind) {
+	if owner == nil || string(owner.UID) != s.opened.UID && (s.makers == nil || pods.KindOf(owner) != s.makers.kind) {
 		return false, nil
 	}
 	s.mu.Lock()
