@@ -92,7 +92,7 @@ type Workload struct {
 	// Grace is the longest that it may take to stop once asked.
 	Grace   Duration `json:"grace,omitempty"`
 	Volumes []string `json:"volumes,omitempty"`
-	// Batch is set for a Nomad allocation that runs until it finishes.
+	// Batch is set for work that runs until it finishes: a Nomad batch allocation, or a pod whose restart policy is Never or OnFailure.
 	Batch bool `json:"batch,omitempty"`
 	// Marks are reported only in a gentle drain.
 	Marks Marks `json:"marks,omitzero"`

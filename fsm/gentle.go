@@ -206,7 +206,8 @@ func Rehearse(policy events.Policy, running []events.Workload, facts []events.Re
 		case hold.Reason != "":
 			step.Hold = &hold
 		case isBatch(m.Workload):
-			harm = append(harm, events.Harm{Kind: events.HarmJobCutOff, Workload: m.label(), Owner: m.Owner, Message: "would be cut off before its Job has finished"})
+			harm = append(harm, events.Harm{Kind: events.HarmJobCutOff, Workload: m.label(), Owner: m.Owner,
+				Message: "would be cut off before " + unfinished(m.Workload) + " has finished"})
 		case r != nil && r.Serving && !r.Elsewhere && !r.Gone && !down[r.Owner]:
 			down[r.Owner] = true
 			harm = append(harm, events.Harm{Kind: events.HarmNoReadyReplica, Workload: m.label(), Owner: r.Owner,

@@ -6,8 +6,16 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// isBatch also reads the owner's prose, which is all that the first release logged.
+// isBatch also reads the owner's prose, which is all that older logs have for a Job's pod.
 func isBatch(w events.Workload) bool { return w.Batch || strings.HasPrefix(w.Owner, "Job ") }
+
+// unfinished names what a batch workload's early end leaves undone.
+func unfinished(w events.Workload) string {
+	if kind, _, _ := strings.Cut(w.Owner, " "); strings.EqualFold(kind, "Job") { // Nomad's is in lower case
+		return "its Job"
+	}
+	return "its work"
+}
 
 // OwnerName names a workload's owner for people, the same across its rollouts.
 func OwnerName(w events.Workload) string {
@@ -42,7 +50,7 @@ func (d *Drain) harm() []events.Harm {
 			add(events.HarmKilled, "was killed at the end of its grace period of "+m.Grace.String())
 		}
 		if isBatch(m.Workload) && !m.askedAt.IsZero() && !m.askedEarlier {
-			add(events.HarmJobCutOff, "was cut off before its Job had finished")
+			add(events.HarmJobCutOff, "was cut off before "+unfinished(m.Workload)+" had finished")
 		}
 		if m.outage && !down[owner] {
 			down[owner] = true

@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 	"time"
@@ -24,7 +23,7 @@ const (
 // Wish is what a workload's marks ask of a gentle drain.
 type Wish struct {
 	Treatment Treatment
-	// Mark is what asks, and empty for a Job that is waited for.
+	// Mark is what asks, and empty for batch work that is waited for.
 	Mark string
 	// Until, unless zero, is when a wait ends by itself.
 	Until time.Time
@@ -86,9 +85,11 @@ func (w Wish) hold(owner string, now time.Time) events.Blocker {
 		return events.Blocker{}
 	case w.Invalid != "":
 		hold.Message = fmt.Sprintf("its mark %s %s, so it is left running; correct the mark", w.Mark, w.Invalid)
+	case w.Mark == "" && owner == "":
+		hold = events.Blocker{Reason: events.ReasonJobRunning, Message: "is batch work, which is left to finish; to cut it off, " + override}
 	case w.Mark == "":
 		hold = events.Blocker{Reason: events.ReasonJobRunning, Subject: owner,
-			Message: "belongs to " + cmp.Or(owner, "a Job") + ", which is left to finish; to cut it off, " + override}
+			Message: "belongs to " + owner + ", which is left to finish; to cut it off, " + override}
 	case !w.Until.IsZero():
 		hold.Message = fmt.Sprintf("%s protects it until %s; to go sooner, remove that mark", w.Mark, w.Until.UTC().Format(time.RFC3339))
 	default:

@@ -83,7 +83,7 @@ func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (trouble st
 	ready := 0
 	_, err = a.cluster.Pods(watching.Scope{Namespace: namespace}).Each(ctx, func(pod *corev1.Pod) error {
 		switch {
-		case pod.DeletionTimestamp != nil || pods.Terminal(pod) || pods.GroupKey(namespace, pods.ControllerOf(pod)) != owner.Group:
+		case pod.DeletionTimestamp != nil || pods.Terminal(pod) || pods.GroupKeyOf(pod) != owner.Group:
 		case pods.Ready(pod):
 			ready++
 		default:

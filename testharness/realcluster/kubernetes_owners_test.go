@@ -51,3 +51,29 @@ func TestOwnersThatShareABuiltInKind(t *testing.T) {
 		})
 	}, "NODES=0")
 }
+
+func TestBatchWorkOfAnyOwner(t *testing.T) {
+	taskRun := func(p *corev1.PodTemplateSpec) {
+		controlledByCustom("tekton.dev/v1", "TaskRun", "build")(p)
+		p.Spec.RestartPolicy = corev1.RestartPolicyNever
+	}
+	onKubernetes(t, func(k cluster) {
+		t.Run("a roll expects no replacement", func(t *testing.T) {
+			_, nodes := k.playPool(t, 2)
+			build := k.playReadyPod(t, "build-1", nodes[0], taskRun)
+			d := newAllclear(t).drain(t, nodes[0], nodes[1])
+			k.playEviction(t, build)
+			d.exits(t, exitComplete).verdicts(t, 2)
+		})
+
+		t.Run("a gentle drain lets it finish", func(t *testing.T) {
+			node := k.playOneNode(t)
+			build := k.playReadyPod(t, "build-2", node, taskRun)
+			d := newAllclear(t).drain(t, node, "--gentle")
+			d.explains(t, "JobRunning", "TaskRun shop/build")
+			equal(t, "whether it was left running", k.record(t, build).DeletionTimestamp == nil, true)
+			k.playExit(t, build)
+			d.ends(t, exitComplete)
+		})
+	}, "NODES=0")
+}

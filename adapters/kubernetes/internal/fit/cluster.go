@@ -86,7 +86,7 @@ func (p *placed) leave() {
 	p.node.pods, p.node = slices.DeleteFunc(p.node.pods, func(other *placed) bool { return other == p }), nil
 }
 
-// Empty closes a node, and places a replacement for each of its pods that is evicted and has a controller.
+// Empty closes a node, and places a replacement for each of its pods that is evicted and would be made again.
 // A pod that is replaced first stays until all are placed.
 func (c *Cluster) Empty(name string, treat func(*corev1.Pod) fsm.Treatment, volumes Volumes) (placements []wire.Placement) {
 	n := c.byName[name]
@@ -100,7 +100,8 @@ func (c *Cluster) Empty(name string, treat func(*corev1.Pod) fsm.Treatment, volu
 		if p.Spec.NodeName != name { // an earlier node's replacement, which moves again
 			treatment = fsm.Evict
 		}
-		if owner := pods.ControllerOf(p.Pod).Kind; (treatment == fsm.Evict || treatment == fsm.ReplaceFirst) && owner != "" && !pods.IsDaemonSet(owner) && p.DeletionTimestamp == nil {
+		evicted := (treatment == fsm.Evict || treatment == fsm.ReplaceFirst) && p.DeletionTimestamp == nil
+		if evicted && pods.Remade(p.Pod) {
 			moving = append(moving, p)
 		}
 		switch treatment {

@@ -20,7 +20,7 @@ func (c *Cache) seeReplica(p *cachedPod, pod *corev1.Pod, deleted bool) {
 	var group unique.Handle[string]
 	running := !deleted && pod.DeletionTimestamp == nil
 	if running && pods.Ready(pod) {
-		group = unique.Make(pods.GroupKey(pod.Namespace, pods.ControllerOf(pod)))
+		group = unique.Make(pods.GroupKeyOf(pod))
 	}
 	c.serve(p, group)
 	if mark, marked := pods.DetachmentOf(pod); !marked || !running {

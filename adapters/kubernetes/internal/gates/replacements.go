@@ -37,7 +37,7 @@ type replicasKey struct {
 func (r *Reader) replicaGroups(from sources) (groups []*replicaGroup, err error) {
 	byKey, namespaces := map[string]*replicaGroup{}, map[string]bool{}
 	for _, pod := range r.tracker.InScope() {
-		if key := pods.GroupKey(pod.Namespace, pod.Controller); key != "" {
+		if key := pods.GroupKey(pod); key != "" {
 			group := cmp.Or(byKey[key], &replicaGroup{member: pod})
 			if !pod.DeletedAt.IsZero() && (group.since.IsZero() || pod.DeletedAt.Before(group.since)) {
 				group.since = pod.DeletedAt
@@ -57,7 +57,7 @@ func (r *Reader) replicaGroups(from sources) (groups []*replicaGroup, err error)
 			return nil, err
 		}
 		for _, pod := range all {
-			group := byKey[pods.GroupKey(pod.Namespace, pods.ControllerOf(pod))]
+			group := byKey[pods.GroupKeyOf(pod)]
 			if _, drained := r.tracker.Get(string(pod.UID)); !drained && group != nil && !pods.Terminal(pod) {
 				group.others = append(group.others, pod)
 			}
@@ -83,7 +83,7 @@ func (r *Reader) findDisplaced(ctx context.Context) error {
 			since = earliest
 		}
 		_, err = r.cluster.Pods(watching.Scope{}).Each(ctx, func(pod *corev1.Pod) error {
-			key := pods.GroupKey(pod.Namespace, pods.ControllerOf(pod))
+			key := pods.GroupKeyOf(pod)
 			if key != "" && pod.DeletionTimestamp == nil && !pods.Terminal(pod) && !pods.Ready(pod) && !pod.CreationTimestamp.Time.Before(since) {
 				displaced[key] = replicaGroup{member: pods.Rules{}.Describe(pod, false, events.Workload{}), since: since}
 			}
@@ -175,7 +175,7 @@ func (g *replicaGroup) describe() events.Owner {
 			owner.Starting++
 		}
 		if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }) && pod.Spec.NodeName == "" {
-			owner.Unplaced, owner.Group = owner.Unplaced+1, pods.GroupKey(pod.Namespace, g.member.Controller)
+			owner.Unplaced, owner.Group = owner.Unplaced+1, pods.GroupKey(g.member)
 		}
 		if owner.Trouble == "" || pod.Spec.NodeName == "" {
 			owner.Trouble = pods.Trouble(pod)

@@ -73,6 +73,7 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	}
 	w.Owner, w.Volumes = OwnerOf(pod), Claims(pod)
 	w.Controller = ControllerOf(pod)
+	w.Batch = isBatch(pod)
 	if !r.OnNode {
 		w.Revision = cmp.Or(RevisionOf(pod), previous.Revision)
 	}
@@ -201,11 +202,33 @@ func ControllerOf(pod *corev1.Pod) (controller events.Controller) {
 }
 
 // GroupKey is the same for all pods that stand in for each other, and empty for those that are not replaced elsewhere.
-func GroupKey(namespace string, controller events.Controller) string {
-	if kind := controller.Kind; kind == "" || kind == "Job" || IsDaemonSet(kind) || kind == "Node" {
+func GroupKey(w events.Workload) string {
+	if !replicated(w.Controller.Kind, w.Batch) {
 		return ""
 	}
-	return controller.Kind + " " + namespace + "/" + cmp.Or(controller.Group, controller.Name)
+	return w.Controller.Kind + " " + w.Namespace + "/" + cmp.Or(w.Controller.Group, w.Controller.Name)
+}
+
+// GroupKeyOf returns the GroupKey of a pod that has not been described.
+func GroupKeyOf(pod *corev1.Pod) string {
+	return GroupKey(events.Workload{Namespace: pod.Namespace, Controller: ControllerOf(pod), Batch: isBatch(pod)})
+}
+
+// replicated also asks for a Job by its kind, since older logs do not call its pods batch work.
+func replicated(kind string, batch bool) bool {
+	boundToNode := IsDaemonSet(kind) || kind == "Node"
+	return kind != "" && kind != "Job" && !batch && !boundToNode
+}
+
+// Remade reports whether an eviction has the pod made again elsewhere. Of batch work, only a Job is known to try again.
+func Remade(pod *corev1.Pod) bool {
+	kind := ControllerOf(pod).Kind
+	return kind == "Job" || replicated(kind, isBatch(pod))
+}
+
+// isBatch reports whether the pod ends for good once its containers have succeeded, whoever owns it.
+func isBatch(pod *corev1.Pod) bool {
+	return pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 }
 
 // Trouble says why a pod is not ready.

@@ -1,7 +1,9 @@
 package pods
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,7 +43,7 @@ func TestOwnersAreKnownByGroupAndKind(t *testing.T) {
 		t.Run(c.apiVersion+" "+c.kind, func(t *testing.T) {
 			pod := podOf(c.apiVersion, c.kind)
 			w := Rules{OnNode: true}.Describe(pod, false, events.Workload{})
-			if key := GroupKey(w.Namespace, w.Controller); key != c.key {
+			if key := GroupKey(w); key != c.key {
 				t.Errorf("the key is %q, want %q", key, c.key)
 			}
 			if ignored := w.Ignored != ""; ignored != c.daemon || Exempt(pod) != c.daemon {
@@ -51,6 +53,48 @@ func TestOwnersAreKnownByGroupAndKind(t *testing.T) {
 				t.Errorf("the treatment is %s, want %s", got, c.treatment)
 			}
 		})
+	}
+}
+
+func TestAPodThatRunsToItsEndIsBatchWork(t *testing.T) {
+	for policy, batch := range map[corev1.RestartPolicy]bool{
+		corev1.RestartPolicyNever: true, corev1.RestartPolicyOnFailure: true, corev1.RestartPolicyAlways: false,
+	} {
+		t.Run(string(policy), func(t *testing.T) {
+			pod := podOf("tekton.dev/v1", "TaskRun")
+			pod.Spec.RestartPolicy = policy
+			w := Rules{OnNode: true}.Describe(pod, false, events.Workload{})
+			if awaited := GroupKey(w) != ""; awaited == batch || GroupKeyOf(pod) != GroupKey(w) {
+				t.Errorf("the keys are %q and %q", GroupKey(w), GroupKeyOf(pod))
+			}
+			if Remade(pod) == batch {
+				t.Errorf("remade is %t", batch)
+			}
+			if waits := fsm.WishOf(w).Treatment == fsm.Wait; waits != batch {
+				t.Errorf("a gentle drain waits: %t", waits)
+			}
+			if _, harm := fsm.Rehearse(events.Policy{}, []events.Workload{w}, nil, time.Now()); (len(harm) == 1) != batch {
+				t.Errorf("a plain drain's harm is %v", harm)
+			}
+		})
+	}
+}
+
+func TestAJobsPodIsRemadeButNotAwaited(t *testing.T) {
+	pod := podOf("batch/v1", "Job")
+	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+	if !Remade(pod) || GroupKeyOf(pod) != "" {
+		t.Fatalf("remade is %t, and the key %q", Remade(pod), GroupKeyOf(pod))
+	}
+}
+
+func TestAGentleDrainWaitsForBatchWorkWithoutAnOwner(t *testing.T) {
+	pod := &corev1.Pod{Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever}}
+	policy := events.Policy{Gentle: true}
+	w := Rules{Policy: policy, OnNode: true}.Describe(pod, false, events.Workload{})
+	steps, _ := fsm.Rehearse(policy, []events.Workload{w}, nil, time.Now())
+	if w.Protected != "" || steps[0].Treatment != fsm.Wait || !strings.HasPrefix(steps[0].Hold.Message, "is batch work") {
+		t.Fatalf("protected is %q, and the step %+v", w.Protected, steps[0])
 	}
 }
 

@@ -108,7 +108,7 @@ func (t *Tracker) LastToServe() map[string][]Tracked {
 	defer t.mu.Unlock()
 	lost, serving := map[string][]Tracked{}, map[string]bool{}
 	for _, pod := range t.known {
-		switch key := GroupKey(pod.Namespace, pod.Controller); {
+		switch key := GroupKey(pod.Workload); {
 		case key == "" || pod.Ignored != "":
 		case pod.Served:
 			lost[key] = append(lost[key], pod)

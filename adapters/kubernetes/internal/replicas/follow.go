@@ -124,7 +124,7 @@ func (o *Outages) Report(ctx context.Context, sink port.Sink) {
 func (o *Outages) unserved(ctx context.Context, namespace string, groups map[string]string) []string {
 	if err := o.Cluster.Pods(watching.Scope{Namespace: namespace}).Search(ctx, func(pod *corev1.Pod) bool {
 		if pod.DeletionTimestamp == nil && pods.Ready(pod) {
-			delete(groups, pods.GroupKey(namespace, pods.ControllerOf(pod)))
+			delete(groups, pods.GroupKeyOf(pod))
 		}
 		return len(groups) == 0
 	}); err != nil {

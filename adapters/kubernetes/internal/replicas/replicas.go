@@ -37,7 +37,7 @@ type Reading struct {
 
 // Of returns the facts of a running pod's owner. They have no UID if it has none that would replace it.
 func (r *Reading) Of(ctx context.Context, pod pods.Tracked) (events.Replicas, error) {
-	key := pods.GroupKey(pod.Namespace, pod.Controller)
+	key := pods.GroupKey(pod.Workload)
 	if key == "" {
 		return events.Replicas{}, nil
 	}
@@ -77,7 +77,7 @@ func (r *Reading) addPeers(ctx context.Context, facts *events.Replicas, namespac
 		groups := map[string][]*corev1.Pod{}
 		for _, pod := range all {
 			if pod.DeletionTimestamp == nil && !pods.Terminal(pod) {
-				key := pods.GroupKey(namespace, pods.ControllerOf(pod))
+				key := pods.GroupKeyOf(pod)
 				groups[key] = append(groups[key], pod)
 			}
 		}
