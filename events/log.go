@@ -27,14 +27,14 @@ func ReadLog(r io.Reader) ([]Event, error) {
 	return nil, errors.New("the log is empty")
 }
 
-// ReadLogs reads a backup, which is any number of logs one after another. It stops at the first error.
+// ReadLogs reads the drains of a backup, which is any number of logs one after another. It stops at the first error.
 func ReadLogs(r io.Reader) iter.Seq2[[]Event, error] { return readLogs(r, true) }
 
 func readLogs(r io.Reader, several bool) iter.Seq2[[]Event, error] {
 	return func(yield func([]Event, error) bool) {
 		var log []Event
 		size := 0
-		for line := range orderedLines(r, several) {
+		for line := range orderedLines(r, several, nil) {
 			if line.err == nil && line.event.Type == TypeOpened && len(log) > 0 {
 				if !yield(log, nil) {
 					return
@@ -60,14 +60,19 @@ func readLogs(r io.Reader, several bool) iter.Seq2[[]Event, error] {
 }
 
 // ScanLog yields the events of an exported log as they are read, so that it need not fit in memory.
-func ScanLog(r io.Reader) iter.Seq2[Event, error] { return scan(r, false) }
+func ScanLog(r io.Reader) iter.Seq2[Event, error] { return scan(r, false, nil) }
 
 // ScanLogs does the same for a backup, in which each opened event begins another log.
-func ScanLogs(r io.Reader) iter.Seq2[Event, error] { return scan(r, true) }
+func ScanLogs(r io.Reader) iter.Seq2[Event, error] { return scan(r, true, nil) }
 
-func scan(r io.Reader, several bool) iter.Seq2[Event, error] {
+// ScanBackup is ScanLogs, and hands the facts of rolls to the function.
+func ScanBackup(r io.Reader, roll func(SavedRollFact)) iter.Seq2[Event, error] {
+	return scan(r, true, roll)
+}
+
+func scan(r io.Reader, several bool, roll func(SavedRollFact)) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		for line := range orderedLines(r, several) {
+		for line := range orderedLines(r, several, roll) {
 			if !yield(line.event, line.err) {
 				return
 			}
@@ -76,10 +81,18 @@ func scan(r io.Reader, several bool) iter.Seq2[Event, error] {
 }
 
 // orderedLines ends with the first line that is damaged or out of place.
-func orderedLines(r io.Reader, several bool) iter.Seq[*logLine] {
+func orderedLines(r io.Reader, several bool, roll func(SavedRollFact)) iter.Seq[*logLine] {
 	return func(yield func(*logLine) bool) {
 		count := 0
 		for line := range parsedLines(r) {
+			if several && line.err != nil {
+				if saved, ofRoll := savedRollFact(line.text); ofRoll {
+					if roll != nil {
+						roll(saved)
+					}
+					continue
+				}
+			}
 			if several && line.event.Type == TypeOpened {
 				count = 0
 			}

@@ -2,10 +2,7 @@ package events
 
 import "time"
 
-// RollFormat is the version of the rolls' log.
-const RollFormat = 1
-
-// RollState is how a roll stands. The last three are final.
+// RollState is how a roll stands. The last three are final, except that a failed roll runs again under its name.
 type RollState string
 
 // The states of a roll.
@@ -29,24 +26,28 @@ const (
 	StepDrain        RollStep = "drain"
 	StepPostDrain    RollStep = "post-drain"
 	StepReboot       RollStep = "reboot"
+	StepNewNode      RollStep = "new-node"
 	StepDaemons      RollStep = "daemonsets"
 	StepVerify       RollStep = "verify"
 	StepRestore      RollStep = "restore"
 	StepReplacements RollStep = "replacements"
 	StepDone         RollStep = "done"
-	// StepSetAside: its drain timed out, and it was reopened.
+	// StepSetAside: its drain timed out, or someone skipped it. It is still to do.
 	StepSetAside RollStep = "set-aside"
+	// StepLeftOut: it is no longer the roll's to do, or never was.
+	StepLeftOut RollStep = "left-out"
 )
 
 // RollTerms are what the roll's latest command asked for.
 type RollTerms struct {
 	AtOnce int `json:"atOnce"`
 	// PostDrain is a digest of the hook, whose text may hold a secret.
-	PostDrain    string `json:"postDrain,omitempty"`
-	ExpectReboot bool   `json:"expectReboot,omitempty"`
-	WaitDaemons  bool   `json:"waitDaemonsets,omitempty"`
-	Verify       bool   `json:"verify,omitempty"`
-	Restore      bool   `json:"restore,omitempty"`
+	PostDrain         string `json:"postDrain,omitempty"`
+	ExpectReboot      bool   `json:"expectReboot,omitempty"`
+	ExpectReplacement bool   `json:"expectReplacement,omitempty"`
+	WaitDaemons       bool   `json:"waitDaemonsets,omitempty"`
+	Verify            bool   `json:"verify,omitempty"`
+	Restore           bool   `json:"restore,omitempty"`
 	// EvictsDaemons is set where DaemonSet pods or system jobs come back only once the node is reopened.
 	EvictsDaemons bool `json:"evictsDaemons,omitempty"`
 	// MaxDown is a count of nodes, or with MaxDownPercent a share of them. Zero is no limit.
@@ -74,7 +75,46 @@ type RollTarget struct {
 	LeftEmpty bool `json:"leftEmpty,omitempty"`
 	// Error is why its step failed, or why it was set aside.
 	Error string `json:"error,omitempty"`
+	// Reason is why it was left out.
+	Reason string `json:"reason,omitempty"`
+
+	// Closed is set from when the roll takes it down until the roll reopens it, or finds it open.
+	Closed bool `json:"closed"`
+	// Owed is set if that closing is the roll's own, or inherited. Only then may the roll undo it.
+	Owed bool `json:"owed,omitempty"`
+	// Hook is how far its post-drain hook has got.
+	Hook HookProgress `json:"hook,omitempty"`
+	// Skipped is set if a person set it aside. A rerun leaves it there while StaysAside is set.
+	Skipped    bool `json:"skipped,omitempty"`
+	StaysAside bool `json:"staysAside,omitempty"`
+	// Replacement is the node that took its place.
+	Replacement *RollNode `json:"replacement,omitempty"`
+
+	// Drains are all that it has had in the roll, oldest first, and Harm is what they hurt.
+	Drains []string `json:"drains,omitempty"`
+	Harm   []Harm   `json:"harm,omitempty"`
+	// StartedAt is when it was first admitted, and ClearedAt when its latest drain was complete.
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	ClearedAt time.Time `json:"clearedAt,omitzero"`
+	EndedAt   time.Time `json:"endedAt,omitzero"`
 }
+
+// RollNode names a target as its cluster does.
+type RollNode struct {
+	Target Target `json:"target"`
+	UID    string `json:"uid"`
+}
+
+// HookProgress is empty until a hook has begun.
+type HookProgress string
+
+// How far a hook has got.
+const (
+	// HookBegun: it runs, or was cut off.
+	HookBegun  HookProgress = "begun"
+	HookFailed HookProgress = "failed"
+	HookPassed HookProgress = "passed"
+)
 
 // Daemon is a node's pod of a DaemonSet, or its allocation of a system job.
 type Daemon struct {
@@ -86,42 +126,4 @@ type Daemon struct {
 	// Lag is how long its readiness probes may take to notice a fault.
 	Lag     Duration `json:"lag,omitempty"`
 	Trouble string   `json:"trouble,omitempty"`
-}
-
-// RollChange is the type of a RollEvent.
-type RollChange string
-
-// The changes.
-const (
-	RollOpen RollChange = "open"
-	// RollAttach: a command has taken the roll over.
-	RollAttach   RollChange = "attach"
-	RollProgress RollChange = "progress"
-	RollPause    RollChange = "pause"
-	RollResume   RollChange = "resume"
-	RollAbort    RollChange = "abort"
-	RollFinish   RollChange = "finish"
-	RollFail     RollChange = "fail"
-)
-
-// RollEvent is one entry in a cluster's log of rolls.
-type RollEvent struct {
-	Format int    `json:"v"`
-	Roll   string `json:"roll"`
-	// N counts the roll's own events from 1, so that a loss shows.
-	N      int        `json:"n"`
-	At     time.Time  `json:"at"`
-	Change RollChange `json:"type"`
-	By     string     `json:"by,omitempty"`
-	// Run tells apart the commands that have run the roll. Only the latest may change its targets.
-	Run string `json:"run,omitempty"`
-	// Key, which is the same whenever the same command is typed, Site and Resumes belong to an opening.
-	Key     string     `json:"key,omitempty"`
-	Site    Site       `json:"site,omitzero"`
-	Resumes string     `json:"resumes,omitempty"`
-	Terms   *RollTerms `json:"terms,omitempty"`
-	// Targets replace the roll's, from the index From on.
-	Targets []RollTarget `json:"targets,omitempty"`
-	From    int          `json:"from,omitempty"`
-	Reason  string       `json:"reason,omitempty"`
 }

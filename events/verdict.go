@@ -66,6 +66,13 @@ const (
 	ReasonFinalCheck          Reason = "FinalCheck"
 )
 
+// The reasons for which a roll is stuck. Only alerts have them.
+const (
+	ReasonRollFailed     Reason = "RollFailed"
+	ReasonRollUnattended Reason = "RollUnattended"
+	ReasonRollStalled    Reason = "RollStalled"
+)
+
 // Blocker is one thing that holds a drain.
 type Blocker struct {
 	Reason Reason `json:"reason"`

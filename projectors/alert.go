@@ -17,13 +17,15 @@ const (
 	Cleared AlertState = "cleared"
 )
 
-// Alert tells of a drain that is stuck, or no longer is. It is never a verdict.
+// Alert tells of a drain or a roll that is stuck, or no longer is. It is never a verdict.
 type Alert struct {
 	State   AlertState    `json:"state"`
 	Cluster string        `json:"cluster"`
 	Target  events.Target `json:"target"`
 	// Drain is empty for a cordoned node that no drain is open for.
-	Drain    string           `json:"drain,omitempty"`
+	Drain string `json:"drain,omitempty"`
+	// Roll is set in the alert of a roll. Target is then the first that needs a person.
+	Roll     string           `json:"roll,omitempty"`
 	Since    time.Time        `json:"since"`
 	At       time.Time        `json:"at"`
 	Blockers []events.Blocker `json:"blockers"`
@@ -33,6 +35,9 @@ type Alert struct {
 
 // Subject is the same for an alert and its clearing.
 func (a Alert) Subject() string {
+	if a.Roll != "" {
+		return "alert.stuck." + events.Token(a.Cluster) + ".roll." + events.Token(a.Roll)
+	}
 	return "alert.stuck." + strings.SplitN(events.Subject(events.Waiting, a.Cluster, a.Target), ".", 3)[2]
 }
 

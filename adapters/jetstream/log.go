@@ -30,12 +30,15 @@ func (s *Store) Append(ctx context.Context, id string, after uint64, lines []byt
 
 // Records yields one drain's records that follow a sequence.
 func (s *Store) Records(ctx context.Context, id string, after uint64) iter.Seq2[port.Record, error] {
+	return s.wholeLog(ctx, logStream, logPrefix+events.Token(id), after)
+}
+
+func (s *Store) wholeLog(ctx context.Context, stream, subject string, after uint64) iter.Seq2[port.Record, error] {
 	return func(yield func(port.Record, error) bool) {
 		// A scan takes a record that did not load for the end, so the last record says where that is.
-		token := events.Token(id)
 		var last *jetstream.RawStreamMsg
 		var fault error
-		for last, fault = range s.direct(ctx, logStream, directRequest{LastFor: []string{logPrefix + token}, Sequence: after + 1}) {
+		for last, fault = range s.direct(ctx, stream, directRequest{LastFor: []string{subject}, Sequence: after + 1}) {
 		}
 		switch {
 		case fault != nil && !errors.Is(fault, port.ErrUnreadable):
@@ -47,13 +50,13 @@ func (s *Store) Records(ctx context.Context, id string, after uint64) iter.Seq2[
 			yield(record(last), nil)
 			return
 		}
-		for next, err := range s.records(ctx, token, after) {
+		for next, err := range s.records(ctx, stream, subject, after) {
 			if after = next.Sequence; !yield(next, err) || err != nil {
 				return
 			}
 		}
 		if fault == nil && after < last.Sequence {
-			fault = fmt.Errorf("reading stream %s: it ended before a record that is stored", logStream)
+			fault = fmt.Errorf("reading stream %s: it ended before a record that is stored", stream)
 		}
 		if fault != nil {
 			yield(port.Record{}, fault)
@@ -68,12 +71,12 @@ func record(msg *jetstream.RawStreamMsg) port.Record {
 
 // AllRecords yields every drain's records that follow a sequence, in the order in which they were stored.
 func (s *Store) AllRecords(ctx context.Context, after uint64) iter.Seq2[port.Record, error] {
-	return s.records(ctx, "*", after)
+	return s.records(ctx, logStream, logPrefix+"*", after)
 }
 
-func (s *Store) records(ctx context.Context, token string, after uint64) iter.Seq2[port.Record, error] {
+func (s *Store) records(ctx context.Context, stream, subject string, after uint64) iter.Seq2[port.Record, error] {
 	return func(yield func(port.Record, error) bool) {
-		for msg, err := range s.scan(ctx, logStream, logPrefix+token, after) {
+		for msg, err := range s.scan(ctx, stream, subject, after) {
 			if err != nil {
 				yield(port.Record{}, err)
 				return

@@ -18,7 +18,7 @@ import (
 
 var streamOf = map[port.Part]string{
 	port.PartLog: logStream, port.PartOutcomes: events.OutcomeStream, port.PartStatuses: statusStream,
-	port.PartClaims: claimStream, port.PartCells: serviceStream,
+	port.PartClaims: claimStream, port.PartCells: serviceStream, port.PartRolls: rollLogStream,
 }
 
 const everyStatus = statusPrefix + "drain.*"

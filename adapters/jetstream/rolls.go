@@ -19,23 +19,26 @@ const (
 	rollLogStream   = "ALLCLEAR_ROLLS"
 	rollLeaseStream = "ALLCLEAR_ROLL_LEASES"
 	rollStream      = "ROLL"
+	rollPrefix      = "allclear.rolls."
 	// rollPageBytes keeps a page within one NATS message.
 	rollPageBytes = 256 << 10
 )
 
 // rollLog implements port.RollStore.
 type rollLog struct {
-	store         *Store
+	store   *Store
+	cluster string
+	// events is the subject of format 1, and alive the prefix of the leases.
 	events, alive string
 }
 
-// Rolls returns a cluster's log of rolls.
+// Rolls returns where a cluster's rolls are kept.
 func (s *Store) Rolls(cluster string) port.RollStore {
-	return rollLog{s, "allclear.rolls." + events.Token(cluster), "allclear.roll-lease." + events.Token(cluster) + "."}
+	return rollLog{s, cluster, rollPrefix + events.Token(cluster), "allclear.roll-lease." + events.Token(cluster) + "."}
 }
 
 func (l rollLog) ensure(ctx context.Context) error {
-	return l.store.ensure(ctx, jetstream.StreamConfig{Name: rollLogStream, Subjects: []string{"allclear.rolls.*"}},
+	return l.store.ensure(ctx, jetstream.StreamConfig{Name: rollLogStream, Subjects: []string{rollPrefix + "*"}},
 		jetstream.StreamConfig{Name: rollLeaseStream, Subjects: []string{"allclear.roll-lease.>"}, MaxMsgsPerSubject: 1, MaxAge: port.RollLeaseTerm})
 }
 
@@ -54,7 +57,7 @@ func (l rollLog) ReadRolls(ctx context.Context, after uint64) (page wire.RollPag
 		record := wire.RollRecord{Sequence: msg.Sequence}
 		if json.Unmarshal(msg.Data, &record.Event) != nil {
 			record.Event = events.RollEvent{} // its roll's next event shows the gap
-		} else if record.Event.Format > events.RollFormat {
+		} else if record.Event.Format > events.RollFactFormat {
 			return page, fmt.Errorf("%w: the log of rolls has format %d", events.ErrNewerFormat, record.Event.Format)
 		}
 		page.Records, size = append(page.Records, record), size+len(msg.Data)
@@ -64,7 +67,7 @@ func (l rollLog) ReadRolls(ctx context.Context, after uint64) (page wire.RollPag
 		var lease wire.RollLease
 		if err != nil {
 			return page, err
-		} else if json.Unmarshal(msg.Data, &lease) == nil && lease.Run != "" {
+		} else if json.Unmarshal(msg.Data, &lease) == nil && lease.Run != "" && !lease.Left {
 			page.Leases = append(page.Leases, lease)
 		}
 	}
@@ -87,9 +90,17 @@ func (l rollLog) Renew(ctx context.Context, lease wire.RollLease) error {
 	if err == nil {
 		ctx, cancel := l.store.forRequest(ctx)
 		defer cancel()
-		_, err = l.store.js.Publish(ctx, l.alive+events.Token(lease.Roll), body)
+		_, err = l.store.js.Publish(ctx, l.alive+leaseToken(lease), body)
 	}
 	return err
+}
+
+// leaseToken gives each command its own, so that one which wakes from a sleep does not hide its successor's.
+func leaseToken(lease wire.RollLease) string {
+	if lease.Format == 0 {
+		return events.Token(lease.Roll)
+	}
+	return events.Token(lease.Roll + "-" + lease.Run)
 }
 
 func (l rollLog) Announce(ctx context.Context, announcement projectors.Announcement) error {

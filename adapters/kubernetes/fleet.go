@@ -88,6 +88,7 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 			Target: events.Target{Kind: events.KindNode, Name: node.Name},
 			Boot:   node.Status.NodeInfo.BootID, Ready: targets.Readiness(node).Status == corev1.ConditionTrue,
 			UID: string(node.UID), Closed: node.Spec.Unschedulable, Zone: node.Labels[corev1.LabelTopologyZone],
+			Foreign: node.Spec.Unschedulable && !kubeapi.SetBy(&node.ObjectMeta, kubeapi.FieldManager, "spec", "unschedulable"),
 		})
 		return nil
 	})

@@ -107,7 +107,7 @@ func judge(rules pods.Rules, w events.Workload, forecast *wire.Forecast) bool {
 	case w.Phase == events.PhaseStopped:
 		return false
 	}
-	forecast.Stops = append(forecast.Stops, pods.Label(w))
+	forecast.AddStop(pods.Label(w), w.UID)
 	if w.Protected != "" {
 		forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonProtected, Workload: pods.Label(w), Message: w.Protected})
 	}

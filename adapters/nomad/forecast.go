@@ -23,6 +23,7 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 	if err != nil {
 		return err
 	}
+	forecast.SetClosed(shot.target.Closed)
 	shot.bootedAt = a.bootTimes(ctx, shot.allocs, nil)
 	for _, alloc := range shot.allocs {
 		w := describe(alloc, &shot)
@@ -37,7 +38,8 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 		if w.Ignored != "" || w.Phase == events.PhaseStopped {
 			continue
 		}
-		forecast.Stops, forecast.Longest = append(forecast.Stops, name), max(forecast.Longest, w.Grace)
+		forecast.AddStop(name, w.UID)
+		forecast.Longest = max(forecast.Longest, w.Grace)
 		if shot.node == nil || w.Phase != events.PhaseRunning {
 			continue
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/internal/archive"
 	"github.com/allclear-io/allclear/internal/embedded"
+	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/when"
@@ -43,7 +44,7 @@ func (a *app) backupCommand() *cobra.Command {
 	var partial bool
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
-		Short: "Write every drain's log to a file, which rebuild --from restores",
+		Short: "Write the log of every drain and roll to a file, which rebuild --from restores",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			a.readCopyIfNeeded(filepath.Dir(args[0]))
@@ -73,7 +74,10 @@ func (a *app) backupCommand() *cobra.Command {
 			if err := os.Rename(file.Name(), args[0]); err != nil {
 				return err
 			}
-			render.Linef(a.stderr, "backed up %d drains", findings.Drains)
+			if len(findings.Unchecked) > 0 {
+				render.Linef(a.stderr, "warning: these credentials may not read the logs of rolls, so the backup has none")
+			}
+			render.Linef(a.stderr, "backed up %s", render.Logs(findings.Drains, findings.Rolls))
 			return nil
 		},
 	}
@@ -134,8 +138,8 @@ func (a *app) verifyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "verify",
 		Short: "Check the store for damage, and name what is lost",
-		Long: `Check each drain's log for gaps, replay it, and compare it with the stored outcomes, the statuses
-and the audit database. The exit code is 1 if anything is damaged.`,
+		Long: `Check the log of each drain and roll for gaps, replay it, and compare it with the stored outcomes, the
+statuses and the audit database. The exit code is 1 if anything is damaged.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if folder, err := a.dataFolder(); err == nil && a.server == "" {
@@ -176,7 +180,7 @@ func (a *app) pruneCommand() *cobra.Command {
 	var retain string
 	cmd := &cobra.Command{
 		Use:   "prune",
-		Short: "Remove whole finished drains past their retention, as serve does by itself",
+		Short: "Remove whole finished drains and rolls past their retention, as serve does by itself",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			age, err := when.Duration(retain)
@@ -188,11 +192,13 @@ func (a *app) pruneCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			removed, err := keeper.Prune(cmd.Context(), a.cluster, time.Now().Add(-age), nil)
-			render.Linef(a.stderr, "removed %d drains", removed)
-			return err
+			cutoff := time.Now().Add(-age)
+			drains, drainsErr := keeper.Prune(cmd.Context(), a.cluster, cutoff, nil)
+			rolls, rollsErr := journal.NewRolls(keeper.Store, a.cluster).Prune(cmd.Context(), cutoff)
+			render.Linef(a.stderr, "removed %s", render.Logs(drains, rolls))
+			return errors.Join(drainsErr, rollsErr)
 		},
 	}
-	cmd.Flags().StringVar(&retain, "retain", "400d", "how long finished drains are kept")
+	cmd.Flags().StringVar(&retain, "retain", "400d", "how long finished drains and rolls are kept")
 	return cmd
 }

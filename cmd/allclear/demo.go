@@ -19,6 +19,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/memstore"
 	"github.com/allclear-io/allclear/internal/pace"
 	"github.com/allclear-io/allclear/internal/project"
 	"github.com/allclear-io/allclear/internal/remote"
@@ -119,7 +120,7 @@ func (a *app) serveDemo(ctx context.Context, listener net.Listener, conn *nats.C
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	routes, served := web.LoopbackOnly(web.Routes(conn, store, auditor, &roll.Book{RollLog: &roll.Unrecorded{}})), make(chan error, 1)
+	routes, served := web.LoopbackOnly(web.Routes(conn, store, auditor, roll.Rolls{Log: journal.NewRolls(memstore.New(), a.cluster)})), make(chan error, 1)
 	go func() {
 		served <- web.Serve(ctx, listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Allclear-Demo", "recordings") // the page then says so

@@ -4,14 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/projectors"
 )
 
 func (a *app) drainCommand() *cobra.Command {
@@ -25,7 +29,7 @@ func (a *app) drainCommand() *cobra.Command {
 Several targets drain in order, and the first that does not complete stops the rest.
 Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and aborts them.
 
---timeout and --reboot-timeout are limits: they never make anything take longer.
+--timeout, --reboot-timeout and --hook-timeout are limits: they never make anything take longer.
 --settle and --interval are delays: they always do.`,
 		Example: `  allclear drain node/NAME && switch-off NAME
   allclear drain -l pool=web --post-drain 'patch-and-reboot "$ALLCLEAR_TARGET_NAME"' --expect-reboot --restore`,
@@ -44,7 +48,14 @@ Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and a
 			} else if predictOnly {
 				return r.Vet(cmd.Context(), a.printForecast)
 			}
-			return a.rollOutcome(r.Run(cmd.Context()))
+			if !flags.isRoll(&r.Plan) {
+				return drainOne(cmd.Context(), r)
+			}
+			return a.rollOutcome(r.Drive(cmd.Context(), func(status projectors.RollStatus) {
+				if !r.Unrecorded {
+					render.RollSummary(a.stderr, status)
+				}
+			}))
 		},
 	}
 	flags.register(cmd.Flags())
@@ -53,16 +64,45 @@ Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and a
 	return cmd
 }
 
+// drainOne drains a target that needs no roll. A command that was suspended does not exit 0 on an old verdict.
+func drainOne(ctx context.Context, r *roll.Roll) error {
+	request := r.RequestFor(r.Targets[0], true)
+	reply, err := r.Operator.Open(ctx, request)
+	if err == nil {
+		err = r.Operator.Follow(ctx, request, reply)
+	}
+	if err != nil {
+		return err
+	}
+	j, err := r.Drains.Load(context.WithoutCancel(ctx), reply.ID)
+	if err != nil {
+		return err
+	}
+	verdict := j.Drain.Verdict()
+	if fsm.IsFresh(verdict.EndedAt, time.Now()) {
+		return nil
+	}
+	why, err := r.BackAtWork(ctx, events.RollTarget{Target: verdict.Target, UID: j.Drain.Opened().UID, Drain: verdict.ID})
+	if why != "" {
+		return fmt.Errorf("%s %s since drain %s was complete; run this again", render.Target(verdict.Target), why, verdict.ID)
+	}
+	return err
+}
+
 // rollOutcome gives the endings of a roll their exit codes.
 func (a *app) rollOutcome(err error) error {
-	code := exitTimedOut
+	var outcome *fsm.RollOutcome
+	code := exitError
 	switch {
-	case errors.Is(err, roll.ErrAborted):
+	case errors.Is(err, fsm.ErrRollMisused):
+		return wire.Usagef("%v", err)
+	case errors.Is(err, fsm.ErrRollAborted):
 		code = exitCancelled
-	case !errors.Is(err, roll.ErrOverdue) && !errors.Is(err, roll.ErrSetAside):
+	case !errors.As(err, &outcome):
 		return err
-	case !errors.As(err, &code) && !errors.Is(err, roll.ErrOverdue) && errors.As(err, new(roll.StoppedError)):
-		code = exitError
+	case errors.As(outcome.Fault, &code):
+	case outcome.Fault == nil, errors.Is(outcome.Fault, fsm.ErrRollOverdue):
+		code = exitTimedOut
 	}
 	for line := range strings.Lines(err.Error()) {
 		render.Linef(a.stderr, "allclear: %s", strings.TrimSpace(line))

@@ -9,6 +9,7 @@ import (
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -73,6 +74,8 @@ func (a *app) follow(ctx context.Context, s *session, request wire.Request, repl
 	})
 	progress.Close()
 	switch {
+	case errors.Is(context.Cause(ctx), roll.ErrOvertaken):
+		return roll.ErrOvertaken
 	case ctx.Err() != nil && !verdict.State.Ended():
 		render.Linef(a.stderr, "detached from drain %s; the same command resumes it, and allclear cancel ends it", reply.ID)
 		return exitInterrupted

@@ -70,6 +70,7 @@ func (a *app) mendAudit(ctx context.Context) error {
 }
 
 func (a *app) listCommand() *cobra.Command {
+	var rollName string
 	cmd := &cobra.Command{
 		Use:         "list",
 		Short:       "List drains, newest first",
@@ -90,7 +91,11 @@ func (a *app) listCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ids, more, err := wire.FindAll(ctx, auditor, query)
+			find := wire.FindAll
+			if cmd.Flags().Changed("roll") {
+				find = ofRoll{a.rolls(s), rollName}.find
+			}
+			ids, more, err := find(ctx, auditor, query)
 			if err != nil {
 				return err
 			}
@@ -105,6 +110,7 @@ func (a *app) listCommand() *cobra.Command {
 		},
 	}
 	registerFilters(cmd.Flags())
+	cmd.Flags().StringVar(&rollName, "roll", "", "only the drains of the roll with this ID or name")
 	cmd.Flags().Int("limit", 100, "drains on a page; 0 for all")
 	cmd.Flags().String("before", "", "the last ID of the previous page")
 	return cmd

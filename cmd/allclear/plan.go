@@ -1,19 +1,22 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/digest"
 	"github.com/allclear-io/allclear/internal/engine"
+	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/memstore"
+	"github.com/allclear-io/allclear/internal/remote"
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/roll"
-	"github.com/allclear-io/allclear/internal/shell"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -38,107 +41,79 @@ func (a *app) newRoll(ctx context.Context, args []string, flags *drainFlags, int
 			return nil, err
 		}
 	}
-	if plan.Selection = machines; !bySelector {
+	plan.BySelector, plan.Selection = bySelector, machines
+	if !bySelector {
 		plan.Selection = events.Target{Kind: plan.Targets[0].Kind}
-	} else if len(plan.Targets) == 0 && (intent == observing || plan.PostDrain == "") { // a hook may have deleted the last
+	}
+	mayHaveEndedAll := intent == acting && (plan.Hooks.PostDrain != "" || plan.Identity.Name != "")
+	if len(plan.Targets) == 0 && !mayHaveEndedAll {
 		return nil, fmt.Errorf("no %s matches %q", machines.Kind, machines.Selector)
 	}
-	parts := []string{a.cluster, flags.naming.selector, plan.PreDrain, plan.PostDrain, fmt.Sprint(plan.Terms.Restore, plan.Terms.ExpectReboot)}
-	for _, target := range plan.Targets {
-		if !bySelector {
-			parts = append(parts, render.Target(target))
-		}
-	}
-	plan.Key = digest.Of(parts...)
-	plan.Recorded = bySelector || len(plan.Targets) > 1 || plan.PreDrain != "" || fsm.FollowsUp(plan.Terms) || flags.guarded()
-	if err := flags.fit(&plan); err != nil {
+	plan.Run, plan.Describe = rand.Text(), render.Target
+	plan.Narrow = func(node events.Target) (events.Target, error) { return a.qualify(node, &flags.naming) }
+	if err := errors.Join(flags.fit(&plan), a.identify(&plan, &flags.naming)); err != nil {
 		return nil, err
 	}
-	book, err := a.bookFor(ctx, s, &plan, flags.guarded())
-	return &roll.Roll{
-		Plan: plan, Service: s.service, Book: book, Operator: terminal{a, s, &plan},
-		Load: s.load, Auditor: func() (wire.Auditor, error) { return a.auditor(s) },
-	}, err
+	r := &roll.Roll{Plan: plan, Rolls: a.rolls(s), Service: s.service, Drains: drainLogs{a, s}}
+	r.Operator = terminal{a, s, &r.Plan}
+	if !flags.isRoll(&plan) {
+		return r, nil
+	}
+	return r, a.placeRoll(ctx, s, r, flags.guarded())
 }
 
-// bookFor returns the log that the plan is kept in, and notes the real cluster.
-func (a *app) bookFor(ctx context.Context, s *session, plan *roll.Plan, guarded bool) (*roll.Book, error) {
-	book := a.book(s)
-	if plan.Recorded && s.engine == nil {
-		if _, err := book.ReadRolls(ctx, math.MaxInt64); errors.Is(err, wire.ErrNoRolls) && !guarded {
-			render.Linef(a.stderr, "warning: %v, so this one cannot be listed or paused, and does not wait for DaemonSet pods", err)
-			plan.Recorded, plan.Terms.WaitDaemons, plan.Terms.EvictsDaemons, plan.Terms.Taints = false, false, false, false
-		} else if err != nil {
-			return nil, err
+// isRoll is false for the drain of one target with nothing around it.
+func (f *drainFlags) isRoll(plan *roll.Plan) bool {
+	return plan.BySelector || len(plan.Targets) > 1 || plan.PreDrain || fsm.FollowsUp(plan.Terms) || f.guarded()
+}
+
+// identify makes the key as every release has, so that their rolls resume.
+func (a *app) identify(plan *roll.Plan, naming *targetFlags) error {
+	var named []string
+	for _, target := range plan.Targets {
+		if !plan.BySelector {
+			named = append(named, render.Target(target))
 		}
-	} else if plan.Recorded {
-		adapter, err := a.adapter(plan.Selection.Kind.Orchestrator())
-		if err == nil {
-			plan.Site, err = engine.Site(ctx, adapter)
-		}
-		return book, err
 	}
-	if !plan.Recorded {
-		book.RollLog = &roll.Unrecorded{}
+	command := []string{a.cluster, naming.selector, plan.Hooks.PreDrain, plan.Hooks.PostDrain, fmt.Sprint(plan.Terms.Restore, plan.Terms.ExpectReboot)}
+	if plan.Terms.ExpectReplacement {
+		command = append(command, "--expect-replacement")
 	}
-	return book, nil
-}
-
-// terminal implements roll.Operator.
-type terminal struct {
-	app     *app
-	session *session
-	plan    *roll.Plan
-}
-
-func (t terminal) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
-	return t.app.open(ctx, t.session, request)
-}
-
-func (t terminal) Follow(ctx context.Context, request wire.Request, reply wire.Reply) error {
-	progress := render.NewProgress(t.app.stderr)
-	if t.plan.Terms.AtOnce > 1 {
-		progress = render.NewLines(t.app.stderr, render.Target(request.Target)+" ")
-	} else if t.plan.PreDrain != "" {
-		progress = render.NewLines(t.app.stderr, "") // the hook writes to the same terminal
+	plan.Identity.Key = digest.Of(slices.Concat(command, named)...)
+	plan.Identity.Scope = digest.Of(slices.Concat([]string{string(plan.Selection.Kind), naming.selector}, slices.Sorted(slices.Values(named)))...)
+	if naming.podSelector == "" {
+		return nil
 	}
-	err := t.app.follow(ctx, t.session, request, reply, progress)
-	if code := exitCode(0); errors.As(err, &code) {
-		return drainEnding{code, t.Name(request.Target)}
-	}
+	pods, err := kubernetes.Selection("", "any", naming.podSelector)
+	plan.Identity.Pods = pods.Selector
 	return err
 }
 
-// drainEnding is an exit code in words, for the roll's log.
-type drainEnding struct {
-	code   exitCode
-	target string
-}
-
-func (e drainEnding) Error() string {
-	words := map[exitCode]string{exitTimedOut: "timed out", exitCancelled: "was cancelled", exitFailed: "failed"}
-	return "the drain of " + e.target + " " + cmp.Or(words[e.code], "did not end")
-}
-
-func (e drainEnding) Unwrap() error { return e.code }
-
-func (e drainEnding) Is(other error) bool { return other == roll.ErrTimedOut && e.code == exitTimedOut }
-
-func (t terminal) Say(line string) { render.Linef(t.app.stderr, "%s", line) }
-
-func (terminal) Name(target events.Target) string { return render.Target(target) }
-
-// Shell gives the target in variables, never in the command's text, so that a name stays text.
-func (t terminal) Shell(ctx context.Context, command string, of events.RollTarget) error {
-	target := of.Target
-	if j, err := t.session.load(ctx, of.Drain); err == nil {
-		target = j.Drain.Opened().Target // as the cluster names it
-	} else if target.Kind == events.KindNomadNode {
+// placeRoll notes the real cluster, or finds out whether the service can keep the roll's log.
+func (a *app) placeRoll(ctx context.Context, s *session, r *roll.Roll, guarded bool) error {
+	service, throughService := s.service.(*remote.Caller)
+	if !throughService {
+		adapter, err := a.adapter(r.Selection.Kind.Orchestrator())
+		if err == nil {
+			r.Identity.Site, err = engine.Site(ctx, adapter)
+		}
 		return err
 	}
-	return shell.Run(ctx, command, []string{
-		"ALLCLEAR_DRAIN_ID=" + of.Drain, "ALLCLEAR_TARGET=" + string(target.Kind) + "/" + target.Name,
-		"ALLCLEAR_TARGET_KIND=" + string(target.Kind), "ALLCLEAR_TARGET_NAMESPACE=" + target.Namespace,
-		"ALLCLEAR_TARGET_NAME=" + cmp.Or(target.Alias, target.Name), "ALLCLEAR_TARGET_UID=" + of.UID,
-	}, t.app.stderr) // stdout is for verdicts
+	_, tooOld := service.Admissions(ctx)
+	if !errors.Is(tooOld, wire.ErrNoRolls) {
+		return tooOld
+	}
+	inspectsNodes := service.InspectsNodes(ctx)
+	if r.Identity.Name != "" || guarded && !inspectsNodes {
+		return fmt.Errorf("%w; upgrade it first", tooOld)
+	}
+	warning := "so this one cannot be listed or paused, and other rolls do not see it"
+	if !inspectsNodes {
+		warning += "; nor does it wait for DaemonSet pods"
+		r.Terms.WaitDaemons, r.Terms.EvictsDaemons = false, false
+	}
+	render.Linef(a.stderr, "warning: %v, %s", tooOld, warning)
+	r.Unrecorded, r.Terms.Taints = true, false
+	r.Rolls.Log = journal.NewRolls(memstore.New(), a.cluster)
+	return nil
 }

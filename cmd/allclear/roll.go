@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,98 +15,211 @@ import (
 	"github.com/allclear-io/allclear/internal/render"
 	"github.com/allclear-io/allclear/internal/roll"
 	"github.com/allclear-io/allclear/internal/wire"
-	"github.com/allclear-io/allclear/projectors"
 )
 
-func (a *app) book(s *session) *roll.Book {
-	if service, ok := s.service.(wire.RollLog); ok {
-		return &roll.Book{RollLog: service, Cluster: a.cluster}
+func (a *app) rolls(s *session) roll.Rolls {
+	if service, ok := s.service.(wire.Rolls); ok {
+		return roll.Rolls{Log: service, Cluster: a.cluster}
 	}
-	return &roll.Book{RollLog: roll.Patient{RollStore: s.store.Rolls(a.cluster)}, Cluster: a.cluster}
+	return roll.Rolls{Log: journal.NewRolls(s.store, a.cluster), Cluster: a.cluster}
 }
 
 func (a *app) rollCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "roll",
 		Short: "See, pause, resume or abort the drains of several targets",
-		Long:  "A drain with several targets or a hook is a roll. These commands work from any terminal on the same data folder or --server.",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Long: `A drain with several targets or a hook is a roll. These commands work from any terminal on the same data folder
+or --server. A roll's name works wherever its ID does.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(&cobra.Command{
+	cmd.AddCommand(a.rollListCommand(), a.rollStatusCommand(),
+		a.rollOrder("pause ID", "Begin no further target; those that have begun are carried through", events.RollPause),
+		a.rollOrder("resume ID", "Go on after a pause", events.RollResume),
+		a.rollOrder("abort ID", "End a roll; the targets that have begun are carried through", events.RollAbort),
+		a.rollOrder("skip ID TARGET", "Set one target aside, and go on with the others", events.TargetSkip))
+	return cmd
+}
+
+func (a *app) rollListCommand() *cobra.Command {
+	var before string
+	var limit uint
+	cmd := &cobra.Command{
 		Use: "list", Short: "List rolls, newest first", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, err := a.connect(cmd.Context(), observing)
 			if err != nil {
 				return err
 			}
-			statuses, err := a.book(s).List(cmd.Context())
+			statuses, more, err := a.rolls(s).List(cmd.Context(), before, int(limit))
 			if err != nil {
 				return err
-			} else if a.output == formatJSON {
+			}
+			if more {
+				defer render.Linef(a.stderr, "there are more: add --before %s, or --limit 0 for all", statuses[len(statuses)-1].ID)
+			}
+			if a.output == formatJSON {
 				return render.JSON(a.stdout, statuses)
 			}
 			render.Rolls(a.stdout, statuses)
 			return nil
 		},
-	},
-		a.rollOrder("status", "Say how far a roll is, and what it waits for", ""),
-		a.rollOrder("pause", "Begin no further target; those that have begun are carried through", events.RollPause),
-		a.rollOrder("resume", "Go on after a pause", events.RollResume),
-		a.rollOrder("abort", "End a roll; the targets that have begun are carried through", events.RollAbort))
+	}
+	cmd.Flags().UintVar(&limit, "limit", 100, "rolls on a page; 0 for all")
+	cmd.Flags().StringVar(&before, "before", "", "the last ID of the previous page")
 	return cmd
 }
 
-// rollOrder returns a command that makes the change, if there is one, and shows the roll.
-func (a *app) rollOrder(name, short string, change events.RollChange) *cobra.Command {
+func (a *app) rollStatusCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: name + " ID", Short: short, Args: cobra.ExactArgs(1),
+		Use:   "status [ID]",
+		Short: "Report on a roll, by default the newest: each target's times and harm, and what is left closed",
+		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx, id := cmd.Context(), args[0]
-			s, err := a.connect(ctx, change != "")
+			s, err := a.connect(cmd.Context(), observing)
 			if err != nil {
 				return err
 			}
-			book := a.book(s)
-			status, err := book.Status(ctx, id)
-			// A failed roll has nothing left to abort but the taints that it could not take off.
-			if err == nil && change != "" && (change != events.RollAbort || status.State != events.RollFailed || !status.Terms.Taints) {
-				if err = book.Order(ctx, id, change, remote.Self()); err == nil {
-					status, err = book.Status(ctx, id)
-				}
-			}
-			if err == nil && change == events.RollAbort {
-				if err = a.tidyAfter(ctx, s, book, status); err == nil {
-					status, err = book.Status(ctx, id)
-				}
-			}
-			if err != nil {
-				return err
-			} else if a.output == formatJSON {
-				return render.JSON(a.stdout, status)
-			}
-			render.Roll(a.stdout, status)
-			return nil
+			return a.printRoll(cmd.Context(), a.rolls(s), strings.Join(args, ""))
 		},
 	}
 }
 
-// tidyAfter takes an aborted roll's taints off. If no command is left to carry its targets through, it ends their drains,
-// which puts detached pods back.
-func (a *app) tidyAfter(ctx context.Context, s *session, book *roll.Book, status projectors.RollStatus) error {
-	lives, err := book.Lives(ctx, status.ID)
-	if err == nil && status.Terms.Taints {
-		err = roll.SetTaints(ctx, s.service, status.ID, status.Targets, false)
+func (a *app) printRoll(ctx context.Context, rolls roll.Rolls, name string) error {
+	found, err := rolls.Find(ctx, name)
+	if err != nil {
+		return err
 	}
-	for _, target := range status.Targets {
-		if err != nil || lives || !fsm.Begun(target.Step) || target.Drain == "" {
-			continue
-		}
-		var j *journal.Journal
-		if j, err = s.load(ctx, target.Drain); err == nil && !j.Drain.State().Ended() {
-			_, err = s.service.Tell(ctx, wire.Word{ID: target.Drain, Cancel: &events.Statement{By: remote.Self(), Reason: "its roll was aborted"}})
-		}
-		render.Linef(a.stderr, "%s was left in the step %s, and may still be closed; allclear restore reopens it", render.Target(target.Target), target.Step)
+	statuses, err := rolls.Statuses(ctx, found)
+	if err != nil {
+		return err
 	}
-	return err
+	if a.output == formatJSON {
+		return render.JSON(a.stdout, statuses[0])
+	}
+	render.Roll(a.stdout, statuses[0])
+	return nil
+}
+
+// rollOrder returns a command that gives the order, and shows the roll.
+func (a *app) rollOrder(use, short string, change events.RollChange) *cobra.Command {
+	order := events.RollFact{Type: change}
+	cmd := &cobra.Command{
+		Use: use, Short: short, Args: cobra.ExactArgs(strings.Count(use, " ")),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			const maxReason = 1000
+			ctx := cmd.Context()
+			if args[0] == "" { // an unset variable must not stand for the newest roll
+				return wire.Usagef("name the roll by its ID or name")
+			}
+			if len(order.Reason) > maxReason {
+				return wire.Usagef("--reason has %d bytes, and the limit is %d", len(order.Reason), maxReason)
+			}
+			s, err := a.connect(ctx, acting)
+			if err != nil {
+				return err
+			}
+			rolls := a.rolls(s)
+			found, err := rolls.Find(ctx, args[0])
+			if err == nil && change == events.TargetSkip {
+				order.Target, err = indexOf(found, args[1])
+			}
+			if err != nil {
+				return err
+			}
+			order.By = remote.Self()
+			if err := rolls.Order(ctx, found.ID, order); err != nil {
+				return err
+			}
+			if err := a.tidyAfter(ctx, s, rolls, found.ID, order); err != nil {
+				return err
+			}
+			return a.printRoll(ctx, rolls, found.ID)
+		},
+	}
+	if change != events.RollResume {
+		cmd.Flags().StringVar(&order.Reason, "reason", "", "why, for the log")
+	}
+	return cmd
+}
+
+// indexOf finds the one target that goes by NAME or KIND/NAME.
+func indexOf(of *fsm.RollMachine, typed string) (int, error) {
+	var found []int
+	for i, t := range of.Targets {
+		if goesBy(t.Target, typed) {
+			found = append(found, i)
+		}
+	}
+	if len(found) == 1 {
+		return found[0], nil
+	}
+	return 0, wire.Usagef("roll %s has %d targets that go by %q; allclear roll status %[1]s lists them", of.ID, len(found), typed)
+}
+
+func goesBy(target events.Target, typed string) bool {
+	names := []string{target.Name, target.Alias, target.Node}
+	kindName, name, hasKind := strings.Cut(typed, "/")
+	if !hasKind {
+		return typed != "" && slices.Contains(names, typed)
+	}
+	kind, _ := events.ParseKind(kindName)
+	ofItsKind := kind == target.Kind || kind == events.KindNode && target.Node != ""
+	return typed == target.String() || ofItsKind && name != "" && slices.Contains(names, name)
+}
+
+// tidyAfter does what an abort or a skip leaves to the roll's command, if that has died: it ends the drains, which
+// puts detached pods back, and takes the taints off.
+func (a *app) tidyAfter(ctx context.Context, s *session, rolls roll.Rolls, id string, order events.RollFact) error {
+	if order.Type != events.RollAbort && order.Type != events.TargetSkip {
+		return nil
+	}
+	ordered, err := rolls.Load(ctx, id)
+	if err != nil {
+		return err
+	}
+	if lives, err := journal.CommandLives(ctx, rolls.Log, ordered); lives || err != nil {
+		return err
+	}
+	drains := drainLogs{a, s}
+	if order.Type == events.TargetSkip {
+		why := events.Statement{By: order.By, Reason: "its roll skipped it"}
+		return roll.EndDrain(ctx, s.service, drains, ordered.Targets[order.Target].Drain, why, roll.AnyDrain)
+	}
+	for _, target := range ordered.Targets {
+		if target.Closed && target.Step != events.StepDone {
+			render.Linef(a.stderr, "%s was left in the step %s, and may still be closed; allclear restore reopens it", render.Target(target.Target), target.Step)
+		}
+	}
+	return rolls.Abandon(ctx, ordered, s.service, drains, events.Statement{By: order.By, Reason: "its roll was aborted"}, roll.AnyDrain)
+}
+
+// ofRoll narrows a search for drains to those of one roll.
+type ofRoll struct {
+	rolls roll.Rolls
+	name  string
+}
+
+func (o ofRoll) find(ctx context.Context, auditor wire.Auditor, query wire.Query) (ids []string, more bool, _ error) {
+	if o.name == "" {
+		return nil, false, wire.Usagef("--roll needs a roll's ID or name")
+	}
+	found, err := o.rolls.Find(ctx, o.name)
+	if err != nil {
+		return nil, false, fmt.Errorf("--roll: %w", err)
+	}
+	own := map[string]bool{}
+	for _, target := range found.Targets {
+		for _, id := range target.Drains {
+			own[id] = true
+		}
+	}
+	limit := query.Limit
+	query.Limit = 0
+	ids, _, err = wire.FindAll(ctx, auditor, query)
+	ids = slices.DeleteFunc(ids, func(id string) bool { return !own[id] })
+	if limit > 0 && len(ids) > limit {
+		return ids[:limit], true, err
+	}
+	return ids, false, err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/allclear-io/allclear/internal/port"
 )
 
-// Backup writes every drain's log, one after another. A damaged one is written as far as it goes, ends with
+// Backup writes every drain's log and then every roll's, one after another. A damaged one is written as far as it goes, ends with
 // what it has lost, and is among the faults.
 func (a Archive) Backup(ctx context.Context, w io.Writer) (Findings, error) {
 	var findings Findings
@@ -36,6 +36,9 @@ func (a Archive) Backup(ctx context.Context, w io.Writer) (Findings, error) {
 		if err := errors.Join(err, refused); err != nil {
 			return findings, err
 		}
+	}
+	if err := a.backUpRolls(ctx, c, &findings, encoder); err != nil {
+		return findings, err
 	}
 	return findings, errors.Join(findings.addUnreadable(ctx, c, port.PartLog), buffered.Flush())
 }

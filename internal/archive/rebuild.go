@@ -44,7 +44,11 @@ func (a Archive) Rebuild(ctx context.Context, how Rebuilding) (rebuilt Rebuilt, 
 			return rebuilt, err
 		}
 	}
-	if err := a.restore(ctx, how); err != nil {
+	var rolls savedRolls
+	if err := a.restore(ctx, how, &rolls); err != nil {
+		return rebuilt, err
+	}
+	if err := a.restoreRolls(ctx, &rolls, how, &rebuilt.Findings); err != nil {
 		return rebuilt, err
 	}
 	// What the statuses show of a loss goes into the log before they are cleared.

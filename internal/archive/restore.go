@@ -22,7 +22,7 @@ var errInUse = errors.New("the log is damaged and must be written anew, which is
 
 // restore adds any backup to the log. A damaged log is written anew, from the best copy of each
 // drain: NATS can neither replace a damaged message nor remove one, and cuts off all that follows it after a crash.
-func (a Archive) restore(ctx context.Context, how Rebuilding) error {
+func (a Archive) restore(ctx context.Context, how Rebuilding, rolls *savedRolls) error {
 	s, err := newSpool(how.Folder)
 	if err != nil {
 		return err
@@ -33,12 +33,12 @@ func (a Archive) restore(ctx context.Context, how Rebuilding) error {
 	resumes := err == nil
 	if resumes {
 		defer unfinished.Close()
-		if err := s.load(unfinished); err != nil {
+		if err := s.load(unfinished, rolls); err != nil {
 			return fmt.Errorf("%s: %w", kept, err)
 		}
 	}
 	if how.Backup != nil {
-		if err := s.load(how.Backup); err != nil {
+		if err := s.load(how.Backup, rolls); err != nil {
 			return fmt.Errorf("%s: %w; nothing was restored", how.BackupName, err)
 		}
 	}

@@ -70,9 +70,9 @@ func (s *spool) add(event *events.Event) {
 }
 
 // load adds a backup, and fails unless all of it is valid.
-func (s *spool) load(backup io.Reader) error {
+func (s *spool) load(backup io.Reader, rolls *savedRolls) error {
 	var drain fsm.Drain
-	for event, err := range events.ScanLogs(backup) {
+	for event, err := range events.ScanBackup(backup, rolls.add) {
 		if err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (s *spool) load(backup io.Reader) error {
 		}
 		s.add(&event)
 	}
-	return s.flush()
+	return errors.Join(rolls.finish(), s.flush())
 }
 
 func (s *spool) flush() error { return errors.Join(s.fault, s.writer.Flush()) }

@@ -18,10 +18,14 @@ import (
 // PartAudit is the audit database, which is no part of the store.
 const PartAudit port.Part = "audit database"
 
-// Fault is one piece of damage. Only a backup mends one of the log; a rebuild mends the others.
+// PartRollIndex is what lists a cluster's rolls.
+const PartRollIndex port.Part = "list of rolls"
+
+// Fault is one piece of damage. Only a backup mends one of the log or the rolls; a rebuild mends the others.
 type Fault struct {
 	Part    port.Part `json:"part"`
 	Drain   string    `json:"drain,omitempty"`
+	Roll    string    `json:"roll,omitempty"`
 	Target  string    `json:"target,omitempty"`
 	Message string    `json:"message"`
 }
@@ -29,6 +33,7 @@ type Fault struct {
 // Findings are the result of checking a store.
 type Findings struct {
 	Drains int     `json:"drains"`
+	Rolls  int     `json:"rolls,omitempty"`
 	Faults []Fault `json:"faults"`
 	// Unchecked lists the parts that the credentials may not read.
 	Unchecked []port.Part `json:"unchecked,omitempty"`
@@ -107,6 +112,9 @@ func (a Archive) Verify(ctx context.Context, audit wire.Auditor) (Findings, erro
 		if err := findings.compare(ctx, c, j, rebuiltAt, checkpoint); err != nil {
 			return findings, err
 		}
+	}
+	if err := a.verifyRolls(ctx, c, &findings); err != nil {
+		return findings, err
 	}
 	if err := findings.addUnreadable(ctx, c, port.PartLog, port.PartStatuses, port.PartClaims, port.PartCells); err != nil || audit == nil {
 		return findings, err

@@ -29,3 +29,16 @@ func Retry(ctx context.Context, step func() error) error {
 		}
 	}
 }
+
+// Decide repeats a step that reads, decides and writes, for as long as another writer comes first.
+func Decide(ctx context.Context, step func() error) error {
+	for conflicts := 0; ; conflicts++ {
+		err := step()
+		if !errors.Is(err, port.ErrConflict) {
+			return err
+		}
+		if conflicts > 2 && !pace.Pause(ctx, pace.BackOff(conflicts-3, time.Second)) {
+			return ctx.Err()
+		}
+	}
+}

@@ -102,6 +102,14 @@ func (s *Store) Clear(_ context.Context, part port.Part) error {
 	case port.PartCells:
 		clear(s.retired)
 		clear(s.cells)
+		for _, cluster := range s.rolls {
+			clear(cluster.traces)
+		}
+	case port.PartRolls:
+		for _, cluster := range s.rolls {
+			clear(cluster.logs)
+			cluster.events = nil
+		}
 	}
 	return nil
 }

@@ -31,6 +31,7 @@ type Store struct {
 	statuses map[string]sequenced[events.Verdict]
 	pointers map[pointerKey]projectors.Pointer
 	cells    map[string]sequenced[[]byte]
+	rolls    map[string]*rolls
 
 	progress, outcomes []projectors.Announcement
 	epoch              int
@@ -63,7 +64,7 @@ func keyOf(opened events.Opened) targetKey {
 // New returns an empty store.
 func New() *Store {
 	return &Store{
-		storedAt: map[uint64]time.Time{}, listeners: map[*listener]bool{},
+		storedAt: map[uint64]time.Time{}, listeners: map[*listener]bool{}, rolls: map[string]*rolls{},
 		claims: map[targetKey]string{}, retired: map[targetKey]sequenced[string]{},
 		statuses: map[string]sequenced[events.Verdict]{}, pointers: map[pointerKey]projectors.Pointer{}, cells: map[string]sequenced[[]byte]{},
 	}

@@ -77,3 +77,16 @@ func (c *clock) restart() {
 		c.timer.Reset(c.left)
 	}
 }
+
+// Outlast returns a context that ends so long after its parent does.
+func Outlast(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	stop := context.AfterFunc(parent, func() {
+		Pause(ctx, grace)
+		cancel()
+	})
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}

@@ -19,3 +19,6 @@ func (c Clock) Since(moment time.Time) time.Duration {
 	now := c.Now()
 	return max(now.Sub(moment), now.Sub(moment.Round(0)))
 }
+
+// Wall is Now without the monotonic reading, so that the time between two readings includes a machine's sleep.
+func (c Clock) Wall() time.Time { return c.Now().Round(0) }

@@ -44,6 +44,7 @@ type Store interface {
 	Retention
 	Repair
 	Cells
+	RollStores
 }
 
 // Record is one message of a log: one or more events as JSON lines, stored together or not at all.
@@ -149,6 +150,7 @@ const (
 	PartStatuses Part = "statuses"
 	PartClaims   Part = "claims"
 	PartCells    Part = "leases and inheritance"
+	PartRolls    Part = "rolls"
 )
 
 // Repair is what finding and mending damage needs.

@@ -6,7 +6,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/wire"
 )
 
@@ -32,11 +32,11 @@ func (c *Caller) Report(ctx context.Context, query wire.Query) (wire.Report, err
 }
 
 // RespondToAudits answers for every cluster, since they share the log, until the context ends.
-func RespondToAudits(ctx context.Context, conn *nats.Conn, auditor wire.Auditor, rolls func(cluster string) port.RollStore) error {
+func RespondToAudits(ctx context.Context, conn *nats.Conn, auditor wire.Auditor, rolls func(cluster string) *journal.Rolls) error {
 	return respond(ctx, conn, Subject("*", "*", anyOrchestrator, audit), func(ctx context.Context, msg *nats.Msg) (result envelope, err error) {
 		request, err := decode[auditRequest](msg.Data)
 		if err == nil && request.Rolls != nil {
-			result.Rolls, err = rolls(request.Rolls.Cluster).ReadRolls(ctx, request.Rolls.After)
+			result, err = readRolls(ctx, rolls(request.Rolls.Cluster), *request.Rolls)
 		} else if err == nil && request.Report {
 			result.Report, err = auditor.Report(ctx, request.Query)
 		} else if err == nil {

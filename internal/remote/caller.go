@@ -47,6 +47,7 @@ func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 		request.Rehearsal = nil // an older service still has the rest to say
 		return c.Predict(ctx, request)
 	}
+	answer.Forecast.Presence = answer.Presence
 	return answer.Forecast, err
 }
 

@@ -62,7 +62,7 @@ func Options() []nats.Option {
 }
 
 // causes are the errors that a caller acts on.
-var causes = []error{wire.ErrConflict, wire.ErrForeign, port.ErrNotFound}
+var causes = []error{wire.ErrConflict, wire.ErrForeign, port.ErrNotFound, wire.ErrUnknownRoll}
 
 // answerError is the service's error.
 type answerError struct{ text, cause string }
@@ -78,6 +78,11 @@ type envelope struct {
 	IDs      []string       `json:"ids,omitempty"`
 	Report   wire.Report    `json:"report,omitzero"`
 	Rolls    wire.RollPage  `json:"rolls,omitzero"`
+	// Presence belongs to the forecast.
+	Presence   wire.Presence         `json:"presence,omitzero"`
+	Found      []events.RollIdentity `json:"found,omitempty"`
+	Facts      wire.RollFacts        `json:"facts,omitzero"`
+	Admissions wire.Admissions       `json:"admissions,omitzero"`
 	// Cause is the text of the one of causes that the error wraps.
 	Cause string `json:"cause,omitempty"`
 	Error string `json:"error,omitempty"`

@@ -129,6 +129,7 @@ func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result 
 		result.Reply, err = service.Open(ctx, request)
 	case Check:
 		result.Forecast, err = service.Predict(ctx, request)
+		result.Presence = result.Forecast.Presence
 	case nodes:
 		result.Machines, err = service.Machines(ctx, request)
 	case Restore:

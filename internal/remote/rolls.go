@@ -3,11 +3,13 @@ package remote
 import (
 	"cmp"
 	"context"
+	"math"
 	"strings"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
 	"github.com/allclear-io/allclear/internal/wire"
 )
@@ -15,46 +17,109 @@ import (
 // Rolls are read with the right to audit and written with the right to note hooks, so a NATS configuration
 // that an earlier release printed still fits.
 
-// ReadRolls implements wire.RollLog.
-func (c *Caller) ReadRolls(ctx context.Context, after uint64) (wire.RollPage, error) {
-	answer, err := call(ctx, c, anyOrchestrator, audit, auditRequest{Rolls: &rollsRequest{c.Cluster, after}})
-	if err != nil && strings.Contains(err.Error(), `unknown field "rolls"`) {
+// rollsRequest asks for one thing. With none it is an older client's, for the log of format 1.
+type rollsRequest struct {
+	Cluster    string          `json:"cluster"`
+	After      uint64          `json:"after,omitempty"`
+	Find       *wire.RollQuery `json:"find,omitempty"`
+	Facts      string          `json:"facts,omitempty"`
+	Admissions bool            `json:"admissions,omitempty"`
+}
+
+func (c *Caller) readRolls(ctx context.Context, request rollsRequest) (envelope, error) {
+	request.Cluster = c.Cluster
+	answer, err := call(ctx, c, anyOrchestrator, audit, auditRequest{Rolls: &request})
+	if err != nil && strings.Contains(err.Error(), "malformed request: json: unknown field") {
 		err = wire.ErrNoRolls
 	}
-	return answer.Rolls, err
+	return answer, err
 }
 
-// AppendRoll implements wire.RollLog.
-func (c *Caller) AppendRoll(ctx context.Context, after uint64, event events.RollEvent) error {
-	_, err := call(ctx, c, anyOrchestrator, Hook, wire.RollWord{After: after, Event: &event})
+// InspectsNodes reports whether the service can read what a roll checks on a node. All but the first release's can.
+func (c *Caller) InspectsNodes(ctx context.Context) bool {
+	_, err := c.readRolls(ctx, rollsRequest{After: math.MaxInt64})
+	return err == nil
+}
+
+// FindRolls implements wire.Rolls.
+func (c *Caller) FindRolls(ctx context.Context, query wire.RollQuery) ([]events.RollIdentity, error) {
+	answer, err := c.readRolls(ctx, rollsRequest{Find: &query})
+	return answer.Found, err
+}
+
+// RollFacts implements wire.Rolls.
+func (c *Caller) RollFacts(ctx context.Context, id string, after int) (wire.RollFacts, error) {
+	answer, err := c.readRolls(ctx, rollsRequest{Facts: id, After: uint64(after)})
+	return answer.Facts, err
+}
+
+// Admissions implements wire.Rolls.
+func (c *Caller) Admissions(ctx context.Context) (wire.Admissions, error) {
+	answer, err := c.readRolls(ctx, rollsRequest{Admissions: true})
+	return answer.Admissions, err
+}
+
+func readRolls(ctx context.Context, rolls *journal.Rolls, request rollsRequest) (result envelope, err error) {
+	switch {
+	case request.Find != nil:
+		result.Found, err = rolls.FindRolls(ctx, *request.Find)
+	case request.Facts != "":
+		result.Facts, err = rolls.RollFacts(ctx, request.Facts, int(request.After))
+	case request.Admissions:
+		result.Admissions, err = rolls.Admissions(ctx)
+	default:
+		result.Rolls, err = rolls.ReadRolls(ctx, request.After)
+	}
+	return result, err
+}
+
+func (c *Caller) writeRolls(ctx context.Context, word wire.RollWord) error {
+	_, err := call(ctx, c, anyOrchestrator, Hook, word)
 	return err
 }
 
-// Renew implements wire.RollLog.
+// AppendFact implements wire.Rolls.
+func (c *Caller) AppendFact(ctx context.Context, fact events.RollFact) error {
+	return c.writeRolls(ctx, wire.RollWord{Fact: &fact})
+}
+
+// Renew implements wire.Rolls.
 func (c *Caller) Renew(ctx context.Context, lease wire.RollLease) error {
-	_, err := call(ctx, c, anyOrchestrator, Hook, wire.RollWord{Lease: &lease})
-	return err
+	return c.writeRolls(ctx, wire.RollWord{Lease: &lease})
 }
 
-type rollsRequest struct {
-	Cluster string `json:"cluster"`
-	After   uint64 `json:"after,omitempty"`
+// Hold implements wire.Rolls.
+func (c *Caller) Hold(ctx context.Context, revision uint64, holds []fsm.RollHold) error {
+	return c.writeRolls(ctx, wire.RollWord{Holds: &fsm.RollAdmissions{Revision: revision, Holds: holds}})
 }
 
-// RespondToRolls takes one cluster's writes to the log of rolls, until the context ends. Each fails while refusal gives an error.
-func RespondToRolls(ctx context.Context, conn *nats.Conn, cluster string, log wire.RollLog, refusal func() error) error {
+// RespondToRolls takes one cluster's writes to its rolls, until the context ends. Each fails while refusal gives an error.
+func RespondToRolls(ctx context.Context, conn *nats.Conn, cluster string, rolls *journal.Rolls, refusal func() error) error {
 	return respond(ctx, conn, Subject("*", events.Token(cluster), anyOrchestrator, Hook), func(ctx context.Context, msg *nats.Msg) (envelope, error) {
 		word, err := decode[wire.RollWord](msg.Data)
-		switch err = cmp.Or(err, refusal()); {
-		case err != nil:
-		case word.Lease != nil:
-			err = log.Renew(ctx, *word.Lease)
-		case word.Event == nil || !journal.IsID(word.Event.Roll):
-			err = wire.Usagef("the request holds no lease, and no event of a roll")
-		default:
-			word.Event.By = signed(strings.Split(msg.Subject, ".")[2], word.Event.By)
-			err = log.AppendRoll(ctx, word.After, *word.Event)
+		if err = cmp.Or(err, refusal()); err != nil {
+			return envelope{}, err
 		}
-		return envelope{}, err
+		user := strings.Split(msg.Subject, ".")[2]
+		return envelope{}, writeRolls(ctx, rolls, word, user)
 	})
+}
+
+func writeRolls(ctx context.Context, rolls *journal.Rolls, word wire.RollWord, user string) error {
+	switch {
+	case word.Lease != nil:
+		return rolls.Renew(ctx, *word.Lease)
+	case word.Holds != nil:
+		return rolls.Hold(ctx, word.Holds.Revision, word.Holds.Holds)
+	case word.Fact != nil:
+		isPersons := word.Fact.By != "" || word.Fact.Run == ""
+		if isPersons {
+			word.Fact.By = signed(user, word.Fact.By)
+		}
+		return rolls.AppendFact(ctx, *word.Fact)
+	case word.Event != nil && journal.IsID(word.Event.Roll):
+		word.Event.By = signed(user, word.Event.By)
+		return rolls.AppendRoll(ctx, word.After, *word.Event)
+	}
+	return wire.Usagef("the request holds nothing for a roll")
 }

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"fmt"
 	"io"
 	"slices"
 
@@ -11,10 +12,20 @@ import (
 const howToMendLog = "To get the lost events back, stop whatever uses the store and run: allclear rebuild --from BACKUP\n" +
 	"If no backup has them, run: allclear rebuild --accept-loss"
 
+// Logs counts drains, and rolls if there are any.
+func Logs(drains, rolls int) string {
+	if rolls == 0 {
+		return fmt.Sprintf("%d drains", drains)
+	}
+	return fmt.Sprintf("%d drains and %d rolls", drains, rolls)
+}
+
 // Faults writes a line for each.
 func Faults(w io.Writer, faults []archive.Fault) {
 	for _, fault := range faults {
 		switch {
+		case fault.Roll != "":
+			Linef(w, "damaged %s: roll %s: %s", fault.Part, fault.Roll, fault.Message)
 		case fault.Drain == "":
 			Linef(w, "damaged %s: %s", fault.Part, fault.Message)
 		case fault.Target == "":
@@ -33,12 +44,12 @@ func Findings(w io.Writer, findings archive.Findings) {
 	}
 	switch {
 	case len(findings.Faults) == 0:
-		Linef(w, "checked %d drains, and found no damage", findings.Drains)
-	case slices.ContainsFunc(findings.Faults, func(f archive.Fault) bool { return f.Part == port.PartLog }):
-		Linef(w, "checked %d drains, and the log is damaged", findings.Drains)
+		Linef(w, "checked %s, and found no damage", Logs(findings.Drains, findings.Rolls))
+	case slices.ContainsFunc(findings.Faults, func(f archive.Fault) bool { return f.Part == port.PartLog || f.Part == port.PartRolls }):
+		Linef(w, "checked %s, and the log is damaged", Logs(findings.Drains, findings.Rolls))
 		_, _ = io.WriteString(w, howToMendLog+"\n")
 	default:
-		Linef(w, "checked %d drains. The log is whole, and this makes the rest again from it: allclear rebuild", findings.Drains)
+		Linef(w, "checked %s. The log is whole, and this makes the rest again from it: allclear rebuild", Logs(findings.Drains, findings.Rolls))
 	}
 }
 
@@ -50,5 +61,5 @@ func Rebuilt(w io.Writer, rebuilt archive.Rebuilt) {
 	if Faults(w, rebuilt.Faults); len(rebuilt.Faults) > 0 {
 		_, _ = io.WriteString(w, howToMendLog+"\n")
 	}
-	Linef(w, "rebuilt the projections of %d drains", rebuilt.Drains)
+	Linef(w, "rebuilt the projections of %s", Logs(rebuilt.Drains, rebuilt.Rolls))
 }

@@ -1,8 +1,11 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -22,25 +25,120 @@ func Rolls(w io.Writer, statuses []projectors.RollStatus) {
 		Linef(w, "no rolls")
 		return
 	}
-	rows := [][]string{{"ID", "STATE", "DONE", "COMMAND", "STARTED", "BY", "WHY"}}
+	rows := [][]string{{"ID", "STATE", "DONE", "COMMAND", "STARTED", "BY", "NAME", "WHY"}}
 	for _, s := range statuses {
-		rows = append(rows, []string{s.ID, string(s.State), fmt.Sprintf("%d of %d", s.Done, s.Total), attachment(s), s.StartedAt.Local().Format(time.DateTime), s.By, s.Reason})
+		done := fmt.Sprintf("%d of %d", s.Done, s.Total)
+		rows = append(rows, []string{s.ID, string(s.State), done, attachment(s), s.StartedAt.Local().Format(time.DateTime), s.By, s.Name, s.Reason})
 	}
 	Table(w, rows)
 }
 
-// Roll writes one, with its targets.
+// Roll writes the report of one: how it stands, each target's times and harm, and what is left closed.
 func Roll(w io.Writer, s projectors.RollStatus) {
-	Linef(w, "roll %s %s: %d of %d done; its command is %s", s.ID, s.State, s.Done, s.Total, attachment(s))
-	if s.Reason != "" {
-		Linef(w, "%s %s", s.State, map[bool]string{true: "because of this: "}[s.State == events.RollFailed]+s.Reason)
+	if s.State.Ended() && !s.Attached {
+		Linef(w, "%s", rollHeadline(s))
+	} else {
+		Linef(w, "%s; its command is %s", rollHeadline(s), attachment(s))
+	}
+	switch {
+	case s.Reason == "":
+	case s.State == events.RollFailed:
+		Linef(w, "failed because of this: %s", s.Reason)
+	default:
+		Linef(w, "%s %s", s.State, s.Reason)
+	}
+	if s.Damage != "" {
+		Linef(w, "its log is damaged, so it may have got further than this says; allclear verify says how to recover")
 	}
 	for _, what := range s.WaitsFor {
 		Linef(w, "waiting for %s", what)
 	}
-	rows := [][]string{{"TARGET", "STEP", "DRAIN", "FAULT"}}
+	rows := [][]string{{"TARGET", "STEP", "BEGAN", "DRAINED IN", "TOOK", "HARM", "DRAIN", "NOTE"}}
 	for _, t := range s.Targets {
-		rows = append(rows, []string{Target(t.Target), string(t.Step), t.Drain, t.Error})
+		rows = append(rows, targetRow(t))
 	}
 	Table(w, rows)
+	for _, t := range s.Targets {
+		for _, harm := range t.Harm {
+			Linef(w, "harm on %s: %s %s", Target(t.Target), harm.Workload, harm.Message)
+		}
+	}
+	if closed := targetsThat(s, isClosed); closed != nil {
+		Linef(w, "left closed: %s", strings.Join(closed, ", "))
+	} else if s.State.Ended() && s.Damage == "" {
+		Linef(w, "nothing is left closed")
+	}
+	if s.CarriedOnAs != "" {
+		Linef(w, "this is how it stood then; roll %s carries it on", s.CarriedOnAs)
+	}
+}
+
+func rollHeadline(s projectors.RollStatus) string {
+	name := s.ID
+	if s.Name != "" {
+		name += " (" + s.Name + ")"
+	}
+	return fmt.Sprintf("roll %s %s: %d of %d done", name, s.State, s.Done, s.Total)
+}
+
+func targetRow(t events.RollTarget) []string {
+	began := "-"
+	if !t.StartedAt.IsZero() {
+		began = t.StartedAt.Local().Format("Mon 15:04:05")
+	}
+	note := cmp.Or(t.Reason, t.Error)
+	if t.Replacement != nil && note == "" {
+		note = "replaced by " + Target(t.Replacement.Target)
+	}
+	return []string{
+		Target(t.Target), string(t.Step), began, between(t.StartedAt, t.ClearedAt), between(t.StartedAt, t.EndedAt),
+		strconv.Itoa(len(t.Harm)), cmp.Or(t.Drain, "-"), note,
+	}
+}
+
+func between(from, to time.Time) string {
+	if from.IsZero() || to.IsZero() {
+		return "-"
+	}
+	return Duration(to.Sub(from))
+}
+
+func isClosed(t events.RollTarget) bool { return t.Closed }
+
+func targetsThat(s projectors.RollStatus, chosen func(events.RollTarget) bool) (names []string) {
+	for _, t := range s.Targets {
+		if chosen(t) {
+			names = append(names, Target(t.Target))
+		}
+	}
+	return names
+}
+
+// RollSummary writes the report in short, as a roll's command ends.
+func RollSummary(w io.Writer, s projectors.RollStatus) {
+	var harms []string
+	for _, t := range s.Targets {
+		for _, harm := range t.Harm {
+			harms = append(harms, harm.Workload+" on "+Target(t.Target))
+		}
+	}
+	if harms != nil {
+		Linef(w, "harm to %d: %s", len(harms), names(harms))
+	}
+	if out := targetsThat(s, func(t events.RollTarget) bool { return t.Step == events.StepLeftOut }); out != nil {
+		Linef(w, "left out, and not done: %s", names(out))
+	}
+	if closed := targetsThat(s, isClosed); closed != nil {
+		Linef(w, "left closed: %s", names(closed))
+	}
+	switch {
+	case !s.State.Ended():
+		Linef(w, "detached from roll %s at %d of %d done; the same command resumes it, and allclear roll abort ends it", s.ID, s.Done, s.Total)
+	case s.State == events.RollFailed && s.Damage == "":
+		Linef(w, "%s; the same command resumes it, and so does a corrected one with --name %s", rollHeadline(s), s.ID)
+	case harms != nil:
+		Linef(w, "%s, with harm to %d; allclear roll status %s has the report", rollHeadline(s), len(harms), s.ID)
+	default:
+		Linef(w, "%s", rollHeadline(s))
+	}
 }

@@ -21,10 +21,16 @@ import (
 // restart repeats one.
 type alerter struct {
 	service *Service
+	// ofRolls says whether it keeps the alerts of rolls, or all the others.
+	ofRolls bool
 
 	mu   sync.Mutex
 	read uint64
 	last map[string]port.StoredAlert // by subject
+}
+
+func newAlerter(s *Service, ofRolls bool) *alerter {
+	return &alerter{service: s, ofRolls: ofRolls, last: map[string]port.StoredAlert{}}
 }
 
 func (a *alerter) run(ctx context.Context) {
@@ -58,7 +64,7 @@ func (a *alerter) raised() (alerts []projectors.Alert) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, subject := range slices.Sorted(maps.Keys(a.last)) {
-		if alert := a.last[subject].Alert; alert.State == projectors.Stuck {
+		if alert := a.last[subject].Alert; alert.State == projectors.Stuck && (alert.Roll != "") == a.ofRolls {
 			alerts = append(alerts, alert)
 		}
 	}
@@ -83,6 +89,10 @@ func (a *alerter) look(ctx context.Context, replica *Replica) error {
 			changes = append(changes, alert)
 		}
 	}
+	return a.announce(ctx, changes)
+}
+
+func (a *alerter) announce(ctx context.Context, changes []projectors.Alert) error {
 	for _, alert := range changes {
 		alert.At = time.Now().UTC()
 		announcement, err := projectors.AnnounceAlert(alert)
@@ -92,7 +102,7 @@ func (a *alerter) look(ctx context.Context, replica *Replica) error {
 		if err != nil {
 			return err
 		}
-		zerolog.Ctx(ctx).Warn().Stringer("target", alert.Target).Str("state", string(alert.State)).Msg("alert")
+		zerolog.Ctx(ctx).Warn().Stringer("target", alert.Target).Str("subject", alert.Subject()).Str("state", string(alert.State)).Msg("alert")
 	}
 	return a.catchUp(ctx)
 }

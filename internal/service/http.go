@@ -12,7 +12,7 @@ import (
 )
 
 func (s *Service) serveHTTP(ctx context.Context) error {
-	guarded := web.Routes(s.Conn, s.Store, s.Audit, s.rolls)
+	guarded := web.Routes(s.Conn, s.Store, s.Audit, s.ownRolls())
 	guarded.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	routes := http.NewServeMux()
 	routes.Handle("/", s.authenticate(guarded))

@@ -22,7 +22,7 @@ type metrics struct {
 	killed   prometheus.Counter
 
 	open, blockers, oldest, stale, lag, acting *prometheus.Desc
-	faults, writable, stuck                    *prometheus.Desc
+	faults, writable, stuck, stuckRoll         *prometheus.Desc
 	backlog, failures, gone                    *prometheus.Desc
 }
 
@@ -43,18 +43,19 @@ func newMetrics(s *Service) *metrics {
 		killed: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "allclear_workloads_killed_total", Help: "Workloads cut off at the end of their grace period.", ConstLabels: cluster,
 		}),
-		open:     gauge("open_drains", "Drains that are open.", "state"),
-		blockers: gauge("blockers", "Blockers of the open drains.", "reason"),
-		oldest:   gauge("oldest_open_drain_seconds", "Age of the oldest open drain."),
-		stale:    gauge("watch_stale_seconds", "How long this replica has been unable to see the cluster.", "orchestrator"),
-		lag:      gauge("projector_lag_seconds", "Age of the oldest event that a projector has yet to apply.", "projector"),
-		acting:   gauge("acting", "1 on the replica that holds the lease.", "orchestrator"),
-		faults:   gauge("store_faults", "What the last check of the store found damaged or lost. allclear verify names it.", "part"),
-		writable: gauge("store_writable", "0 while the store refuses this replica's writes."),
-		stuck:    gauge("stuck_drain_seconds", "Age of each drain that has an alert.", "target"),
-		backlog:  gauge("webhook_backlog", "Messages that a webhook has yet to accept.", "webhook"),
-		failures: gauge("webhook_failures_total", "Deliveries of this replica that failed.", "webhook"),
-		gone:     gauge("webhook_gone", "1 once a webhook has answered 410, after which this replica sends it nothing.", "webhook"),
+		open:      gauge("open_drains", "Drains that are open.", "state"),
+		blockers:  gauge("blockers", "Blockers of the open drains.", "reason"),
+		oldest:    gauge("oldest_open_drain_seconds", "Age of the oldest open drain."),
+		stale:     gauge("watch_stale_seconds", "How long this replica has been unable to see the cluster.", "orchestrator"),
+		lag:       gauge("projector_lag_seconds", "Age of the oldest event that a projector has yet to apply.", "projector"),
+		acting:    gauge("acting", "1 on the replica that holds the lease.", "orchestrator"),
+		faults:    gauge("store_faults", "What the last check of the store found damaged or lost. allclear verify names it.", "part"),
+		writable:  gauge("store_writable", "0 while the store refuses this replica's writes."),
+		stuck:     gauge("stuck_drain_seconds", "Age of each drain that has an alert.", "target"),
+		stuckRoll: gauge("stuck_roll_seconds", "For how long each roll that has an alert has been stuck.", "roll"),
+		backlog:   gauge("webhook_backlog", "Messages that a webhook has yet to accept.", "webhook"),
+		failures:  gauge("webhook_failures_total", "Deliveries of this replica that failed.", "webhook"),
+		gone:      gauge("webhook_gone", "1 once a webhook has answered 410, after which this replica sends it nothing.", "webhook"),
 	}
 	for _, state := range []events.State{events.Complete, events.TimedOut, events.Cancelled, events.Failed} {
 		m.outcomes.WithLabelValues(string(state)) // so that the first one shows as an increase
@@ -71,7 +72,7 @@ func (m *metrics) ended(verdict events.Verdict) {
 }
 
 func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{m.open, m.blockers, m.oldest, m.stale, m.lag, m.acting, m.faults, m.writable, m.stuck, m.backlog, m.failures, m.gone} {
+	for _, description := range []*prometheus.Desc{m.open, m.blockers, m.oldest, m.stale, m.lag, m.acting, m.faults, m.writable, m.stuck, m.stuckRoll, m.backlog, m.failures, m.gone} {
 		descriptions <- description
 	}
 }
@@ -101,6 +102,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, alert := range m.service.alerts.raised() {
 		set(m.stuck, time.Since(alert.Since).Seconds(), render.Target(alert.Target))
+	}
+	for _, alert := range m.service.rollAlerts.raised() {
+		set(m.stuckRoll, time.Since(alert.Since).Seconds(), alert.Roll)
 	}
 	for _, d := range m.service.deliveries {
 		out <- prometheus.MustNewConstMetric(m.failures, prometheus.CounterValue, float64(d.failures.Load()), d.label)

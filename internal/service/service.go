@@ -38,7 +38,6 @@ type Store interface {
 	Consumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
 	port.Alerts
 	AlertConsumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
-	Rolls(cluster string) port.RollStore
 	// WriteFault returns why writes are being refused, if they are.
 	WriteFault() error
 }
@@ -75,8 +74,9 @@ type Service struct {
 	// Rebind lets the cluster's name pass to another real cluster.
 	Rebind bool
 
-	rolls      *roll.Book
+	rolls      *journal.Rolls
 	alerts     *alerter
+	rollAlerts *rollAlerter
 	replicas   []*Replica
 	metrics    *metrics
 	deliveries []*delivery
@@ -91,8 +91,9 @@ func (s *Service) Run(parent context.Context) error {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
 	s.metrics, s.Engine.Machine, s.recheck = newMetrics(s), s.machine, pace.NewSignal()
-	s.rolls = &roll.Book{RollLog: s.Store.Rolls(s.Engine.Cluster), Cluster: s.Engine.Cluster}
-	s.alerts = &alerter{service: s, last: map[string]port.StoredAlert{}}
+	s.rolls = journal.NewRolls(s.Store, s.Engine.Cluster)
+	s.alerts = newAlerter(s, false)
+	s.rollAlerts = &rollAlerter{alerter: newAlerter(s, true)}
 	awaitStart := sync.OnceFunc(s.starter(ctx))
 	for _, orchestrator := range s.Orchestrators {
 		replica, err := NewReplica(s.Engine, s.Store, orchestrator, s.Notice)
@@ -129,7 +130,7 @@ func (s *Service) Run(parent context.Context) error {
 		}
 		group.Go(func() error { return replica.Run(sharing) })
 	}
-	if err := cmp.Or(remote.RespondToAudits(ctx, s.Conn, s.Audit, s.Store.Rolls), remote.RespondToRolls(ctx, s.Conn, s.Engine.Cluster, s.rolls, s.refusesRolls)); err != nil {
+	if err := cmp.Or(remote.RespondToAudits(ctx, s.Conn, s.Audit, s.rollsOf), remote.RespondToRolls(ctx, s.Conn, s.Engine.Cluster, s.rolls, s.refusesRolls)); err != nil {
 		return err
 	}
 	s.auditedAt.Store(new(time.Now()))
@@ -141,6 +142,7 @@ func (s *Service) Run(parent context.Context) error {
 	group.Go(func() error { keepUp(ctx, "rolls", s.tendRolls, new(atomic.Pointer[time.Time])); return nil })
 	if s.StuckAfter > 0 {
 		group.Go(func() error { s.alerts.run(ctx); return nil })
+		group.Go(func() error { s.rollAlerts.run(ctx); return nil })
 	}
 	group.Go(func() error { awaitStart(); s.keepVerifying(ctx); return nil })
 	group.Go(func() error { s.tellOfWriteFaults(ctx); return nil })
@@ -162,8 +164,19 @@ func (s *Service) tendRolls(ctx context.Context) error {
 	if err := s.rolls.CatchUp(ctx); err != nil || s.Retain == 0 {
 		return err
 	}
-	return s.rolls.Prune(ctx, time.Now().Add(-s.Retain))
+	_, err := s.rolls.Prune(ctx, time.Now().Add(-s.Retain))
+	return err
 }
+
+// rollsOf reads for every cluster, since they share the store.
+func (s *Service) rollsOf(cluster string) *journal.Rolls {
+	if cluster == s.Engine.Cluster {
+		return s.rolls
+	}
+	return journal.NewRolls(s.Store, cluster)
+}
+
+func (s *Service) ownRolls() roll.Rolls { return roll.Rolls{Log: s.rolls, Cluster: s.Engine.Cluster} }
 
 func (s *Service) makeConsumers(ctx context.Context) error {
 	for _, user := range s.Users {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -32,7 +33,7 @@ type api struct {
 }
 
 // Routes returns the API's routes.
-func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor, rolls *roll.Book) *http.ServeMux {
+func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor, rolls roll.Rolls) *http.ServeMux {
 	a, routes := &api{conn, store, auditor}, http.NewServeMux()
 	routes.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
@@ -52,13 +53,23 @@ func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor, ro
 		_ = events.WriteLog(w, j.Log) // the client has gone
 	}))
 	routes.HandleFunc("GET /v1/rolls", func(w http.ResponseWriter, r *http.Request) {
-		statuses, err := rolls.List(r.Context())
+		statuses, err := listRolls(r, rolls)
 		respond(w, statuses, err)
 	})
 	routes.HandleFunc("GET /v1/reasons", func(w http.ResponseWriter, _ *http.Request) { respond(w, projectors.Guides, nil) })
 	routes.HandleFunc("GET /v1/events", a.stream)
 	addPage(routes)
 	return routes
+}
+
+func listRolls(r *http.Request, rolls roll.Rolls) ([]projectors.RollStatus, error) {
+	values := r.URL.Query()
+	query, err := wire.ParseQuery(url.Values{"limit": values["limit"], "before": values["before"]}, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	statuses, _, err := rolls.List(r.Context(), query.Before, query.Limit)
+	return statuses, err
 }
 
 func (a *api) list(w http.ResponseWriter, r *http.Request) {

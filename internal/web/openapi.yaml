@@ -75,7 +75,12 @@ paths:
   /v1/rolls:
     get:
       summary: The cluster's rolls, newest first, as allclear roll list -o json prints them
-      responses: {"200": {description: An array of rolls}}
+      parameters:
+        - {name: limit, in: query, description: "Rolls on a page; 0 for all", schema: {type: integer, default: 100, minimum: 0}}
+        - {name: before, in: query, description: The last ID of the previous page, schema: {type: string}}
+      responses:
+        "200": {description: An array of rolls}
+        default: {$ref: "#/components/responses/Error"}
   /v1/reasons:
     get:
       summary: What each blocker's reason means, and what helps

@@ -41,7 +41,27 @@ type Forecast struct {
 	Plan       []fsm.Step    `json:"plan,omitempty"`
 	Harm       []events.Harm `json:"harm,omitempty"`
 	Placements []Placement   `json:"placements,omitempty"`
+	// Presence is for a roll, and no part of what check prints.
+	Presence Presence `json:"-"`
 }
+
+// Presence is how a target stands as its forecast is made. An older service leaves it empty.
+type Presence struct {
+	// Open and Closed are both unset for a target that cannot be closed.
+	Open   bool `json:"open,omitempty"`
+	Closed bool `json:"closed,omitempty"`
+	// UIDs are those of the forecast's Stops.
+	UIDs []string `json:"uids,omitempty"`
+}
+
+// AddStop records a workload that a drain would wait for.
+func (f *Forecast) AddStop(name, uid string) {
+	f.Stops = append(f.Stops, name)
+	f.Presence.UIDs = append(f.Presence.UIDs, uid)
+}
+
+// SetClosed records whether the target admits work.
+func (f *Forecast) SetClosed(closed bool) { f.Presence.Open, f.Presence.Closed = !closed, closed }
 
 // Fit says whether a pod would find a place.
 type Fit string

@@ -202,6 +202,7 @@ func (s *nodeTarget) Predict(ctx context.Context, forecast *wire.Forecast) error
 	if err != nil {
 		return err
 	}
+	forecast.SetClosed(node.Spec.Unschedulable)
 	if host := DescribeHost(node); host.Unreachable && !host.Fenced && (len(forecast.Stops) > 0 || s.target.Kind.IsMachine()) {
 		forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: s.name,
 			Message: s.name + " is unreachable, so nothing can say what runs there until it returns or is attested"})

@@ -74,6 +74,7 @@ func (s *workloadTarget) Predict(ctx context.Context, forecast *wire.Forecast) e
 	if err != nil {
 		return err
 	}
+	forecast.SetClosed(head.replicas == 0)
 	if owner := metav1.GetControllerOfNoCopy(head); owner != nil {
 		warn(pods.KindOf(owner) + " " + owner.Name)
 	}

@@ -8,45 +8,14 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// rollSteps returns every step in its order, and those that the terms ask for. A node is checked
-// before it is reopened, unless what is checked comes back only then.
-func rollSteps(terms events.RollTerms) ([]events.RollStep, map[events.RollStep]bool) {
-	reopening := []events.RollStep{events.StepDaemons, events.StepVerify, events.StepRestore}
-	if terms.EvictsDaemons {
-		reopening = []events.RollStep{events.StepRestore, events.StepDaemons, events.StepVerify}
-	}
-	return slices.Concat([]events.RollStep{events.StepPending, events.StepDrain, events.StepPostDrain, events.StepReboot}, reopening, []events.RollStep{events.StepReplacements}),
-		map[events.RollStep]bool{
-			events.StepDrain: true, events.StepPostDrain: terms.PostDrain != "", events.StepReboot: terms.ExpectReboot, events.StepDaemons: terms.WaitDaemons,
-			events.StepVerify: terms.Verify, events.StepRestore: terms.Restore, events.StepReplacements: terms.Restore,
-		}
-}
-
-// StepAfter returns the step that follows one which has succeeded.
-func StepAfter(terms events.RollTerms, step events.RollStep) events.RollStep {
-	order, wanted := rollSteps(terms)
-	for _, next := range order[slices.Index(order, step)+1:] {
-		if wanted[next] {
-			return next
-		}
-	}
-	return events.StepDone
-}
-
-// FollowsUp reports whether anything is done to a target after its drain.
-func FollowsUp(terms events.RollTerms) bool {
-	return StepAfter(terms, events.StepDrain) != events.StepDone
-}
-
-// Begun reports whether the roll has the target in hand.
-func Begun(step events.RollStep) bool {
-	return step != events.StepPending && step != events.StepDone && step != events.StepSetAside
-}
+// These were the rules of format 1. They are exported, so they stay, but no roll is run by them.
 
 // ResumeAt is the rule for "where does a new command take this target up?". A hook never runs on an old verdict, and
 // without a follow-up a target is drained again, so that its verdict speaks for now. A failed roll held nothing.
+//
+// Deprecated: RollMachine decides that.
 func ResumeAt(terms events.RollTerms, step events.RollStep, failed bool) events.RollStep {
-	_, wanted := rollSteps(terms)
+	wanted := wantedSteps(terms)
 	switch redrain := step == events.StepDrain || step == events.StepPostDrain; {
 	case step == events.StepDone && !FollowsUp(terms), failed && (redrain || step == events.StepSetAside):
 		return events.StepPending
@@ -90,6 +59,8 @@ func (all Rolls) Handler(r *Roll, uid string, attached map[string]bool) (*Roll, 
 }
 
 // Admits is the rule for "may this target begin?". It returns what it waits for, or nothing.
+//
+// Deprecated: RollRun decides that.
 func (all Rolls) Admits(r *Roll, i int, fleet Fleet) string {
 	target, busy := r.Targets[i], 0
 	for _, t := range r.Targets {

@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -11,6 +10,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 )
+
+// This file folds the rolls of format 1, which older clients still write through a service. RollMachine has today's rules.
 
 // Roll is the fold of one roll's events.
 type Roll struct {
@@ -26,10 +27,7 @@ type Roll struct {
 	Damaged bool
 }
 
-// ErrSuperseded marks a change by a command that no longer runs the roll.
-var ErrSuperseded = errors.New("another command has taken the roll over")
-
-var rollTransitions = func() fsm.Events {
+var firstRollTransitions = func() fsm.Events {
 	running, paused := string(events.RollRunning), string(events.RollPaused)
 	open := []string{running, paused}
 	return fsm.Events{
@@ -54,7 +52,7 @@ func (r *Roll) next(e events.RollEvent) (events.RollState, error) {
 	case e.Change == events.RollFinish && r.Tally(events.StepDone) < len(r.Targets):
 		return "", fmt.Errorf("roll %s has targets left", r.ID)
 	}
-	machine := fsm.NewFSM(string(r.State), rollTransitions, nil)
+	machine := fsm.NewFSM(string(r.State), firstRollTransitions, nil)
 	if err := machine.Event(context.Background(), string(e.Change)); err != nil {
 		return "", fmt.Errorf("cannot %s roll %s: it is %s", e.Change, r.ID, r.State)
 	}
@@ -131,4 +129,63 @@ func (r *Roll) Clone() *Roll {
 	clone := *r
 	clone.Targets = slices.Clone(r.Targets)
 	return &clone
+}
+
+// Facts returns the log that has the roll stand as it does. That is how a roll moves to the current format.
+func (r *Roll) Facts() []events.RollFact {
+	identity := events.RollIdentity{ID: r.ID, Key: r.Key, Site: r.Site, Resumes: r.Resumes, OpenedAt: r.StartedAt}
+	targets := make([]events.RollTarget, len(r.Targets))
+	for i, target := range r.Targets {
+		targets[i] = r.upgraded(target)
+		if target.Target.Node != "" {
+			identity.Pods = target.Target.Selector
+		}
+	}
+	facts := []events.RollFact{{Type: events.RollOpen, Identity: &identity, Terms: new(r.Terms), Targets: targets}}
+	if r.Terms.Taints && r.State != events.RollComplete {
+		facts = append(facts, events.RollFact{Type: events.RollTaint})
+	}
+	changes := map[events.RollState][]events.RollChange{
+		events.RollPaused: {events.RollPause}, events.RollAborted: {events.RollAbort},
+		events.RollFailed: {events.RollFail}, events.RollComplete: {events.RollFinish, events.RollReport},
+	}[r.State]
+	if r.Damaged {
+		changes = append(changes, events.RollLose)
+	}
+	for _, change := range changes {
+		facts = append(facts, events.RollFact{Type: change, Reason: r.Reason})
+	}
+	if len(facts) == 1 { // it has to say when the roll last moved
+		facts = append(facts, events.RollFact{Type: events.RollUntaint})
+	}
+	for i := range facts {
+		fact := &facts[i]
+		fact.Format, fact.Roll, fact.N = events.RollFactFormat, r.ID, i+1
+		fact.Run = r.Run
+		fact.At = r.UpdatedAt
+	}
+	facts[0].At, facts[0].By = r.StartedAt, r.By
+	return facts
+}
+
+// upgraded adds what format 1 implied. Its rolls reopened every target that they had taken.
+func (r *Roll) upgraded(t events.RollTarget) events.RollTarget {
+	if t.Drain != "" {
+		t.Drains = []string{t.Drain}
+	}
+	restored := r.Terms.Restore && isPast(r.Terms, t.Step, events.StepRestore)
+	taken := Begun(t.Step) || t.Drain != "" && t.Step != events.StepSetAside
+	t.Closed = taken && !restored && closable(t.Target)
+	t.Owed = t.Closed
+	t.StaysAside = t.Step == events.StepSetAside
+	switch {
+	case r.Terms.PostDrain == "":
+	case isPast(r.Terms, t.Step, events.StepPostDrain):
+		t.Hook = events.HookPassed
+	case t.Step == events.StepPostDrain && t.Error == "":
+		t.Hook = events.HookBegun
+	case t.Step == events.StepPostDrain:
+		t.Hook = events.HookFailed
+	}
+	return t
 }

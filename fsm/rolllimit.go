@@ -1,0 +1,97 @@
+package fsm
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// keepsFromTaking names what the read holds against the admission, with the limit of that wait. What another
+// roll holds has that roll's limits.
+func (r *RollRun) keepsFromTaking(t events.RollTarget, sight RollSight) (what string, l limit, _ error) {
+	if !slices.Contains(sight.Admissions.Live, r.command.Run) {
+		return "this command's lease to be renewed", r.timeout(), nil
+	}
+	others := r.roll.holdsOfOthers(sight.Admissions)
+	if err := r.roll.Clash(sight.Admissions); err != nil && t.Step == events.StepPending {
+		return "", l, err
+	}
+	for _, hold := range others {
+		if hold.UID == t.UID && hold.Sole && FollowsUp(r.roll.Terms) {
+			return fmt.Sprintf("roll %s, which has %s in hand", hold.Roll, hold.Name), l, nil
+		}
+	}
+	if !beforeHook(t.Step) {
+		return "", l, nil
+	}
+	what = r.downLimit(t, sight.Nodes, others)
+	alone := len(others) == 0 && !slices.ContainsFunc(r.inHand(), func(own events.RollTarget) bool { return own.Target != t.Target })
+	if alone {
+		l = r.timeout()
+	}
+	return what, l, nil
+}
+
+func (r *RollMachine) holdsOfOthers(admissions RollAdmissions) (live []RollHold) {
+	for _, hold := range admissions.Holds {
+		if hold.Roll != r.ID && slices.Contains(admissions.Live, hold.Run) {
+			live = append(live, hold)
+		}
+	}
+	return live
+}
+
+// downLimit is the rule of --max-down. It counts what the cluster shows, and what live rolls have admitted, which
+// is before the cluster shows anything. A target that is down already costs nothing more.
+func (r *RollRun) downLimit(t events.RollTarget, nodes []RollPoolNode, others []RollHold) string {
+	allowed := r.roll.Terms.MaxDown
+	if allowed == 0 {
+		return ""
+	}
+	if r.roll.Terms.MaxDownPercent {
+		allowed = max(len(nodes)*allowed/100, 1)
+	}
+	down := r.downNodes(t, nodes, others)
+	if _, already := down[t.UID]; already || len(down) < allowed {
+		return ""
+	}
+	for _, own := range r.roll.Targets {
+		if _, isDown := down[own.UID]; isDown && own.Step == events.StepPending && r.leftDown(own) {
+			r.admission.preferred = own.UID
+		}
+	}
+	var names []string
+	for _, name := range down {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return fmt.Sprintf("a node to come back: --max-down allows %d, and these %d are cordoned, not ready or being rolled: %s; "+
+		"reopen or mend one, or raise the limit", allowed, len(down), fewOf(names))
+}
+
+// downNodes returns their names by UID. The admission of the target itself does not count.
+func (r *RollRun) downNodes(t events.RollTarget, nodes []RollPoolNode, others []RollHold) map[string]string {
+	down, counted := map[string]string{}, map[string]bool{}
+	for _, node := range nodes {
+		counted[node.UID] = true
+		if node.Closed || !node.Ready {
+			down[node.UID] = r.command.Describe(node.Target)
+		}
+	}
+	for _, hold := range others {
+		if counted[hold.UID] {
+			down[hold.UID] = hold.Name + " in roll " + hold.Roll
+		}
+	}
+	for i, own := range r.roll.Targets {
+		switch {
+		case own.UID == t.UID:
+		case Begun(own.Step) && !r.attempt(i).failed: // also one that its hook has deleted
+			down[own.UID] = r.name(i) + " in roll " + r.roll.ID
+		case own.Replacement != nil: // Nomad lists a node that has gone as down
+			delete(down, own.UID)
+		}
+	}
+	return down
+}

@@ -1,0 +1,128 @@
+package fsm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// freshFor is how old a read may be when something is done on its word.
+const freshFor = 2 * time.Second
+
+// IsFresh reports whether what was read at one time may still be acted on.
+func IsFresh(readAt, now time.Time) bool { return now.Sub(readAt) <= freshFor }
+
+// ErrRollOverdue marks a wait or a hook that passed its limit.
+var ErrRollOverdue = errors.New("passed")
+
+// limit is how long a wait may last, and the flag that says so. Zero is for ever.
+type limit struct {
+	flag  string
+	after time.Duration
+}
+
+func (l limit) passed(why string) error { return fmt.Errorf("%s %w: %s", l.flag, ErrRollOverdue, why) }
+
+func (r *RollRun) timeout() limit       { return limit{"--timeout", r.command.Timeout} }
+func (r *RollRun) rebootTimeout() limit { return limit{"--reboot-timeout", r.command.RebootTimeout} }
+func (r *RollRun) hookTimeout() limit   { return limit{"--hook-timeout", r.command.HookTimeout} }
+
+// eitherTimeout limits the waits that follow the checks.
+func (r *RollRun) eitherTimeout() limit {
+	if r.command.Timeout > 0 {
+		return r.timeout()
+	}
+	return r.rebootTimeout()
+}
+
+// permit is the word of a read that something may be done, for as long as that read is fresh.
+type permit struct {
+	until time.Time
+	// misses counts the permits in a row that ran out unused.
+	misses int
+}
+
+// grant counts from when the read began. One miss is a command that slept. More are a cluster or a store so slow
+// that no read would ever be fresh, so each gets longer, up to 16 s.
+func (p *permit) grant(readAt time.Time) {
+	p.until = readAt.Add(freshFor << min(max(p.misses-1, 0), 3))
+}
+
+// use returns when the permit runs out, and whether it still holds. It is good for one task.
+func (p *permit) use(now time.Time) (until time.Time, holds bool) {
+	until = p.until
+	p.until = time.Time{}
+	if until.IsZero() {
+		return until, false
+	}
+	if now.After(until) {
+		p.misses++
+		return until, false
+	}
+	return until, true
+}
+
+// isDue reports whether a pause is over, and else has the driver wake when it is.
+func (r *RollRun) isDue(p *patience) bool {
+	if !r.now.Before(p.retryAt) {
+		return true
+	}
+	r.wakeAt(p.retryAt)
+	return false
+}
+
+func (r *RollRun) wakeAt(at time.Time) {
+	if r.work.WakeAt.IsZero() || at.Before(r.work.WakeAt) {
+		r.work.WakeAt = at
+	}
+}
+
+// outlasts pauses the wait, and reports whether its limit allows it to go on.
+func (r *RollRun) outlasts(p *patience, l limit) bool {
+	p.since = cmp.Or(p.since, r.now)
+	p.retryAt = r.now.Add(pollInterval)
+	return l.after == 0 || r.now.Sub(p.since) <= l.after
+}
+
+// show puts a wait in the roll's status.
+func (r *RollRun) show(subject int, what string) { r.waits[subject] = what }
+
+// waitFor tells the person too, if that is news.
+func (r *RollRun) waitFor(subject int, what string) {
+	if r.waits[subject] != what {
+		r.sayf("waiting for %s", what)
+	}
+	r.show(subject, what)
+}
+
+// await names what a target's step lacks, or fails the step once its limit has passed.
+func (r *RollRun) await(i int, what, why string, l limit) {
+	if !r.outlasts(&r.attempt(i).patience, l) {
+		r.fail(i, l.passed(why))
+		return
+	}
+	r.waitFor(i, fmt.Sprintf("%s of %s: %s", what, r.name(i), why))
+}
+
+// look reads for a target's step. A read that fails is an outage, which the step waits out.
+func (r *RollRun) look(i int, needs RollNeeds, what string, l limit, seen func(RollSight, time.Time)) {
+	r.start(RollTask{Kind: TaskLook, Index: i, Needs: needs}, func(result RollResult) {
+		if result.Err != nil {
+			r.attempt(i).tries = 0
+			r.await(i, what, result.Err.Error(), l)
+			return
+		}
+		seen(result.Sight, result.BeganAt)
+	})
+}
+
+// tryAgain follows a change that failed. The read before the next try tells an outage from a refusal.
+func (r *RollRun) tryAgain(i int, err error) {
+	a := r.attempt(i)
+	a.tries++
+	a.retryAt = r.now.Add(pollInterval)
+	if a.tries >= maxTries {
+		r.fail(i, err)
+	}
+}
