@@ -129,7 +129,7 @@ func newSite(t *testing.T) site {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
-	routes := web.Routes(conn, store, auditor, &roll.Book{RollLog: store.Rolls("default")})
+	routes := web.Routes(conn, store, auditor, roll.Rolls{Log: journal.NewRolls(store, "default")})
 	go func() { _ = web.Serve(ctx, listener, routes) }() // the browser would notice
 	return site{server, store, "http://" + listener.Addr().String(), stop}
 }
