@@ -98,12 +98,12 @@ func (r *RollRun) lacksAdmission(i int, t events.RollTarget) bool {
 	return !a.held || t.Step == events.StepDrain && a.drain.takesDownNext() && a.permit.until.IsZero()
 }
 
-// nextPending puts first what the roll has left closed, or inherits.
+// nextPending puts first what the roll has left closed, or inherits. A restart keeps the order, as far as the limit lets it.
 func (r *RollRun) nextPending() int {
 	isPending := func(t events.RollTarget) bool { return t.Step == events.StepPending }
 	for _, goesFirst := range []func(events.RollTarget) bool{
 		func(t events.RollTarget) bool { return t.UID != "" && t.UID == r.admission.preferred },
-		r.leftDown,
+		func(t events.RollTarget) bool { return r.leftDown(t) && !r.command.Restart },
 		isPending,
 	} {
 		if i := slices.IndexFunc(r.roll.Targets, func(t events.RollTarget) bool { return isPending(t) && goesFirst(t) }); i >= 0 {
