@@ -31,6 +31,8 @@ type Rebuilt struct {
 	Findings
 	// Disarmed lists the open drains that were told to only observe.
 	Disarmed []string
+	// Unfinished lists the rolls that came out of the backup before their end. They may have gone on since it was made.
+	Unfinished []string
 }
 
 // Rebuild mends the log as far as it can, and makes the statuses and the claims again from it.
@@ -48,7 +50,7 @@ func (a Archive) Rebuild(ctx context.Context, how Rebuilding) (rebuilt Rebuilt, 
 	if err := a.restore(ctx, how, &rolls); err != nil {
 		return rebuilt, err
 	}
-	if err := a.restoreRolls(ctx, &rolls, how, &rebuilt.Findings); err != nil {
+	if err := a.restoreRolls(ctx, &rolls, how, &rebuilt); err != nil {
 		return rebuilt, err
 	}
 	// What the statuses show of a loss goes into the log before they are cleared.

@@ -21,12 +21,12 @@ import (
 const rollsFile = "rebuild-rolls.jsonl"
 
 // restoreRolls gives each roll the best of its copies, and writes what it has lost into its log.
-func (a Archive) restoreRolls(ctx context.Context, saved *savedRolls, how Rebuilding, findings *Findings) error {
+func (a Archive) restoreRolls(ctx context.Context, saved *savedRolls, how Rebuilding, rebuilt *Rebuilt) error {
 	kept := filepath.Join(how.Folder, rollsFile)
 	if err := saved.load(kept); err != nil {
 		return fmt.Errorf("%s: %w", kept, err)
 	}
-	stale, err := a.joinRolls(ctx, saved, how.AcceptedBy)
+	stale, damaged, err := a.joinRolls(ctx, saved, how.AcceptedBy)
 	if err != nil {
 		return err
 	}
@@ -34,18 +34,22 @@ func (a Archive) restoreRolls(ctx context.Context, saved *savedRolls, how Rebuil
 	if err != nil {
 		return err
 	}
+	empties := damaged || unreadable > 0
 	var rewritten []rollCopy
 	clusters := map[string]*journal.Rolls{}
 	for _, id := range slices.Sorted(maps.Keys(saved.copies)) {
 		roll := saved.copies[id]
-		findings.addRoll(roll.facts)
+		rebuilt.addRoll(roll.facts)
+		if stale[id] && roll.resumes() {
+			rebuilt.Unfinished = append(rebuilt.Unfinished, id)
+		}
 		clusters[roll.cluster] = journal.NewRolls(a.Store, roll.cluster)
-		if stale[id] || unreadable > 0 {
+		if stale[id] || empties {
 			rewritten = append(rewritten, roll)
 		}
 	}
-	if len(rewritten) > 0 || unreadable > 0 {
-		if err := a.rewriteRolls(ctx, clusters, rewritten, unreadable > 0, kept); err != nil {
+	if len(rewritten) > 0 || empties {
+		if err := a.rewriteRolls(ctx, clusters, rewritten, empties, kept); err != nil {
 			return err
 		}
 	}
@@ -77,17 +81,19 @@ func (s *savedRolls) load(path string) error {
 	return s.finish()
 }
 
-// joinRolls adds the store's rolls to the saved ones, and returns the IDs of those that the store must be given anew.
-func (a Archive) joinRolls(ctx context.Context, saved *savedRolls, acceptedBy string) (map[string]bool, error) {
-	stale := map[string]bool{}
+// joinRolls adds the store's rolls to the saved ones, and returns the IDs of those that the store must be given anew,
+// and whether any has a loss that its log does not tell of.
+func (a Archive) joinRolls(ctx context.Context, saved *savedRolls, acceptedBy string) (stale map[string]bool, damaged bool, _ error) {
+	stale = map[string]bool{}
 	for id := range saved.copies {
 		stale[id] = true
 	}
 	err := a.eachRoll(ctx, func(roll storedRoll) error {
 		facts := roll.Whole()
 		unsealed := len(facts) > len(roll.Facts)
-		stale[facts[0].Roll] = saved.keep(rollCopy{roll.cluster, facts}) || unsealed
+		stale[facts[0].Roll] = saved.keep(rollCopy{roll.cluster, facts})
 		if unsealed {
+			damaged = true
 			return nil
 		}
 		return roll.rolls.Retrace(ctx, roll.Roll)
@@ -100,11 +106,11 @@ func (a Archive) joinRolls(ctx context.Context, saved *savedRolls, acceptedBy st
 		accepted.N, accepted.By = accepted.N+1, acceptedBy
 		saved.copies[id], stale[id] = rollCopy{roll.cluster, append(slices.Clip(roll.facts), accepted)}, true
 	}
-	return stale, err
+	return stale, damaged, err
 }
 
 // rewriteRolls saves the rolls to a file before it removes any. NATS can neither replace a damaged message nor
-// remove one, so a stream that has any is emptied.
+// remove one, and loses what follows it, so a damaged stream is emptied.
 func (a Archive) rewriteRolls(ctx context.Context, clusters map[string]*journal.Rolls, rewritten []rollCopy, empties bool, kept string) error {
 	for cluster, rolls := range clusters {
 		admissions, err := rolls.Admissions(ctx)

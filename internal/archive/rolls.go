@@ -129,6 +129,12 @@ func (c rollCopy) whole() (facts []events.RollFact, reached int) {
 	return c.facts[:lost], max(c.facts[lost].Reached, lost+1)
 }
 
+// resumes reports whether a command would carry the roll on from this copy.
+func (c rollCopy) resumes() bool {
+	roll, err := journal.FoldRoll(c.facts)
+	return err == nil && roll.Resumable() && roll.Damage == ""
+}
+
 // savedRolls holds the best copy of each roll that backups have, by ID.
 type savedRolls struct {
 	copies  map[string]rollCopy

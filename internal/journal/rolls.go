@@ -56,11 +56,13 @@ func (r *Rolls) Load(ctx context.Context, id string) (j *Roll, _ error) {
 
 // load returns a roll as it stands now. One that is only in format 1 is converted.
 func (r *Rolls) load(ctx context.Context, id string) (*Roll, error) {
-	j := r.kept[id]
-	if j == nil {
-		j = newRoll(r.store, id)
+	if kept := r.kept[id]; kept != nil {
+		if err := kept.inspect(ctx); err == nil && kept.matchesTrace() {
+			return kept, nil
+		}
+		delete(r.kept, id)
 	}
-	delete(r.kept, id)
+	j := newRoll(r.store, id)
 	if err := j.inspect(ctx); err != nil {
 		return nil, err
 	}
@@ -79,15 +81,19 @@ func (r *Rolls) load(ctx context.Context, id string) (*Roll, error) {
 	return j, j.apply(old.Facts()...)
 }
 
-// keep holds only what is whole and may go on, since a rebuild or a pruning may change the rest.
+// keep spares the next request a read of the whole log, for as long as that matches its trace. A rebuild or a
+// pruning ends that.
 func (r *Rolls) keep(j *Roll) {
 	if len(r.kept) >= rollsKept {
 		clear(r.kept)
 	}
-	whole := j.Reached() == j.Machine.Count && j.trace.Count == j.Machine.Count
-	if whole && !j.Machine.State.Ended() {
+	if j.matchesTrace() {
 		r.kept[j.id] = j
 	}
+}
+
+func (j *Roll) matchesTrace() bool {
+	return j.Machine.Damage == "" && j.Reached() == j.Machine.Count && j.trace.Count == j.Machine.Count
 }
 
 // RollFacts implements wire.Rolls.

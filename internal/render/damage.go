@@ -58,6 +58,9 @@ func Rebuilt(w io.Writer, rebuilt archive.Rebuilt) {
 	for _, id := range rebuilt.Disarmed {
 		Linef(w, "drain %s was open, and now only observes; to go on with it, run its drain command again", id)
 	}
+	for _, id := range rebuilt.Unfinished {
+		Linef(w, "roll %s was unfinished in the backup; resuming it repeats any hook that has run since, so look at its nodes first", id)
+	}
 	if Faults(w, rebuilt.Faults); len(rebuilt.Faults) > 0 {
 		_, _ = io.WriteString(w, howToMendLog+"\n")
 	}

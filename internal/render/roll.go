@@ -134,6 +134,8 @@ func RollSummary(w io.Writer, s projectors.RollStatus) {
 	switch {
 	case !s.State.Ended():
 		Linef(w, "detached from roll %s at %d of %d done; the same command resumes it, and allclear roll abort ends it", s.ID, s.Done, s.Total)
+	case s.State == events.RollFailed && s.Damage == "" && s.Name != "":
+		Linef(w, "%s; the same --name resumes it, also with a corrected hook", rollHeadline(s))
 	case s.State == events.RollFailed && s.Damage == "":
 		Linef(w, "%s; the same command resumes it, and so does a corrected one with --name %s", rollHeadline(s), s.ID)
 	case harms != nil:

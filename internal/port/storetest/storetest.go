@@ -42,6 +42,10 @@ func Run(t *testing.T, subject Subject) {
 		"an outcome is stored once":        suite.outcomes,
 		"a removal leaves nothing":         suite.removal,
 		"cells compare and swap":           suite.cells,
+		"a roll's log is guarded":          suite.rollLogs,
+		"a roll leaves a trace":            suite.rollTraces,
+		"each command has its lease":       suite.rollLeases,
+		"one of many openings wins":        suite.rollOpenings,
 	} {
 		t.Run(name, func(t *testing.T) { test(suite{subject, t}) })
 	}

@@ -327,7 +327,7 @@ async function loadOverview(query, signal) {
   const search = new URLSearchParams([...query].filter(([name]) => ['search', 'workload', 'blocker', 'by'].includes(name)));
   const [open, rolls, past] = await Promise.all([
     get(`v1/drains?state=open&limit=${MAX_OPEN + 1}&${search}`, signal).then(verdicts => verdicts ?? [], error => explainRefusal(error) && []),
-    get('v1/rolls', signal).then(all => all.filter((roll, i) => i < MAX_ROLLS || roll.waitsFor.length)),
+    get('v1/rolls?limit=20', signal).then(all => all.filter((roll, i) => i < MAX_ROLLS || roll.waitsFor.length)),
     searchPast(query, signal).then(verdicts => pastTable(verdicts, query), explainRefusal),
   ]);
   show(byID('open'), open.slice(0, MAX_OPEN).map(openCard), !open.length && el('p.empty', search.size ? 'No open drain matches.' : 'Nothing is draining.'),
