@@ -145,7 +145,7 @@ type savedRolls struct {
 // add takes the next line of a backup.
 func (s *savedRolls) add(saved events.SavedRollFact) {
 	if saved.Fact.N == 1 || s.reading == nil {
-		s.finish()
+		_ = s.finish() // the last call returns the first fault
 		s.reading = &rollCopy{cluster: saved.Cluster}
 	}
 	s.reading.facts = append(s.reading.facts, saved.Fact)
