@@ -23,7 +23,7 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 	if err != nil {
 		return err
 	}
-	forecast.SetClosed(shot.target.Closed)
+	forecast.SetClosed(shot.target.Closed || shot.target.Closing)
 	shot.bootedAt = a.bootTimes(ctx, shot.allocs, nil)
 	for _, alloc := range shot.allocs {
 		w := describe(alloc, &shot)
