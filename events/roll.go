@@ -69,6 +69,8 @@ type RollTarget struct {
 	// Drain is the ID of its latest drain, and Boot the machine's boot when that was complete.
 	Drain string `json:"drain,omitempty"`
 	Boot  string `json:"boot,omitempty"`
+	// Uptime is the machine's then, where its boot is known only by its own clock.
+	Uptime Duration `json:"uptime,omitempty"`
 	// Daemons were ready before it was touched.
 	Daemons []Daemon `json:"daemons,omitempty"`
 	// LeftEmpty is set if it was done, and was then still closed with nothing running.

@@ -104,9 +104,10 @@ type RollFact struct {
 	Daemons []Daemon `json:"daemons,omitempty"`
 	Drain   string   `json:"drain,omitempty"`
 	// Node is the target as its drain found it, or its replacement.
-	Node *RollNode `json:"node,omitempty"`
-	Boot string    `json:"boot,omitempty"`
-	Harm []Harm    `json:"harm,omitempty"`
+	Node   *RollNode `json:"node,omitempty"`
+	Boot   string    `json:"boot,omitempty"`
+	Uptime Duration  `json:"uptime,omitempty"`
+	Harm   []Harm    `json:"harm,omitempty"`
 	// Hook is how far the hook of a target that is queued again had really got.
 	Hook HookProgress `json:"hook,omitempty"`
 	// Reopened is set if the step restore has left the target open.

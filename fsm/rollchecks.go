@@ -54,8 +54,8 @@ func (r *RollRun) awaitReboot(i int, t events.RollTarget) {
 		case t.Boot == "" && sight.Boot == "":
 			r.tryAgain(i, errors.New("it reports no boot ID, so a reboot could not be seen"))
 		case t.Boot == "": // there was no hook
-			r.logStep(i, events.RollFact{Type: events.TargetBegin, Boot: sight.Boot})
-		case !sight.Rebooted:
+			r.logStep(i, events.RollFact{Type: events.TargetBegin, Boot: sight.Boot, Uptime: sight.Uptime})
+		case !hasRebooted(t, sight, r.now):
 			r.await(i, what, "it has not booted anew", r.rebootTimeout())
 		case !sight.Ready:
 			r.await(i, what, "it has booted, and is not ready", r.rebootTimeout())
@@ -63,6 +63,15 @@ func (r *RollRun) awaitReboot(i int, t events.RollTarget) {
 			r.pass(i)
 		}
 	})
+}
+
+// hasRebooted does not take a step of a machine's clock for a boot. A boot also makes its uptime fall, or leaves
+// that shorter than the time since its drain.
+func hasRebooted(t events.RollTarget, sight RollSight, now time.Time) bool {
+	byOwnClock := t.Uptime > 0
+	fell := sight.Uptime < t.Uptime
+	beganSince := time.Duration(sight.Uptime) <= now.Sub(t.ClearedAt)
+	return sight.Rebooted && (!byOwnClock || fell || beganSince)
 }
 
 // awaitNewNode waits until the node has gone, and the pool has a ready one that is no target and replaces no other.

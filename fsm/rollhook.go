@@ -94,14 +94,14 @@ func (r *RollRun) permitHook(i int, t events.RollTarget, sight RollSight, readAt
 	default:
 		a.retryAt = time.Time{}
 		a.permit.grant(readAt)
-		r.beginHook(i, t, sight.Boot)
+		r.beginHook(i, t, sight)
 	}
 }
 
 // beginHook logs that before the hook runs, so that a rerun knows that it may have.
-func (r *RollRun) beginHook(i int, t events.RollTarget, boot string) {
+func (r *RollRun) beginHook(i int, t events.RollTarget, sight RollSight) {
 	a := r.attempt(i)
-	if a.hook.logged && boot == t.Boot {
+	if a.hook.logged && !sight.Rebooted {
 		r.show(i, "a read of "+r.name(i)+" that is fresh enough for its hook")
 		return
 	}
@@ -109,7 +109,7 @@ func (r *RollRun) beginHook(i int, t events.RollTarget, boot string) {
 		r.sayf("the post-drain hook of %s was cut off, and runs again", r.name(i))
 	}
 	a.hook.logged = true
-	r.logStep(i, events.RollFact{Type: events.TargetBegin, Boot: boot})
+	r.logStep(i, events.RollFact{Type: events.TargetBegin, Boot: sight.Boot, Uptime: sight.Uptime})
 }
 
 // stillHolds is false if the command's lease has run out, since another roll may have taken the target then.

@@ -211,7 +211,7 @@ func noteDrain(t *events.RollTarget, fact events.RollFact) {
 }
 
 func begin(t *events.RollTarget, fact events.RollFact) {
-	t.Boot = fact.Boot
+	t.Boot, t.Uptime = fact.Boot, fact.Uptime
 	if t.Step == events.StepPostDrain {
 		t.Hook = events.HookBegun
 	}

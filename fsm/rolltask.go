@@ -84,6 +84,7 @@ type RollSight struct {
 	// Rebooted is set if Boot is later than the target's.
 	Boot     string
 	Rebooted bool
+	Uptime   events.Duration
 	Member   bool
 
 	// Running holds what a drain would have to stop now. If there is any, Verdict is that of the target's drain.

@@ -244,8 +244,12 @@ func (a *Adapter) bootTime(ctx context.Context, nodeID string) (at time.Time, kn
 	if err != nil || stats.Uptime <= 0 {
 		return time.Time{}, false
 	}
-	return time.Unix(0, stats.Timestamp).Add(-time.Duration(stats.Uptime) * time.Second), true
+	return stats.bootTime(), true
 }
+
+func (s clientStats) uptime() time.Duration { return time.Duration(s.Uptime) * time.Second }
+
+func (s clientStats) bootTime() time.Time { return time.Unix(0, s.Timestamp).Add(-s.uptime()) }
 
 func (a *Adapter) stats(ctx context.Context, nodeID string) (clientStats, error) {
 	ctx, cancel := pace.Within(ctx, 2*time.Second)

@@ -39,8 +39,9 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 		machine := wire.Machine{Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, Ready: node.Status == api.NodeStatusReady,
 			UID: node.ID, Closed: node.SchedulingEligibility != api.NodeSchedulingEligible, Zone: node.Datacenter}
 		if target.Name != "" { // Nomad has no boot ID, so the time of the boot stands in
-			if at, known := a.bootTime(ctx, node.ID); known {
-				machine.Boot = strconv.FormatInt(at.Unix(), 10)
+			if stats, err := a.stats(ctx, node.ID); err == nil && stats.Uptime > 0 {
+				machine.Boot = strconv.FormatInt(stats.bootTime().Unix(), 10)
+				machine.Uptime = events.Duration(stats.uptime())
 			}
 		}
 		machines = append(machines, machine)

@@ -131,6 +131,7 @@ func (l *looking) machine(ctx context.Context) error {
 	sight.Closed, sight.Foreign = machine.Closed, machine.Foreign
 	sight.Open = !machine.Closed && machine.UID != "" // the first release's service gives neither
 	sight.Boot, sight.Rebooted = machine.Boot, machine.BootedSince(l.target.Boot)
+	sight.Uptime = machine.Uptime
 	sight.Daemons, sight.Removed = machine.Daemons, machine.Removed
 	for _, name := range machine.Recordless {
 		sight.Running = append(sight.Running, fsm.RollWorkload{Name: name})

@@ -75,10 +75,12 @@ type Reply struct {
 type Machine struct {
 	Target events.Target `json:"target"`
 	// Boot is the boot ID, or where there is none the boot's time in Unix seconds.
-	Boot   string `json:"boot,omitempty"`
-	Ready  bool   `json:"ready"`
-	UID    string `json:"uid,omitempty"`
-	Closed bool   `json:"closed,omitempty"`
+	Boot string `json:"boot,omitempty"`
+	// Uptime is set where Boot is a time.
+	Uptime events.Duration `json:"uptime,omitempty"`
+	Ready  bool            `json:"ready"`
+	UID    string          `json:"uid,omitempty"`
+	Closed bool            `json:"closed,omitempty"`
 	// Foreign is set if it is closed, and not by allclear.
 	Foreign    bool            `json:"foreign,omitempty"`
 	Zone       string          `json:"zone,omitempty"`
