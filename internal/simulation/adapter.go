@@ -16,6 +16,13 @@ type watchedCluster struct {
 	process *process
 }
 
+// watchedKubernetes adds what only rolls use.
+type watchedKubernetes struct {
+	watchedCluster
+	port.Inspector
+	port.Tainter
+}
+
 type drainKey struct{}
 
 func (c watchedCluster) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port.Actor, error) {

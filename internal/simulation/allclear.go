@@ -45,7 +45,7 @@ func (c allClear) inScope(p model.Process) bool {
 	if c.verdict.Target.Kind == events.KindNomadNode {
 		stays = p.Daemon && p.AskedAt.Equal(p.WrittenOffAt) && (c.verdict.Policy.IgnoreSystem || !c.verdict.Policy.Act)
 	}
-	return p.Node == model.Node && !stays
+	return p.Node == c.verdict.Target.Name && !stays
 }
 
 func (c allClear) member(id string) (events.WorkloadVerdict, bool) {
@@ -68,7 +68,7 @@ func (c allClear) checkTarget(fail failFunc) {
 		}
 		return
 	}
-	before, after := c.before.Machines[model.Node], c.after.Machines[model.Node]
+	before, after := c.before.Machines[c.verdict.Target.Name], c.after.Machines[c.verdict.Target.Name]
 	if before.ClosedAt.IsZero() && after.ClosedAt.IsZero() {
 		fail("the node admits work")
 	}

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -24,6 +25,8 @@ type command struct {
 	batch     bool
 	hookFails bool
 	on        host
+	// node, if set, is drained in place of the world's target.
+	node string
 	// server, if set, is the replica that it talks to. Otherwise it runs the drain itself.
 	server *process
 }
@@ -40,6 +43,7 @@ var errShortchanged = errors.New("a takeover switched off a gate")
 
 func (w *World) start(c command) *invocation {
 	request := wire.Request{Target: w.target, Policy: c.Policy, Timeout: events.Duration(c.timeout)}
+	request.Target.Name = cmp.Or(c.node, w.target.Name)
 	defaults := wire.Flags(events.Policy{})
 	for flag, value := range wire.Flags(c.Policy) {
 		if value != defaults[flag] && (!c.batch || flag != "wait-replacements") {
@@ -52,7 +56,7 @@ func (w *World) start(c command) *invocation {
 	role := map[bool]string{true: "drain", false: "wait"}[c.Act]
 	run := &invocation{process: w.spawn(role, c.on, c.Act), done: make(chan struct{})}
 	request.By = run.name
-	w.oracle.note("%s: %s %v, timeout %s, batch %t, on %+v, through serve %t", run.name, w.target,
+	w.oracle.note("%s: %s %v, timeout %s, batch %t, on %+v, through serve %t", run.name, request.Target,
 		wire.Differences(c.Policy, events.Policy{}), c.timeout, c.batch, c.on, c.server != nil)
 	w.running.Go(func() {
 		defer close(run.done)
@@ -151,8 +155,12 @@ func (w *World) tell(role string, word wire.Word) error {
 	if len(open) == 0 {
 		return errors.New("no drain is open")
 	}
+	word.ID = open[0].ID
+	return w.tellDrain(role, word)
+}
+
+func (w *World) tellDrain(role string, word wire.Word) error {
 	return w.briefly(role, func(p *process) error {
-		word.ID = open[0].ID
 		_, err := p.engine.Tell(p.ctx, word)
 		return err
 	})
@@ -168,9 +176,11 @@ func (w *World) cancel() error {
 	return w.tell("cancel", wire.Word{Cancel: &events.Statement{By: "operator"}})
 }
 
-func (w *World) restore() error {
+func (w *World) restore() error { return w.restoreTarget(w.target) }
+
+func (w *World) restoreTarget(target events.Target) error {
 	return w.briefly("restore", func(p *process) error {
-		_, err := p.engine.Restore(p.ctx, wire.Request{Target: w.target, By: p.name})
+		_, err := p.engine.Restore(p.ctx, wire.Request{Target: target, By: p.name})
 		return err
 	})
 }

@@ -29,13 +29,7 @@ func (c Coverage) String() string {
 
 // Missing returns what the orchestrator can show, and was never reached.
 func (c Coverage) Missing(orchestrator events.Orchestrator) (missing []string) {
-	expect := func(group, names string) {
-		for name := range strings.FieldsSeq(names) {
-			if c[group+" "+name] == 0 {
-				missing = append(missing, group+" "+name)
-			}
-		}
-	}
+	expect := func(group, names string) { missing = append(missing, c.lacks(group, names)...) }
 	expect("outcome", "complete timed_out cancelled failed")
 	expect("grade", "confirmed attested presumed")
 	expect("blocker", "TargetOpen Running Stopping NodeUnreachable Unverified VolumeAttached ReplacementNotReady Settling StaleView PreDrainHook FinalCheck")
@@ -53,6 +47,32 @@ func (c Coverage) Missing(orchestrator events.Orchestrator) (missing []string) {
 		expect("target", "nomad-node nomad-job")
 		expect("change", "halt")
 		expect("heard", "client")
+	}
+	return missing
+}
+
+// missingOfRolls returns what a roll can do or meet, and was never reached.
+func (c Coverage) missingOfRolls() []string {
+	const steps = "pending drain post-drain reboot new-node daemonsets restore replacements done "
+	return slices.Concat(
+		c.lacks("step", steps+"set-aside left-out"),
+		c.lacks("outage-in", steps),
+		c.lacks("fact", "open attach pause resume abort finish fail report hand-on join taint untaint"),
+		c.lacks("fact", "admit drain begin pass fail-step queue set-aside skip leave-out reopened cede"),
+		c.lacks("exit", "complete done-already failed overdue set-aside aborted interrupted killed refused damaged"),
+		c.lacks("hook", "passes fails hangs bricks"),
+		c.lacks("fault", "interrupt kill suspend write lost-tail outage lag expiry"),
+		c.lacks("fault", "uncordon restore cordon hand-drain reboot add delete relabel"),
+		c.lacks("limit", "counted"),
+		c.lacks("closing", "inherited"),
+	)
+}
+
+func (c Coverage) lacks(group, names string) (missing []string) {
+	for name := range strings.FieldsSeq(names) {
+		if c[group+" "+name] == 0 {
+			missing = append(missing, group+" "+name)
+		}
 	}
 	return missing
 }

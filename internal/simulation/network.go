@@ -13,6 +13,9 @@ import (
 
 var errNoRoute = errors.New("no route to host")
 
+// processKey tells the oracle whose request it is.
+type processKey struct{}
+
 // RoundTrip carries a process's requests to the cluster.
 func (p *process) RoundTrip(request *http.Request) (*http.Response, error) {
 	// No program can guard against a freeze between its last look at the log and its write, so a write
@@ -30,6 +33,7 @@ func (p *process) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := cmp.Or(link.Err(), request.Context().Err()); err != nil {
 		return nil, err
 	}
+	request = request.WithContext(context.WithValue(request.Context(), processKey{}, p))
 	response, err := model.Transport{Handler: p.world.cluster}.RoundTrip(request)
 	if err != nil {
 		return nil, err

@@ -81,6 +81,12 @@ func (o *oracle) drain(id string) *drain {
 	return nil
 }
 
+// earlier returns the drains that the same target had before.
+func (o *oracle) earlier(d *drain) []*drain {
+	ofAnother := func(other *drain) bool { return other.Drain.Opened().Target.Name != d.Drain.Opened().Target.Name }
+	return slices.DeleteFunc(slices.Clone(o.drains[:slices.Index(o.drains, d)]), ofAnother)
+}
+
 func (o *oracle) openDrains() (verdicts []events.Verdict) {
 	defer o.lock()()
 	for _, d := range o.drains {
@@ -121,9 +127,6 @@ func (o *oracle) appended(by *process, id string, lines []byte, write func() (ui
 	}
 	d := o.drain(id)
 	if d == nil {
-		if slices.ContainsFunc(o.drains, func(d *drain) bool { return d.endedAt.IsZero() }) {
-			o.broken("%s opened %s while another drain of the target was open", by.name, id)
-		}
 		d = &drain{Journal: journal.New(nil, id), openedAt: time.Now(), reads: map[*process]*finalRead{}}
 		o.drains = append(o.drains, d)
 	}
@@ -134,6 +137,9 @@ func (o *oracle) appended(by *process, id string, lines []byte, write func() (ui
 	seen := len(d.Log)
 	if err := d.Take(context.Background(), port.Record{ID: id, Sequence: sequence, Lines: lines}); err != nil || len(d.Log) == seen {
 		o.broken("%s stored a record that does not fit the log of %s: %s", by.name, id, lines)
+	}
+	if seen == 0 && slices.ContainsFunc(o.earlier(d), func(d *drain) bool { return d.endedAt.IsZero() }) {
+		o.broken("%s opened %s while another drain of the target was open", by.name, id)
 	}
 	for _, event := range d.Log[seen:] {
 		o.follow(by, d, event)
@@ -188,7 +194,7 @@ func (o *oracle) judge(claim string, d *drain, verdict events.Verdict, asked eve
 		o.broken("%s without a final read", claim)
 		return
 	}
-	c := allClear{verdict: verdict, asked: asked, drain: d, finalRead: *d.last, anyoneVouched: o.anyoneVouched, earlier: o.drains[:slices.Index(o.drains, d)]}
+	c := allClear{verdict: verdict, asked: asked, drain: d, finalRead: *d.last, anyoneVouched: o.anyoneVouched, earlier: o.earlier(d)}
 	for _, fault := range c.faults() {
 		o.broken("%s, but %s", claim, fault)
 	}
@@ -197,7 +203,7 @@ func (o *oracle) judge(claim string, d *drain, verdict events.Verdict, asked eve
 // changed judges a write to the cluster.
 func (o *oracle) changed(ctx context.Context, change model.Change) {
 	defer o.lock()()
-	o.steps = append(o.steps, o.stamp("the cluster is told to %s %s", change.Kind, change.UID))
+	o.steps = append(o.steps, o.stamp("the cluster is told to %s %s", change.Kind, change.UID+change.Node))
 	o.reached["change "+change.Kind]++
 	intends := func(d *drain) bool {
 		return slices.ContainsFunc(d.Log, func(e events.Event) bool {
@@ -207,6 +213,7 @@ func (o *oracle) changed(ctx context.Context, change model.Change) {
 	id, _ := ctx.Value(drainKey{}).(string)
 	switch d := o.drain(id); {
 	case change.Kind == "put back": // from its mark alone
+	case change.Kind == "taint": // a roll's, and no drain's
 	case d == nil && (change.Kind == "restore" || change.Kind == "halt") && slices.ContainsFunc(o.drains, intends):
 	case d == nil && change.Kind == "restore" && slices.ContainsFunc(o.drains, func(d *drain) bool { return d.damaged }): // such a log takes no intent
 	case d == nil || !intends(d):

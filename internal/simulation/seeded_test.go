@@ -17,8 +17,11 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// defaultDrains is CI's budget for each orchestrator.
+// defaultDrains is CI's budget for each orchestrator, and for rolls.
 const defaultDrains = 2500
+
+// ofRolls names the seeded test of rolls, as the orchestrators name theirs.
+const ofRolls = "rolls"
 
 // maxFailures ends a run. Only the first is shown in full.
 const maxFailures = 10
@@ -49,45 +52,51 @@ func setting(t *testing.T, name string, fallback int) (value int, given bool) {
 
 // TestSeeded plays seeds from ALLCLEAR_SEED on, until ALLCLEAR_DRAINS drains have run. With only a seed, it plays that one.
 func TestSeeded(t *testing.T) {
-	first, chosen := setting(t, "ALLCLEAR_SEED", 1)
-	drains, counted := setting(t, "ALLCLEAR_DRAINS", defaultDrains)
 	for _, orchestrator := range []events.Orchestrator{events.Kubernetes, events.Nomad} {
 		t.Run(string(orchestrator), func(t *testing.T) {
-			var mu sync.Mutex
-			next, total, failures := first, Result{Reached: Coverage{}}, 0
-			take := func() (seed int, more bool) {
-				mu.Lock()
-				defer mu.Unlock()
-				if total.Drains >= drains || failures >= maxFailures || chosen && !counted && next > first {
-					return 0, false
-				}
-				next++
-				return next - 1, true
-			}
-			t.Run("seeds", func(t *testing.T) {
-				for range runtime.GOMAXPROCS(0) {
-					t.Run("worker", func(t *testing.T) {
-						t.Parallel()
-						for seed, more := take(); more; seed, more = take() {
-							var result Result
-							synctest.Test(t, func(*testing.T) { result = Seeded(orchestrator, uint64(seed)) })
-							mu.Lock()
-							total.Drains += result.Drains
-							if total.Reached.Add(result.Reached); len(result.Violations) > 0 {
-								if failures++; failures > 1 {
-									result.Transcript = ""
-								}
-								t.Errorf("%s with ALLCLEAR_SEED=%d:\n%s\n\n%s", brokenPromise, seed, strings.Join(result.Violations, "\n"), result.Transcript)
-							}
-							mu.Unlock()
+			story := func(seed uint64) Result { return Seeded(orchestrator, seed) }
+			playSeeds(t, story, func(reached Coverage) []string { return reached.Missing(orchestrator) })
+		})
+	}
+	t.Run(ofRolls, func(t *testing.T) { playSeeds(t, seededRolls, Coverage.missingOfRolls) })
+}
+
+func playSeeds(t *testing.T, story func(seed uint64) Result, missingOf func(Coverage) []string) {
+	first, chosen := setting(t, "ALLCLEAR_SEED", 1)
+	drains, counted := setting(t, "ALLCLEAR_DRAINS", defaultDrains)
+	var mu sync.Mutex
+	next, total, failures := first, Result{Reached: Coverage{}}, 0
+	take := func() (seed int, more bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		if total.Drains >= drains || failures >= maxFailures || chosen && !counted && next > first {
+			return 0, false
+		}
+		next++
+		return next - 1, true
+	}
+	t.Run("seeds", func(t *testing.T) {
+		for range runtime.GOMAXPROCS(0) {
+			t.Run("worker", func(t *testing.T) {
+				t.Parallel()
+				for seed, more := take(); more; seed, more = take() {
+					var result Result
+					synctest.Test(t, func(*testing.T) { result = story(uint64(seed)) })
+					mu.Lock()
+					total.Drains += result.Drains
+					if total.Reached.Add(result.Reached); len(result.Violations) > 0 {
+						if failures++; failures > 1 {
+							result.Transcript = ""
 						}
-					})
+						t.Errorf("%s with ALLCLEAR_SEED=%d:\n%s\n\n%s", brokenPromise, seed, strings.Join(result.Violations, "\n"), result.Transcript)
+					}
+					mu.Unlock()
 				}
 			})
-			t.Logf("%d drains from %d seeds reached:\n%s", total.Drains, next-first, total.Reached)
-			if missing := total.Reached.Missing(orchestrator); len(missing) > 0 && total.Drains >= defaultDrains {
-				t.Errorf("never reached: %s", strings.Join(missing, ", "))
-			}
-		})
+		}
+	})
+	t.Logf("%d drains from %d seeds reached:\n%s", total.Drains, next-first, total.Reached)
+	if missing := missingOf(total.Reached); len(missing) > 0 && total.Drains >= defaultDrains {
+		t.Errorf("never reached: %s", strings.Join(missing, ", "))
 	}
 }

@@ -57,6 +57,8 @@ type World struct {
 	running   sync.WaitGroup
 	processes []*process
 	oracle    *oracle
+	// rolls is nil unless the world has a pool.
+	rolls *rollOracle
 }
 
 // NewWorld returns a world in which commands drain the node, until they are aimed elsewhere.

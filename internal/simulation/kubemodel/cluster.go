@@ -1,4 +1,4 @@
-// Package kubemodel is a model of a Kubernetes cluster: an API server, its controllers and two kubelets.
+// Package kubemodel is a model of a Kubernetes cluster: an API server, its controllers and its kubelets.
 package kubemodel
 
 import (
@@ -26,6 +26,8 @@ type Cluster struct {
 	kubelets []*kubelet
 	// refusing is set while a webhook refuses evictions, and draining while another tool evicts Node's pods.
 	refusing, draining bool
+	// moved, if set, is told whenever a node's standing may have changed.
+	moved func(model.Standings)
 }
 
 // pod outlives its record.
@@ -33,6 +35,7 @@ type pod struct {
 	*model.Process
 	app             *model.App
 	name            string
+	number          int
 	madeAt          time.Time
 	ready, reported bool
 	// detached is set while it lacks the label by which its ReplicaSet counts it.
@@ -48,12 +51,17 @@ func New() *Cluster {
 	c.Boot()
 	c.create(namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
 	for _, name := range []string{model.Node, model.Spare} {
-		c.create(Nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"csi.volume.kubernetes.io/nodeid": "{}"}}})
-		c.create(leases, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: name}})
-		c.kubelets = append(c.kubelets, &kubelet{Machine: c.Machines[name]})
+		c.register(name, nil)
 	}
 	c.reconcile()
 	return c
+}
+
+func (c *Cluster) register(name string, labels map[string]string) {
+	annotations := map[string]string{"csi.volume.kubernetes.io/nodeid": "{}"}
+	c.create(Nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: annotations}})
+	c.create(leases, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: name}})
+	c.kubelets = append(c.kubelets, &kubelet{Machine: c.Machines[name]})
 }
 
 // Run runs the controllers and the kubelets until the context ends.
@@ -76,6 +84,7 @@ func (c *Cluster) reconcile() {
 	}
 	c.draining = c.draining && !c.Machines[model.Node].ClosedAt.IsZero() &&
 		slices.ContainsFunc(c.pods, func(p *pod) bool { return p.Node == model.Node && !p.Daemon && p.AskedAt.IsZero() })
+	c.tellStandings()
 }
 
 func (c *Cluster) record(p *pod) *corev1.Pod {

@@ -40,7 +40,7 @@ func (c *Cluster) Deploy(app model.App) {
 	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"app": app.Name}}
 	switch app.Kind {
 	case model.Single:
-		c.makePod(&app)
+		c.makePod(&app, model.Node)
 	case model.Service:
 		deployment := &appsv1.Deployment{ObjectMeta: appMeta(&app, app.Name), Spec: appsv1.DeploymentSpec{Replicas: new(int32(app.Replicas)), Selector: selector}}
 		if app.Recreate {
@@ -81,16 +81,19 @@ func (c *Cluster) ready(app *model.App) (madeAt []time.Time) {
 func (c *Cluster) syncApp(app *model.App) {
 	active := c.active(app)
 	switch app.Kind {
-	case model.Daemon: // it tolerates a cordon, and no other taint
-		if len(active) == 0 && !slices.ContainsFunc(c.node(model.Node).Spec.Taints, func(t corev1.Taint) bool { return t.Key != corev1.TaintNodeUnschedulable }) {
-			c.makePod(app)
+	case model.Daemon:
+		for _, k := range c.kubelets {
+			wanted := k.Name != model.Spare && !slices.ContainsFunc(c.node(k.Name).Spec.Taints, repelsDaemons)
+			if wanted && !c.hasPeer(app, k.Name) {
+				c.makePod(app, k.Name)
+			}
 		}
 	case model.Service:
 		set := get[*appsv1.ReplicaSet](&c.storage, replicaSets, Namespace, replicaSetName(app))
 		wanted := int(*set.Spec.Replicas)
 		active = slices.DeleteFunc(active, func(p *pod) bool { return p.detached })
 		for range wanted - len(active) {
-			c.makePod(app)
+			c.makePod(app, model.Node)
 		}
 		for _, p := range active[min(wanted, len(active)):] {
 			c.deletePod(p, int64(app.Grace/time.Second), false)
@@ -114,8 +117,17 @@ func (c *Cluster) syncApp(app *model.App) {
 	}
 }
 
-func (c *Cluster) makePod(app *model.App) {
-	p := &pod{Process: c.NewProcess(app), app: app, name: fmt.Sprint(app.Name, "-", len(c.pods)), madeAt: time.Now()}
+func repelsDaemons(taint corev1.Taint) bool {
+	return taint.Key != corev1.TaintNodeUnschedulable && taint.Effect != corev1.TaintEffectPreferNoSchedule
+}
+
+func (c *Cluster) hasPeer(app *model.App, node string) bool {
+	return slices.ContainsFunc(c.active(app), func(peer *pod) bool { return peer.Node == node })
+}
+
+// makePod puts a pinned pod or a daemon on the node, and leaves any other to the scheduler.
+func (c *Cluster) makePod(app *model.App, node string) {
+	p := &pod{Process: c.NewProcess(app), app: app, name: fmt.Sprint(app.Name, "-", len(c.pods)), number: len(c.pods), madeAt: time.Now()}
 	c.pods = append(c.pods, p)
 	record := &corev1.Pod{
 		ObjectMeta: appMeta(app, p.name), Status: corev1.PodStatus{Phase: corev1.PodPending},
@@ -130,9 +142,12 @@ func (c *Cluster) makePod(app *model.App) {
 	case model.Single:
 	}
 	if app.Pinned || app.Kind == model.Daemon {
-		p.Node, record.Spec.NodeName, record.ManagedFields = model.Node, model.Node, managedBy("controller", "nodeName")
+		p.Node, record.Spec.NodeName, record.ManagedFields = node, node, managedBy("controller", "nodeName")
 	}
 	record.Annotations = map[string]string{"allclear.io/drain-order": strconv.Itoa(app.Order), "karpenter.sh/do-not-disrupt": strconv.FormatBool(app.Protected)}
+	if app.Tolerant {
+		record.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	}
 	if app.Finalizer {
 		record.Finalizers = []string{"example.com/keep"}
 	}
@@ -154,9 +169,16 @@ func (c *Cluster) schedule(p *pod) {
 	if p.Node != "" || !p.AskedAt.IsZero() {
 		return
 	}
-	switch m := c.Machines[model.Node]; {
-	case m.ClosedAt.IsZero() && !m.Unreachable && !slices.ContainsFunc(c.active(p.app), func(peer *pod) bool { return peer.Node == model.Node }):
-		p.Node = model.Node
+	var fitting []string
+	for _, k := range c.kubelets {
+		admits := k.ClosedAt.IsZero() || p.app.Tolerant
+		if k.Name != model.Spare && admits && !k.Unreachable && !c.hasPeer(p.app, k.Name) {
+			fitting = append(fitting, k.Name)
+		}
+	}
+	switch {
+	case len(fitting) > 0:
+		p.Node = fitting[p.number%len(fitting)]
 	case !c.Full:
 		p.Node = model.Spare
 	default:
@@ -219,7 +241,7 @@ func (c *Cluster) syncVolume(p *pod) {
 }
 
 func (c *Cluster) fenced(m *model.Machine) bool {
-	return m.Unreachable && slices.ContainsFunc(c.node(m.Name).Spec.Taints, isOutOfService)
+	return m.Unreachable && !m.Deleted && slices.ContainsFunc(c.node(m.Name).Spec.Taints, isOutOfService)
 }
 
 func isOutOfService(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }

@@ -38,10 +38,10 @@ func (c *Cluster) hurtByEvicting(p *pod) string {
 	}
 	serving, steady := false, p.app.Kind == model.Service && p.ready && time.Since(p.StartedAt) > p.app.ReadyIn+lag
 	for _, other := range c.pods {
-		if other.Node == model.Node && !other.Daemon && !p.Daemon && other.app.Order < p.app.Order && other.AskedAt.IsZero() && time.Since(other.madeAt) > lag {
+		if other.Node == p.Node && !other.Daemon && !p.Daemon && other.app.Order < p.app.Order && other.AskedAt.IsZero() && time.Since(other.madeAt) > lag {
 			return other.ID + " comes before it"
 		}
-		serving = serving || other.app == p.app && other.Node != model.Node && other.ready && (other.AskedAt.IsZero() || time.Since(other.AskedAt) < lag)
+		serving = serving || other.app == p.app && other.Node != p.Node && other.ready && (other.AskedAt.IsZero() || time.Since(other.AskedAt) < lag)
 	}
 	if steady && !serving && !p.app.Recreate && p.app.DetachIn == 0 {
 		return "no replica is ready elsewhere"

@@ -49,12 +49,13 @@ func (c *Cluster) DropRecords(app string) {
 	}
 }
 
-// Unblock removes the budgets, webhooks, marks and fixed node names that keep pods on Node.
+// Unblock removes the budgets, webhooks, marks, tolerations and fixed node names that keep pods on a node.
 func (c *Cluster) Unblock() {
 	defer c.Locked()()
 	c.refusing = false
 	for _, app := range c.apps {
 		app.MinAvailable, app.Pinned, app.Protected = 0, false, false
+		app.Tolerant = false
 	}
 	for _, p := range c.pods {
 		if record := c.record(p); record != nil && record.Annotations["karpenter.sh/do-not-disrupt"] == "true" {

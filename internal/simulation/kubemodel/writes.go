@@ -22,6 +22,9 @@ import (
 	"github.com/allclear-io/allclear/internal/simulation/model"
 )
 
+// rollManager is the field manager of a roll's PreferNoSchedule taints.
+const rollManager = "allclear-roll"
+
 func (c *Cluster) servePatch(call call, stored object) (runtime.Object, error) {
 	patch, err := io.ReadAll(call.Body)
 	if err != nil {
@@ -44,13 +47,19 @@ func (c *Cluster) servePatch(call call, stored object) (runtime.Object, error) {
 	}
 
 	report := func(closes bool) {
-		c.Report(call.Context(), model.Change{Kind: map[bool]string{true: "close", false: "restore"}[closes]})
+		change := model.Change{Kind: map[bool]string{true: "close", false: "restore"}[closes]}
+		if call.resource == Nodes {
+			change.Node = call.name
+		}
+		c.Report(call.Context(), change)
 	}
 	switch manager := call.URL.Query().Get("fieldManager"); patched := patched.(type) {
 	case *corev1.Node:
 		if before := stored.(*corev1.Node).Spec; before.Unschedulable != patched.Spec.Unschedulable {
 			report(patched.Spec.Unschedulable)
 			c.cordon(patched, manager, patched.Spec.Unschedulable)
+		} else if manager == rollManager {
+			c.Report(call.Context(), model.Change{Kind: "taint", Node: call.name})
 		} else if len(before.Taints) != len(patched.Spec.Taints) {
 			report(len(before.Taints) < len(patched.Spec.Taints))
 		}
@@ -63,6 +72,7 @@ func (c *Cluster) servePatch(call call, stored object) (runtime.Object, error) {
 		}
 	}
 	c.commit(call.resource, patched, false)
+	c.tellStandings()
 	return patched, nil
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Every cluster has two nodes. The IDs suit both orchestrators.
+// Every cluster begins with two nodes. The IDs suit both orchestrators.
 const (
 	// Node is the one that is drained, and that faults strike.
 	Node = "n1"
@@ -35,7 +35,7 @@ const (
 	Single
 )
 
-// App describes workloads. One of them runs on Node while that admits work, and the rest on Spare.
+// App describes workloads. One of them runs on each node that admits work, and the rest on Spare.
 type App struct {
 	Name     string
 	Kind     Kind
@@ -51,14 +51,18 @@ type App struct {
 	// Order and Protected are its pods' marks for a gentle drain. Recreate allows no second pod.
 	Order               int
 	Protected, Recreate bool
+	// Tolerant pods tolerate every taint, so they land on closed nodes too.
+	Tolerant bool
 	// CopyIn, unless zero, gives an allocation an ephemeral disk that takes so long to migrate. Nomad only.
 	CopyIn time.Duration
 }
 
 // Change is a write through the API.
 type Change struct {
-	// Kind is close, stop, detach, halt or restore.
+	// Kind is close, stop, detach, halt, restore or taint.
 	Kind string
+	// Node is the one that is closed, restored or tainted, on Kubernetes.
+	Node string
 	// UID is the workload's, for a stop or a detachment.
 	UID string
 	// Hurts says why a gentle drain must not make the change.
@@ -139,6 +143,9 @@ func (b *Base) Loop(ctx context.Context, reconcile func()) {
 func (b *Base) age() {
 	now := time.Now()
 	for _, m := range b.Machines {
+		if !m.bootsAt.IsZero() && !now.Before(m.bootsAt) {
+			m.revive()
+		}
 		if m.Responsive() {
 			m.AliveAt = now
 		}
@@ -170,9 +177,9 @@ func (b *Base) Snapshot() Truth {
 	return truth
 }
 
-// silence returns Node, whose agent ran until now if it was responsive.
-func (b *Base) silence() *Machine {
-	m := b.Machines[Node]
+// silence returns a machine, whose agent ran until now if it was responsive.
+func (b *Base) silence(name string) *Machine {
+	m := b.Machines[name]
 	if m.Responsive() {
 		m.AliveAt = time.Now()
 	}
@@ -182,38 +189,46 @@ func (b *Base) silence() *Machine {
 // Freeze stops Node's agent. Its processes run on.
 func (b *Base) Freeze() {
 	defer b.Locked()()
-	b.silence().Frozen = true
+	b.silence(Node).Frozen = true
 }
 
 // PowerOff ends Node's agent and every process there.
 func (b *Base) PowerOff() {
 	defer b.Locked()()
-	b.silence().Off = true
-	b.end(func(*Process) bool { return true })
+	b.SwitchOff(Node, 0)
+}
+
+// SwitchOff ends a machine's agent and processes. It boots after the pause, unless that is zero. The caller holds the lock.
+func (b *Base) SwitchOff(name string, pause time.Duration) {
+	m := b.silence(name)
+	m.Off = true
+	if pause > 0 {
+		m.bootsAt = time.Now().Add(pause)
+	}
+	b.end(name, func(*Process) bool { return true })
 }
 
 // KillLost ends the processes that Node's agent has lost.
 func (b *Base) KillLost() {
 	defer b.Locked()()
-	b.end(func(p *Process) bool { return p.Lost })
+	b.end(Node, func(p *Process) bool { return p.Lost })
 }
 
-func (b *Base) end(chosen func(*Process) bool) {
+func (b *Base) end(node string, chosen func(*Process) bool) {
 	for _, p := range b.processes {
-		if p.Node == Node && p.Alive() && chosen(p) {
+		if p.Node == node && p.Alive() && chosen(p) {
 			p.EndedAt = time.Now()
 		}
 	}
 }
 
 // Revive brings Node back from any fault, with a new boot if it was off.
-func (b *Base) Revive() {
+func (b *Base) Revive() { b.ReviveNode(Node) }
+
+// ReviveNode is Revive for any machine that has not been deleted.
+func (b *Base) ReviveNode(name string) {
 	defer b.Locked()()
-	m := b.Machines[Node]
-	if m.Off {
-		m.BootedAt = time.Now()
-	}
-	m.Off, m.Frozen, m.RuntimeHung = false, false, false
+	b.Machines[name].revive()
 }
 
 // SetFull takes away the room on Spare, or gives it back.

@@ -44,6 +44,21 @@ type Machine struct {
 	AliveAt, ListedAt, BootedAt time.Time
 	// ClosedAt is zero while it admits work.
 	ClosedAt time.Time
+	// Deleted is set once it has left the cluster, and is off for good.
+	Deleted bool
+
+	bootsAt time.Time
+}
+
+func (m *Machine) revive() {
+	if m.Deleted {
+		return
+	}
+	if m.Off {
+		m.BootedAt = time.Now()
+	}
+	m.Off, m.Frozen, m.RuntimeHung = false, false, false
+	m.bootsAt = time.Time{}
 }
 
 // Responsive reports whether the agent runs.
@@ -71,3 +86,23 @@ type Truth struct {
 	Apps             map[string]Replicas
 	Volumes, Copying []Hold
 }
+
+// Standing is what matters of a node to a roll. Its zero value is a node that the cluster does not have.
+type Standing struct {
+	Exists, InPool bool
+	// Ready is the control plane's opinion.
+	Closed, Ready bool
+	// Busy is set while a process runs there that is no daemon's.
+	Busy bool
+	// Taints holds their keys.
+	Taints string
+}
+
+// Down reports whether the node counts against --max-down.
+func (s Standing) Down() bool { return s.Exists && (s.Closed || !s.Ready) }
+
+// Clear reports whether the machine can be switched off.
+func (s Standing) Clear() bool { return !s.Exists || s.Closed && !s.Busy }
+
+// Standings are those of all nodes, by name.
+type Standings map[string]Standing
