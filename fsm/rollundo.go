@@ -16,6 +16,10 @@ func (r *RollRun) restore(i int, t events.RollTarget) {
 
 // reopen undoes the roll's own closing, and no other. It says whether the target is open then.
 func (r *RollRun) reopen(i int, t events.RollTarget, done func(reopened bool)) {
+	if t.Replacement != nil { // the closing went with the old node, and the roll has never closed the new one
+		done(true)
+		return
+	}
 	a := r.attempt(i)
 	if a.due {
 		a.due = false
