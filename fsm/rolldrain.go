@@ -15,6 +15,8 @@ type drainState struct {
 	opened, followed bool
 	// resumed is set if an earlier command of the roll had the same drain.
 	resumed bool
+	// created is set if this command began the drain, and did not join it.
+	created bool
 	// awaitsHook is set until the drain has the outcome of its pre-drain hook, which is nil until that has run.
 	awaitsHook bool
 	preDrain   *events.Hook
@@ -79,6 +81,7 @@ func (r *RollRun) open(i int, t events.RollTarget) {
 		default:
 			a.drain.opened = true
 			a.drain.resumed = slices.Contains(t.Drains, result.Drain)
+			a.drain.created = !result.Joined
 			a.drain.awaitsHook = result.AwaitsHook && r.command.PreDrain
 			r.log(events.RollFact{Type: events.TargetDrain, Target: i, Drain: result.Drain, Node: &result.Node})
 		}
@@ -92,6 +95,11 @@ func (r *RollRun) follow(i int, t events.RollTarget) {
 	r.show(i, fmt.Sprintf("the drain of %s; allclear status %s says what holds it", r.name(i), t.Drain))
 	r.start(RollTask{Kind: TaskFollow, Index: i}, func(result RollResult) {
 		r.stopTasksOf(i)
+		// The target was closed at its admission, and someone reopened it before the drain began.
+		ownsAfterAll := result.Closed && d.created && !r.roll.Targets[i].Owed
+		if ownsAfterAll {
+			r.log(events.RollFact{Type: events.TargetAdmit, Target: i, Owed: true})
+		}
 		switch {
 		case result.Err == nil:
 			r.logStep(i, events.RollFact{Type: events.TargetPass, Harm: result.Harm})
@@ -103,6 +111,20 @@ func (r *RollRun) follow(i int, t events.RollTarget) {
 			r.fail(i, result.Err, result.Harm...)
 		}
 	})
+}
+
+// ClosedItsTarget reports whether a drain's log says that it found the target open, and closed it.
+func ClosedItsTarget(log []events.Event) bool {
+	foundOpen := false
+	for _, event := range log {
+		if event.Target != nil && !event.Target.Closed && !event.Target.Closing {
+			foundOpen = true
+		}
+		if action := event.Action; action != nil && action.Kind == events.ActionClose && action.Stage == events.ActionDone {
+			return foundOpen
+		}
+	}
+	return false
 }
 
 func (r *RollRun) preDrain(i int) {

@@ -157,6 +157,8 @@ type RollResult struct {
 	Node       events.RollNode
 	AwaitsHook bool
 	Harm       []events.Harm
+	// Joined is set if the drain was open already, and Closed if it found its target open and closed it.
+	Joined, Closed bool
 	// Reopened is unset if a restore found a closing that is not allclear's.
 	Reopened bool
 }

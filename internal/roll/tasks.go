@@ -94,6 +94,7 @@ func (d *driver) open(ctx context.Context, task fsm.RollTask, result *fsm.RollRe
 	d.opened.Store(task.Index, openedDrain{request, reply})
 	opened := j.Drain.Opened()
 	result.Drain, result.AwaitsHook = reply.ID, j.Drain.AwaitsHook()
+	result.Joined = reply.Joined
 	result.Node = events.RollNode{Target: opened.Target, UID: opened.UID}
 	if d.Terms.Taints {
 		// It is to take pods once it is reopened. The roll's end takes the taint off in any case.
@@ -110,6 +111,7 @@ func (d *driver) follow(ctx context.Context, task fsm.RollTask, result *fsm.Roll
 	j, loadErr := d.Drains.Load(ctx, drain.reply.ID)
 	if loadErr == nil {
 		result.Harm = j.Drain.Verdict().Harm
+		result.Closed = fsm.ClosedItsTarget(j.Log)
 	} else if ctx.Err() == nil {
 		d.sayf("the roll's report lacks the harm of drain %s: %v", drain.reply.ID, loadErr)
 	}
