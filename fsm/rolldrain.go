@@ -7,6 +7,9 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
+// wayPastDeleted is needed because every rerun would fail on the same target.
+const wayPastDeleted = "nothing proves that its workloads have stopped, so make sure of that, and give --restart to begin anew without it"
+
 // drainState is how far this command has got with a target's drain.
 type drainState struct {
 	// debts are those that the admission has inherited, until their rolls have been told.
@@ -76,6 +79,8 @@ func (r *RollRun) open(i int, t events.RollTarget) {
 		switch {
 		case result.Late:
 			a.permit.misses++
+		case result.Err != nil && !a.seen:
+			r.tryAgain(i, fmt.Errorf("%w; %s", result.Err, wayPastDeleted))
 		case result.Err != nil:
 			r.tryAgain(i, result.Err)
 		default:
