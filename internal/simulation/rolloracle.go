@@ -30,6 +30,8 @@ type rollOracle struct {
 	closings map[string]*closing
 	// intents holds, for each node that is open, the jobs that have set out to close it.
 	intents map[string][]*job
+	// admittedOpen holds the nodes that were open throughout their latest admission.
+	admittedOpen map[string]bool
 	// relabelled is set once a node has left the pool, after which two rolls may count different nodes.
 	relabelled bool
 	// stepped takes a value when a fact is stored, if the story waits for one.
@@ -80,6 +82,8 @@ type closing struct {
 	// by is nil unless a roll's command made it. Counted is set if that had to keep to --max-down.
 	by      *rollCommand
 	counted bool
+	// foreseen is set if an admission had found the node open.
+	foreseen bool
 	// owners are the jobs that may undo it.
 	owners []*job
 }
@@ -87,7 +91,7 @@ type closing struct {
 func newRollOracle(o *oracle) *rollOracle {
 	return &rollOracle{
 		oracle: o, commands: map[*process]*rollCommand{}, closings: map[string]*closing{}, intents: map[string][]*job{},
-		stepped: make(chan struct{}),
+		admittedOpen: map[string]bool{}, stepped: make(chan struct{}),
 	}
 }
 
@@ -206,6 +210,7 @@ func (o *rollOracle) take(by *process, fact events.RollFact) {
 	case events.RollFinish:
 		command.finishedAt = fact.At
 	case events.TargetAdmit:
+		o.admittedOpen[node] = !o.ever(command.readSince(fact.At), func(nodes model.Standings) bool { return nodes[node].Closed })
 		o.comesTo(command, node, fact.At)
 	case events.TargetPass:
 		log.job.passed[node] = log.job.passed[node] || fact.Step == events.StepPostDrain
@@ -255,7 +260,9 @@ func (o *rollOracle) changed(ctx context.Context, change model.Change) {
 	switch {
 	case change.Kind == "close":
 		made := &closing{at: time.Now(), by: command, owners: o.intents[node]}
+		made.foreseen = o.admittedOpen[node]
 		delete(o.intents, node)
+		delete(o.admittedOpen, node)
 		if command != nil {
 			made.owners = withJob(made.owners, command.log.job)
 			made.counted = o.judgeTakeDown(command, node)

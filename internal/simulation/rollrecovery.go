@@ -28,9 +28,7 @@ func (w *World) recoverRolls(runs ...*rollRun) {
 			p.freeze(0)
 			p.strikeWrites()
 		}
-		for node := range w.standings() {
-			w.kube.ReviveNode(node)
-		}
+		w.reviveAll()
 	})
 	if !w.attend(w.rollRuns()...) {
 		return
@@ -39,7 +37,7 @@ func (w *World) recoverRolls(runs ...*rollRun) {
 		w.complete(run)
 	}
 	for _, verdict := range w.oracle.openDrains() {
-		_ = w.tellDrain("cancel", wire.Word{ID: verdict.ID, Cancel: &events.Statement{By: "operator"}})
+		w.cancelDrain(verdict.ID)
 	}
 	w.Recover()
 }
@@ -111,14 +109,18 @@ func (w *World) mendDrains() {
 		}
 		switch {
 		case !w.standings()[verdict.Target.Name].Exists:
-			w.oracle.vouched()
-			_ = w.tellDrain("attest", wire.Word{ID: verdict.ID, Attest: &events.Statement{By: "operator", Reason: "it is off"}})
-		case blockedBy(events.ReasonNodeUnreachable):
-			w.kube.ReviveNode(verdict.Target.Name)
+			w.attestOff(verdict.ID)
+		case blockedBy(events.ReasonUnverified):
+			w.kube.Reboot(verdict.Target.Name, 0)
+			time.Sleep(model.HeartbeatGrace + time.Second)
+			w.attestOff(verdict.ID)
+			w.reviveAll()
+		case blockedBy(events.ReasonNodeUnreachable), blockedBy(events.ReasonReplacementNotReady):
+			w.reviveAll()
 		}
 		// Its hook hangs, or the command that had the hook has gone.
 		if blockedBy(events.ReasonPreDrainHook) && time.Since(verdict.StartedAt) > patience {
-			_ = w.tellDrain("cancel", wire.Word{ID: verdict.ID, Cancel: &events.Statement{By: "operator"}})
+			w.cancelDrain(verdict.ID)
 		}
 	}
 }
@@ -152,10 +154,23 @@ func (w *World) mendWait(run *rollRun, wait string) {
 	case says("no new node"), says("is new, and"):
 		do(w.kube.AddNode)
 	case says("not ready"):
-		for node := range nodes {
-			w.kube.ReviveNode(node)
-		}
+		w.reviveAll()
 	}
+}
+
+func (w *World) reviveAll() {
+	for node := range w.standings() {
+		w.kube.ReviveNode(node)
+	}
+}
+
+func (w *World) attestOff(drain string) {
+	w.oracle.vouched()
+	_ = w.tellDrain("attest", wire.Word{ID: drain, Attest: &events.Statement{By: "operator", Reason: "it is off"}})
+}
+
+func (w *World) cancelDrain(drain string) {
+	_ = w.tellDrain("cancel", wire.Word{ID: drain, Cancel: &events.Statement{By: "operator"}})
 }
 
 func (w *World) standings() model.Standings {
@@ -189,5 +204,5 @@ func (w *World) waitsOf(run *rollRun) []string {
 
 func (w *World) isLeftTo(run *rollRun, node string) bool {
 	defer w.oracle.lock()()
-	return w.rolls.mustReopen(w.rolls.commands[run.process].log.job, node)
+	return w.rolls.mustReopen(w.rolls.commands[run.process], node)
 }

@@ -48,12 +48,11 @@ func (o *rollOracle) judgeSuccess(command *rollCommand) {
 		o.reached["exit done-already"]++
 		return
 	}
-	own := command.log.job
 	for node, standing := range o.present() {
 		if strings.Contains(standing.Taints, command.log.ID) {
 			o.broken("%s succeeds, and leaves its taint on %s", command.name, node)
 		}
-		if o.mustReopen(own, node) {
+		if o.mustReopen(command, node) {
 			o.broken("%s succeeds, and leaves its own closing of %s", command.name, node)
 		}
 	}
@@ -141,9 +140,13 @@ func (o *rollOracle) judgeReopening(command *rollCommand, node string) {
 }
 
 // mustReopen reports whether a node's closing is the job's alone, and the job has always said that it would undo it.
-func (o *rollOracle) mustReopen(own *job, node string) bool {
-	made := o.closings[node]
-	return made != nil && made.by != nil && !own.mayLeaveClosed && slices.Equal(made.owners, []*job{own})
+// One that no admission foresaw may be lost with the command that made it.
+func (o *rollOracle) mustReopen(command *rollCommand, node string) bool {
+	made, own := o.closings[node], command.log.job
+	if made == nil || made.by == nil || own.mayLeaveClosed {
+		return false
+	}
+	return slices.Equal(made.owners, []*job{own}) && (made.foreseen || made.by == command)
 }
 
 // renewed judges by the fourth rule, that nothing waits without a name. That a roll ends is up to recoverRolls.

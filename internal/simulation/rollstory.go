@@ -182,6 +182,19 @@ func (s *rollStory) pause() {
 	}
 }
 
+// awaitStep lasts a while, or until a target has just entered a step that is too late or too short for pause to find.
+func (s *rollStory) awaitStep(run *rollRun, step events.RollStep) {
+	for limit := time.After(15 * time.Second); s.rollOf(run).Tally(step) == 0; {
+		select {
+		case <-s.rolls.stepped:
+		case <-run.done:
+			return
+		case <-limit:
+			return
+		}
+	}
+}
+
 func (s *rollStory) retyped(run *rollRun) rollFlags {
 	f := run.flags
 	f.restart = s.chance(6)
@@ -260,7 +273,10 @@ func (s *rollStory) cutOff(run *rollRun, pause time.Duration) {
 func (s *rollStory) outage() {
 	run, pause := s.running(), s.upTo(8*time.Second)
 	switch n := s.IntN(10); {
+	case n < 4:
+		s.cutOff(run, pause)
 	case n < 8:
+		s.awaitStep(run, pick(s.story, events.StepReplacements, events.StepRestore, events.StepDaemons, events.StepNewNode, events.StepReboot))
 		s.cutOff(run, pause)
 	case n < 9:
 		resource := pick(s.story, kubemodel.Pods, kubemodel.Nodes)
