@@ -188,14 +188,17 @@ func (c allClear) checkGates(fail failFunc) {
 		fail("it settled for %s of %s", quiet, c.asked.Settle)
 	}
 	for app, processes := range lost {
-		if c.asked.WaitReplacements && !replaced(c.before.Apps[app], processes) && !replaced(c.after.Apps[app], processes) {
+		if c.asked.WaitReplacements && !c.replaced(c.before.Apps[app], processes) && !c.replaced(c.after.Apps[app], processes) {
 			fail("%s lacks a ready replacement", app)
 		}
 	}
 }
 
 // replaced reports whether an app has all that it wants, or a new, ready replica for each that it lost.
-func replaced(app model.Replicas, lost []model.Process) bool {
+func (c allClear) replaced(app model.Replicas, lost []model.Process) bool {
+	if c.asked.Reopens { // what has no place until the node is back is waited for then
+		app.Ready = slices.Concat(app.Ready, app.Unplaced)
+	}
 	first := slices.MinFunc(lost, func(a, b model.Process) int { return a.AskedAt.Compare(b.AskedAt) })
 	since := first.AskedAt.Truncate(time.Second) // the API's precision
 	fresh := slices.DeleteFunc(slices.Clone(app.Ready), func(madeAt time.Time) bool { return madeAt.Before(since) })

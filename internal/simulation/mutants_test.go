@@ -16,8 +16,9 @@ import (
 
 // mutant is one fault put into the product. The file is named from the root of the module.
 type mutant struct {
-	name           string
-	orchestrator   events.Orchestrator
+	name string
+	// stories is an orchestrator, or ofRolls.
+	stories        events.Orchestrator
 	file, old, new string
 	// finding is part of what the oracle must say, so that no other fault passes for this one.
 	finding string
@@ -49,6 +50,33 @@ var mutants = []mutant{
 		`func (in *inbox) intend(ctx context.Context, action events.Action) error {`, `var tried sync.Map
 		func (in *inbox) intend(ctx context.Context, action events.Action) error {
 			if _, again := tried.LoadOrStore([2]any{in, action}, true); again { return nil }`, "had ended"},
+
+	{"a hook starts on an old verdict", ofRolls, "fsm/rollhook.go",
+		`case why != "":`, `case false:`, "starts a hook on"},
+	{"a read stays fresh through a suspension", ofRolls, "fsm/rollwait.go",
+		`const freshFor = 2 * time.Second`, `const freshFor = time.Hour`, "(is at work|beyond --max-down|outside its window|did not close)"},
+	{"a roll exits 0 without a last read", ofRolls, "fsm/rollend.go",
+		`why := BackAtWork(t, sight); why != ""`, `why := BackAtWork(t, sight); false`, "succeeds, while"},
+	{"--max-down overlooks a cordon", ofRolls, "fsm/rolllimit.go",
+		`if node.Closed || !node.Ready {`, `if !node.Ready {`, "beyond --max-down"},
+	{"--max-down overlooks the roll's own admissions", ofRolls, "fsm/rolllimit.go",
+		`case Begun(own.Step) && !r.attempt(i).failed:`, `case false:`, "beyond --max-down"},
+	{"--max-down overlooks another roll's admissions", ofRolls, "fsm/rolllimit.go",
+		`if counted[hold.UID] {`, `if false {`, "beyond --max-down"},
+	{"the window is always open", ofRolls, "fsm/rolladmit.go",
+		`if r.command.Opens == nil {`, `if true {`, "outside its window"},
+	{"a roll reopens what it found closed", ofRolls, "fsm/rolladmit.go",
+		`if !sight.Closed {`, `if true {`, "which it did not close"},
+	{"a rerun forgets what it owes", ofRolls, "fsm/rolladmit.go",
+		`return ownsClosing(t, sight) || slices`, `return slices`, "leaves its own closing"},
+	{"a wait has no name", ofRolls, "fsm/rollwait.go",
+		`{ r.waits[subject] = what }`, `{}`, "does not say for what"},
+	{"a node that is down already waits for --max-down", ofRolls, "fsm/rolllimit.go",
+		`already || len(down) < allowed`, `already && false || len(down) < allowed`, "has not ended"},
+	{"a rerun forgets the hooks that have passed", ofRolls, "fsm/rolltarget.go",
+		`t.Hook = events.HookPassed`, `t.Hook = events.HookBegun`, "repeats the hook"},
+	{"a damaged log is resumed from its start", ofRolls, "fsm/rollstart.go",
+		`return 0, earlier.Damaged()`, `return StartAfresh, nil`, "repeats the hook"},
 }
 
 // TestMutants requires that the seeded runs alone find each mutant, within their default budget.
@@ -60,7 +88,7 @@ func TestMutants(t *testing.T) {
 	for i, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
 			run := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlays[i], "-count=1", "-vet=off", "-timeout=90s",
-				"-ldflags=-s -w", "-run", "^TestSeeded$/^"+string(m.orchestrator)+"$", ".")
+				"-ldflags=-s -w", "-run", "^TestSeeded$/^"+string(m.stories)+"$", ".")
 			run.Env = append(os.Environ(), "ALLCLEAR_SEED=", "ALLCLEAR_DRAINS=")
 			output, err := run.CombinedOutput()
 			if found := regexp.MustCompile(brokenPromise + `.*\n(.+\n)*?.*` + m.finding + `.*`).Find(output); found != nil {

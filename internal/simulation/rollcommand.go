@@ -38,6 +38,21 @@ func (f rollFlags) key() string {
 
 func (f rollFlags) comesBack() bool { return f.restore || f.expectReplacement }
 
+// lateSteps returns the last steps that a target goes through.
+func (f rollFlags) lateSteps() []events.RollStep {
+	switch {
+	case f.expectReboot:
+		return []events.RollStep{events.StepReboot, events.StepDaemons}
+	case f.expectReplacement:
+		return []events.RollStep{events.StepNewNode, events.StepReplacements}
+	case f.restore:
+		return []events.RollStep{events.StepRestore, events.StepReplacements}
+	case f.postDrain.given():
+		return []events.RollStep{events.StepPostDrain}
+	}
+	return []events.RollStep{events.StepDrain}
+}
+
 // window is open and shut by turns, in seconds where a real one has hours. Its zero value is always open.
 type window struct{ open, shut time.Duration }
 

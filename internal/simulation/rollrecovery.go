@@ -24,6 +24,7 @@ const (
 func (w *World) recoverRolls(runs ...*rollRun) {
 	w.do("the faults stop", func() {
 		w.kube.Unblock()
+		w.kube.SetFull(false)
 		for _, p := range w.processes {
 			p.freeze(0)
 			p.strikeWrites()

@@ -97,9 +97,9 @@ func (o *rollOracle) judgeTakeDown(command *rollCommand, node string) bool {
 func (o *rollOracle) downFor(command *rollCommand, nodes model.Standings) (down []string) {
 	for node, standing := range nodes {
 		made := o.closings[node]
-		own := made != nil && made.by == command
+		own := made != nil && made.by != nil && made.by.log == command.log
 		inScope := len(command.flags.nodes) > 0 || standing.InPool || own
-		raced := made != nil && made.counted && (own || command.sharesLimit(made.by) && !o.relabelled)
+		raced := made != nil && made.counted && (made.by == command || command.sharesLimit(made.by) && !o.relabelled)
 		if inScope && standing.Down() || raced {
 			down = append(down, node)
 		}

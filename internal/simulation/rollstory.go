@@ -51,6 +51,9 @@ func (s *rollStory) setUp() {
 	s.kinds = s.kinds[:1+s.IntN(4)]
 	time.Sleep(2 * time.Second)
 	if s.chance(20) {
+		s.do("the spare node fills up", func() { s.kube.SetFull(true) })
+	}
+	if s.chance(20) {
 		s.drainByHand(s.node())
 		time.Sleep(s.upTo(8 * time.Second))
 	}
@@ -105,7 +108,7 @@ func (s *rollStory) flags(name string) (f rollFlags) {
 	if s.chance(65) {
 		f.postDrain = s.hook("patch", hookFails, hookHangs, hookBricks)
 		f.expectReboot = s.chance(30)
-		f.expectReplacement = !f.expectReboot && len(f.nodes) == 0 && s.chance(30)
+		f.expectReplacement = !f.expectReboot && len(f.nodes) == 0 && s.chance(45)
 	}
 	if s.chance(15) {
 		f.preDrain = s.hook("warn", hookFails, hookHangs)
@@ -207,6 +210,8 @@ func (s *rollStory) retyped(run *rollRun) rollFlags {
 		f.restore = !f.restore
 	case n < 10 && !f.postDrain.given():
 		f.postDrain = s.hook("patch", hookFails)
+	case n < 11 && !f.expectReboot && !f.expectReplacement:
+		f.postDrain = hookScript{}
 	}
 	return f
 }
@@ -273,10 +278,10 @@ func (s *rollStory) cutOff(run *rollRun, pause time.Duration) {
 func (s *rollStory) outage() {
 	run, pause := s.running(), s.upTo(8*time.Second)
 	switch n := s.IntN(10); {
-	case n < 4:
+	case n < 2:
 		s.cutOff(run, pause)
 	case n < 8:
-		s.awaitStep(run, pick(s.story, events.StepReplacements, events.StepRestore, events.StepDaemons, events.StepNewNode, events.StepReboot))
+		s.awaitStep(run, pick(s.story, run.flags.lateSteps()...))
 		s.cutOff(run, pause)
 	case n < 9:
 		resource := pick(s.story, kubemodel.Pods, kubemodel.Nodes)

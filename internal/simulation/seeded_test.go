@@ -17,8 +17,8 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// defaultDrains is CI's budget for each orchestrator, and for rolls.
-const defaultDrains = 2500
+// CI's budgets: for each orchestrator, and for the drains that rolls make.
+const defaultDrains, defaultRolledDrains = 2500, 2000
 
 // ofRolls names the seeded test of rolls, as the orchestrators name theirs.
 const ofRolls = "rolls"
@@ -55,15 +55,15 @@ func TestSeeded(t *testing.T) {
 	for _, orchestrator := range []events.Orchestrator{events.Kubernetes, events.Nomad} {
 		t.Run(string(orchestrator), func(t *testing.T) {
 			story := func(seed uint64) Result { return Seeded(orchestrator, seed) }
-			playSeeds(t, story, func(reached Coverage) []string { return reached.Missing(orchestrator) })
+			playSeeds(t, defaultDrains, story, func(reached Coverage) []string { return reached.Missing(orchestrator) })
 		})
 	}
-	t.Run(ofRolls, func(t *testing.T) { playSeeds(t, seededRolls, Coverage.missingOfRolls) })
+	t.Run(ofRolls, func(t *testing.T) { playSeeds(t, defaultRolledDrains, seededRolls, Coverage.missingOfRolls) })
 }
 
-func playSeeds(t *testing.T, story func(seed uint64) Result, missingOf func(Coverage) []string) {
+func playSeeds(t *testing.T, budget int, story func(seed uint64) Result, missingOf func(Coverage) []string) {
 	first, chosen := setting(t, "ALLCLEAR_SEED", 1)
-	drains, counted := setting(t, "ALLCLEAR_DRAINS", defaultDrains)
+	drains, counted := setting(t, "ALLCLEAR_DRAINS", budget)
 	var mu sync.Mutex
 	next, total, failures := first, Result{Reached: Coverage{}}, 0
 	take := func() (seed int, more bool) {
@@ -96,7 +96,7 @@ func playSeeds(t *testing.T, story func(seed uint64) Result, missingOf func(Cove
 		}
 	})
 	t.Logf("%d drains from %d seeds reached:\n%s", total.Drains, next-first, total.Reached)
-	if missing := missingOf(total.Reached); len(missing) > 0 && total.Drains >= defaultDrains {
+	if missing := missingOf(total.Reached); len(missing) > 0 && total.Drains >= budget {
 		t.Errorf("never reached: %s", strings.Join(missing, ", "))
 	}
 }

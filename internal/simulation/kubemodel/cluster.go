@@ -101,7 +101,7 @@ func (c *Cluster) Truth() model.Truth {
 	truth := c.Snapshot()
 	for _, app := range c.apps {
 		if deployment := get[*appsv1.Deployment](&c.storage, deployments, Namespace, app.Name); deployment != nil {
-			truth.Apps[app.Name] = model.Replicas{Wanted: int(*deployment.Spec.Replicas), Ready: c.ready(app)}
+			truth.Apps[app.Name] = model.Replicas{Wanted: int(*deployment.Spec.Replicas), Ready: c.ready(app), Unplaced: c.unplaced(app)}
 		}
 	}
 	for _, p := range c.pods {

@@ -77,6 +77,15 @@ func (c *Cluster) ready(app *model.App) (madeAt []time.Time) {
 	return madeAt
 }
 
+func (c *Cluster) unplaced(app *model.App) (madeAt []time.Time) {
+	for _, p := range c.active(app) {
+		if p.Node == "" {
+			madeAt = append(madeAt, p.madeAt)
+		}
+	}
+	return madeAt
+}
+
 // syncApp takes one step a tick, so that a ReplicaSet trails its Deployment.
 func (c *Cluster) syncApp(app *model.App) {
 	active := c.active(app)

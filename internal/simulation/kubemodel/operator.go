@@ -53,6 +53,11 @@ func (c *Cluster) DropRecords(app string) {
 func (c *Cluster) Unblock() {
 	defer c.Locked()()
 	c.refusing = false
+	for _, p := range c.pods {
+		if p.app.Tolerant && !p.detached { // as the rollout of the mended Deployment would
+			c.deletePod(p, int64(p.app.Grace/time.Second), false)
+		}
+	}
 	for _, app := range c.apps {
 		app.MinAvailable, app.Pinned, app.Protected = 0, false, false
 		app.Tolerant = false

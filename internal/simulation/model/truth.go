@@ -76,6 +76,8 @@ type Replicas struct {
 	Wanted int
 	// Ready holds when each replica was made that is ready and has not been asked to stop.
 	Ready []time.Time
+	// Unplaced holds the same of those that have no node, on Kubernetes.
+	Unplaced []time.Time
 }
 
 // Truth is a copy of all that is really so at one moment.
