@@ -90,7 +90,7 @@ func (r *RollRun) permitHook(i int, t events.RollTarget, sight RollSight, readAt
 	case r.roll.Terms.ExpectReboot && sight.Boot == "":
 		r.tryAgain(i, fmt.Errorf("%s reports no boot ID, so a reboot could not be seen", r.name(i)))
 	case a.permit.misses > maxTries && !r.outlasts(&a.patience, r.timeout()):
-		r.fail(i, r.timeout().passed("the cluster or the store answers too slowly for a fresh read"))
+		r.fail(i, r.timeout().passed(tooSlow))
 	default:
 		a.retryAt = time.Time{}
 		a.permit.grant(readAt)

@@ -82,8 +82,8 @@ type stepState struct {
 	drain   drainState
 	hook    hookState
 	daemons daemonState
-	// due is set once a look has allowed the step's change, and cancelled once the drain has been told to end.
-	due, cancelled bool
+	// cancelled is set once the drain has been told to end.
+	cancelled bool
 }
 
 // patience is the state of one wait.

@@ -14,33 +14,42 @@ func (r *RollRun) restore(i int, t events.RollTarget) {
 	})
 }
 
-// reopen undoes the roll's own closing, and no other. It says whether the target is open then.
+// reopen undoes the roll's own closing, and no other. It does so on a fresh read, since someone may have
+// reopened the target and drained it again. It says whether the target is open then.
 func (r *RollRun) reopen(i int, t events.RollTarget, done func(reopened bool)) {
 	if t.Replacement != nil { // the closing went with the old node, and the roll has never closed the new one
 		done(true)
 		return
 	}
 	a := r.attempt(i)
-	if a.due {
-		a.due = false
-		r.start(RollTask{Kind: TaskRestore, Index: i}, func(result RollResult) {
-			if result.Err != nil {
+	until, permitted := a.permit.use(r.now)
+	if permitted {
+		r.start(RollTask{Kind: TaskRestore, Index: i, NotAfter: until}, func(result RollResult) {
+			switch {
+			case result.Late:
+				a.permit.misses++
+			case result.Err != nil:
 				r.tryAgain(i, result.Err)
-				return
+			default:
+				done(result.Reopened)
 			}
-			done(result.Reopened)
 		})
 		return
 	}
-	r.look(i, RollNeeds{Target: true, Closer: true}, "the reopening", r.eitherTimeout(), func(sight RollSight, _ time.Time) {
+	const what = "the reopening"
+	r.look(i, RollNeeds{Target: true, Closer: true}, what, r.eitherTimeout(), func(sight RollSight, readAt time.Time) {
 		sameTarget := sight.UID == t.UID || sight.UID == "" || t.UID == ""
 		switch {
 		case !sight.Found:
 			r.sayf("%s has been deleted; nothing to reopen", r.name(i))
 			done(true)
+		case a.permit.misses > maxTries && !r.outlasts(&a.patience, r.eitherTimeout()):
+			r.fail(i, r.eitherTimeout().passed(tooSlow))
 		// A restore leaves another tool's closing alone, and takes off only the marks that the roll's drain has added.
 		case !sight.Closed, sight.Foreign, sameTarget && ownsClosing(t, sight):
-			a.due = true
+			a.retryAt = time.Time{}
+			a.permit.grant(readAt)
+			r.show(i, what+" of "+r.name(i))
 		default:
 			r.sayf("%s stays closed: an earlier drain, or something other than allclear, closed it", r.name(i))
 			done(false)

@@ -36,6 +36,9 @@ func (r *RollRun) eitherTimeout() limit {
 	return r.rebootTimeout()
 }
 
+// tooSlow is why a step fails whose permits keep running out.
+const tooSlow = "the cluster or the store answers too slowly for a fresh read"
+
 // permit is the word of a read that something may be done, for as long as that read is fresh.
 type permit struct {
 	until time.Time
