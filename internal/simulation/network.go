@@ -26,6 +26,9 @@ func (p *process) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 	}
 	link, err := p.connected(request.Context())
+	if rolls := p.world.rolls; rolls != nil && errors.Is(err, errNoRoute) {
+		rolls.metOutage(p)
+	}
 	if err != nil {
 		return nil, err
 	}

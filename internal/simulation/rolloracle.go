@@ -148,6 +148,16 @@ func (o *rollOracle) setBack(p *process) {
 	o.commands[p].setbacks++
 }
 
+// metOutage counts the steps that a command's targets are in when a request of it fails.
+func (o *rollOracle) metOutage(p *process) {
+	defer o.lock()()
+	if command := o.commands[p]; command != nil && command.log != nil {
+		for _, target := range command.log.Targets {
+			o.reached["outage-in "+string(target.Step)] = 1
+		}
+	}
+}
+
 // appended makes a write to a roll's log, so that it sees those that succeed in their order.
 func (o *rollOracle) appended(by *process, id string, lines []byte, write func() error) error {
 	defer o.lock()()

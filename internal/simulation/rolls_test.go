@@ -137,9 +137,9 @@ var rollScenarios = map[string]func(scene){
 		s.wantClosed(nodeA, true)
 		s.wantClosed(nodeB, false)
 	},
-	"a node that was reopened during the pre-drain hook is reopened again": func(s scene) {
+	"a node that was reopened just after its admission is not left closed": func(s scene) {
 		s.kube.SetCordon(nodeA, true)
-		run := s.startRoll(rollFlags{preDrain: hookScript{text: "warn", takes: 5 * time.Second}, restore: true})
+		run := s.startRoll(rollFlags{restore: true, on: slowly})
 		s.reaches(run, events.StepDrain)
 		s.kube.SetCordon(nodeA, false)
 		s.must(s.exit(run))

@@ -269,9 +269,6 @@ func (s *rollStory) sleepThrough() {
 }
 
 func (s *rollStory) cutOff(run *rollRun, pause time.Duration) {
-	for _, target := range s.rollOf(run).Targets {
-		s.rolls.reach("outage-in " + string(target.Step))
-	}
 	s.fault("outage", fmt.Sprint(run.name, " for ", pause), func() { run.cutOff(pause) })
 }
 

@@ -190,10 +190,18 @@ func (c *Cluster) schedule(p *pod) {
 		p.Node = fitting[p.number%len(fitting)]
 	case !c.Full:
 		p.Node = model.Spare
+	case len(c.record(p).Status.Conditions) == 0:
+		update(&c.storage, Pods, c.record(p), func(pod *corev1.Pod) {
+			setCondition(pod, corev1.PodScheduled, corev1.ConditionFalse, corev1.PodReasonUnschedulable)
+		})
+		return
 	default:
 		return
 	}
-	update(&c.storage, Pods, c.record(p), func(pod *corev1.Pod) { pod.Spec.NodeName = p.Node })
+	update(&c.storage, Pods, c.record(p), func(pod *corev1.Pod) {
+		pod.Spec.NodeName = p.Node
+		pod.Status.Conditions = nil
+	})
 }
 
 func (p *pod) volumeName() string { return "pv-" + p.name }
