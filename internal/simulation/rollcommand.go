@@ -36,6 +36,8 @@ func (f rollFlags) key() string {
 	return digest.Of(fmt.Sprint(f.nodes, f.restore, f.expectReboot, f.expectReplacement), f.preDrain.text, f.postDrain.text)
 }
 
+func (f rollFlags) bySelector() bool { return len(f.nodes) == 0 }
+
 func (f rollFlags) comesBack() bool { return f.restore || f.expectReplacement }
 
 // lateSteps returns the last steps that a target goes through.
@@ -146,7 +148,7 @@ func (r *rollRun) plan() (plan roll.Plan) {
 			PostDrain: f.postDrain.text, Restore: f.restore, ExpectReboot: f.expectReboot, ExpectReplacement: f.expectReplacement,
 			WaitDaemons: f.expectReboot || f.expectReplacement, MaxDown: f.maxDown, MaxFailures: f.maxFailures,
 		},
-		Run: r.name, By: r.name, BySelector: len(f.nodes) == 0, PreDrain: f.preDrain.given(), Restart: f.restart,
+		Run: r.name, By: r.name, BySelector: f.bySelector(), PreDrain: f.preDrain.given(), Restart: f.restart,
 		Timeout: f.timeout, RebootTimeout: f.rebootTimeout, HookTimeout: f.hookTimeout,
 		Opens: f.window.opens, Describe: events.Target.String,
 	}

@@ -63,12 +63,12 @@ func (o *rollOracle) requireAllClear(command *rollCommand) {
 	if !command.finishedAt.IsZero() {
 		since = command.finishedAt.Add(-lastRead)
 	}
-	named := command.flags.nodes
+	bySelector := command.flags.bySelector()
 	for node := range o.present() {
-		if len(named) > 0 && !slices.Contains(named, node) {
+		if !bySelector && !slices.Contains(command.flags.nodes, node) {
 			continue
 		}
-		settled := func(nodes model.Standings) bool { return nodes[node].Clear() || len(named) == 0 && !nodes[node].InPool }
+		settled := func(nodes model.Standings) bool { return nodes[node].Clear() || bySelector && !nodes[node].InPool }
 		if !o.ever(since, settled) {
 			o.broken("%s succeeds, while %s is at work: %+v", command.name, node, o.present()[node])
 		}
@@ -98,7 +98,7 @@ func (o *rollOracle) downFor(command *rollCommand, nodes model.Standings) (down 
 	for node, standing := range nodes {
 		made := o.closings[node]
 		own := made != nil && made.by != nil && made.by.log == command.log
-		inScope := len(command.flags.nodes) > 0 || standing.InPool || own
+		inScope := !command.flags.bySelector() || standing.InPool || own
 		raced := made != nil && made.counted && (made.by == command || command.sharesLimit(made.by) && !o.relabelled)
 		if inScope && standing.Down() || raced {
 			down = append(down, node)
@@ -109,7 +109,7 @@ func (o *rollOracle) downFor(command *rollCommand, nodes model.Standings) (down 
 
 // sharesLimit is false after a setback, in which a lease may run out.
 func (c *rollCommand) sharesLimit(other *rollCommand) bool {
-	sameLimit := c.flags.maxDown == other.flags.maxDown && slices.Equal(c.flags.nodes, other.flags.nodes)
+	sameLimit := c.flags.maxDown == other.flags.maxDown && c.flags.bySelector() == other.flags.bySelector()
 	return sameLimit && other.alive() && c.setbacks+other.setbacks == 0
 }
 

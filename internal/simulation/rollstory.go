@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/simulation/kubemodel"
 	"github.com/allclear-io/allclear/internal/simulation/model"
 )
 
@@ -46,7 +45,7 @@ func (s *rollStory) setUp() {
 	if s.chance(40) {
 		s.deny("nodes/proxy")
 	}
-	s.kinds = []func(){s.processFault, s.outage, s.giveOrder, s.meddle, s.changePool, s.sleepThrough}
+	s.kinds = []func(){s.processFault, s.outage, s.giveOrder, s.meddle, s.changePool, s.sleepThrough, s.ambush}
 	s.Shuffle(len(s.kinds), func(i, j int) { s.kinds[i], s.kinds[j] = s.kinds[j], s.kinds[i] })
 	s.kinds = s.kinds[:1+s.IntN(4)]
 	time.Sleep(2 * time.Second)
@@ -57,17 +56,27 @@ func (s *rollStory) setUp() {
 		s.drainByHand(s.node())
 		time.Sleep(s.upTo(8 * time.Second))
 	}
-	first := s.flags("night")
-	s.runs = []*rollRun{s.startRoll(first)}
-	if s.chance(30) {
-		second := s.flags("day")
-		if s.chance(60) {
-			second.nodes, second.maxDown = first.nodes, first.maxDown
-			second.expectReplacement = second.expectReplacement && len(second.nodes) == 0
-		}
-		time.Sleep(pick(s.story, 0, s.upTo(3*time.Second)))
-		s.runs = append(s.runs, s.startRoll(second))
+	s.startRolls()
+}
+
+func (s *rollStory) startRolls() {
+	first, second := s.flags("night"), s.flags("day")
+	switch n := s.IntN(10); {
+	case n < 7:
+		s.runs = []*rollRun{s.startRoll(first)}
+		return
+	case n < 8: // they race for the one node that may be down
+		first.nodes, second.nodes = []string{model.Node}, []string{"n3"}
+		first.maxDown, second.maxDown = 1, 1
+		first.expectReplacement, second.expectReplacement = false, false
+		s.runs = []*rollRun{s.startRoll(first), s.startRoll(second)}
+		return
+	case n < 9:
+		second.maxDown = first.maxDown
 	}
+	s.runs = []*rollRun{s.startRoll(first)}
+	time.Sleep(pick(s.story, 0, s.upTo(3*time.Second)))
+	s.runs = append(s.runs, s.startRoll(second))
 }
 
 func (s *rollStory) addApp() {
@@ -108,7 +117,7 @@ func (s *rollStory) flags(name string) (f rollFlags) {
 	if s.chance(65) {
 		f.postDrain = s.hook("patch", hookFails, hookHangs, hookBricks)
 		f.expectReboot = s.chance(30)
-		f.expectReplacement = !f.expectReboot && len(f.nodes) == 0 && s.chance(45)
+		f.expectReplacement = !f.expectReboot && f.bySelector() && s.chance(45)
 	}
 	if s.chance(15) {
 		f.preDrain = s.hook("warn", hookFails, hookHangs)
@@ -214,139 +223,4 @@ func (s *rollStory) retyped(run *rollRun) rollFlags {
 		f.postDrain = hookScript{}
 	}
 	return f
-}
-
-// fault notes and counts a disturbance, and makes it.
-func (s *rollStory) fault(kind string, subject any, strike func()) {
-	s.rolls.reach("fault " + kind)
-	s.do(fmt.Sprint(kind, ": ", subject), strike)
-}
-
-// running picks a command that runs, and starts one again if none does.
-func (s *rollStory) running() *rollRun {
-	i := s.IntN(len(s.runs))
-	if s.runs[i].exited() {
-		s.runs[i] = s.startRoll(s.retyped(s.runs[i]))
-		s.pause()
-	}
-	return s.runs[i]
-}
-
-func (s *rollStory) processFault() {
-	switch run, n := s.running(), s.IntN(10); {
-	case n < 3:
-		s.fault("interrupt", run.name, run.interrupt)
-	case n < 5:
-		s.fault("kill", run.name, run.crash)
-	case n < 7:
-		s.suspend(run, s.upTo(12*time.Second))
-	default:
-		fault, spared := pick(s.story, writeLost, answerLost, answerLost, crashBeforeWrite, crashAfterWrite), s.IntN(12)
-		s.rolls.setBack(run.process)
-		s.fault("write", fmt.Sprintf("after %d more, one of %s %s", spared, run.name, fault), func() {
-			run.strikeWrites(append(slices.Repeat([]writeFault{writeSucceeds}, spared), fault)...)
-		})
-	}
-}
-
-func (s *rollStory) suspend(run *rollRun, pause time.Duration) {
-	s.rolls.setBack(run.process)
-	s.fault("suspend", fmt.Sprint(run.name, " for ", pause), func() { run.freeze(pause) })
-}
-
-// sleepThrough changes the cluster under a command that is suspended or cut off.
-func (s *rollStory) sleepThrough() {
-	run, pause := s.running(), 3*time.Second+s.upTo(8*time.Second)
-	if s.chance(70) {
-		s.suspend(run, pause)
-	} else {
-		s.cutOff(run, pause)
-	}
-	for range 1 + s.IntN(2) {
-		time.Sleep(s.upTo(time.Second))
-		s.meddle()
-	}
-}
-
-func (s *rollStory) cutOff(run *rollRun, pause time.Duration) {
-	s.fault("outage", fmt.Sprint(run.name, " for ", pause), func() { run.cutOff(pause) })
-}
-
-func (s *rollStory) outage() {
-	run, pause := s.running(), s.upTo(8*time.Second)
-	switch n := s.IntN(10); {
-	case n < 2:
-		s.cutOff(run, pause)
-	case n < 8:
-		s.awaitStep(run, pick(s.story, run.flags.lateSteps()...))
-		s.cutOff(run, pause)
-	case n < 9:
-		resource := pick(s.story, kubemodel.Pods, kubemodel.Nodes)
-		s.fault("lag", resource, func() { s.kube.LagWatches(resource, pause/2) })
-	default:
-		s.fault("expiry", "all watches", s.kube.ExpireWatches)
-	}
-}
-
-func (s *rollStory) giveOrder() {
-	roll := s.rollOf(pick(s.story, s.runs...))
-	order := events.RollFact{Type: pick(s.story, events.RollPause, events.RollPause, events.RollAbort, events.TargetSkip, events.TargetSkip)}
-	if len(roll.Targets) == 0 {
-		return
-	}
-	if roll.State == events.RollPaused && s.chance(70) {
-		order.Type = events.RollResume
-	}
-	if order.Type == events.TargetSkip {
-		order.Target = s.IntN(len(roll.Targets))
-	}
-	_ = s.order(roll.ID, order) // it may come too late
-}
-
-// meddle is what other people do to nodes.
-func (s *rollStory) meddle() {
-	switch node, n := s.node(), s.IntN(10); {
-	case n < 3:
-		s.fault("uncordon", node, func() { s.kube.SetCordon(node, false) })
-	case n < 5:
-		s.fault("restore", node, func() { _ = s.restoreTarget(nodeTarget(node)) })
-	case n < 7:
-		s.fault("cordon", node, func() { s.kube.SetCordon(node, true) })
-	case n < 8:
-		s.drainByHand(node)
-	case n < 9:
-		s.fault("reboot", node, func() { s.kube.Reboot(node, s.upTo(12*time.Second)) })
-	default:
-		s.addApp()
-	}
-}
-
-func (s *rollStory) drainByHand(node string) {
-	s.fault("hand-drain", node, func() { s.start(command{Policy: events.Policy{Act: true, Gentle: s.gentle}, node: node}) })
-}
-
-func (s *rollStory) changePool() {
-	switch node, n := s.node(), s.IntN(10); {
-	case n < 3:
-		s.fault("add", "a node", s.kube.AddNode)
-	case n < 6:
-		s.fault("delete", node, func() { s.kube.DeleteNode(node) })
-	default:
-		s.fault("relabel", node, func() { s.kube.SetInPool(node, !s.standings()[node].InPool) })
-	}
-}
-
-func (s *rollStory) loseTail() {
-	run, share := pick(s.story, s.runs...), s.Float64()
-	run.crash()
-	<-run.done
-	roll := s.rollOf(run)
-	// An end that is lost before any trace of it was stored is a write that a crash came before.
-	trace, err := s.store.Rolls(run.engine.Cluster).Trace(s.ctx, roll.ID)
-	if err != nil || roll.Count == 0 || trace.Count != roll.Count {
-		return
-	}
-	s.fault("lost-tail", roll.ID, func() {
-		s.store.LoseFacts(run.engine.Cluster, roll.ID, func(index, count int) bool { return index >= int(share*float64(count)) })
-	})
 }
