@@ -335,8 +335,17 @@ func mayReopen(t events.RollTarget, sight RollSight, debts []RollDebt) bool {
 	return ownsClosing(t, sight) || slices.ContainsFunc(debts, inherits)
 }
 
-// ownsClosing is false once someone has reopened the target, and another drain has closed it again.
+// ownsClosing is false if another drain has closed the target, as after someone has reopened it.
 func ownsClosing(t events.RollTarget, sight RollSight) bool {
-	closedAgain := sight.ClosedBy != "" && t.Drain != "" && !slices.Contains(t.Drains, sight.ClosedBy)
-	return t.Owed && !closedAgain
+	byAnother := sight.ClosedBy != "" && !slices.Contains(t.Drains, sight.ClosedBy) && !mayBeUnlogged(t, sight.ClosedByOpenedAt)
+	return t.Owed && !byAnother
+}
+
+// unloggedWithin allows for the longest permit, and for a service's clock.
+const unloggedWithin = 30 * time.Second
+
+// mayBeUnlogged reports whether a drain may be the target's own, which a command opened and died before it could log.
+// Format 1 has no time of admission.
+func mayBeUnlogged(t events.RollTarget, openedAt time.Time) bool {
+	return t.Drain == "" && (t.StartedAt.IsZero() || openedAt.Sub(t.StartedAt).Abs() <= unloggedWithin)
 }

@@ -280,7 +280,9 @@ func (r *RollMachine) Debts() (debts []RollDebt) {
 		return nil
 	}
 	for i, target := range r.Targets {
-		reopens := r.Terms.Restore && target.Owed || owesReopening(target)
+		// What a log has lost may have paid the debt, and without a drain nothing tells its closing from a later one.
+		doubtful := r.Damage != "" && target.Drain == ""
+		reopens := (r.Terms.Restore && target.Owed || owesReopening(target)) && !doubtful
 		if reopens || r.Tainted {
 			debts = append(debts, RollDebt{Roll: r.ID, Index: i, Target: target, Reopen: reopens, Taint: r.Tainted})
 		}

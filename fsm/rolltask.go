@@ -92,8 +92,9 @@ type RollSight struct {
 	Verdict events.Verdict
 
 	// ClosedBy is the target's latest drain, if that closed it. Debts are those of rolls that no command runs.
-	ClosedBy string
-	Debts    []RollDebt
+	ClosedBy         string
+	ClosedByOpenedAt time.Time
+	Debts            []RollDebt
 
 	Daemons             []events.Daemon
 	Removed, Shortfalls []string

@@ -183,7 +183,7 @@ func (l *looking) closer(ctx context.Context) error {
 			return err
 		}
 		if err == nil && j.Drain.Opened().UID == l.sight.UID && closedIt(j.Log) {
-			l.sight.ClosedBy = pointer.ID
+			l.sight.ClosedBy, l.sight.ClosedByOpenedAt = pointer.ID, j.Began()
 		}
 	}
 	if !l.needs.Admissions {
