@@ -271,13 +271,13 @@ func (o *rollOracle) changed(ctx context.Context, change model.Change) {
 	case change.Kind == "close":
 		made := &closing{at: time.Now(), by: command, owners: o.intents[node]}
 		made.foreseen = o.admittedOpen[node]
-		delete(o.intents, node)
-		delete(o.admittedOpen, node)
 		if command != nil {
 			made.owners = withJob(made.owners, command.log.job)
 			made.counted = o.judgeTakeDown(command, node)
 		}
 		o.closings[node] = made
+		delete(o.intents, node)
+		delete(o.admittedOpen, node)
 	case change.Kind == "restore" && command != nil:
 		o.judgeReopening(command, node)
 	}

@@ -82,7 +82,9 @@ func (o *rollOracle) judgeTakeDown(command *rollCommand, node string) bool {
 		o.broken("%s takes %s down outside its window", command.name, node)
 	}
 	since, allowed := command.readSince(command.admittedAt[node]), command.flags.maxDown
-	if allowed == 0 || o.ever(since, func(nodes model.Standings) bool { return nodes[node].Down() }) {
+	wasDown := o.ever(since, func(nodes model.Standings) bool { return nodes[node].Down() })
+	admittedByAnother := slices.ContainsFunc(o.intents[node], func(other *job) bool { return other != command.log.job })
+	if allowed == 0 || wasDown || admittedByAnother {
 		return false
 	}
 	o.reached["limit counted"]++

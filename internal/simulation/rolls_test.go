@@ -137,6 +137,16 @@ var rollScenarios = map[string]func(scene){
 		s.wantClosed(nodeA, true)
 		s.wantClosed(nodeB, false)
 	},
+	"an admission that came to nothing does not claim a later drain's node": func(s scene) {
+		flags := rollFlags{restore: true, on: slowly}
+		run := s.startRoll(flags)
+		s.reaches(run, events.StepDrain)
+		run.crash()
+		time.Sleep(time.Minute)
+		s.drainsByHand(nodeA)
+		s.rollsThrough(flags)
+		s.wantClosed(nodeA, true)
+	},
 	"a node that was reopened just after its admission is not left closed": func(s scene) {
 		s.kube.SetCordon(nodeA, true)
 		run := s.startRoll(rollFlags{restore: true, on: slowly})
