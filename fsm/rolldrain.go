@@ -118,18 +118,15 @@ func (r *RollRun) follow(i int, t events.RollTarget) {
 	})
 }
 
-// ClosedItsTarget reports whether a drain's log says that it found the target open, and closed it.
+// ClosedItsTarget reports whether a drain found its target open, and closed it. On Nomad each one starts
+// Nomad's own drain, also of a node that is closed already.
 func ClosedItsTarget(log []events.Event) bool {
-	foundOpen := false
-	for _, event := range log {
-		if event.Target != nil && !event.Target.Closed && !event.Target.Closing {
-			foundOpen = true
-		}
-		if action := event.Action; action != nil && action.Kind == events.ActionClose && action.Stage == events.ActionDone {
-			return foundOpen
-		}
+	foundOpen := func(e events.Event) bool { return e.Target != nil && !e.Target.Closed && !e.Target.Closing }
+	closes := func(e events.Event) bool {
+		return e.Action != nil && e.Action.Kind == events.ActionClose && e.Action.Stage == events.ActionIntended
 	}
-	return false
+	intent := slices.IndexFunc(log, closes)
+	return intent >= 0 && slices.ContainsFunc(log[:intent], foundOpen)
 }
 
 func (r *RollRun) preDrain(i int) {

@@ -182,7 +182,7 @@ func (l *looking) closer(ctx context.Context) error {
 		if err != nil && !isUnreadable(err) {
 			return err
 		}
-		if err == nil && j.Drain.Opened().UID == l.sight.UID && closedIt(j.Log) {
+		if err == nil && j.Drain.Opened().UID == l.sight.UID && fsm.ClosedItsTarget(j.Log) {
 			l.sight.ClosedBy, l.sight.ClosedByOpenedAt = pointer.ID, j.Began()
 		}
 	}
@@ -196,17 +196,6 @@ func (l *looking) closer(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// closedIt reports whether a drain found its target open, and closed it. On Nomad each one starts Nomad's own drain,
-// also of a node that is closed already.
-func closedIt(log []events.Event) bool {
-	foundOpen := func(e events.Event) bool { return e.Target != nil && !e.Target.Closed && !e.Target.Closing }
-	closes := func(e events.Event) bool {
-		return e.Action != nil && e.Action.Kind == events.ActionClose && e.Action.Stage == events.ActionIntended
-	}
-	intent := slices.IndexFunc(log, closes)
-	return intent >= 0 && slices.ContainsFunc(log[:intent], foundOpen)
 }
 
 // shortfalls asks after the owners whose replacements the target's drain did not wait for.
