@@ -54,7 +54,7 @@ var mutants = []mutant{
 	{"a hook starts on an old verdict", ofRolls, "fsm/rollhook.go",
 		`case why != "":`, `case false:`, "starts a hook on"},
 	{"a read stays fresh through a suspension", ofRolls, "fsm/rollwait.go",
-		`const freshFor = 2 * time.Second`, `const freshFor = time.Hour`, "(is at work|beyond --max-down|outside its window|did not close)"},
+		`const freshFor = 2 * time.Second`, `const freshFor = time.Hour`, "starts a hook on"},
 	{"a roll exits 0 without a last read", ofRolls, "fsm/rollend.go",
 		`why := BackAtWork(t, sight); why != ""`, `why := BackAtWork(t, sight); false`, "succeeds, while"},
 	{"--max-down overlooks a cordon", ofRolls, "fsm/rolllimit.go",

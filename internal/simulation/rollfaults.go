@@ -34,12 +34,15 @@ func (s *rollStory) processFault() {
 	case n < 7:
 		s.suspend(run, s.upTo(12*time.Second))
 	default:
-		fault, spared := pick(s.story, writeLost, answerLost, answerLost, crashBeforeWrite, crashAfterWrite), s.IntN(12)
-		s.rolls.setBack(run.process)
-		s.fault("write", fmt.Sprintf("after %d more, one of %s %s", spared, run.name, fault), func() {
-			run.strikeWrites(append(slices.Repeat([]writeFault{writeSucceeds}, spared), fault)...)
-		})
+		s.strikeWrite(run, s.IntN(12), pick(s.story, writeLost, answerLost, answerLost, crashBeforeWrite, crashAfterWrite, sleepAfterWrite))
 	}
+}
+
+func (s *rollStory) strikeWrite(run *rollRun, spared int, fault writeFault) {
+	s.rolls.setBack(run.process)
+	s.fault("write", fmt.Sprintf("after %d more, one of %s %s", spared, run.name, fault), func() {
+		run.strikeWrites(append(slices.Repeat([]writeFault{writeSucceeds}, spared), fault)...)
+	})
 }
 
 func (s *rollStory) suspend(run *rollRun, pause time.Duration) {
@@ -64,9 +67,13 @@ func (s *rollStory) ambush() {
 		return
 	}
 	s.awaitStep(run, events.StepPostDrain)
-	time.Sleep(time.Duration(s.IntN(12)) * run.latency)
-	s.blind(run)
-	time.Sleep(s.upTo(500 * time.Millisecond))
+	time.Sleep(run.latency)
+	if s.chance(50) {
+		s.blind(run)
+	} else { // its next write says that the hook begins, and follows the read
+		s.strikeWrite(run, 0, sleepAfterWrite)
+	}
+	time.Sleep(s.upTo(time.Second))
 	for _, target := range s.rollOf(run).Targets {
 		if node := target.Target.Name; target.Step == events.StepPostDrain {
 			s.fault("uncordon", node, func() { s.kube.SetCordon(node, false) })

@@ -45,7 +45,7 @@ func (s *rollStory) setUp() {
 	if s.chance(40) {
 		s.deny("nodes/proxy")
 	}
-	s.kinds = []func(){s.processFault, s.outage, s.giveOrder, s.meddle, s.changePool, s.sleepThrough, s.ambush}
+	s.kinds = []func(){s.processFault, s.outage, s.giveOrder, s.meddle, s.changePool, s.sleepThrough, s.ambush, s.outage}
 	s.Shuffle(len(s.kinds), func(i, j int) { s.kinds[i], s.kinds[j] = s.kinds[j], s.kinds[i] })
 	s.kinds = s.kinds[:1+s.IntN(4)]
 	time.Sleep(2 * time.Second)

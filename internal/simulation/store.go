@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/port"
@@ -19,7 +20,11 @@ const (
 	answerLost       writeFault = "is stored, and its answer lost"
 	crashBeforeWrite writeFault = "never comes, for a crash"
 	crashAfterWrite  writeFault = "is its last, for a crash"
+	sleepAfterWrite  writeFault = "is followed by a suspension"
 )
+
+// sleepInWrite outlasts a fresh read, and a lease.
+const sleepInWrite = 6 * time.Second
 
 var errStoreTimeout = errors.New("the store did not answer")
 
@@ -49,6 +54,8 @@ func (p *process) write(do func() error) error {
 		err = errStoreTimeout
 	case crashBeforeWrite, crashAfterWrite:
 		p.crash()
+	case sleepAfterWrite:
+		p.freeze(sleepInWrite)
 	case writeSucceeds, writeLost:
 	}
 	return cmp.Or(p.awake(), err)
