@@ -70,7 +70,8 @@ func (r *RollRun) downLimit(t events.RollTarget, nodes []RollPoolNode, others []
 		"reopen or mend one, or raise the limit", allowed, len(down), fewOf(names))
 }
 
-// downNodes returns their names by UID. The admission of the target itself does not count.
+// downNodes returns their names by UID. No admission of the target itself counts: another roll's
+// may be of a drain that has failed, on a node that is back at work.
 func (r *RollRun) downNodes(t events.RollTarget, nodes []RollPoolNode, others []RollHold) map[string]string {
 	down, counted := map[string]string{}, map[string]bool{}
 	for _, node := range nodes {
@@ -80,7 +81,7 @@ func (r *RollRun) downNodes(t events.RollTarget, nodes []RollPoolNode, others []
 		}
 	}
 	for _, hold := range others {
-		if counted[hold.UID] {
+		if counted[hold.UID] && hold.UID != t.UID {
 			down[hold.UID] = hold.Name + " in roll " + hold.Roll
 		}
 	}
