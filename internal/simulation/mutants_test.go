@@ -62,7 +62,7 @@ var mutants = []mutant{
 	{"--max-down overlooks the roll's own admissions", ofRolls, "fsm/rolllimit.go",
 		`case Begun(own.Step) && !r.attempt(i).failed:`, `case false:`, "beyond --max-down"},
 	{"--max-down overlooks another roll's admissions", ofRolls, "fsm/rolllimit.go",
-		`if counted[hold.UID] {`, `if false {`, "beyond --max-down"},
+		`if counted[hold.UID] && hold.UID != t.UID {`, `if false {`, "beyond --max-down"},
 	{"the window is always open", ofRolls, "fsm/rolladmit.go",
 		`if r.command.Opens == nil {`, `if true {`, "outside its window"},
 	{"a roll reopens what it found closed", ofRolls, "fsm/rolladmit.go",

@@ -49,7 +49,7 @@ type job struct {
 	passed map[string]bool
 	// latest is the log of its latest roll.
 	latest *rollLog
-	// mayLeaveClosed is set once a command of it had no --restore, or a person set a target aside.
+	// mayLeaveClosed is set once a command of it had no --restore, or a target was set aside by a person or after its hook began.
 	mayLeaveClosed bool
 }
 
@@ -217,6 +217,8 @@ func (o *rollOracle) take(by *process, fact events.RollFact) {
 		log.job.mayLeaveClosed = log.job.mayLeaveClosed || !command.flags.restore
 	case events.TargetSkip:
 		log.job.mayLeaveClosed = true
+	case events.TargetSetAside: // once a hook has begun, nobody knows what state the machine is in
+		log.job.mayLeaveClosed = log.job.mayLeaveClosed || target.Hook != ""
 	case events.RollFinish:
 		command.finishedAt = fact.At
 	case events.TargetAdmit:

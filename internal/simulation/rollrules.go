@@ -83,8 +83,7 @@ func (o *rollOracle) judgeTakeDown(command *rollCommand, node string) bool {
 	}
 	since, allowed := command.readSince(command.admittedAt[node]), command.flags.maxDown
 	wasDown := o.ever(since, func(nodes model.Standings) bool { return nodes[node].Down() })
-	admittedByAnother := slices.ContainsFunc(o.intents[node], func(other *job) bool { return other != command.log.job })
-	if allowed == 0 || wasDown || admittedByAnother {
+	if allowed == 0 || wasDown {
 		return false
 	}
 	o.reached["limit counted"]++
