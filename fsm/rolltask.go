@@ -91,7 +91,8 @@ type RollSight struct {
 	Running []RollWorkload
 	Verdict events.Verdict
 
-	// ClosedBy is the target's latest drain, if that closed it. Debts are those of rolls that no command runs.
+	// ClosedBy is the drain that closed it, unless the roll has drained it since.
+	// Debts are those of rolls that no command runs.
 	ClosedBy         string
 	ClosedByOpenedAt time.Time
 	Debts            []RollDebt

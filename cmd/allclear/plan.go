@@ -54,7 +54,7 @@ func (a *app) newRoll(ctx context.Context, args []string, flags *drainFlags, int
 	if err := errors.Join(flags.fit(&plan), a.identify(&plan, &flags.naming)); err != nil {
 		return nil, err
 	}
-	r := &roll.Roll{Plan: plan, Rolls: a.rolls(s), Service: s.service, Drains: drainLogs{a, s}}
+	r := &roll.Roll{Plan: plan, Rolls: a.rolls(s), Service: s.service, Drains: a.drainLogs(s)}
 	r.Operator = terminal{a, s, &r.Plan}
 	if !flags.isRoll(&plan) {
 		return r, nil

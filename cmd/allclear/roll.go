@@ -181,7 +181,7 @@ func (a *app) tidyAfter(ctx context.Context, s *session, rolls roll.Rolls, id st
 	if lives, err := journal.CommandLives(ctx, rolls.Log, ordered); lives || err != nil {
 		return err
 	}
-	drains := drainLogs{a, s}
+	drains := a.drainLogs(s)
 	if order.Type == events.TargetSkip {
 		why := events.Statement{By: order.By, Reason: "its roll skipped it"}
 		return roll.EndDrain(ctx, s.service, drains, ordered.Targets[order.Target].Drain, why, roll.AnyDrain)

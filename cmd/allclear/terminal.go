@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/journal"
@@ -70,6 +71,11 @@ func (t terminal) Shell(ctx context.Context, command string, of events.RollTarge
 type drainLogs struct {
 	app     *app
 	session *session
+	auditor func() (wire.Auditor, error)
+}
+
+func (a *app) drainLogs(s *session) drainLogs {
+	return drainLogs{a, s, sync.OnceValues(func() (wire.Auditor, error) { return a.auditor(s) })}
 }
 
 func (d drainLogs) Load(ctx context.Context, id string) (*journal.Journal, error) {
@@ -80,4 +86,4 @@ func (d drainLogs) Latest(ctx context.Context, target events.Target) ([]projecto
 	return d.session.store.Pointers(ctx, d.app.cluster, target)
 }
 
-func (d drainLogs) Auditor() (wire.Auditor, error) { return d.app.auditor(d.session) }
+func (d drainLogs) Auditor() (wire.Auditor, error) { return d.auditor() }

@@ -165,7 +165,7 @@ func (l *looking) forecast(ctx context.Context) error {
 	return err
 }
 
-// closer finds who may have closed the target: its latest drain, or a roll that no command runs.
+// closer finds who may have closed the target: one of its drains, or a roll that no command runs.
 func (l *looking) closer(ctx context.Context) error {
 	if !l.needs.Closer || !l.sight.Closed {
 		return nil
@@ -175,15 +175,12 @@ func (l *looking) closer(ctx context.Context) error {
 		return err
 	}
 	for _, pointer := range latest {
-		if slices.Contains(l.target.Drains, pointer.ID) {
-			continue
+		told, err := l.askWhoClosed(ctx, pointer.ID)
+		if err == nil && !told {
+			err = l.searchWhoClosed(ctx)
 		}
-		j, err := l.Drains.Load(ctx, pointer.ID)
-		if err != nil && !isUnreadable(err) {
+		if err != nil {
 			return err
-		}
-		if err == nil && j.Drain.Opened().UID == l.sight.UID && fsm.ClosedItsTarget(j.Log) {
-			l.sight.ClosedBy, l.sight.ClosedByOpenedAt = pointer.ID, j.Began()
 		}
 	}
 	if !l.needs.Admissions {
@@ -193,6 +190,39 @@ func (l *looking) closer(ctx context.Context) error {
 	for _, other := range others {
 		if !slices.Contains(l.sight.Admissions.Live, other.Run) {
 			l.sight.Debts = append(l.sight.Debts, other.Debts()...)
+		}
+	}
+	return err
+}
+
+// askWhoClosed reports whether the drain ends the search: it is the roll's own, or it closed the target.
+func (l *looking) askWhoClosed(ctx context.Context, id string) (told bool, _ error) {
+	if slices.Contains(l.target.Drains, id) {
+		return true, nil
+	}
+	j, err := l.Drains.Load(ctx, id)
+	if isUnreadable(err) {
+		return false, nil
+	}
+	if err != nil || j.Drain.Opened().UID != l.sight.UID || !fsm.ClosedItsTarget(j.Log) {
+		return false, err
+	}
+	l.sight.ClosedBy, l.sight.ClosedByOpenedAt = id, j.Began()
+	return true, nil
+}
+
+// searchWhoClosed goes back through the target's drains, since the latest found it closed.
+func (l *looking) searchWhoClosed(ctx context.Context) error {
+	auditor, err := l.Drains.Auditor()
+	if err != nil {
+		return err
+	}
+	target := l.target.Target
+	query := wire.Query{Cluster: l.Rolls.Cluster, Target: events.Target{Kind: target.Kind, Namespace: target.Namespace, Name: target.Name}}
+	ids, _, err := wire.FindAll(ctx, auditor, query)
+	for _, id := range ids {
+		if told, err := l.askWhoClosed(ctx, id); told || err != nil {
+			return err
 		}
 	}
 	return err

@@ -55,7 +55,7 @@ type Drains interface {
 	Load(ctx context.Context, id string) (*journal.Journal, error)
 	// Latest returns the target's latest drain in each real cluster that goes by the name.
 	Latest(ctx context.Context, target events.Target) ([]projectors.Pointer, error)
-	// Auditor is opened only if there may be something to resume.
+	// Auditor is opened only when it is needed, and once.
 	Auditor() (wire.Auditor, error)
 }
 

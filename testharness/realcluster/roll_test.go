@@ -88,6 +88,24 @@ func TestRollControls(t *testing.T) {
 			mentions(t, p.exits(t, exitComplete).stderr.String(), "other than allclear")
 			hooks.requireLines(t, nodes[0], nodes[2], nodes[1])
 		})
+		t.Run("leaves closed a node that was reopened, and then drained by hand twice", func(t *testing.T) {
+			node, a := k.playOneNode(t), newAllclear(t)
+			args := []string{"drain", node, "--name", "night", "--restore", "--post-drain"}
+			a.run(t, exitError, append(args, "false")...)
+			k.kubectl(t, "uncordon", node)
+			a.run(t, exitComplete, "drain", node)
+			a.run(t, exitComplete, "drain", node)
+			a.run(t, exitComplete, append(args, "true")...)
+			equal(t, "its cordon", k.cordoned(t, node), true)
+		})
+		t.Run("reopens its own closing, although someone has drained the node meanwhile", func(t *testing.T) {
+			node, a := k.playOneNode(t), newAllclear(t)
+			args := []string{"drain", node, "--name", "night", "--restore", "--post-drain"}
+			a.run(t, exitError, append(args, "false")...)
+			a.run(t, exitComplete, "drain", node)
+			a.run(t, exitComplete, append(args, "true")...)
+			equal(t, "its cordon", k.cordoned(t, node), false)
+		})
 		t.Run("a node that times out is set aside", func(t *testing.T) {
 			pool, nodes := k.playPool(t, 2)
 			k.playReadyPod(t, "stuck", nodes[0])
