@@ -27,8 +27,8 @@ const (
 type allclear struct {
 	flags []string
 	env   []string
-	// folder is "released" for the last release's binary.
-	folder string
+	// release is empty for the binary under test.
+	release release
 }
 
 // newAllclear makes a user with an empty data folder. Variables are NAME=VALUE pairs.
@@ -37,7 +37,7 @@ func newAllclear(t *testing.T, variables ...string) allclear {
 }
 
 func (a allclear) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, filepath.Join(os.Getenv("RIG_BIN"), a.folder, "allclear"), slices.Concat(args, a.flags)...)
+	cmd := exec.CommandContext(ctx, filepath.Join(os.Getenv("RIG_BIN"), string(a.release), "allclear"), slices.Concat(args, a.flags)...)
 	// The developer's own kubeconfig and state folder stay out of reach.
 	cmd.Env = slices.Concat(os.Environ(), []string{"HOME=" + rigPath("home"), "XDG_STATE_HOME=" + rigPath("state")}, a.env)
 	return cmd

@@ -12,10 +12,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func (a allclear) released() allclear {
-	a.folder = "released"
+// release is a line of .ci/released.
+type release string
+
+const (
+	firstRelease release = "bd80782"
+	// secondRelease is the first that keeps a log of rolls.
+	secondRelease release = "59add06"
+)
+
+// from returns the same user, with that release's binary.
+func (a allclear) from(r release) allclear {
+	a.release = r
 	return a
 }
+
+func (a allclear) released() allclear { return a.from(firstRelease) }
 
 func TestTheLastReleaseSharesAStore(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
