@@ -49,6 +49,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The drain of {{ $labels.target }} in {{ $labels.cluster }} has been stuck for {{ $value | humanizeDuration }}. allclear status or allclear check names what holds it."
+      - alert: AllclearRollStuck
+        expr: max by (cluster, roll) (allclear_stuck_roll_seconds)
+        labels: {severity: warning}
+        annotations:
+          summary: "The roll {{ $labels.roll }} in {{ $labels.cluster }} has been stuck for {{ $value | humanizeDuration }}. allclear roll status {{ $labels.roll }} names what holds it, and what is left closed."
       - alert: AllclearDrainNeedsAttention
         expr: max by (cluster, reason) (allclear_blockers{reason=~"NodeUnreachable|Unverified|DisruptionBudget"}) > 0
         for: 15m

@@ -37,6 +37,7 @@ tests:
       - {series: 'allclear_webhook_gone{cluster="c",webhook="1:h"}', values: 1+0x60}
       - {series: 'allclear_projector_lag_seconds{cluster="c",projector="audit"}', values: 0+60x60}
       - {series: 'allclear_stuck_drain_seconds{cluster="c",target="node/n"}', values: 3600+60x60}
+      - {series: 'allclear_stuck_roll_seconds{cluster="c",roll="r"}', values: 900+60x60}
       - {series: 'allclear_open_drains{cluster="c",state="waiting"}', values: 1+0x60}
       - {series: 'allclear_blockers{cluster="c",reason="Unverified"}', values: 1+0x60}
       - {series: 'allclear_drains_ended_total{cluster="c",state="failed"}', values: 0+1x60}
@@ -55,7 +56,22 @@ tests:
           - {value: 1, labels: '{alertname="AllclearWebhookBehind"}'}
           - {value: 1, labels: '{alertname="AllclearProjectorLagging"}'}
           - {value: 1, labels: '{alertname="AllclearDrainStuck"}'}
+          - {value: 1, labels: '{alertname="AllclearRollStuck"}'}
           - {value: 1, labels: '{alertname="AllclearDrainNeedsAttention"}'}
           - {value: 1, labels: '{alertname="AllclearDrainUnsuccessful"}'}
           - {value: 1, labels: '{alertname="AllclearDrainsSlow"}'}
           - {value: 1, labels: '{alertname="AllclearWorkloadsKilled"}'}
+
+  - name: two replicas report a stuck roll, until it goes on
+    interval: 1m
+    input_series:
+      - {series: 'allclear_stuck_roll_seconds{cluster="c",roll="r",instance="a"}', values: 900+60x5 stale}
+      - {series: 'allclear_stuck_roll_seconds{cluster="c",roll="r",instance="b"}', values: 899+60x5 stale}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: AllclearRollStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: c, roll: r}
+            exp_annotations:
+              summary: The roll r in c has been stuck for 20m 0s. allclear roll status r names what holds it, and what is left closed.
+      - {eval_time: 7m, alertname: AllclearRollStuck, exp_alerts: []}
