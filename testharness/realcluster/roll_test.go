@@ -14,17 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-type rollStatus struct {
-	ID, State string
-	Done      int
-	Attached  bool
-	WaitsFor  []string
-	Targets   []struct {
-		Target struct{ Name string }
-		Step   string
-	}
-}
-
 // awaitRoll returns the newest roll, once it waits for that.
 func (a allclear) awaitRoll(t *testing.T, waitsFor string) (status rollStatus) {
 	t.Helper()
