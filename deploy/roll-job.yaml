@@ -15,6 +15,11 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
+      securityContext: # with the container's, what the restricted Pod Security level asks for
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
       affinity: # off the nodes that it rolls
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -23,15 +28,21 @@ spec:
       containers:
         - name: roll
           image: patch-tools:local
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           command:
             - allclear
             - drain
+            # The same name resumes, also with a corrected hook, and does nothing once complete. Give each patch round its own.
+            - --name=patch-web-1
             - --selector=pool=web
             - --gentle
             - --max-down=1
             - --timeout=30m
             - --window=Mon-Fri 22:00-05:00 Europe/Berlin
             - --post-drain=patch-and-reboot "$ALLCLEAR_TARGET_NAME"
+            - --hook-timeout=20m
             - --expect-reboot
             - --reboot-timeout=15m
             - --restore
