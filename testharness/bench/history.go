@@ -104,9 +104,7 @@ func (h *storedHistory) sample(ctx context.Context, kubeconfig string) error {
 	defer s.stop()
 	status = append(status, "--server", natsURL)
 	_, served, statusErr := timed(ctx, built("allclear"), status...)
-	for used := time.Duration(-1); used != cpuTime(s.cmd) && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-		used = cpuTime(s.cmd)
-	}
+	s.awaitQuiet(ctx)
 	_, settled, err := timed(ctx, built("allclear"), status...)
 	h.status, h.bare, h.startUp = append(h.status, took), append(h.bare, bare), append(h.startUp, s.startUp)
 	h.served, h.settled = append(h.served, served), append(h.settled, settled)

@@ -26,6 +26,7 @@ type section struct {
 var sections = []section{
 	{"node", measureFullNode},
 	{"roll", measureRoll},
+	{"rolls", measureStoredRolls},
 	{"budget", measureBudget},
 	{"subscriber", measureSubscriber},
 	{"gate", measureGate},

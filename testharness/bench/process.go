@@ -81,6 +81,13 @@ func ready() bool {
 	return response.StatusCode == http.StatusOK
 }
 
+// awaitQuiet returns once the service has stopped using the processor.
+func (s *service) awaitQuiet(ctx context.Context) {
+	for used := time.Duration(-1); used != cpuTime(s.cmd) && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		used = cpuTime(s.cmd)
+	}
+}
+
 func (s *service) stop() {
 	if s.listener != nil {
 		s.conn.Close()
