@@ -39,6 +39,28 @@ func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy eve
 	return forecast, kubeapi.Explain(err)
 }
 
+// Glance implements port.Glancer.
+func (a *Adapter) Glance(ctx context.Context, target port.Resolved, policy events.Policy) (wire.Forecast, error) {
+	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
+	defer cancel()
+	forecast, rules := wire.NewForecast(target.Target), pods.RulesFor(target.Target, policy)
+	kind, err := a.targetOf(target, policy)
+	if err != nil {
+		return forecast, err
+	}
+	_, err = a.cluster.Pods(kind.Scope()).Each(ctx, func(pod *corev1.Pod) error {
+		admitted, err := kind.Admits(ctx, pod)
+		if admitted {
+			judge(rules, rules.Describe(pod, false, events.Workload{}), &forecast)
+		}
+		return err
+	})
+	if err == nil {
+		err = kind.Predict(ctx, &forecast)
+	}
+	return forecast, kubeapi.Explain(err)
+}
+
 func (a *Adapter) forecast(ctx context.Context, kind targets.Target, rules pods.Rules, forecast *wire.Forecast) error {
 	namespace := kind.Scope().Namespace
 	rights := append(kind.Rights(),

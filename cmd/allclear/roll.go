@@ -151,10 +151,13 @@ func indexOf(of *fsm.RollMachine, typed string) (int, error) {
 			found = append(found, i)
 		}
 	}
-	if len(found) == 1 {
+	switch len(found) {
+	case 0:
+		return 0, wire.Usagef("%q is no target of roll %s; allclear roll status %[2]s lists them", typed, of.ID)
+	case 1:
 		return found[0], nil
 	}
-	return 0, wire.Usagef("roll %s has %d targets that go by %q; allclear roll status %[1]s lists them", of.ID, len(found), typed)
+	return 0, wire.Usagef("%d targets of roll %s go by %q; give KIND/NAME, or a Nomad node's ID", len(found), of.ID, typed)
 }
 
 func goesBy(target events.Target, typed string) bool {

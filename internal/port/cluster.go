@@ -50,6 +50,11 @@ type Identified interface {
 	Caller(ctx context.Context) string
 }
 
+// Glancer is a cluster that can give a forecast's Stops and Presence with fewer requests, by checking no right or budget.
+type Glancer interface {
+	Glance(ctx context.Context, target Resolved, policy events.Policy) (wire.Forecast, error)
+}
+
 // Rehearser is a cluster that can add the plan to a forecast.
 type Rehearser interface {
 	Rehearse(ctx context.Context, target Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error

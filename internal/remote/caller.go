@@ -43,8 +43,11 @@ func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 // Predict implements wire.Service.
 func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
 	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Check, request)
-	if err != nil && request.Rehearsal != nil && strings.Contains(err.Error(), `unknown field "rehearsal"`) {
-		request.Rehearsal = nil // an older service still has the rest to say
+	unknown := func(field string) bool {
+		return err != nil && strings.Contains(err.Error(), `unknown field "`+field+`"`)
+	}
+	if request.Rehearsal != nil && unknown("rehearsal") || request.Glance && unknown("glance") {
+		request.Rehearsal, request.Glance = nil, false // an older service still has the rest to say
 		return c.Predict(ctx, request)
 	}
 	answer.Forecast.Presence = answer.Presence

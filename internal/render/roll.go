@@ -63,7 +63,7 @@ func Roll(w io.Writer, s projectors.RollStatus) {
 			Linef(w, "harm on %s: %s %s", Target(t.Target), harm.Workload, harm.Message)
 		}
 	}
-	if closed := targetsThat(s, isClosed); closed != nil {
+	if closed := leftClosed(s); closed != nil {
 		Linef(w, "left closed: %s", strings.Join(closed, ", "))
 	} else if s.State.Ended() && s.Damage == "" {
 		Linef(w, "nothing is left closed")
@@ -103,32 +103,44 @@ func between(from, to time.Time) string {
 	return Duration(to.Sub(from))
 }
 
-func isClosed(t events.RollTarget) bool { return t.Closed }
-
-func targetsThat(s projectors.RollStatus, chosen func(events.RollTarget) bool) (names []string) {
+// leftClosed names the whole node of a target that is some of its pods, since that is what is cordoned.
+func leftClosed(s projectors.RollStatus) (names []string) {
 	for _, t := range s.Targets {
-		if chosen(t) {
+		if t.Target.Node != "" {
+			t.Target = events.Target{Kind: events.KindNode, Name: t.Target.Node}
+		}
+		if t.Closed {
 			names = append(names, Target(t.Target))
 		}
 	}
 	return names
 }
 
+func countedHarms(count int) string {
+	if count == 1 {
+		return "1 harm"
+	}
+	return fmt.Sprint(count, " harms")
+}
+
 // RollSummary writes the report in short, as a roll's command ends.
 func RollSummary(w io.Writer, s projectors.RollStatus) {
-	var harms []string
+	var harms, out []string
 	for _, t := range s.Targets {
+		if t.Step == events.StepLeftOut {
+			out = append(out, Target(t.Target))
+		}
 		for _, harm := range t.Harm {
 			harms = append(harms, harm.Workload+" on "+Target(t.Target))
 		}
 	}
 	if harms != nil {
-		Linef(w, "harm to %d: %s", len(harms), names(harms))
+		Linef(w, "harmed: %s", names(harms))
 	}
-	if out := targetsThat(s, func(t events.RollTarget) bool { return t.Step == events.StepLeftOut }); out != nil {
+	if out != nil {
 		Linef(w, "left out, and not done: %s", names(out))
 	}
-	if closed := targetsThat(s, isClosed); closed != nil {
+	if closed := leftClosed(s); closed != nil {
 		Linef(w, "left closed: %s", names(closed))
 	}
 	switch {
@@ -139,7 +151,7 @@ func RollSummary(w io.Writer, s projectors.RollStatus) {
 	case s.State == events.RollFailed && s.Damage == "":
 		Linef(w, "%s; the same command resumes it, and so does a corrected one with --name %s", rollHeadline(s), s.ID)
 	case harms != nil:
-		Linef(w, "%s, with harm to %d; allclear roll status %s has the report", rollHeadline(s), len(harms), s.ID)
+		Linef(w, "%s, with %s; allclear roll status %s has the report", rollHeadline(s), countedHarms(len(harms)), s.ID)
 	default:
 		Linef(w, "%s", rollHeadline(s))
 	}

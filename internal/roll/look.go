@@ -146,7 +146,9 @@ func (l *looking) forecast(ctx context.Context) error {
 	if !needed {
 		return nil
 	}
-	forecast, err := l.Service.Predict(ctx, l.RequestFor(l.target.Target, true))
+	request := l.RequestFor(l.target.Target, true)
+	request.Glance = true
+	forecast, err := l.Service.Predict(ctx, request)
 	if errors.Is(err, port.ErrNotFound) {
 		l.sight.Found = false
 		return nil

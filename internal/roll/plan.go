@@ -68,6 +68,8 @@ type Roll struct {
 	Operator Operator
 
 	rehearsal string
+	// vetted holds the targets that have been found fit to drain.
+	vetted map[events.Target]bool
 }
 
 func (r *Roll) sayf(format string, args ...any) { r.Operator.Say(fmt.Sprintf(format, args...)) }

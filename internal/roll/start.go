@@ -171,6 +171,7 @@ func (r *Roll) identify(ctx context.Context) ([]events.RollTarget, error) {
 
 // resolve finds the targets that were named. A Nomad node goes by its ID from here on, since names need not be unique.
 func (r *Roll) resolve(ctx context.Context, zoned []events.RollTarget) (targets []events.RollTarget, _ error) {
+	r.vetted = map[events.Target]bool{}
 	for i, named := range r.Targets {
 		forecast, err := r.Service.Predict(ctx, r.requestAt(i))
 		if err != nil {
@@ -180,6 +181,7 @@ func (r *Roll) resolve(ctx context.Context, zoned []events.RollTarget) (targets 
 		if named.Kind == events.KindNomadNode && forecast.Target.Name != "" {
 			target.Target = forecast.Target
 		}
+		r.vetted[target.Target] = forecast.Refusal() == nil
 		if at := slices.IndexFunc(zoned, func(node events.RollTarget) bool { return node.UID == target.UID }); at >= 0 {
 			target.Zone = zoned[at].Zone
 		}
@@ -252,6 +254,9 @@ func (r *Roll) rehearse(ctx context.Context, draft *fsm.RollMachine) (facts []ev
 func (r *Roll) requireNoRefusal(ctx context.Context, roll *fsm.RollMachine) error {
 	pending := slices.DeleteFunc(slices.Clone(roll.Targets), func(t events.RollTarget) bool { return t.Step != events.StepPending })
 	for i, target := range pending {
+		if r.vetted[target.Target] {
+			continue
+		}
 		_, err := r.vet(ctx, r.RequestFor(target.Target, i == len(pending)-1))
 		if err != nil && !errors.Is(err, port.ErrNotFound) {
 			return err

@@ -21,6 +21,7 @@ type watchedKubernetes struct {
 	watchedCluster
 	port.Inspector
 	port.Tainter
+	port.Glancer
 }
 
 type drainKey struct{}

@@ -84,7 +84,7 @@ func (p *process) connect() (port.Cluster, error) {
 			adapter.LimitRequests(p.maxRequests)
 		}
 	}
-	return watchedKubernetes{watchedCluster{adapter, adapter, p}, adapter, adapter}, err
+	return watchedKubernetes{watchedCluster{adapter, adapter, p}, adapter, adapter, adapter}, err
 }
 
 func (p *process) alive() bool { return p.ctx.Err() == nil }
