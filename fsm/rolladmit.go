@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -40,7 +41,7 @@ func (r *RollRun) admit() {
 	if !found && !tidies || !r.isDue(&r.admission.patience) {
 		return
 	}
-	task := RollTask{Kind: TaskLook, Index: ofAdmission, Needs: RollNeeds{Admissions: true}}
+	task := RollTask{Kind: TaskLook, Index: ofAdmission, Needs: RollNeeds{Admissions: true}, Limit: r.timeout().forRead()}
 	if found {
 		task.Target = r.roll.Targets[i]
 		task.Needs = r.admissionNeeds(task.Target)
@@ -51,6 +52,7 @@ func (r *RollRun) admit() {
 		case found && (!isFound || stillNext != i):
 		case found && result.Err != nil:
 			r.attempt(i).tries = 0
+			r.admission.since = cmp.Or(r.admission.since, result.BeganAt)
 			r.holdBack(fmt.Sprintf("a read of %s, which its admission needs: %v", r.name(i), result.Err), r.timeout())
 		case found:
 			r.consider(i, result.Sight, result.BeganAt)
@@ -76,6 +78,9 @@ func (r *RollRun) candidate() (int, bool) {
 	}
 	what, byDesign := r.keepsFromBeginning(r.roll.Targets[i])
 	if what == "" {
+		if r.admission.retryAt.IsZero() {
+			r.show(ofAdmission, "a read of "+r.name(i)+", which its admission needs")
+		}
 		return i, true
 	}
 	r.admission.since = time.Time{}
@@ -192,8 +197,8 @@ func (r *RollRun) consider(i int, sight RollSight, readAt time.Time) {
 	if untouched && r.dropsOut(i, t, sight) {
 		return
 	}
-	if shut := r.shutWindow(); shut != "" && untouched { // the command has slept, or the cluster was away
-		r.log(events.RollFact{Type: events.TargetQueue, Target: i, Hook: t.Hook})
+	if r.shutWindow() != "" && beforeHook(t.Step) { // a pre-drain hook, a sleep or an outage has taken that long
+		r.withdraw(i, t, sight)
 		return
 	}
 	if sight.Found {
@@ -216,6 +221,23 @@ func (r *RollRun) consider(i int, sight RollSight, readAt time.Time) {
 			r.grant(i, t, sight, readAt)
 		}
 	})
+}
+
+// withdraw takes back the admission of a target that has not been taken down. A drain that it has is ended first.
+func (r *RollRun) withdraw(i int, t events.RollTarget, sight RollSight) {
+	queue := func() {
+		if sight.Open {
+			r.log(events.RollFact{Type: events.TargetOpen, Target: i})
+		}
+		r.log(events.RollFact{Type: events.TargetQueue, Target: i, Hook: t.Hook})
+	}
+	if !r.attempt(i).drain.opened {
+		queue()
+		return
+	}
+	r.sayf("the window has shut during the pre-drain hook of %s, which begins anew in the next", r.name(i))
+	r.stopTasksOf(i)
+	r.start(RollTask{Kind: TaskCancel, Index: i, Reason: "the window has shut"}, func(RollResult) { queue() }) // or the next drain joins it
 }
 
 // holdBack names what an admission waits for, or stops the roll once the limit has passed.

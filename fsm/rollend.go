@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -21,6 +22,7 @@ type ending struct {
 	clear map[int]bool
 	// sleeps counts the voidings for a gap in time, and growths the times that the selector picked more nodes.
 	sleeps, growths int
+	reinspected     bool
 }
 
 func (e *ending) forget() {
@@ -91,12 +93,24 @@ func (r *RollRun) end() {
 	}
 	switch {
 	case len(r.tasks) > 0:
+	case outcome == nil && r.roll.Terms.PostDrain != "" && !r.ending.reinspected:
+		r.inspectAgain()
 	case r.roll.State.Ended():
 		r.work.Done, r.work.Outcome = true, outcome
 	case outcome == nil:
 		r.log(events.RollFact{Type: events.RollFinish})
 	default:
 		r.log(events.RollFact{Type: events.RollFail, Reason: strings.ReplaceAll(shortened(outcome), "\n", "; ")})
+	}
+}
+
+// inspectAgain keeps the report true of the targets that someone has reopened since their hooks.
+func (r *RollRun) inspectAgain() {
+	r.ending.reinspected = true
+	r.wakeAt(r.now)
+	for i := range r.roll.Targets {
+		a := r.attempt(i)
+		a.inspected, a.finishedHere = false, true
 	}
 }
 
@@ -148,12 +162,27 @@ func (r *RollRun) readOnceMore() {
 
 func (r *RollRun) lastLook(subject int, needs RollNeeds, seen func(RollSight)) {
 	round := r.ending.round
-	r.start(RollTask{Kind: TaskLook, Index: subject, Needs: needs}, func(result RollResult) {
+	task := RollTask{Kind: TaskLook, Index: subject, Needs: needs, Limit: r.timeout().forRead()}
+	// After hooks the read only adds to the report, and they may have switched the API server off.
+	optional := r.roll.Terms.PostDrain != ""
+	if optional {
+		task.Limit = fairRead
+	}
+	if r.waits[ofMembers] == "" {
+		r.show(ofMembers, "a last read of the targets")
+	}
+	r.start(task, func(result RollResult) {
+		if result.Err != nil {
+			r.ending.since = cmp.Or(r.ending.since, result.BeganAt)
+		}
 		switch {
 		case round != r.ending.round:
 		case result.Err == nil:
 			delete(r.waits, ofMembers)
 			seen(result.Sight)
+		case optional:
+			r.sayf("nodes that have joined the selector are not listed: %v", result.Err)
+			r.ending.membersRead = true
 		case r.outlasts(&r.ending.patience, r.timeout()):
 			r.ending.forget() // what was read before the outage is old by its end
 			r.waitFor(ofMembers, "a last read of the targets: "+result.Err.Error())
@@ -168,6 +197,9 @@ func (r *RollRun) takeLastSight(i int, sight RollSight) {
 	if why := BackAtWork(t, sight); why != "" {
 		r.drainAgain(i, why, t.Hook)
 		return
+	}
+	if sight.Unlisted {
+		r.sayf("%s %s, so a pod that was force-deleted there since its drain would not show", r.name(i), silentKubelet)
 	}
 	r.ending.clear[i] = true
 }

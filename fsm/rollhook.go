@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +11,8 @@ import (
 
 // maxRedrains ends the chase of a pod that moves from one closed node to another.
 const maxRedrains = 3
+
+const silentKubelet = "has stopped saying what it runs"
 
 // hookState is how far this command has got with a target's post-drain hook.
 type hookState struct {
@@ -37,6 +40,8 @@ func BackAtWork(t events.RollTarget, sight RollSight) string {
 		return "has been reopened"
 	case len(running) > 0:
 		return "has workloads again (" + fewOf(running) + ")"
+	case sight.Unlisted && sight.Verdict.Policy.RequireNodeCheck && t.Hook != events.HookPassed:
+		return silentKubelet
 	}
 	return ""
 }
@@ -80,7 +85,7 @@ func (r *RollRun) permitHook(i int, t events.RollTarget, sight RollSight, readAt
 	if !a.hook.logged {
 		a.hook.before = t.Hook
 	}
-	switch why := BackAtWork(t, sight); {
+	switch why := cmp.Or(BackAtWork(t, sight), r.unwatched(a, t, sight)); {
 	case why != "":
 		r.drainAgain(i, why, a.hook.before)
 	case !sight.Found && t.Target.Kind.IsMachine():
@@ -98,6 +103,24 @@ func (r *RollRun) permitHook(i int, t events.RollTarget, sight RollSight, readAt
 	}
 }
 
+// unwatched says why one read is not enough: it misses a pod that came and was force-deleted, for as long as the
+// kubelet's cache lasts. A drain watches, and waits that out. This rule alone never fails a target, since a slow
+// store looks like a sleep.
+func (r *RollRun) unwatched(a *attempt, t events.RollTarget, sight RollSight) string {
+	// A verdict that came while the command slept is taken in a moment after it wakes.
+	slept := r.wokeAt.After(a.beganAt.Add(-freshFor))
+	waited := !a.since.IsZero()
+	switch {
+	case !sight.Found || !closable(t.Target) || a.redrains >= maxRedrains:
+		return ""
+	case sight.Unlisted:
+		return silentKubelet
+	case slept || waited:
+		return "has gone unwatched"
+	}
+	return ""
+}
+
 // beginHook logs that before the hook runs, so that a rerun knows that it may have.
 func (r *RollRun) beginHook(i int, t events.RollTarget, sight RollSight) {
 	a := r.attempt(i)
@@ -106,7 +129,7 @@ func (r *RollRun) beginHook(i int, t events.RollTarget, sight RollSight) {
 		return
 	}
 	if !a.hook.logged && t.Hook == events.HookBegun {
-		r.sayf("the post-drain hook of %s was cut off, and runs again", r.name(i))
+		r.sayf("the post-drain hook of %s was cut off, and runs again; if its command is only suspended, the first run may not have ended", r.name(i))
 	}
 	a.hook.logged = true
 	r.logStep(i, events.RollFact{Type: events.TargetBegin, Boot: sight.Boot, Uptime: sight.Uptime})

@@ -42,6 +42,11 @@ func (r *RollMachine) holdsOfOthers(admissions RollAdmissions) (live []RollHold)
 	return live
 }
 
+// IsInOtherHands reports whether another roll's command has the target, and so may share its drain.
+func (r *RollMachine) IsInOtherHands(t events.RollTarget, admissions RollAdmissions) bool {
+	return slices.ContainsFunc(r.holdsOfOthers(admissions), func(hold RollHold) bool { return hold.UID == t.UID })
+}
+
 // downLimit is the rule of --max-down. It counts what the cluster shows, and what live rolls have admitted, which
 // is before the cluster shows anything. A target that is down already costs nothing more.
 func (r *RollRun) downLimit(t events.RollTarget, nodes []RollPoolNode, others []RollHold) string {
@@ -85,11 +90,15 @@ func (r *RollRun) downNodes(t events.RollTarget, nodes []RollPoolNode, others []
 			down[hold.UID] = hold.Name + " in roll " + hold.Roll
 		}
 	}
+	hasSpare := slices.ContainsFunc(nodes, func(node RollPoolNode) bool { return r.isNew(node) && node.Ready })
 	for i, own := range r.roll.Targets {
+		unreplaced := r.roll.Terms.ExpectReplacement && own.Closed && own.Hook != "" && !counted[own.UID]
 		switch {
 		case own.UID == t.UID:
 		case Begun(own.Step) && !r.attempt(i).failed: // also one that its hook has deleted
 			down[own.UID] = r.name(i) + " in roll " + r.roll.ID
+		case unreplaced && !hasSpare:
+			down[own.UID] = r.name(i) + ", which nothing has replaced"
 		case own.Replacement != nil: // Nomad lists a node that has gone as down
 			delete(down, own.UID)
 		}

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,6 +22,8 @@ type RollMachine struct {
 	UpdatedAt       time.Time
 	// Count is the number of its facts, and Changed that of the one which gave it its state.
 	Count, Changed int
+	// Pause says who has paused it, and why. That outlasts a failure, until someone resumes it.
+	Pause string
 	// Tainted is set while any of its nodes may have its taint.
 	Tainted bool
 	// Reported is set once a command has told its caller that the roll is complete.
@@ -143,6 +146,17 @@ func (r *RollMachine) admitsWriter(fact events.RollFact) error {
 }
 
 func (r *RollMachine) changeState(fact events.RollFact) error {
+	wasPaused := r.Pause != ""
+	switch fact.Type {
+	case events.RollPause:
+		r.Pause = cmp.Or(signature(fact), "by someone")
+	case events.RollResume:
+		r.Pause = ""
+	}
+	holdsTheRerun := fact.Type == events.RollPause || fact.Type == events.RollResume
+	if holdsTheRerun && r.State == events.RollFailed && wasPaused != (r.Pause != "") {
+		return nil
+	}
 	state, allowed := fire(r.rollMachine, string(r.State), string(fact.Type))
 	if !allowed {
 		return fmt.Errorf("cannot %s roll %s: it is %s", fact.Type, r.ID, r.State)
@@ -182,9 +196,10 @@ func (r *RollMachine) attach(fact events.RollFact) error {
 	if fact.Terms == nil {
 		return fmt.Errorf("the attachment to roll %s has no terms", r.ID)
 	}
-	if r.State == events.RollRunning {
-		r.Reason = ""
+	if r.State == events.RollRunning && r.Pause != "" {
+		r.State = events.RollPaused
 	}
+	r.Reason = r.Pause
 	r.Run, r.Terms = fact.Run, *fact.Terms
 	r.Targets = slices.Clone(r.Targets)
 	for i, target := range r.Targets {
@@ -228,6 +243,9 @@ func (r *RollMachine) changedTarget(fact events.RollFact) (*events.RollTarget, e
 func (r *RollMachine) Obeys(order events.RollFact) bool {
 	if order.Type == events.TargetSkip {
 		return order.Target >= 0 && order.Target < len(r.Targets) && r.Targets[order.Target].Skipped && r.Targets[order.Target].StaysAside
+	}
+	if r.State == events.RollFailed && order.Type != events.RollAbort {
+		return order.Type == events.RollPause && r.Pause != ""
 	}
 	wanted := map[events.RollChange]events.RollState{
 		events.RollPause: events.RollPaused, events.RollResume: events.RollRunning, events.RollAbort: events.RollAborted,

@@ -48,6 +48,8 @@ type RollRun struct {
 	fault        error
 	interrupted  bool
 	progressedAt time.Time
+	// wokeAt is when the command last came back from a sleep.
+	wokeAt time.Time
 }
 
 type runningTask struct {
@@ -262,6 +264,7 @@ func (r *RollRun) tend(i int, t events.RollTarget) {
 // advanceTo notes the time. A command that has slept trusts none of the reads that it made before.
 func (r *RollRun) advanceTo(now time.Time) {
 	if now.Sub(r.now) > pollInterval+freshFor {
+		r.wokeAt = now
 		r.ending.slept()
 	}
 	r.now = now

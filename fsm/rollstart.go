@@ -82,6 +82,8 @@ func (c RollCommand) Start(earlier *RollMachine, live bool, now time.Time) (Roll
 		return 0, fmt.Errorf("roll %s is of other targets; choose another --name, or %w", earlier.ID, ErrRollMisused)
 	case earlier.State == events.RollAborted:
 		return 0, fmt.Errorf("%w; choose another --name, or give --restart to do every target again", earlier.aborted())
+	case earlier.State == events.RollComplete && c.Terms.PostDrain != "" && earlier.Terms.PostDrain == "":
+		return 0, fmt.Errorf("roll %s is complete, and ran no post-drain hook; choose another --name, or %w", earlier.ID, ErrRollMisused)
 	case earlier.State == events.RollComplete && (named || FollowsUp(c.Terms)):
 		return StartDone, nil
 	case earlier.State == events.RollComplete:

@@ -20,6 +20,8 @@ type RollCommandState struct {
 	WaitsFor    []string
 	// Alerted is set if the roll has an alert.
 	Alerted bool
+	// Succeeded is set if another roll of the same targets has been at work since this one last was.
+	Succeeded bool
 }
 
 // RollStuck says why a roll needs a person. It has no blockers if the roll does not.
@@ -38,16 +40,18 @@ func (r *RollMachine) Stuck(command RollCommandState, stuckAfter time.Duration, 
 		return stuck
 	}
 	absent := !command.AbsentSince.IsZero()
+	leftDown := func(t events.RollTarget) bool { return t.Closed && t.Step != events.StepDone && isDown(t) }
 	rerun := "run its command again with --name " + r.ID
 	switch {
 	case r.State == events.RollFailed:
 		stuck.Since = r.UpdatedAt
-		for _, t := range r.Targets {
-			if t.Closed && t.Step != events.StepDone && isDown(t) {
-				stuck.add(events.ReasonRollFailed, t, "the roll has failed, and %s is closed: %s; mend that and %s, or reopen it with allclear restore",
+		for _, t := range unfinishedFirst(r.Targets) {
+			if t.Closed && isDown(t) {
+				stuck.add(events.ReasonRollFailed, t, "the roll has failed, and %s is closed or gone: %s; mend that and %s, or reopen it with allclear restore",
 					nameOf(t), r.Reason, rerun)
 			}
 		}
+	case absent && command.Succeeded && !slices.ContainsFunc(r.Targets, leftDown):
 	case absent && (command.Alerted || now.Sub(command.AbsentSince) >= lostAfter):
 		stuck.Since = command.AbsentSince
 		for _, t := range r.atTheFront() {
@@ -62,6 +66,23 @@ func (r *RollMachine) Stuck(command RollCommandState, stuckAfter time.Duration, 
 		}
 	}
 	return stuck
+}
+
+// Succeeds reports whether the roll has worked on the same targets as the other, since that lost its command.
+func (r *RollMachine) Succeeds(other *RollMachine) bool {
+	return r.ID != other.ID && r.UpdatedAt.After(other.UpdatedAt) && len(other.Shared(r)) >= len(other.Targets)-other.Tally(events.StepLeftOut)
+}
+
+func unfinishedFirst(targets []events.RollTarget) []events.RollTarget {
+	var unfinished, done []events.RollTarget
+	for _, t := range targets {
+		if t.Step == events.StepDone {
+			done = append(done, t)
+		} else {
+			unfinished = append(unfinished, t)
+		}
+	}
+	return append(unfinished, done...)
 }
 
 func (s *RollStuck) add(reason events.Reason, t events.RollTarget, format string, args ...any) {

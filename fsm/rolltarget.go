@@ -142,6 +142,7 @@ func (r *RollMachine) afterFact(t events.RollTarget, fact events.RollFact) (even
 		t.LeftEmpty = false
 	case events.TargetCede:
 		t.Owed = false
+		t.Closed = t.Closed && fact.Other == "" // it is the other roll's to report
 		step = beforeAdmission(t.Step)
 	default:
 		return t, fmt.Errorf("this release does not know the fact %q", fact.Type)
@@ -277,6 +278,8 @@ func takenUp(t events.RollTarget, terms events.RollTerms) events.RollTarget {
 		t.Skipped = false
 	case doneAgain, triedAgain, beforeAdmission(t.Step) != t.Step:
 		return queued(t)
+	case t.Step == events.StepDone && terms.Restore && t.Owed: // the earlier command had no --restore
+		t.Step, t.LeftEmpty = events.StepRestore, false
 	case Begun(t.Step) && lacksHook:
 		return queued(t)
 	case Begun(t.Step) && !wantedSteps(terms)[t.Step]:

@@ -44,7 +44,7 @@ type RollTask struct {
 	Target events.RollTarget
 	// NotAfter, unless zero, is when the read that allows the task is too old. It must not begin later.
 	NotAfter time.Time
-	// Limit, unless zero, is how long a hook may run.
+	// Limit, unless zero, is how long a hook or a look may take.
 	Limit time.Duration
 
 	Needs RollNeeds
@@ -87,9 +87,11 @@ type RollSight struct {
 	Uptime   events.Duration
 	Member   bool
 
-	// Running holds what a drain would have to stop now. If there is any, Verdict is that of the target's drain.
+	// Running holds what a drain would have to stop now. Verdict is that of the target's drain.
 	Running []RollWorkload
 	Verdict events.Verdict
+	// Unlisted is set if the kubelet gave its list for that verdict, and gives none now.
+	Unlisted bool
 
 	// ClosedBy is the drain that closed it, unless the roll has drained it since.
 	// Debts are those of rolls that no command runs.

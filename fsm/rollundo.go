@@ -66,7 +66,9 @@ func (r *RollRun) tidy(i int, t events.RollTarget) {
 	case owesReopening(t) && !a.failed:
 		r.reopen(i, t, func(reopened bool) { r.logReopening(i, reopened) })
 	case t.Closed && !a.inspected && (t.Step != events.StepDone || a.finishedHere):
-		r.inspect(i, t)
+		if !r.ending.reinspected || len(r.tasks) < lastReadsAtOnce {
+			r.inspect(i, t)
+		}
 	}
 }
 
@@ -82,10 +84,10 @@ func (r *RollRun) logReopening(i int, reopened bool) {
 // inspect keeps the report true of a target that its hook has reopened, or that its drain never closed.
 func (r *RollRun) inspect(i int, t events.RollTarget) {
 	r.attempt(i).inspected = true
-	r.start(RollTask{Kind: TaskLook, Index: i, Needs: RollNeeds{Target: true, Workloads: t.LeftEmpty}}, func(result RollResult) {
+	r.start(RollTask{Kind: TaskLook, Index: i, Needs: RollNeeds{Target: true, Workloads: t.LeftEmpty && !r.ending.reinspected}, Limit: fairRead}, func(result RollResult) {
 		switch sight := result.Sight; {
 		case result.Err != nil:
-		case sight.Open, !sight.Found:
+		case sight.Open, !sight.Found && t.Step == events.StepDone: // an unfinished one that is gone is still down
 			r.log(events.RollFact{Type: events.TargetOpen, Target: i})
 		case t.LeftEmpty && BackAtWork(t, sight) != "":
 			r.log(events.RollFact{Type: events.TargetBusy, Target: i})

@@ -24,6 +24,17 @@ type limit struct {
 
 func (l limit) passed(why string) error { return fmt.Errorf("%s %w: %s", l.flag, ErrRollOverdue, why) }
 
+// fairRead is the least time that a read gets, however short the limit.
+const fairRead = 10 * time.Second
+
+// forRead keeps a read that hangs from outlasting the limit by much.
+func (l limit) forRead() time.Duration {
+	if l.after == 0 {
+		return 0
+	}
+	return max(l.after, fairRead)
+}
+
 func (r *RollRun) timeout() limit       { return limit{"--timeout", r.command.Timeout} }
 func (r *RollRun) rebootTimeout() limit { return limit{"--reboot-timeout", r.command.RebootTimeout} }
 func (r *RollRun) hookTimeout() limit   { return limit{"--hook-timeout", r.command.HookTimeout} }
@@ -110,9 +121,13 @@ func (r *RollRun) await(i int, what, why string, l limit) {
 
 // look reads for a target's step. A read that fails is an outage, which the step waits out.
 func (r *RollRun) look(i int, needs RollNeeds, what string, l limit, seen func(RollSight, time.Time)) {
-	r.start(RollTask{Kind: TaskLook, Index: i, Needs: needs}, func(result RollResult) {
+	if r.waits[i] == "" {
+		r.show(i, what+" of "+r.name(i))
+	}
+	r.start(RollTask{Kind: TaskLook, Index: i, Needs: needs, Limit: l.forRead()}, func(result RollResult) {
 		if result.Err != nil {
-			r.attempt(i).tries = 0
+			a := r.attempt(i)
+			a.tries, a.since = 0, cmp.Or(a.since, result.BeganAt)
 			r.await(i, what, result.Err.Error(), l)
 			return
 		}

@@ -40,10 +40,17 @@ func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy eve
 }
 
 // Glance implements port.Glancer.
-func (a *Adapter) Glance(ctx context.Context, target port.Resolved, policy events.Policy) (wire.Forecast, error) {
+func (a *Adapter) Glance(ctx context.Context, target port.Resolved, policy events.Policy, asksNode bool) (wire.Forecast, error) {
+	forecast, rules := wire.NewForecast(target.Target), pods.RulesFor(target.Target, policy)
+	if asksNode {
+		running, err := a.stillRecordless(ctx, target.Target.Name)
+		forecast.Presence.Listed = err == nil
+		for _, w := range running {
+			forecast.AddStop(pods.Label(w), "")
+		}
+	}
 	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
-	forecast, rules := wire.NewForecast(target.Target), pods.RulesFor(target.Target, policy)
 	kind, err := a.targetOf(target, policy)
 	if err != nil {
 		return forecast, err

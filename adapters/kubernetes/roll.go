@@ -67,14 +67,19 @@ func (a *Adapter) Removed(ctx context.Context, daemon events.Daemon) bool {
 
 // Recordless implements port.Inspector.
 func (a *Adapter) Recordless(ctx context.Context, node events.Target) (names []string) {
-	running, _ := a.recordless(ctx, node.Name)
-	if len(running) > 0 && pace.Pause(ctx, kubelet.CacheAge) { // the list may be from before their end
-		running, _ = a.recordless(ctx, node.Name)
-	}
+	running, _ := a.stillRecordless(ctx, node.Name)
 	for _, w := range running {
 		names = append(names, pods.Label(w))
 	}
 	return names
+}
+
+func (a *Adapter) stillRecordless(ctx context.Context, node string) ([]events.Workload, error) {
+	running, err := a.recordless(ctx, node)
+	if len(running) > 0 && pace.Pause(ctx, kubelet.CacheAge) { // the list may be from before their end
+		return a.recordless(ctx, node)
+	}
+	return running, err
 }
 
 // Shortfall implements port.Inspector.

@@ -131,7 +131,11 @@ func (a *app) rollOrder(use, short string, change events.RollChange) *cobra.Comm
 			if err := rolls.Order(ctx, found.ID, order); err != nil {
 				return err
 			}
-			if err := a.tidyAfter(ctx, s, rolls, found.ID, order); err != nil {
+			abandoned, err := rolls.TidyAfter(ctx, found.ID, order, s.service, a.drainLogs(s))
+			for _, target := range abandoned {
+				render.Linef(a.stderr, "%s was left in the step %s, and may still be closed; allclear restore reopens it", render.Target(target.Target), target.Step)
+			}
+			if err != nil {
 				return err
 			}
 			return a.printRoll(ctx, rolls, found.ID)
@@ -162,6 +166,9 @@ func indexOf(of *fsm.RollMachine, typed string) (int, error) {
 
 func goesBy(target events.Target, typed string) bool {
 	names := []string{target.Name, target.Alias, target.Node}
+	if target.Kind == events.KindNomadNode {
+		names = append(names, fmt.Sprintf("%.8s", target.Name)) // as the report has it
+	}
 	kindName, name, hasKind := strings.Cut(typed, "/")
 	if !hasKind {
 		return typed != "" && slices.Contains(names, typed)
@@ -169,32 +176,6 @@ func goesBy(target events.Target, typed string) bool {
 	kind, _ := events.ParseKind(kindName)
 	ofItsKind := kind == target.Kind || kind == events.KindNode && target.Node != ""
 	return typed == target.String() || ofItsKind && name != "" && slices.Contains(names, name)
-}
-
-// tidyAfter does what an abort or a skip leaves to the roll's command, if that has died: it ends the drains, which
-// puts detached pods back, and takes the taints off.
-func (a *app) tidyAfter(ctx context.Context, s *session, rolls roll.Rolls, id string, order events.RollFact) error {
-	if order.Type != events.RollAbort && order.Type != events.TargetSkip {
-		return nil
-	}
-	ordered, err := rolls.Load(ctx, id)
-	if err != nil {
-		return err
-	}
-	if lives, err := journal.CommandLives(ctx, rolls.Log, ordered); lives || err != nil {
-		return err
-	}
-	drains := a.drainLogs(s)
-	if order.Type == events.TargetSkip {
-		why := events.Statement{By: order.By, Reason: "its roll skipped it"}
-		return roll.EndDrain(ctx, s.service, drains, ordered.Targets[order.Target].Drain, why, roll.AnyDrain)
-	}
-	for _, target := range ordered.Targets {
-		if target.Closed && target.Step != events.StepDone {
-			render.Linef(a.stderr, "%s was left in the step %s, and may still be closed; allclear restore reopens it", render.Target(target.Target), target.Step)
-		}
-	}
-	return rolls.Abandon(ctx, ordered, s.service, drains, events.Statement{By: order.By, Reason: "its roll was aborted"}, roll.AnyDrain)
 }
 
 // ofRoll narrows a search for drains to those of one roll.

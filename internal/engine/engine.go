@@ -114,11 +114,12 @@ func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 	if err != nil {
 		return wire.Forecast{}, err
 	}
-	predict := adapter.Forecast
 	if glancer, can := adapter.(port.Glancer); can && request.Glance {
-		predict = glancer.Glance
+		forecast, err := glancer.Glance(ctx, resolved, e.effective(request), request.Recordless)
+		forecast.UID = resolved.UID
+		return forecast, err
 	}
-	forecast, err := predict(ctx, resolved, e.effective(request))
+	forecast, err := adapter.Forecast(ctx, resolved, e.effective(request))
 	if rehearser, can := adapter.(port.Rehearser); can && err == nil && request.Rehearsal != nil {
 		err = rehearser.Rehearse(ctx, resolved, e.effective(request), *request.Rehearsal, &forecast)
 	}

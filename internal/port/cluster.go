@@ -52,7 +52,8 @@ type Identified interface {
 
 // Glancer is a cluster that can give a forecast's Stops and Presence with fewer requests, by checking no right or budget.
 type Glancer interface {
-	Glance(ctx context.Context, target Resolved, policy events.Policy) (wire.Forecast, error)
+	// Glance adds what a node runs without a record, if it is to ask that.
+	Glance(ctx context.Context, target Resolved, policy events.Policy, asksNode bool) (wire.Forecast, error)
 }
 
 // Rehearser is a cluster that can add the plan to a forecast.

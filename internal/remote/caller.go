@@ -47,7 +47,7 @@ func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 		return err != nil && strings.Contains(err.Error(), `unknown field "`+field+`"`)
 	}
 	if request.Rehearsal != nil && unknown("rehearsal") || request.Glance && unknown("glance") {
-		request.Rehearsal, request.Glance = nil, false // an older service still has the rest to say
+		request.Rehearsal, request.Glance, request.Recordless = nil, false, false // an older service still has the rest to say
 		return c.Predict(ctx, request)
 	}
 	answer.Forecast.Presence = answer.Presence

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -135,7 +136,7 @@ func RollSummary(w io.Writer, s projectors.RollStatus) {
 		}
 	}
 	if harms != nil {
-		Linef(w, "harmed: %s", names(harms))
+		Linef(w, "harmed: %s", names(slices.Compact(slices.Sorted(slices.Values(harms)))))
 	}
 	if out != nil {
 		Linef(w, "left out, and not done: %s", names(out))

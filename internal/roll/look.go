@@ -116,12 +116,11 @@ func (r *Roll) members(ctx context.Context) ([]events.RollTarget, error) {
 	return fsm.AsTargets(nodes), err
 }
 
-// machine asks the kubelet only if that answered the drain, since one that does not would hold the look up.
 func (l *looking) machine(ctx context.Context) error {
 	if !l.needs.Target || !l.target.Target.Kind.IsMachine() {
 		return nil
 	}
-	request := wire.Request{Target: l.target.Target, Daemons: l.needs.Daemons, Missed: l.needs.Missed, Recordless: l.sight.Verdict.NodeChecked && !l.Unrecorded}
+	request := wire.Request{Target: l.target.Target, Daemons: l.needs.Daemons, Missed: l.needs.Missed}
 	machines, err := l.Service.Machines(ctx, request)
 	if err != nil || len(machines) == 0 {
 		return err
@@ -133,9 +132,6 @@ func (l *looking) machine(ctx context.Context) error {
 	sight.Boot, sight.Rebooted = machine.Boot, machine.BootedSince(l.target.Boot)
 	sight.Uptime = machine.Uptime
 	sight.Daemons, sight.Removed = machine.Daemons, machine.Removed
-	for _, name := range machine.Recordless {
-		sight.Running = append(sight.Running, fsm.RollWorkload{Name: name})
-	}
 	return nil
 }
 
@@ -148,6 +144,9 @@ func (l *looking) forecast(ctx context.Context) error {
 	}
 	request := l.RequestFor(l.target.Target, true)
 	request.Glance = true
+	// A kubelet is asked only if it answered the drain and is ready, since a silent one holds the look up.
+	wasListed := l.sight.Verdict.NodeChecked && l.target.Target.Kind == events.KindNode
+	request.Recordless = wasListed && l.sight.Ready
 	forecast, err := l.Service.Predict(ctx, request)
 	if errors.Is(err, port.ErrNotFound) {
 		l.sight.Found = false
@@ -155,6 +154,8 @@ func (l *looking) forecast(ctx context.Context) error {
 	}
 	presence, sight := forecast.Presence, &l.sight
 	sight.Found, sight.UID = true, forecast.UID
+	isKnown := presence.Open || presence.Closed // an older service cannot ask
+	sight.Unlisted = wasListed && isKnown && !presence.Listed
 	sight.Open = sight.Open || presence.Open
 	sight.Closed = !sight.Open && (sight.Closed || presence.Closed)
 	for i, name := range forecast.Stops {

@@ -154,14 +154,39 @@ func (r Rolls) Order(ctx context.Context, id string, order events.RollFact) erro
 	return r.Amend(ctx, id, func(roll *fsm.RollMachine) (events.RollFact, bool) { return order, !roll.Obeys(order) })
 }
 
-// Abandon undoes what it can for a roll that no command will carry on: it ends the open drains that the function
+// TidyAfter does what an abort or a skip leaves to the roll's command, if that has died. It returns the unfinished
+// targets that an abort leaves closed.
+func (r Rolls) TidyAfter(ctx context.Context, id string, order events.RollFact, service wire.Service, drains Drains) ([]events.RollTarget, error) {
+	if order.Type != events.RollAbort && order.Type != events.TargetSkip {
+		return nil, nil
+	}
+	roll, err := r.Load(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if lives, err := journal.CommandLives(ctx, r.Log, roll); lives || err != nil {
+		return nil, err
+	}
+	if order.Type == events.TargetSkip {
+		roll.Targets, roll.Tainted = roll.Targets[order.Target:order.Target+1], false // the roll goes on with the rest
+		return nil, r.abandon(ctx, roll, service, drains, events.Statement{By: order.By, Reason: "its roll skipped it"}, anyDrain)
+	}
+	closed := slices.DeleteFunc(slices.Clone(roll.Targets), func(t events.RollTarget) bool { return !t.Closed || t.Step == events.StepDone })
+	return closed, r.abandon(ctx, roll, service, drains, events.Statement{By: order.By, Reason: "its roll was aborted"}, anyDrain)
+}
+
+// abandon undoes what it can for a roll that no command will carry on: it ends the open drains that the function
 // picks, which puts detached pods back, and takes the roll's taints off.
-func (r Rolls) Abandon(ctx context.Context, roll *fsm.RollMachine, service wire.Service, drains Drains, why events.Statement, ends func(events.Policy) bool) error {
+func (r Rolls) abandon(ctx context.Context, roll *fsm.RollMachine, service wire.Service, drains Drains, why events.Statement, ends func(events.Policy) bool) error {
+	admissions, err := r.Log.Admissions(ctx)
+	if err != nil {
+		return err
+	}
 	for _, target := range roll.Targets {
-		if target.Step == events.StepDone {
+		if target.Step == events.StepDone || roll.IsInOtherHands(target, admissions.RollAdmissions) {
 			continue
 		}
-		if err := EndDrain(ctx, service, drains, target.Drain, why, ends); err != nil {
+		if err := endDrain(ctx, service, drains, target.Drain, why, ends); err != nil {
 			return err
 		}
 	}
@@ -176,11 +201,11 @@ func (r Rolls) Abandon(ctx context.Context, roll *fsm.RollMachine, service wire.
 	})
 }
 
-// AnyDrain picks every drain to end.
-func AnyDrain(events.Policy) bool { return true }
+// anyDrain picks every drain to end.
+func anyDrain(events.Policy) bool { return true }
 
-// EndDrain cancels a drain, if there is one, it is open, and the function picks it.
-func EndDrain(ctx context.Context, service wire.Service, drains Drains, id string, why events.Statement, ends func(events.Policy) bool) error {
+// endDrain cancels a drain, if there is one, it is open, and the function picks it.
+func endDrain(ctx context.Context, service wire.Service, drains Drains, id string, why events.Statement, ends func(events.Policy) bool) error {
 	isOpen := func() (bool, error) {
 		j, err := drains.Load(ctx, id)
 		if isUnreadable(err) {

@@ -303,7 +303,7 @@ func (r *Roll) end(ctx context.Context, earlier *fsm.RollMachine) error {
 		}
 	}
 	isGentle := func(policy events.Policy) bool { return policy.Gentle }
-	return r.Rolls.Abandon(ctx, earlier, r.Service, r.Drains, events.Statement{By: r.By, Reason: "its roll was aborted"}, isGentle)
+	return r.Rolls.abandon(ctx, earlier, r.Service, r.Drains, events.Statement{By: r.By, Reason: "its roll was aborted"}, isGentle)
 }
 
 // unfinished returns what the rolls owe that share targets with this one, and that no command runs.
@@ -346,8 +346,13 @@ func (r *Roll) resume(ctx context.Context, earlier *fsm.RollMachine, how fsm.Rol
 		}
 		opening.Identity.Resumes, opening.Terms = earlier.ID, &earlier.Terms
 		roll, draft, facts = &fsm.RollMachine{}, &fsm.RollMachine{}, []events.RollFact{opening}
-		if err := draft.Apply(opening); err != nil {
-			return b, err
+		if earlier.Pause != "" {
+			facts = append(facts, events.RollFact{N: 2, Type: events.RollPause, Run: r.Run, Reason: earlier.Pause})
+		}
+		for _, fact := range facts {
+			if err := draft.Apply(fact); err != nil {
+				return b, err
+			}
 		}
 	}
 	more, err := r.rehearse(ctx, draft)
@@ -376,7 +381,7 @@ func (r *Roll) handOn(ctx context.Context, roll *fsm.RollMachine) {
 	})
 	if err == nil && failed.Tainted {
 		keeps := func(events.Policy) bool { return false }
-		err = r.Rolls.Abandon(ctx, failed, r.Service, r.Drains, events.Statement{}, keeps)
+		err = r.Rolls.abandon(ctx, failed, r.Service, r.Drains, events.Statement{}, keeps)
 	}
 	if err != nil && !errors.Is(err, wire.ErrUnknownRoll) {
 		r.sayf("roll %s, which this one carries on, was not tidied: %v", roll.Resumes, err)

@@ -14,6 +14,11 @@ import (
 func (d *driver) do(ctx context.Context, task fsm.RollTask) fsm.RollResult {
 	result := fsm.RollResult{Task: task, BeganAt: d.Rolls.Clock.Wall()}
 	result.Late = !task.NotAfter.IsZero() && result.BeganAt.After(task.NotAfter)
+	if task.Limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, task.Limit)
+		defer cancel()
+	}
 	if !result.Late {
 		result.Err = d.perform(ctx, task, &result)
 	}
@@ -39,7 +44,7 @@ func (d *driver) perform(ctx context.Context, task fsm.RollTask, result *fsm.Rol
 	case fsm.TaskRelease:
 		return d.tell(ctx, task.Target.Drain, task.Note)
 	case fsm.TaskCancel:
-		return EndDrain(ctx, d.Service, d.Drains, task.Target.Drain, events.Statement{By: d.By, Reason: task.Reason}, AnyDrain)
+		return endDrain(ctx, d.Service, d.Drains, task.Target.Drain, events.Statement{By: d.By, Reason: task.Reason}, anyDrain)
 	case fsm.TaskPreDrain:
 		return d.hook(ctx, d.Hooks.PreDrain, task, result)
 	case fsm.TaskPostDrain:
@@ -119,11 +124,6 @@ func (d *driver) follow(ctx context.Context, task fsm.RollTask, result *fsm.Roll
 }
 
 func (d *driver) hook(ctx context.Context, command string, task fsm.RollTask, result *fsm.RollResult) error {
-	if task.Limit > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, task.Limit)
-		defer cancel()
-	}
 	err := d.Operator.Shell(ctx, command, present(task.Target))
 	result.TimedOut = err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded)
 	if result.TimedOut {

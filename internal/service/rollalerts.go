@@ -56,17 +56,23 @@ func (a *rollAlerter) look(ctx context.Context) error {
 		command := commands[roll.ID]
 		last, isRaised := raised[roll.ID]
 		command.Alerted = isRaised
+		if command.Succeeded, err = a.hasSuccessor(ctx, roll, command); err != nil {
+			return err
+		}
 		stuck := roll.Stuck(command, a.service.StuckAfter, time.Now(), func(t events.RollTarget) bool { return a.isClosed(ctx, t) })
 		if len(stuck.Blockers) == 0 {
 			continue
 		}
 		delete(raised, roll.ID)
 		sameCause := isRaised && len(last.Blockers) > 0 && last.Blockers[0].Reason == stuck.Blockers[0].Reason
-		if !sameCause {
-			changes = append(changes, projectors.Alert{
-				State: projectors.Stuck, Cluster: rolls.Cluster, Roll: roll.ID,
-				Target: stuck.Target.Target, Drain: stuck.Target.Drain, Since: stuck.Since.UTC(), Blockers: stuck.Blockers,
-			})
+		alert := projectors.Alert{
+			State: projectors.Stuck, Cluster: rolls.Cluster, Roll: roll.ID,
+			Target: stuck.Target.Target, Drain: stuck.Target.Drain, Since: stuck.Since.UTC(), Blockers: stuck.Blockers,
+		}
+		// Once a failed roll's nodes have been open, a closing is someone else's.
+		wasCleared := !isRaised && a.last[alert.Subject()].Alert.Since.Equal(alert.Since)
+		if !sameCause && !wasCleared {
+			changes = append(changes, alert)
 		}
 	}
 	for _, alert := range raised {
@@ -74,6 +80,16 @@ func (a *rollAlerter) look(ctx context.Context) error {
 		changes = append(changes, alert)
 	}
 	return a.announce(ctx, changes)
+}
+
+// hasSuccessor looks among the newest rolls. An open one with no command is all that it matters for.
+func (a *rollAlerter) hasSuccessor(ctx context.Context, roll *fsm.RollMachine, command fsm.RollCommandState) (bool, error) {
+	const newest = 20
+	if roll.State.Ended() || command.AbsentSince.IsZero() {
+		return false, nil
+	}
+	others, err := a.service.ownRolls().All(ctx, wire.RollQuery{Limit: newest})
+	return slices.ContainsFunc(others, func(other *fsm.RollMachine) bool { return other.Succeeds(roll) }), err
 }
 
 // commands returns what each roll's lease says, or for how long it has had none.
@@ -97,5 +113,8 @@ func (a *rollAlerter) isClosed(ctx context.Context, target events.RollTarget) bo
 		return !forecast.Presence.Open && !errors.Is(err, port.ErrNotFound)
 	}
 	machines, err := a.service.Engine.Machines(ctx, wire.Request{Target: target.Target})
-	return err != nil || len(machines) == 0 || machines[0].Closed
+	if err == nil && len(machines) == 0 {
+		return target.Step != events.StepDone
+	}
+	return err != nil || machines[0].Closed
 }

@@ -180,21 +180,11 @@ func (w *World) order(id string, order events.RollFact) error {
 	return w.briefly(string(order.Type), func(p *process) error {
 		rolls, drains := p.rollLogs(), drainLogs{p}
 		order.By = p.name
-		if err := rolls.Order(p.ctx, id, order); err != nil || order.Type == events.RollPause || order.Type == events.RollResume {
+		if err := rolls.Order(p.ctx, id, order); err != nil {
 			return err
 		}
-		ordered, err := rolls.Load(p.ctx, id)
-		if err != nil {
-			return err
-		}
-		if lives, err := journal.CommandLives(p.ctx, rolls.Log, ordered); lives || err != nil {
-			return err
-		}
-		why := events.Statement{By: p.name}
-		if order.Type == events.TargetSkip {
-			return roll.EndDrain(p.ctx, p.engine, drains, ordered.Targets[order.Target].Drain, why, roll.AnyDrain)
-		}
-		return rolls.Abandon(p.ctx, ordered, p.engine, drains, why, roll.AnyDrain)
+		_, err := rolls.TidyAfter(p.ctx, id, order, p.engine, drains)
+		return err
 	})
 }
 

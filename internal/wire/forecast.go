@@ -50,6 +50,8 @@ type Presence struct {
 	// Open and Closed are both unset for a target that cannot be closed.
 	Open   bool `json:"open,omitempty"`
 	Closed bool `json:"closed,omitempty"`
+	// Listed is set if the node was asked what it runs, and answered.
+	Listed bool `json:"listed,omitempty"`
 	// UIDs are those of the forecast's Stops.
 	UIDs []string `json:"uids,omitempty"`
 }
