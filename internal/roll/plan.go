@@ -8,10 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/port"
 	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/projectors"
 )
@@ -112,8 +116,8 @@ func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
 // Vet shows each target's forecast, and fails at the first that would be refused.
 func (r *Roll) Vet(ctx context.Context, show func(wire.Forecast) error) error {
 	for i := range r.Targets {
-		forecast, err := r.vet(ctx, r.requestAt(i))
-		if err == nil {
+		forecast, err := r.Service.Predict(ctx, r.requestAt(i))
+		if err = cmp.Or(err, forecast.Refusal()); err == nil {
 			err = show(forecast)
 		}
 		if err != nil {
@@ -123,10 +127,23 @@ func (r *Roll) Vet(ctx context.Context, show func(wire.Forecast) error) error {
 	return nil
 }
 
-func (r *Roll) vet(ctx context.Context, request wire.Request) (wire.Forecast, error) {
-	forecast, err := r.Service.Predict(ctx, request)
-	if err == nil {
-		err = forecast.Refusal()
+// predictAll makes a few forecasts at a time, since no target begins until all have theirs. After an error that is
+// not about one target, it makes no more.
+func (r *Roll) predictAll(ctx context.Context, targets []events.Target) ([]wire.Forecast, []error) {
+	const atOnce = 8
+	forecasts, errs := make([]wire.Forecast, len(targets)), make([]error, len(targets))
+	var predictions errgroup.Group
+	var failed atomic.Bool
+	predictions.SetLimit(atOnce)
+	for i := 0; i < len(targets) && !failed.Load(); i++ {
+		predictions.Go(func() error {
+			forecasts[i], errs[i] = r.Service.Predict(ctx, r.RequestFor(targets[i], i == len(targets)-1))
+			if errs[i] != nil && !errors.Is(errs[i], port.ErrNotFound) {
+				failed.Store(true)
+			}
+			return nil
+		})
 	}
-	return forecast, err
+	_ = predictions.Wait() // each error is in its place
+	return forecasts, errs
 }

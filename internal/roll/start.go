@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -172,11 +173,12 @@ func (r *Roll) identify(ctx context.Context) ([]events.RollTarget, error) {
 // resolve finds the targets that were named. A Nomad node goes by its ID from here on, since names need not be unique.
 func (r *Roll) resolve(ctx context.Context, zoned []events.RollTarget) (targets []events.RollTarget, _ error) {
 	r.vetted = map[events.Target]bool{}
+	forecasts, errs := r.predictAll(ctx, r.Targets)
+	if err := cmp.Or(errs...); err != nil {
+		return nil, err
+	}
 	for i, named := range r.Targets {
-		forecast, err := r.Service.Predict(ctx, r.requestAt(i))
-		if err != nil {
-			return nil, err
-		}
+		forecast := forecasts[i]
 		target := events.RollTarget{Target: named, UID: forecast.UID, Step: events.StepPending}
 		if named.Kind == events.KindNomadNode && forecast.Target.Name != "" {
 			target.Target = forecast.Target
@@ -252,13 +254,15 @@ func (r *Roll) rehearse(ctx context.Context, draft *fsm.RollMachine) (facts []ev
 
 // requireNoRefusal leaves a target that has been deleted to the rules of its admission.
 func (r *Roll) requireNoRefusal(ctx context.Context, roll *fsm.RollMachine) error {
-	pending := slices.DeleteFunc(slices.Clone(roll.Targets), func(t events.RollTarget) bool { return t.Step != events.StepPending })
-	for i, target := range pending {
-		if r.vetted[target.Target] {
-			continue
+	var unvetted []events.Target
+	for _, t := range roll.Targets {
+		if t.Step == events.StepPending && !r.vetted[t.Target] {
+			unvetted = append(unvetted, t.Target)
 		}
-		_, err := r.vet(ctx, r.RequestFor(target.Target, i == len(pending)-1))
-		if err != nil && !errors.Is(err, port.ErrNotFound) {
+	}
+	forecasts, errs := r.predictAll(ctx, unvetted)
+	for i, err := range errs {
+		if err := cmp.Or(err, forecasts[i].Refusal()); err != nil && !errors.Is(err, port.ErrNotFound) {
 			return err
 		}
 	}
