@@ -86,6 +86,8 @@ type RollTarget struct {
 	Owed bool `json:"owed,omitempty"`
 	// Hook is how far its post-drain hook has got.
 	Hook HookProgress `json:"hook,omitempty"`
+	// Unpassed holds the checks that it still owed when a command without them took it up.
+	Unpassed []RollStep `json:"unpassed,omitempty"`
 	// Skipped is set if a person set it aside. A rerun leaves it there while StaysAside is set.
 	Skipped    bool `json:"skipped,omitempty"`
 	StaysAside bool `json:"staysAside,omitempty"`

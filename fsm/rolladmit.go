@@ -327,6 +327,7 @@ func (r *RollRun) grant(i int, t events.RollTarget, sight RollSight, readAt time
 		return
 	}
 	a.drain.debts = r.debtsOn(t, sight)
+	a.drain.foundOpen = sight.Open
 	fact := events.RollFact{Type: events.TargetAdmit, Target: i, Owed: mayReopen(t, sight, a.drain.debts)}
 	for _, daemon := range sight.Daemons {
 		if daemon.Ready {

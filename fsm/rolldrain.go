@@ -23,6 +23,10 @@ type drainState struct {
 	// awaitsHook is set until the drain has the outcome of its pre-drain hook, which is nil until that has run.
 	awaitsHook bool
 	preDrain   *events.Hook
+	// orphaned is set if the roll's own drain awaits a hook that this command lacks.
+	orphaned bool
+	// foundOpen is set if the admission found the target open.
+	foundOpen bool
 	// overdue is set if that hook passed --hook-timeout.
 	overdue error
 	// timedOut is the result of a drain whose deadline has passed.
@@ -47,6 +51,14 @@ func (r *RollRun) drain(i int, t events.RollTarget) {
 		r.inherit(i)
 	case !d.opened:
 		r.open(i, t)
+	case d.orphaned:
+		r.start(RollTask{Kind: TaskCancel, Index: i, Reason: "its pre-drain hook is no longer given"}, func(result RollResult) {
+			if result.Err != nil {
+				r.tryAgain(i, result.Err)
+				return
+			}
+			*d = drainState{}
+		})
 	case !d.followed:
 		r.follow(i, t)
 		r.drain(i, t)
@@ -87,6 +99,7 @@ func (r *RollRun) open(i int, t events.RollTarget) {
 			a.drain.opened = true
 			a.drain.resumed = slices.Contains(t.Drains, result.Drain)
 			a.drain.created = !result.Joined
+			a.drain.orphaned = result.AwaitsHook && !r.command.PreDrain && a.drain.resumed
 			a.drain.awaitsHook = result.AwaitsHook && r.command.PreDrain
 			r.log(events.RollFact{Type: events.TargetDrain, Target: i, Drain: result.Drain, Node: &result.Node})
 		}

@@ -219,6 +219,13 @@ func (r *RollRun) takeMembers(sight RollSight) {
 
 // detach leaves the roll open for the next command, unless it has just ended.
 func (r *RollRun) detach() {
+	for i, t := range r.roll.Targets {
+		d := r.attempt(i).drain
+		neverClosed := t.Step == events.StepDrain && d.foundOpen && d.awaitsHook && d.preDrain == nil
+		if neverClosed && t.Closed {
+			r.log(events.RollFact{Type: events.TargetOpen, Target: i})
+		}
+	}
 	if r.owesUntainting() && len(r.tasks) == 0 {
 		r.tendTaints()
 	}

@@ -27,8 +27,8 @@ func (r *RollRun) keepsFromTaking(t events.RollTarget, sight RollSight) (what st
 	}
 	what = r.downLimit(t, sight.Nodes, others)
 	alone := len(others) == 0 && !slices.ContainsFunc(r.inHand(), func(own events.RollTarget) bool { return own.Target != t.Target })
-	if alone {
-		l = r.timeout()
+	if alone && what != "" {
+		return what + "; reopen or mend one, or raise the limit", r.timeout(), nil
 	}
 	return what, l, nil
 }
@@ -71,8 +71,8 @@ func (r *RollRun) downLimit(t events.RollTarget, nodes []RollPoolNode, others []
 		names = append(names, name)
 	}
 	slices.Sort(names)
-	return fmt.Sprintf("a node to come back: --max-down allows %d, and these %d are cordoned, not ready or being rolled: %s; "+
-		"reopen or mend one, or raise the limit", allowed, len(down), fewOf(names))
+	return fmt.Sprintf("a node to come back: --max-down allows %d, and these %d are cordoned, not ready or being rolled: %s",
+		allowed, len(down), fewOf(names))
 }
 
 // downNodes returns their names by UID. No admission of the target itself counts: another roll's

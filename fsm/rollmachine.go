@@ -200,10 +200,11 @@ func (r *RollMachine) attach(fact events.RollFact) error {
 		r.State = events.RollPaused
 	}
 	r.Reason = r.Pause
+	before := r.Terms
 	r.Run, r.Terms = fact.Run, *fact.Terms
 	r.Targets = slices.Clone(r.Targets)
 	for i, target := range r.Targets {
-		r.Targets[i] = takenUp(target, r.Terms)
+		r.Targets[i] = takenUp(target, before, r.Terms)
 	}
 	return nil
 }
@@ -231,7 +232,8 @@ func (r *RollMachine) changedTarget(fact events.RollFact) (*events.RollTarget, e
 	target := r.Targets[fact.Target]
 	// Targets that have begun are carried through, also after a pause or an abort.
 	begins := fact.Type == events.TargetAdmit && target.Step == events.StepPending
-	skipsInVain := fact.Type == events.TargetSkip && !r.Resumable()
+	isCarriedThrough := r.State == events.RollAborted && Begun(target.Step)
+	skipsInVain := fact.Type == events.TargetSkip && !r.Resumable() && !isCarriedThrough
 	if begins && r.State != events.RollRunning || skipsInVain {
 		return nil, fmt.Errorf("roll %s is %s", r.ID, r.State)
 	}

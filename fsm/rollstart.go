@@ -175,12 +175,16 @@ func keyOf(target events.Target) targetKey {
 }
 
 // SpeaksFor reports whether exit 0 of a later command says that the target is still closed and clear. Without a
-// hook, the caller switches it off. With one, that holds if the hook left it so.
+// hook, the caller switches it off. With one, that holds if the roll finished it so, or failed with it closed.
 func (r *RollMachine) SpeaksFor(t events.RollTarget) bool {
-	if t.Step != events.StepDone || r.Terms.Restore || !closable(t.Target) {
+	if r.Terms.Restore || !closable(t.Target) {
 		return false
 	}
-	return t.Hook == "" || !FollowsUp(r.Terms) || t.LeftEmpty && r.State != events.RollComplete
+	if t.Step != events.StepDone {
+		failedAfterHook := Begun(t.Step) && t.Hook == events.HookPassed && t.Error != ""
+		return failedAfterHook && t.Closed && !r.Terms.ExpectReplacement
+	}
+	return r.Terms.PostDrain == "" || t.LeftEmpty && r.State != events.RollComplete
 }
 
 // Undone names the members of the selector that the roll has not done.
@@ -240,6 +244,12 @@ func (r *RollMachine) Clash(admissions RollAdmissions) error {
 func (r *RollMachine) Tell(fact events.RollFact, describe func(events.Target) string) (lines []string) {
 	var targets []events.RollTarget
 	switch fact.Type {
+	case events.RollAbort:
+		return []string{"the roll was aborted " + r.Reason + "; the targets that have begun are carried through, unless allclear roll skip ends them"}
+	case events.TargetOpen:
+		if t := r.Targets[fact.Target]; t.Step == events.StepDone {
+			return []string{describe(t.Target) + " is no longer closed"}
+		}
 	case events.RollJoin:
 		targets = fact.Targets
 	case events.TargetLeaveOut, events.TargetSetAside, events.TargetSkip:

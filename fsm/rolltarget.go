@@ -166,7 +166,9 @@ func (r *RollMachine) move(t events.RollTarget, step events.RollStep, fact event
 		t.EndedAt = fact.At
 	}
 	if step == events.StepDone {
-		t.Daemons = nil
+		if len(t.Unpassed) == 0 {
+			t.Daemons = nil
+		}
 		t.LeftEmpty = t.Closed && FollowsUp(r.Terms) && !r.Terms.Restore
 	}
 	return t, nil
@@ -222,13 +224,15 @@ func begin(t *events.RollTarget, fact events.RollFact) {
 // node which its hook has deleted.
 func (r *RollMachine) pass(t *events.RollTarget, fact events.RollFact) events.RollStep {
 	t.Error = ""
+	t.Unpassed = slices.DeleteFunc(slices.Clone(t.Unpassed), func(step events.RollStep) bool { return step == fact.Step })
 	addHarm(t, fact.Harm)
 	switch fact.Step {
 	case events.StepDrain:
-		t.ClearedAt, t.Boot = fact.At, ""
+		t.ClearedAt = fact.At
 		if t.Hook == events.HookPassed {
 			return events.StepDone
 		}
+		t.Boot = ""
 	case events.StepPostDrain:
 		t.Hook = events.HookPassed
 	case events.StepNewNode:
@@ -264,29 +268,4 @@ func addHarm(t *events.RollTarget, harms []events.Harm) {
 			t.Harm = append(slices.Clip(t.Harm), harm)
 		}
 	}
-}
-
-// takenUp is the rule for "where does a new command take this target up?". No admission outlives its command, and no
-// hook runs on an old verdict. Without a follow-up a target is drained again, so that its verdict speaks for now.
-func takenUp(t events.RollTarget, terms events.RollTerms) events.RollTarget {
-	lacksHook := terms.PostDrain != "" && t.Hook != events.HookPassed
-	doneAgain := t.Step == events.StepDone && (lacksHook || !FollowsUp(terms))
-	triedAgain := t.Step == events.StepSetAside && !t.StaysAside
-	switch {
-	case triedAgain && t.Hook == events.HookPassed && FollowsUp(terms):
-		t.Step = StepAfter(terms, events.StepPostDrain)
-		t.Skipped = false
-	case doneAgain, triedAgain, beforeAdmission(t.Step) != t.Step:
-		return queued(t)
-	case t.Step == events.StepDone && terms.Restore && t.Owed: // the earlier command had no --restore
-		t.Step, t.LeftEmpty = events.StepRestore, false
-	case Begun(t.Step) && lacksHook:
-		return queued(t)
-	case Begun(t.Step) && !wantedSteps(terms)[t.Step]:
-		t.Step = StepAfter(terms, t.Step)
-		if !FollowsUp(terms) {
-			return queued(t)
-		}
-	}
-	return t
 }

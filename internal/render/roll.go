@@ -110,7 +110,10 @@ func leftClosed(s projectors.RollStatus) (names []string) {
 		if t.Target.Node != "" {
 			t.Target = events.Target{Kind: events.KindNode, Name: t.Target.Node}
 		}
-		if t.Closed {
+		unproven := t.Step == events.StepPending || t.Step == events.StepDrain
+		if t.Closed && unproven {
+			names = append(names, Target(t.Target)+" (not drained)")
+		} else if t.Closed {
 			names = append(names, Target(t.Target))
 		}
 	}

@@ -13,13 +13,17 @@ import (
 func TestRollAfterAGap(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		k.runRollCases(t, map[string]rollCase{
-			"a pre-drain hook outlasts the window":        preDrainOutlastsTheWindow,
-			"a pause outlasts a failure":                  pauseOutlastsAFailure,
-			"a rerun adds --restore":                      rerunAddsRestore,
-			"a complete roll that ran no hook is named":   hookOnACompleteRoll,
-			"a node is ended, and nothing replaces it":    nodeIsNotReplaced,
-			"an abort spares the drain of another roll":   abortSparesASharedDrain,
-			"a finished node is reopened before the last": finishedNodeIsReopened,
+			"a pre-drain hook outlasts the window":          preDrainOutlastsTheWindow,
+			"a pause outlasts a failure":                    pauseOutlastsAFailure,
+			"a rerun adds --restore":                        rerunAddsRestore,
+			"a complete roll that ran no hook is named":     hookOnACompleteRoll,
+			"a node is ended, and nothing replaces it":      nodeIsNotReplaced,
+			"an abort spares the drain of another roll":     abortSparesASharedDrain,
+			"a finished node is reopened before the last":   finishedNodeIsReopened,
+			"a rerun without the checks, and one with them": checkStaysOwed,
+			"a node is reopened after its check has failed": reopenedAfterAFailedCheck,
+			"a skip ends the target of an aborted roll":     skipAfterAnAbort,
+			"a rerun has no pre-drain hook":                 rerunWithoutPreDrain,
 		})
 	}, "NODES=0")
 }
@@ -118,6 +122,47 @@ func finishedNodeIsReopened(t *testing.T, k cluster) {
 	report := a.newestRoll(t)
 	equal(t, "whether the first is reported closed", report.target(nodes[0]).Closed, false)
 	equal(t, "whether the second is", report.target(nodes[1]).Closed, true)
+}
+
+func checkStaysOwed(t *testing.T, k cluster) {
+	pool, nodes := k.playPool(t, 2)
+	a, hooks := newAllclear(t), newHookLog(t)
+	k.playReadyPod(t, nodes[1], nodes[1])
+	bare := []string{"drain", "-l", pool, "--name", "night", "--force", "--timeout", "6s"}
+	full := append(slices.Clone(bare), "--post-drain", hooks.writesName(), "--verify", "false", "--reboot-timeout", "1ms", "--restore")
+	a.run(t, exitTimedOut, full...)
+	a.run(t, exitTimedOut, bare...)
+	mentions(t, a.run(t, exitTimedOut, full...).stderr.String(), "verify of node/"+nodes[0])
+	equal(t, "its cordon", k.cordoned(t, nodes[0]), true)
+	hooks.requireLines(t, nodes[0])
+}
+
+func reopenedAfterAFailedCheck(t *testing.T, k cluster) {
+	node, a := k.playOneNode(t), newAllclear(t)
+	args := []string{"drain", node, "--name", "night", "--reboot-timeout", "1ms"}
+	a.run(t, exitTimedOut, append(args, "--post-drain", "true", "--verify", "false")...)
+	k.kubectl(t, "uncordon", node)
+	mentions(t, a.run(t, exitError, append(args, "--post-drain", "true", "--verify", "true")...).stderr.String(), "has been reopened")
+	a.run(t, exitComplete, append(args, "--verify", "true")...)
+	equal(t, "its cordon after a rerun with no hook", k.cordoned(t, node), true)
+}
+
+func skipAfterAnAbort(t *testing.T, k cluster) {
+	node, a := k.playOneNode(t), newAllclear(t)
+	p := a.start(t, "drain", node, "--post-drain", "true", "--expect-reboot")
+	id := p.waitsFor(t, a, "has not booted").ID
+	a.run(t, 0, "roll", "abort", id)
+	a.run(t, 0, "roll", "skip", id, node)
+	p.exits(t, exitCancelled)
+}
+
+func rerunWithoutPreDrain(t *testing.T, k cluster) {
+	node, a, hooks := k.playOneNode(t), newAllclear(t), newHookLog(t)
+	p := a.start(t, "drain", node, "--name", "night", "--pre-drain", hooks.writesName()+";"+hooks.waits())
+	p.writes(t, hooks, 1)
+	p.interrupt(t)
+	equal(t, "whether it is reported closed", a.newestRoll(t).target(node).Closed, false)
+	a.run(t, exitComplete, "drain", node, "--name", "night")
 }
 
 func TestRollWhenAKubeletGoesSilent(t *testing.T) {
