@@ -101,7 +101,8 @@ func (r *Roll) requireStillClear(ctx context.Context, roll *fsm.RollMachine) err
 			return err
 		}
 		if why != "" {
-			return fmt.Errorf("%s %s since roll %s drained it; drain it by itself and run this again, or give --restart", r.Describe(target.Target), why, roll.ID)
+			return fmt.Errorf("%s has been reopened, or has workloads again since roll %s drained it: it %s; "+
+				"drain it by itself and run this again, or give --restart", r.Describe(target.Target), roll.ID, why)
 		}
 	}
 	return nil
