@@ -130,6 +130,7 @@ func (r *RollMachine) afterFact(t events.RollTarget, fact events.RollFact) (even
 	case events.TargetQueue:
 		step = events.StepPending
 		t.Hook = fact.Hook
+		t.ClearedAt = time.Time{} // its verdict no longer stands
 	case events.TargetSetAside, events.TargetSkip:
 		step = events.StepSetAside
 		setAside(&t, fact)
@@ -205,6 +206,7 @@ func admit(t *events.RollTarget, fact events.RollFact) {
 
 func noteDrain(t *events.RollTarget, fact events.RollFact) {
 	t.Drain = fact.Drain
+	t.ClearedAt = time.Time{} // only the latest drain speaks for it
 	if !slices.Contains(t.Drains, fact.Drain) {
 		t.Drains = append(slices.Clip(t.Drains), fact.Drain)
 	}

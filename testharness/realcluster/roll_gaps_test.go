@@ -13,17 +13,18 @@ import (
 func TestRollAfterAGap(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		k.runRollCases(t, map[string]rollCase{
-			"a pre-drain hook outlasts the window":          preDrainOutlastsTheWindow,
-			"a pause outlasts a failure":                    pauseOutlastsAFailure,
-			"a rerun adds --restore":                        rerunAddsRestore,
-			"a complete roll that ran no hook is named":     hookOnACompleteRoll,
-			"a node is ended, and nothing replaces it":      nodeIsNotReplaced,
-			"an abort spares the drain of another roll":     abortSparesASharedDrain,
-			"a finished node is reopened before the last":   finishedNodeIsReopened,
-			"a rerun without the checks, and one with them": checkStaysOwed,
-			"a node is reopened after its check has failed": reopenedAfterAFailedCheck,
-			"a skip ends the target of an aborted roll":     skipAfterAnAbort,
-			"a rerun has no pre-drain hook":                 rerunWithoutPreDrain,
+			"a pre-drain hook outlasts the window":              preDrainOutlastsTheWindow,
+			"a pause outlasts a failure":                        pauseOutlastsAFailure,
+			"a rerun adds --restore":                            rerunAddsRestore,
+			"a complete roll that ran no hook is named":         hookOnACompleteRoll,
+			"a node is ended, and nothing replaces it":          nodeIsNotReplaced,
+			"an abort spares the drain of another roll":         abortSparesASharedDrain,
+			"a finished node is reopened before the last":       finishedNodeIsReopened,
+			"a rerun without the checks, and one with them":     checkStaysOwed,
+			"a node is reopened after its check has failed":     reopenedAfterAFailedCheck,
+			"a skip ends the target of an aborted roll":         skipAfterAnAbort,
+			"a rerun has no pre-drain hook":                     rerunWithoutPreDrain,
+			"deleted with work that came after its first drain": deletedWhileBackAtWork,
 		})
 	}, "NODES=0")
 }
@@ -163,6 +164,19 @@ func rerunWithoutPreDrain(t *testing.T, k cluster) {
 	p.interrupt(t)
 	equal(t, "whether it is reported closed", a.newestRoll(t).target(node).Closed, false)
 	a.run(t, exitComplete, "drain", node, "--name", "night")
+}
+
+func deletedWhileBackAtWork(t *testing.T, k cluster) {
+	_, nodes := k.playPool(t, 2)
+	a, slow := newAllclear(t), k.playReadyPod(t, nodes[1], nodes[1])
+	args := []string{"drain", nodes[0], nodes[1], "--force", "--timeout", "6s"}
+	a.run(t, exitTimedOut, args...)
+	equal(t, "the step of the first", a.newestRoll(t).target(nodes[0]).Step, "done")
+	k.playReadyPod(t, nodes[0], nodes[0])
+	a.run(t, exitTimedOut, args...)
+	k.deleteNode(t, nodes[0])
+	k.playExit(t, slow)
+	mentions(t, a.start(t, args...).fails(t).stderr.String(), "nothing proves that its workloads have stopped")
 }
 
 func TestRollWhenAKubeletGoesSilent(t *testing.T) {
