@@ -39,63 +39,60 @@ linters:
             - github.com/allclear-io/allclear/fsm$
         port:
           list-mode: lax
-          files: ["${config-path}/internal/port/*.go", "${config-path}/internal/wire/*.go", "${config-path}/internal/pace/*.go", "!$test"]
+          files: ["${config-path}/internal/core/port/*.go", "${config-path}/internal/core/wire/*.go", "${config-path}/internal/core/pace/*.go", "!$test"]
           deny: *outward
           allow:
             - github.com/allclear-io/allclear/events$
             - github.com/allclear-io/allclear/fsm$
             - github.com/allclear-io/allclear/projectors$
-            - github.com/allclear-io/allclear/internal/wire$
-            - github.com/allclear-io/allclear/internal/when$
+            - github.com/allclear-io/allclear/internal/core/wire$
+            - github.com/allclear-io/allclear/internal/text/when$
         journal:
           list-mode: lax
-          files: ["${config-path}/internal/journal/*.go", "!$test"]
+          files: ["${config-path}/internal/core/journal/*.go", "!$test"]
           deny: *outward
           allow:
             - github.com/allclear-io/allclear/events$
             - github.com/allclear-io/allclear/fsm$
             - github.com/allclear-io/allclear/projectors$
-            - github.com/allclear-io/allclear/internal/wire$
-            - github.com/allclear-io/allclear/internal/port$
-            - github.com/allclear-io/allclear/internal/pace$
-            - github.com/allclear-io/allclear/internal/digest$
+            - github.com/allclear-io/allclear/internal/core/wire$
+            - github.com/allclear-io/allclear/internal/core/port$
+            - github.com/allclear-io/allclear/internal/core/pace$
         runners:
           list-mode: lax
-          files: ["${config-path}/internal/engine/*.go", "${config-path}/internal/roll/*.go", "${config-path}/internal/project/*.go", "!$test"]
+          files: ["${config-path}/internal/drivers/engine/*.go", "${config-path}/internal/drivers/roll/*.go", "${config-path}/internal/drivers/project/*.go", "!$test"]
           deny: *outward
           allow:
             - github.com/allclear-io/allclear/events$
             - github.com/allclear-io/allclear/fsm$
             - github.com/allclear-io/allclear/projectors$
-            - github.com/allclear-io/allclear/internal/wire$
-            - github.com/allclear-io/allclear/internal/port$
-            - github.com/allclear-io/allclear/internal/pace$
-            - github.com/allclear-io/allclear/internal/digest$
-            - github.com/allclear-io/allclear/internal/journal$
+            - github.com/allclear-io/allclear/internal/core/wire$
+            - github.com/allclear-io/allclear/internal/core/port$
+            - github.com/allclear-io/allclear/internal/core/pace$
+            - github.com/allclear-io/allclear/internal/core/journal$
         archive:
           list-mode: lax
-          files: ["${config-path}/internal/archive/*.go", "!$test"]
+          files: ["${config-path}/internal/store/archive/*.go", "!$test"]
           deny: *outward
           allow:
             - github.com/allclear-io/allclear/events$
             - github.com/allclear-io/allclear/fsm$
             - github.com/allclear-io/allclear/projectors$
-            - github.com/allclear-io/allclear/internal/wire$
-            - github.com/allclear-io/allclear/internal/port$
-            - github.com/allclear-io/allclear/internal/pace$
-            - github.com/allclear-io/allclear/internal/digest$
-            - github.com/allclear-io/allclear/internal/journal$
-            - github.com/allclear-io/allclear/internal/project$
+            - github.com/allclear-io/allclear/internal/core/wire$
+            - github.com/allclear-io/allclear/internal/core/port$
+            - github.com/allclear-io/allclear/internal/core/pace$
+            - github.com/allclear-io/allclear/internal/core/journal$
+            - github.com/allclear-io/allclear/internal/drivers/project$
         adapters:
           list-mode: lax
           files: ["${config-path}/adapters/**.go", "!$test"]
           deny:
-            - {pkg: github.com/allclear-io/allclear/internal/engine, desc: an adapter reaches the engine through a port}
+            - {pkg: github.com/allclear-io/allclear/internal/drivers/engine, desc: an adapter reaches the engine through a port}
             - {pkg: github.com/allclear-io/allclear/internal/service, desc: an adapter reaches the engine through a port}
-            - {pkg: github.com/allclear-io/allclear/internal/roll, desc: an adapter reaches the engine through a port}
+            - {pkg: github.com/allclear-io/allclear/internal/drivers/roll, desc: an adapter reaches the engine through a port}
         service:
           list-mode: lax
-          files: ["${config-path}/internal/{service,remote,web}/*.go", "!$test"]
+          files: ["${config-path}/internal/service/**.go", "!$test"]
           deny:
             - {pkg: github.com/allclear-io/allclear/adapters, desc: only cmd and adapters/client and testharness wire both sides}
   exclusions:

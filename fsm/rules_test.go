@@ -8,7 +8,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/testharness"
 )
 

@@ -14,10 +14,10 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/service/remote"
 )
 
 // ErrNotComplete is returned with the verdict of a drain that timed out, was cancelled or failed.

@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/service/remote"
 	"github.com/allclear-io/allclear/projectors"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/digest"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // A claim ties a target to its one open drain. It is released only once the outcome has been
@@ -25,7 +25,7 @@ func claimSubject(opened events.Opened) string {
 		old = "old"
 	}
 	return claimScope(opened.Cluster, target.Kind.Orchestrator()) +
-		digest.Of(string(target.Kind), opened.UID, target.Namespace, target.Selector, old)
+		wire.Digest(string(target.Kind), opened.UID, target.Namespace, target.Selector, old)
 }
 
 // Holder returns the ID of the drain that has claimed the target, or nothing.

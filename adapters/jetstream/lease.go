@@ -6,8 +6,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // The service bucket holds what is no read model: leases, the clusters that names are bound to, and each target's retired drain.
@@ -25,12 +25,12 @@ type Cell struct {
 
 // Lease returns the cell that names the replica which acts for a cluster.
 func (s *Store) Lease(cluster string, orchestrator events.Orchestrator) Cell {
-	return Cell{s, serviceStream, servicePrefix + "lease." + digest.Of(cluster) + "." + string(orchestrator)}
+	return Cell{s, serviceStream, servicePrefix + "lease." + wire.Digest(cluster) + "." + string(orchestrator)}
 }
 
 // Binding returns the cell that says which real cluster a name stands for.
 func (s *Store) Binding(cluster string, orchestrator events.Orchestrator) Cell {
-	return Cell{s, serviceStream, servicePrefix + "site." + digest.Of(cluster) + "." + string(orchestrator)}
+	return Cell{s, serviceStream, servicePrefix + "site." + wire.Digest(cluster) + "." + string(orchestrator)}
 }
 
 // Get returns the value and its revision, which is zero if it has never been set.
@@ -59,5 +59,5 @@ func (s *Store) BindingCell(cluster string, orchestrator events.Orchestrator) po
 
 // DeliveredCell implements port.Cells.
 func (s *Store) DeliveredCell(consumer string) port.Cell {
-	return Cell{s, serviceStream, servicePrefix + "delivered." + digest.Of(consumer)}
+	return Cell{s, serviceStream, servicePrefix + "delivered." + wire.Digest(consumer)}
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"iter"
 
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 // Record is one message of a log: one or more events as JSON lines, stored together or not at all.

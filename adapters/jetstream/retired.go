@@ -7,12 +7,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 func retiredSubject(opened events.Opened) string {
-	return servicePrefix + "retired." + digest.Of(claimSubject(opened))
+	return servicePrefix + "retired." + wire.Digest(claimSubject(opened))
 }
 
 // Retire implements port.Claims.
@@ -54,5 +54,5 @@ func (s *Store) forgetRetired(ctx context.Context, opened events.Opened) error {
 
 // UnsettledCell implements port.Claims.
 func (s *Store) UnsettledCell(cluster string, orchestrator events.Orchestrator) port.Cell {
-	return Cell{s, serviceStream, servicePrefix + "unsettled." + digest.Of(cluster) + "." + string(orchestrator)}
+	return Cell{s, serviceStream, servicePrefix + "unsettled." + wire.Digest(cluster) + "." + string(orchestrator)}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 const (
@@ -52,7 +52,7 @@ func (l rollLog) RemoveFacts(ctx context.Context, log string, before uint64) err
 	return l.store.purge(ctx, rollLogStream, jetstream.WithPurgeSubject(l.subject(log)), jetstream.WithPurgeSequence(before))
 }
 
-func (l rollLog) traceScope() string { return tracePrefix + digest.Of(l.cluster) + "." }
+func (l rollLog) traceScope() string { return tracePrefix + wire.Digest(l.cluster) + "." }
 
 func (l rollLog) PutTrace(ctx context.Context, name string, trace port.RollTrace) error {
 	body, err := json.Marshal(trace)
@@ -102,7 +102,7 @@ func (l rollLog) RemoveTrace(ctx context.Context, name string) error {
 }
 
 func (l rollLog) HoldsCell() port.Cell {
-	return Cell{l.store, serviceStream, servicePrefix + "holds." + digest.Of(l.cluster)}
+	return Cell{l.store, serviceStream, servicePrefix + "holds." + wire.Digest(l.cluster)}
 }
 
 // RollLogs implements port.RollStores.

@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/quickjson"
 	"github.com/allclear-io/allclear/projectors"
 )
@@ -31,11 +31,11 @@ type Pointer = projectors.Pointer
 func statusSubject(id string) string { return statusPrefix + "drain." + events.Token(id) }
 
 func pointerScope(cluster string, target events.Target, name string) string {
-	return statusPrefix + "target." + digest.Of(cluster, string(target.Kind), target.Namespace, name, strconv.FormatBool(target.Old)) + "."
+	return statusPrefix + "target." + wire.Digest(cluster, string(target.Kind), target.Namespace, name, strconv.FormatBool(target.Old)) + "."
 }
 
 func pointerSubjects(opened events.Opened) []string {
-	suffix := digest.Of(opened.Site.Endpoint, opened.Target.Name)
+	suffix := wire.Digest(opened.Site.Endpoint, opened.Target.Name)
 	subjects := []string{pointerScope(opened.Cluster, opened.Target, opened.Target.Name) + suffix}
 	if alias := opened.Target.Alias; alias != "" {
 		subjects = append(subjects, pointerScope(opened.Cluster, opened.Target, alias)+suffix)

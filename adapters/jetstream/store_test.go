@@ -16,9 +16,9 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/embedded"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/port/storetest"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/port/storetest"
+	"github.com/allclear-io/allclear/internal/store/embedded"
 )
 
 func must(t *testing.T, err error) {

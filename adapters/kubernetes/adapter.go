@@ -29,9 +29,9 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // Adapter is one Kubernetes cluster.
@@ -87,7 +87,7 @@ func New(config *rest.Config) (*Adapter, error) {
 func (a *Adapter) LimitRequests(perSecond int) { a.ceiling.Limit(perSecond) }
 
 // Endpoint implements port.Cluster.
-func (a *Adapter) Endpoint() string { return digest.Of(a.host) }
+func (a *Adapter) Endpoint() string { return wire.Digest(a.host) }
 
 // Identity implements port.Cluster, with the UID of the namespace that every cluster keeps for life.
 func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
@@ -197,7 +197,7 @@ func Selection(namespace, node, selector string) (events.Target, error) {
 		return events.Target{}, fmt.Errorf("selector %q: %w", selector, err)
 	}
 	target := events.Target{Kind: events.KindPods, Namespace: namespace, Node: node, Selector: parsed.String()}
-	target.Name = digest.Of(node, target.Selector)[:12]
+	target.Name = wire.Digest(node, target.Selector)[:12]
 	return target, target.Validate()
 }
 

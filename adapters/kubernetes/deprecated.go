@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 // Survey watches the cluster's machines.

@@ -20,9 +20,8 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // Daemons implements port.Inspector.
@@ -43,7 +42,7 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 				}
 			}
 		}
-		if daemon.Life = digest.Of(life...)[:12]; !daemon.Ready {
+		if daemon.Life = wire.Digest(life...)[:12]; !daemon.Ready {
 			daemon.Trouble = pod.Namespace + "/" + pods.Trouble(pod)
 		}
 		daemons = append(daemons, daemon)

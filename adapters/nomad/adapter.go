@@ -17,10 +17,9 @@ import (
 	"github.com/allclear-io/allclear/adapters/internal/ceiling"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 const (
@@ -140,7 +139,7 @@ func (a *Adapter) explain(err error) error {
 }
 
 // Endpoint implements port.Cluster.
-func (a *Adapter) Endpoint() string { return digest.Of(a.client.Address(), a.region) }
+func (a *Adapter) Endpoint() string { return wire.Digest(a.client.Address(), a.region) }
 
 // Identity implements port.Cluster, with the IDs of the region's servers. Nomad's API has no
 // cluster ID, and servers are replaced one at a time.

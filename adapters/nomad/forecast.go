@@ -10,7 +10,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *wire.Forecast) error {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // Machines implements source.Adapter. A selector sees a node's metadata, and its name, datacenter, class and pool.

@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 // returnWindow is how long after a node has come back its client may still hold what the servers collected meanwhile.

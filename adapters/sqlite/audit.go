@@ -17,7 +17,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/project"
+	"github.com/allclear-io/allclear/internal/drivers/project"
 	"github.com/allclear-io/allclear/projectors"
 )
 

@@ -5,7 +5,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // filter is a condition on the table drains. Users' text reaches SQL only as its arguments.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // Report implements wire.Auditor.

@@ -12,13 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/adapters/sqlite"
-	"github.com/allclear-io/allclear/internal/archive"
-	"github.com/allclear-io/allclear/internal/embedded"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/when"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/internal/store/archive"
+	"github.com/allclear-io/allclear/internal/store/embedded"
+	"github.com/allclear-io/allclear/internal/text/render"
+	"github.com/allclear-io/allclear/internal/text/when"
 )
 
 // keeper returns the archive for work on the store itself, which through --server needs the right to write.

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/service/remote"
 )
 
 func (a *app) cancelCommand() *cobra.Command {

@@ -15,8 +15,8 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes"
 	"github.com/allclear-io/allclear/adapters/nomad"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 var errNoKubeconfig = errors.New("no kubeconfig was found: set KUBECONFIG or --kubeconfig, or try allclear demo")

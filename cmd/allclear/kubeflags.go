@@ -9,7 +9,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 // idleFlags are kubectl's, and are taken so that its command lines work. Each says why it changes nothing.

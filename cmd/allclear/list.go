@@ -12,9 +12,9 @@ import (
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/project"
-	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/project"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 func registerFilters(flags *pflag.FlagSet) {

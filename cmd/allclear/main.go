@@ -10,8 +10,8 @@ import (
 	"syscall"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 // exitCode ends the program with that code. Whoever returns one has already said why.

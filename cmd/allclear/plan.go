@@ -10,14 +10,13 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/memstore"
-	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/roll"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/engine"
+	"github.com/allclear-io/allclear/internal/drivers/roll"
+	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/internal/store/memstore"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 // newRoll turns the arguments and flags into a roll.
@@ -79,8 +78,8 @@ func (a *app) identify(plan *roll.Plan, naming *targetFlags) error {
 	if plan.Terms.ExpectReplacement {
 		command = append(command, "--expect-replacement")
 	}
-	plan.Identity.Key = digest.Of(slices.Concat(command, named)...)
-	plan.Identity.Scope = digest.Of(slices.Concat([]string{string(plan.Selection.Kind), naming.selector}, slices.Sorted(slices.Values(named)))...)
+	plan.Identity.Key = wire.Digest(slices.Concat(command, named)...)
+	plan.Identity.Scope = wire.Digest(slices.Concat([]string{string(plan.Selection.Kind), naming.selector}, slices.Sorted(slices.Values(named)))...)
 	if naming.podSelector == "" {
 		return nil
 	}

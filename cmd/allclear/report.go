@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/adapters/sqlite"
-	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 func (a *app) reportCommand() *cobra.Command {

@@ -10,11 +10,11 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/roll"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/roll"
+	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 func (a *app) rolls(s *session) roll.Rolls {

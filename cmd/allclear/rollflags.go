@@ -9,11 +9,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/roll"
-	"github.com/allclear-io/allclear/internal/when"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/roll"
+	"github.com/allclear-io/allclear/internal/text/render"
+	"github.com/allclear-io/allclear/internal/text/when"
 )
 
 // drainFlags are the flags of drain, which check takes too.
@@ -101,7 +100,7 @@ func (f *drainFlags) checked() (plan roll.Plan, err error) {
 	}
 	terms.Verify = plan.Hooks.Verify != ""
 	if plan.Hooks.PostDrain != "" {
-		terms.PostDrain = digest.Of(plan.Hooks.PostDrain)
+		terms.PostDrain = wire.Digest(plan.Hooks.PostDrain)
 	}
 	switch {
 	case plan.Interval < 0 || plan.RebootTimeout < 0 || plan.HookTimeout < 0 || terms.MaxFailures < 0:

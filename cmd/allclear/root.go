@@ -17,9 +17,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/embedded"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/store/embedded"
 )
 
 // app is what every command shares: the global flags, and the connections made from them.

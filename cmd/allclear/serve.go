@@ -14,12 +14,12 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/allclear-io/allclear/internal/access"
-	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/service"
-	"github.com/allclear-io/allclear/internal/web"
-	"github.com/allclear-io/allclear/internal/when"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/service/access"
+	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/internal/service/web"
+	"github.com/allclear-io/allclear/internal/text/when"
 )
 
 type serveFlags struct {

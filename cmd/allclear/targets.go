@@ -13,11 +13,11 @@ import (
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/adapters/kubernetes"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/project"
-	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/engine"
+	"github.com/allclear-io/allclear/internal/drivers/project"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 // targetFlags are the flags that are part of naming a target.

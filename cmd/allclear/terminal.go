@@ -6,12 +6,12 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/allclear-io/allclear/cmd/allclear/internal/shell"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/render"
-	"github.com/allclear-io/allclear/internal/roll"
-	"github.com/allclear-io/allclear/internal/shell"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/roll"
+	"github.com/allclear-io/allclear/internal/text/render"
 	"github.com/allclear-io/allclear/projectors"
 )
 

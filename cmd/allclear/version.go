@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 // release is set by the release build.

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 func (a *app) waitCommand() *cobra.Command {

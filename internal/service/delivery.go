@@ -12,8 +12,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 // pullWait is how long a delivery waits for a message, before it looks at its consumer.

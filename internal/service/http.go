@@ -7,8 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/allclear-io/allclear/internal/access"
-	"github.com/allclear-io/allclear/internal/web"
+	"github.com/allclear-io/allclear/internal/service/access"
+	"github.com/allclear-io/allclear/internal/service/web"
 )
 
 func (s *Service) serveHTTP(ctx context.Context) error {

@@ -8,8 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/render"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/text/render"
 	"github.com/allclear-io/allclear/projectors"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/rs/zerolog"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/queues"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/drivers/engine"
 )
 
 const (
@@ -103,7 +103,7 @@ func (n *noticer) health() (synced bool, stale time.Duration) {
 }
 
 func (n *noticer) act(ctx context.Context) {
-	queue := queues.New(noticeRetry)
+	queue := workqueue.NewTypedRateLimitingQueue[string](pace.NewRetries(noticeRetry))
 	context.AfterFunc(ctx, queue.ShutDown)
 	n.mu.Lock()
 	n.queue = queue

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/archive"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/drivers/engine"
+	"github.com/allclear-io/allclear/internal/store/archive"
 )
 
 const pruneInterval = time.Hour

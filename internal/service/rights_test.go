@@ -16,10 +16,10 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/client"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/access"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/service/access"
+	"github.com/allclear-io/allclear/internal/service/remote"
 )
 
 func withUsers() *Service {

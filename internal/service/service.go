@@ -17,16 +17,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/access"
-	"github.com/allclear-io/allclear/internal/archive"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/project"
-	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/roll"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/engine"
+	"github.com/allclear-io/allclear/internal/drivers/project"
+	"github.com/allclear-io/allclear/internal/drivers/roll"
+	"github.com/allclear-io/allclear/internal/service/access"
+	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/internal/store/archive"
 )
 
 // catchUpInterval keeps the catch-up before each query short.

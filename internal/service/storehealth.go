@@ -9,10 +9,10 @@ import (
 	"github.com/rs/zerolog"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/allclear-io/allclear/internal/archive"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/remote"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/internal/store/archive"
 )
 
 // starter returns what comes before work that grows with the history. The first read of the clusters goes first.

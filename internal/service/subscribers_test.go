@@ -13,7 +13,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/client"
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/access"
+	"github.com/allclear-io/allclear/internal/service/access"
 )
 
 const allClears = "drain.complete.>"

@@ -11,10 +11,9 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/queues"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/drivers/engine"
 )
 
 // supervisor keeps a runner going for each claimed drain of one orchestrator.
@@ -42,7 +41,7 @@ func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orches
 		return err
 	}
 	defer stop()
-	s.queue = queues.New(2 * time.Second)
+	s.queue = workqueue.NewTypedRateLimitingQueue[string](pace.NewRetries(2 * time.Second))
 	context.AfterFunc(ctx, s.queue.ShutDown)
 	var runners sync.WaitGroup
 	defer runners.Wait()

@@ -15,8 +15,8 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 const (
@@ -61,7 +61,7 @@ func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store Store,
 	for i, endpoint := range w.endpoints {
 		d := &delivery{
 			store: store, makeConsumer: from.consumer, label: fmt.Sprintf("%s%d:%s", from.prefix, i+1, endpoint.Host),
-			name: from.prefix + "webhook-" + digest.Of(from.cluster, endpoint.String()), subject: from.subject,
+			name: from.prefix + "webhook-" + wire.Digest(from.cluster, endpoint.String()), subject: from.subject,
 			send: func(ctx context.Context, msg natsjs.Msg) error { return w.deliver(ctx, endpoint, msg) },
 		}
 		if err := journal.Retry(ctx, func() error { return d.connect(ctx) }); err != nil {

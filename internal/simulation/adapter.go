@@ -6,7 +6,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 // watchedCluster is a real adapter. It shows the oracle when each final read is made, and for which drain each request is.

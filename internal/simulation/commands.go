@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/journal"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/service"
 	"github.com/allclear-io/allclear/internal/simulation/model"
-	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // hookTime is how long a pre-drain hook runs.

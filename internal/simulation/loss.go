@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/project"
+	"github.com/allclear-io/allclear/internal/drivers/project"
 )
 
 // loseRecords stops every process, and takes from the latest drain's log the records that the function picks.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 func TestWhatALogLostIsUnknownToTheNextDrain(t *testing.T) {

@@ -27,17 +27,17 @@ type mutant struct {
 var mutants = []mutant{
 	{"a silent kubelet counts as heard", events.Kubernetes, "fsm/contact.go",
 		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return false`, "has been silent"},
-	{"a retry forgets a stopping pod", events.Kubernetes, "internal/engine/inherit.go",
+	{"a retry forgets a stopping pod", events.Kubernetes, "internal/drivers/engine/inherit.go",
 		`case evidence == events.Presumed && !retry:`, `case evidence == events.Presumed && !retry, w.Phase == events.PhaseStopping:`, "still runs"},
-	{"a retry forgets an attested pod", events.Kubernetes, "internal/engine/inherit.go",
+	{"a retry forgets an attested pod", events.Kubernetes, "internal/drivers/engine/inherit.go",
 		`case evidence == events.Presumed && !retry:`, `case evidence == events.Presumed && !retry, evidence == events.Attested:`, "still runs"},
 	{"a Nomad node that is down counts as heard", events.Nomad, "fsm/contact.go",
 		`return d.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return d.rules > firstRules && d.opened.Target.Kind == events.KindNode`, "has been silent"},
 	{"only the volumes of pods that were seen hold a node", events.Kubernetes, "adapters/kubernetes/internal/gates/volumes.go",
 		`r.node != "" || fact.Claim != "" {`, `fact.Claim != "" {`, "is still attached"},
-	{"a takeover drops the waiter's gates", events.Kubernetes, "internal/engine/join.go",
+	{"a takeover drops the waiter's gates", events.Kubernetes, "internal/drivers/engine/join.go",
 		`terms.Policy = withGates(asked.Policy, open, request.Named)`, `terms.Policy = asked.Policy`, "succeeds, but"},
-	{"a batch that joins loses its gate", events.Kubernetes, "internal/engine/join.go",
+	{"a batch that joins loses its gate", events.Kubernetes, "internal/drivers/engine/join.go",
 		`terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})`, `terms.Policy = open`, "lacks a ready replacement"},
 
 	{"an eviction counts as a stop", events.Kubernetes, "adapters/kubernetes/internal/pods/phase.go",
@@ -46,7 +46,7 @@ var mutants = []mutant{
 		`return events.PhaseVanished, "its record was deleted`, `return events.PhaseStopped, "its record was deleted`, "still runs"},
 	{"Nomad's desired status is taken for the client's", events.Nomad, "adapters/nomad/allocphase.go",
 		`func ended(alloc *api.Allocation) bool {`, `func ended(alloc *api.Allocation) bool { if alloc.DesiredStatus == "stop" { return true }`, "still runs"},
-	{"a process that wakes acts on old orders", events.Kubernetes, "internal/engine/inbox.go",
+	{"a process that wakes acts on old orders", events.Kubernetes, "internal/drivers/engine/inbox.go",
 		`func (in *inbox) intend(ctx context.Context, action events.Action) error {`, `var tried sync.Map
 		func (in *inbox) intend(ctx context.Context, action events.Action) error {
 			if _, again := tried.LoadOrStore([2]any{in, action}, true); again { return nil }`, "had ended"},

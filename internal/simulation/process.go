@@ -14,9 +14,9 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes"
 	"github.com/allclear-io/allclear/adapters/nomad"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/project"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/drivers/engine"
+	"github.com/allclear-io/allclear/internal/drivers/project"
 	"github.com/allclear-io/allclear/internal/simulation/model"
 )
 

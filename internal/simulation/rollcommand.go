@@ -7,12 +7,11 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/digest"
-	"github.com/allclear-io/allclear/internal/engine"
-	"github.com/allclear-io/allclear/internal/journal"
-	"github.com/allclear-io/allclear/internal/roll"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/engine"
+	"github.com/allclear-io/allclear/internal/drivers/roll"
 	"github.com/allclear-io/allclear/internal/simulation/kubemodel"
-	"github.com/allclear-io/allclear/internal/wire"
 	"github.com/allclear-io/allclear/projectors"
 )
 
@@ -33,7 +32,7 @@ type rollFlags struct {
 
 // key is the same whenever the same command is typed.
 func (f rollFlags) key() string {
-	return digest.Of(fmt.Sprint(f.nodes, f.restore, f.expectReboot, f.expectReplacement), f.preDrain.text, f.postDrain.text)
+	return wire.Digest(fmt.Sprint(f.nodes, f.restore, f.expectReboot, f.expectReplacement), f.preDrain.text, f.postDrain.text)
 }
 
 func (f rollFlags) bySelector() bool { return len(f.nodes) == 0 }
@@ -143,7 +142,7 @@ func (r *rollRun) drive(ctx context.Context) error {
 func (r *rollRun) plan() (plan roll.Plan) {
 	f := r.flags
 	plan.RollCommand = fsm.RollCommand{
-		Identity: events.RollIdentity{Name: f.name, Key: f.key(), Scope: digest.Of(fmt.Sprint(f.nodes))},
+		Identity: events.RollIdentity{Name: f.name, Key: f.key(), Scope: wire.Digest(fmt.Sprint(f.nodes))},
 		Terms: events.RollTerms{
 			PostDrain: f.postDrain.text, Restore: f.restore, ExpectReboot: f.expectReboot, ExpectReplacement: f.expectReplacement,
 			WaitDaemons: f.expectReboot || f.expectReplacement, MaxDown: f.maxDown, MaxFailures: f.maxFailures,

@@ -8,8 +8,8 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/simulation/model"
-	"github.com/allclear-io/allclear/internal/wire"
 )
 
 const (

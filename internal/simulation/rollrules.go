@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/simulation/model"
-	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // This file restates the five rules of a roll in terms of the truth.

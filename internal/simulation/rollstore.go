@@ -4,8 +4,8 @@ import (
 	"context"
 	"iter"
 
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/projectors"
 )
 

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/roll"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/drivers/roll"
 	"github.com/allclear-io/allclear/internal/simulation/model"
-	"github.com/allclear-io/allclear/internal/wire"
 )
 
 // hookFault is how a hook goes wrong.

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/memstore"
 	"github.com/allclear-io/allclear/internal/simulation/kubemodel"
 	"github.com/allclear-io/allclear/internal/simulation/model"
 	"github.com/allclear-io/allclear/internal/simulation/nomadmodel"
+	"github.com/allclear-io/allclear/internal/store/memstore"
 )
 
 // cluster is what both models offer.

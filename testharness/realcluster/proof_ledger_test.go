@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
-	"github.com/allclear-io/allclear/internal/embedded"
+	"github.com/allclear-io/allclear/internal/store/embedded"
 )
 
 // ledger keeps what one data folder told its user, and the truth, to hold the folder to both after faults.

@@ -9,7 +9,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/allclear-io/allclear/internal/remote"
+	"github.com/allclear-io/allclear/internal/service/remote"
 )
 
 func (a allclear) history(t *testing.T, v verdict) []byte {

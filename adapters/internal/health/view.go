@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 // View joins the health of several sources into one: fresh only while every source is.

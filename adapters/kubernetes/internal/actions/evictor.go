@@ -22,9 +22,8 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/port"
-	"github.com/allclear-io/allclear/internal/queues"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 const (
@@ -61,7 +60,7 @@ type evictor struct {
 }
 
 func newEvictor(ctx context.Context, actor *Actor, intend port.Intend) *evictor {
-	e := &evictor{actor: actor, intend: intend, queue: queues.New(evictionRest), accepted: map[string]bool{}, refusedAt: map[string]time.Time{}}
+	e := &evictor{actor: actor, intend: intend, queue: workqueue.NewTypedRateLimitingQueue[string](pace.NewRetries(evictionRest)), accepted: map[string]bool{}, refusedAt: map[string]time.Time{}}
 	e.budgets = actor.cluster.BudgetCaches.View(e.budgetChanged)
 	e.startWorker = func() {
 		e.workers.Go(func() {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/wire"
+	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // Cluster is a model of where pods are. It is not safe for concurrent use.

@@ -17,8 +17,8 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/pace"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 const deletedNodeMemory = 10 * time.Minute

@@ -17,7 +17,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 // Budget is a PodDisruptionBudget.

@@ -14,7 +14,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/podrules"
+	"github.com/allclear-io/allclear/internal/text/podrules"
 )
 
 // Rules is how a drain treats pods.

@@ -12,7 +12,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 // Tracker turns what lists and watches show of pods into observations. It does no I/O.

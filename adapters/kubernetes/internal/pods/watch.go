@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
-	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 // Membership says which pods are a drain's.
@@ -104,7 +104,10 @@ func (w *Watch) AwaitBacklog(ctx context.Context) error {
 func (w *Watch) CatchUp(ctx context.Context) {
 	ctx, cancel := pace.Within(ctx, 2*time.Minute) // a watch that has died without a word
 	defer cancel()
-	for backoff := watching.NewBackoff(watching.MaxRetryPause); w.List(ctx) != nil && pace.Pause(ctx, backoff()); {
+	for failures := 0; w.List(ctx) != nil; failures++ {
+		if !pace.Pause(ctx, pace.BackOff(failures, watching.MaxRetryPause)) {
+			break
+		}
 	}
 	_ = w.await(ctx, func() bool { return !w.tracker.awaitsWatch() }) // the caller goes on either way
 }

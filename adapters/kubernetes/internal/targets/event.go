@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
-	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 // leaveEvent says who drains the node. A drain does not need the right to, so a refusal is no fault.

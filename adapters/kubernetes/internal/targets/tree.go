@@ -13,7 +13,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/port"
+	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 // controllerTree is one consistent read of a workload and of the objects that make pods for it: a Deployment's

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 // Batch lets all who need a consistent list share the next one. None gets a list that began before it asked.

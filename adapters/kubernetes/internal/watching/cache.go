@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 // ErrNotSynced marks a cache whose first list has yet to finish.

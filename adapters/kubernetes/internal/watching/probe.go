@@ -8,7 +8,7 @@ import (
 	clientset "k8s.io/client-go/kubernetes"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
-	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 // probeInterval is how long the server may go without answering any request before it is sent one.

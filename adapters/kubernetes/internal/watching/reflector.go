@@ -5,18 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
-	"github.com/allclear-io/allclear/internal/pace"
+	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 const (
@@ -27,11 +25,6 @@ const (
 	// backlogSeconds is the life of a watch that is to deliver a backlog. Only its end marks the end of that.
 	backlogSeconds = 1
 )
-
-// NewBackoff returns the pauses between tries at a request: 100 ms, doubling up to the limit, with jitter.
-func NewBackoff(limit time.Duration) wait.DelayFunc {
-	return wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.25, Steps: math.MaxInt32, Cap: limit}.DelayFunc()
-}
 
 // Reflector lists, and then watches.
 type Reflector[T Object] struct {
@@ -57,7 +50,7 @@ func (r Reflector[T]) Run(ctx context.Context) {
 			r.Behind(behind)
 		}
 	}
-	for backoff := NewBackoff(MaxRetryPause); ctx.Err() == nil; pace.Pause(ctx, backoff()) {
+	for failures := 0; ctx.Err() == nil; failures++ {
 		var err error
 		if !listed {
 			if listedAt, err = r.List(ctx, position == 0); err == nil {
@@ -74,7 +67,7 @@ func (r Reflector[T]) Run(ctx context.Context) {
 			began, before := time.Now(), position
 			err = r.stream(ctx, &position, behind)
 			if progressed = position > before || behind || time.Since(began) > time.Second; err == nil && progressed {
-				backoff = NewBackoff(MaxRetryPause)
+				failures = 0
 			}
 			if err == nil && behind && ctx.Err() == nil && (position == before || position >= listedAt) {
 				setBehind(false)
@@ -93,6 +86,7 @@ func (r Reflector[T]) Run(ctx context.Context) {
 				crowded.await(ctx)
 			}
 		}
+		pace.Pause(ctx, pace.BackOff(failures, MaxRetryPause))
 	}
 }
 

@@ -1,0 +1,64 @@
+// Package project runs the projectors, and stores what they fold. Each read model has a checkpoint of
+// its own, so one that fails holds up no other, and makes up for it later.
+package project
+
+import (
+	"context"
+	"errors"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/port"
+)
+
+const drainsPerStep = 200
+
+// Model is a read model that follows the whole log.
+type Model interface {
+	// Checkpoint returns the sequence up to which the model holds the log.
+	Checkpoint(ctx context.Context) (uint64, error)
+	// Apply folds drains again, whose logs reach the given sequences, and only then moves the checkpoint.
+	Apply(ctx context.Context, changed map[string]uint64, checkpoint uint64) error
+}
+
+// CatchUp brings a model up to the end of the log.
+func CatchUp(ctx context.Context, log port.Log, model Model) error {
+	position, err := model.Checkpoint(ctx)
+	if err != nil {
+		return err
+	}
+	changed := map[string]uint64{}
+	for record, err := range log.AllRecords(ctx, position) {
+		if err != nil {
+			return err
+		}
+		if changed[record.ID], position = record.Sequence, record.Sequence; len(changed) == drainsPerStep {
+			if err := model.Apply(ctx, changed, position); err != nil {
+				return err
+			}
+			clear(changed)
+		}
+	}
+	if len(changed) == 0 {
+		return nil
+	}
+	return model.Apply(ctx, changed, position)
+}
+
+// Load reads the logs that a model is to fold. One that has been removed comes back empty.
+func Load(ctx context.Context, log port.Log, changed map[string]uint64) (map[string]*journal.Journal, error) {
+	journals := map[string]*journal.Journal{}
+	for id, sequence := range changed {
+		j := journal.New(log, id)
+		if err := j.Inspect(ctx, nil, events.Opened{}); errors.Is(err, events.ErrNewerFormat) {
+			continue // a newer release's drain must not stall the others
+		} else if err != nil {
+			return nil, err
+		}
+		if j.Last > 0 && j.Last < sequence && j.Loss() == nil {
+			return nil, errors.New("a replica of the log lags behind; try again")
+		}
+		journals[id] = j
+	}
+	return journals, nil
+}

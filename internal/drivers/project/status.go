@@ -1,0 +1,107 @@
+package project
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/rs/zerolog"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/port"
+)
+
+// StatusStore is what the status read model needs.
+type StatusStore interface {
+	port.Log
+	port.Statuses
+}
+
+// Status is the read model of each drain's latest verdict, and each target's latest drain.
+type Status struct{ Store StatusStore }
+
+func (s Status) put(ctx context.Context, opened events.Opened, verdict events.Verdict, first, last uint64) error {
+	return journal.Retry(ctx, func() error {
+		// The pointer comes first, so that a status which is current vouches for both.
+		if err := s.Store.Point(ctx, opened, first); err != nil {
+			return err
+		}
+		return s.Store.PutStatus(ctx, verdict, last)
+	})
+}
+
+// PointAt makes the drain its target's latest, although it was stored before one with that first sequence.
+func (s Status) PointAt(ctx context.Context, opened events.Opened, sequence uint64) error {
+	return journal.Retry(ctx, func() error { return s.Store.Point(ctx, opened, sequence) })
+}
+
+// Put stores one drain's status.
+func (s Status) Put(ctx context.Context, j *journal.Journal) error {
+	return s.put(ctx, j.Drain.Opened(), j.Drain.Verdict(), j.First, j.Last)
+}
+
+// CatchUp mends whatever Publish left out.
+func (s Status) CatchUp(ctx context.Context) error { return CatchUp(ctx, s.Store, s) }
+
+// Checkpoint implements Model.
+func (s Status) Checkpoint(ctx context.Context) (uint64, error) {
+	value, _, err := s.Store.StatusCheckpoint().Get(ctx)
+	sequence, _ := strconv.ParseUint(string(value), 10, 64)
+	return sequence, err
+}
+
+// Apply implements Model.
+func (s Status) Apply(ctx context.Context, changed map[string]uint64, checkpoint uint64) error {
+	for id := range changed {
+		if verdict, lag, err := s.Store.Status(ctx, id); err == nil && verdict.ID != "" && lag == 0 {
+			delete(changed, id)
+		}
+	}
+	journals, err := Load(ctx, s.Store, changed)
+	for _, j := range journals {
+		if err == nil && len(j.Log) > 0 && j.Damaged() == nil { // or the status would lose what shows the damage
+			err = s.Put(ctx, j)
+		}
+	}
+	if err == nil {
+		s.Advance(ctx, checkpoint)
+	}
+	return err
+}
+
+// Advance moves the checkpoint. If that fails, the next catch-up only has more to read.
+func (s Status) Advance(ctx context.Context, checkpoint uint64) {
+	cell := s.Store.StatusCheckpoint()
+	value, revision, err := cell.Get(ctx)
+	if stored, _ := strconv.ParseUint(string(value), 10, 64); err == nil && stored < checkpoint {
+		_, _ = cell.Swap(ctx, revision, strconv.AppendUint(nil, checkpoint, 10))
+	}
+}
+
+// Verdicts returns drains' verdicts from the status bucket, with long lists cut. It falls back on the
+// log for one that is missing there, or behind.
+func (s Status) Verdicts(ctx context.Context, ids []string) ([]events.Verdict, error) {
+	verdicts := make([]events.Verdict, 0, len(ids))
+	for _, id := range ids {
+		verdict, _, err := s.Store.Status(ctx, id)
+		if err != nil || !verdict.State.Ended() || verdict.Harm == nil { // the first release stored no harm
+			j, err := journal.Load(ctx, s.Store, id)
+			switch damage := (*journal.DamageError)(nil); {
+			case errors.Is(err, journal.ErrUnknown):
+				continue // removed meanwhile
+			case errors.As(err, &damage):
+				if zerolog.Ctx(ctx).Warn().Msg(err.Error()); verdict.ID == "" {
+					verdict = j.Drain.Verdict()
+				}
+				verdict.ID, verdict.Damage = id, damage.What
+			case err != nil:
+				return nil, err
+			default:
+				verdict = j.Drain.Verdict()
+			}
+		}
+		verdicts = append(verdicts, verdict)
+	}
+	return verdicts, nil
+}

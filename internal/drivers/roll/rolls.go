@@ -1,0 +1,242 @@
+package roll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/projectors"
+)
+
+// Rolls reads and steers one cluster's rolls, from any process.
+type Rolls struct {
+	Log     wire.Rolls
+	Cluster string
+	Clock   port.Clock
+}
+
+// Load folds a roll's log.
+func (r Rolls) Load(ctx context.Context, id string) (*fsm.RollMachine, error) {
+	roll := &fsm.RollMachine{}
+	return roll, r.readOn(ctx, id, roll, roll.Apply)
+}
+
+// readOn hands on the facts that the roll has yet to fold.
+func (r Rolls) readOn(ctx context.Context, id string, roll *fsm.RollMachine, apply func(events.RollFact) error) error {
+	for more := true; more; {
+		page, err := r.Log.RollFacts(ctx, id, roll.Count)
+		if err != nil {
+			return err
+		}
+		for _, fact := range page.Facts {
+			if err := errors.Join(fact.Validate(), apply(fact)); err != nil {
+				return port.Permanent(err)
+			}
+		}
+		more = page.More
+	}
+	return nil
+}
+
+// Find returns the roll with that ID, or the latest with that name, or with neither the newest.
+func (r Rolls) Find(ctx context.Context, name string) (*fsm.RollMachine, error) {
+	if journal.IsID(name) {
+		return r.Load(ctx, name)
+	}
+	query := wire.RollQuery{Limit: 1}
+	if name != "" {
+		query.Like = &events.RollIdentity{Name: name}
+	}
+	found, err := r.Log.FindRolls(ctx, query)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(found) > 0:
+		return r.Load(ctx, found[0].ID)
+	case name == "":
+		return nil, errors.New("there is no roll yet")
+	}
+	return nil, fmt.Errorf("%w %s; allclear roll list shows them", wire.ErrUnknownRoll, name)
+}
+
+// All loads the rolls that match. One that is pruned meanwhile is left out.
+func (r Rolls) All(ctx context.Context, query wire.RollQuery) (rolls []*fsm.RollMachine, _ error) {
+	found, err := r.Log.FindRolls(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	for _, identity := range found {
+		roll, err := r.Load(ctx, identity.ID)
+		if errors.Is(err, wire.ErrUnknownRoll) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		rolls = append(rolls, roll)
+	}
+	return rolls, nil
+}
+
+// List returns a page of rolls, newest first, and whether there are more. A limit of zero is none.
+func (r Rolls) List(ctx context.Context, before string, limit int) (_ []projectors.RollStatus, more bool, _ error) {
+	query := wire.RollQuery{Before: before}
+	if limit > 0 {
+		query.Limit = limit + 1
+	}
+	rolls, err := r.All(ctx, query)
+	if err != nil {
+		return nil, false, err
+	}
+	more = limit > 0 && len(rolls) > limit
+	if more {
+		rolls = rolls[:limit]
+	}
+	statuses, err := r.Statuses(ctx, rolls...)
+	return statuses, more, err
+}
+
+// Statuses adds to each roll what its command's lease says.
+func (r Rolls) Statuses(ctx context.Context, rolls ...*fsm.RollMachine) ([]projectors.RollStatus, error) {
+	admissions, err := r.Log.Admissions(ctx)
+	statuses := []projectors.RollStatus{}
+	for _, roll := range rolls {
+		status := projectors.StatusOfRoll(r.Cluster, roll)
+		lease, attached := admissions.LeaseOf(roll)
+		status.Attached = attached
+		status.WaitsFor = append(status.WaitsFor, lease.WaitsFor...)
+		if !attached && !roll.State.Ended() {
+			status.WaitsFor = []string{"its command, which is not attached: run it again, or end the roll with allclear roll abort " + roll.ID}
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses, err
+}
+
+// Amend logs what the function makes of a roll's latest state, and asks again if another writer came first.
+func (r Rolls) Amend(ctx context.Context, id string, choose func(*fsm.RollMachine) (fact events.RollFact, needed bool)) error {
+	return journal.Decide(ctx, func() error {
+		roll, err := r.Load(ctx, id)
+		if err != nil {
+			return err
+		}
+		fact, needed := choose(roll)
+		if !needed {
+			return nil
+		}
+		return r.append(ctx, roll, fact)
+	})
+}
+
+// append stores a fact as the roll's next, and folds it.
+func (r Rolls) append(ctx context.Context, roll *fsm.RollMachine, fact events.RollFact) error {
+	fact.Format, fact.N, fact.At = events.RollFactFormat, roll.Count+1, r.Clock.Now().UTC()
+	if roll.Count > 0 {
+		fact.Roll = roll.ID
+	}
+	if err := roll.Permits(fact); err != nil {
+		return err
+	}
+	if err := r.Log.AppendFact(ctx, fact); err != nil {
+		return err
+	}
+	return roll.Apply(fact)
+}
+
+// Order pauses, resumes or aborts a roll, or skips a target. Giving an order twice is no error.
+func (r Rolls) Order(ctx context.Context, id string, order events.RollFact) error {
+	return r.Amend(ctx, id, func(roll *fsm.RollMachine) (events.RollFact, bool) { return order, !roll.Obeys(order) })
+}
+
+// TidyAfter does what an abort or a skip leaves to the roll's command, if that has died. It returns the unfinished
+// targets that an abort leaves closed.
+func (r Rolls) TidyAfter(ctx context.Context, id string, order events.RollFact, service wire.Service, drains Drains) ([]events.RollTarget, error) {
+	if order.Type != events.RollAbort && order.Type != events.TargetSkip {
+		return nil, nil
+	}
+	roll, err := r.Load(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if lives, err := journal.CommandLives(ctx, r.Log, roll); lives || err != nil {
+		return nil, err
+	}
+	if order.Type == events.TargetSkip {
+		roll.Targets, roll.Tainted = roll.Targets[order.Target:order.Target+1], false // the roll goes on with the rest
+		return nil, r.abandon(ctx, roll, service, drains, events.Statement{By: order.By, Reason: "its roll skipped it"}, anyDrain)
+	}
+	closed := slices.DeleteFunc(slices.Clone(roll.Targets), func(t events.RollTarget) bool { return !t.Closed || t.Step == events.StepDone })
+	return closed, r.abandon(ctx, roll, service, drains, events.Statement{By: order.By, Reason: "its roll was aborted"}, anyDrain)
+}
+
+// abandon undoes what it can for a roll that no command will carry on: it ends the open drains that the function
+// picks, which puts detached pods back, and takes the roll's taints off.
+func (r Rolls) abandon(ctx context.Context, roll *fsm.RollMachine, service wire.Service, drains Drains, why events.Statement, ends func(events.Policy) bool) error {
+	admissions, err := r.Log.Admissions(ctx)
+	if err != nil {
+		return err
+	}
+	for _, target := range roll.Targets {
+		if target.Step == events.StepDone || roll.IsInOtherHands(target, admissions.RollAdmissions) {
+			continue
+		}
+		if err := endDrain(ctx, service, drains, target.Drain, why, ends); err != nil {
+			return err
+		}
+	}
+	if !roll.Tainted {
+		return nil
+	}
+	if err := setTaints(ctx, service, roll.ID, roll.Targets, false); err != nil {
+		return err
+	}
+	return r.Amend(ctx, roll.ID, func(latest *fsm.RollMachine) (events.RollFact, bool) {
+		return events.RollFact{Type: events.RollUntaint}, latest.Tainted && latest.Damage == ""
+	})
+}
+
+// anyDrain picks every drain to end.
+func anyDrain(events.Policy) bool { return true }
+
+// endDrain cancels a drain, if there is one, it is open, and the function picks it.
+func endDrain(ctx context.Context, service wire.Service, drains Drains, id string, why events.Statement, ends func(events.Policy) bool) error {
+	isOpen := func() (bool, error) {
+		j, err := drains.Load(ctx, id)
+		if isUnreadable(err) {
+			return false, nil
+		}
+		return err == nil && !j.Drain.State().Ended() && ends(j.Drain.Opened().Policy), err
+	}
+	if id == "" {
+		return nil
+	}
+	if open, err := isOpen(); !open {
+		return err
+	}
+	_, err := service.Tell(ctx, wire.Word{ID: id, Cancel: &why})
+	if open, readErr := isOpen(); !open && readErr == nil { // it may have ended by itself meanwhile
+		return nil
+	}
+	return err
+}
+
+// isUnreadable reports whether a drain's log has been pruned or damaged.
+func isUnreadable(err error) bool {
+	return errors.Is(err, journal.ErrUnknown) || errors.As(err, new(*journal.DamageError))
+}
+
+func setTaints(ctx context.Context, service wire.Service, id string, targets []events.RollTarget, on bool) error {
+	nodes := slices.DeleteFunc(slices.Clone(targets), func(t events.RollTarget) bool { return t.Target.Kind != events.KindNode })
+	for _, node := range nodes {
+		if _, err := service.Tell(ctx, wire.Word{Taint: &wire.Taint{Node: node.Target.Name, Roll: id, On: on}}); err != nil {
+			return fmt.Errorf("the roll's taint on %s: %w", node.Target, err)
+		}
+	}
+	return nil
+}

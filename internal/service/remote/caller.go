@@ -1,0 +1,163 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/core/wire"
+)
+
+const tries = 3
+
+// Caller implements wire.Service by asking allclear serve.
+type Caller struct {
+	Conn    *nats.Conn
+	Store   port.Log
+	Cluster string
+	// User is the NATS user that the connection has logged in as, if any.
+	User string
+}
+
+// Open implements wire.Service.
+func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
+	verb := Observe
+	if request.Policy.Act {
+		verb = Drain
+	}
+	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), verb, request)
+	return answer.Reply, err
+}
+
+// Predict implements wire.Service.
+func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
+	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Check, request)
+	unknown := func(field string) bool {
+		return err != nil && strings.Contains(err.Error(), `unknown field "`+field+`"`)
+	}
+	if request.Rehearsal != nil && unknown("rehearsal") || request.Glance && unknown("glance") {
+		request.Rehearsal, request.Glance, request.Recordless = nil, false, false // an older service still has the rest to say
+		return c.Predict(ctx, request)
+	}
+	answer.Forecast.Presence = answer.Presence
+	return answer.Forecast, err
+}
+
+// Machines implements wire.Service.
+func (c *Caller) Machines(ctx context.Context, request wire.Request) ([]wire.Machine, error) {
+	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), nodes, request)
+	return answer.Machines, err
+}
+
+// Restore implements wire.Service.
+func (c *Caller) Restore(ctx context.Context, request wire.Request) (wire.Reply, error) {
+	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Restore, request)
+	return answer.Reply, err
+}
+
+// Tell implements wire.Service.
+func (c *Caller) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
+	if word.Taint != nil {
+		_, err := call(ctx, c, events.Kubernetes, Hook, word)
+		return wire.Reply{}, err
+	}
+	j, err := journal.Load(ctx, c.Store, word.ID)
+	if err != nil {
+		return wire.Reply{}, err
+	}
+	answer, err := call(ctx, c, j.Drain.Opened().Target.Kind.Orchestrator(), verbOf(word), word)
+	return answer.Reply, err
+}
+
+func verbOf(word wire.Word) Verb {
+	switch {
+	case word.Hook != nil, word.Taint != nil:
+		return Hook
+	case word.Cancel != nil:
+		return Cancel
+	}
+	return Attest
+}
+
+func call[T wire.Request | wire.Word | wire.RollWord | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (envelope, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return envelope{}, err
+	}
+	subject := Subject(userToken(c.User), events.Token(c.Cluster), orchestrator, verb)
+	var msg *nats.Msg
+	// Another replica answers when the one that got the request is frozen or has just died.
+	for try := 1; ; try++ {
+		if msg, err = c.request(ctx, subject, body); err == nil {
+			break
+		}
+		if errors.Is(err, nats.ErrPermissionViolation) {
+			return envelope{}, fmt.Errorf("these credentials lack the right to %s: %w", verb, err)
+		}
+		if try == tries || !pace.Pause(ctx, time.Second) {
+			return envelope{}, fmt.Errorf("no allclear serve answers for %s in the cluster %q: %w", orchestrator, c.Cluster, err)
+		}
+	}
+	var answer envelope
+	switch err := json.Unmarshal(msg.Data, &answer); {
+	case err != nil:
+		return envelope{}, fmt.Errorf("the service's answer is damaged: %w", err)
+	case answer.Usage:
+		return envelope{}, &wire.UsageError{Message: answer.Error}
+	case answer.Error != "":
+		return envelope{}, answerError{answer.Error, answer.Cause}
+	}
+	return answer, nil
+}
+
+func (c *Caller) request(ctx context.Context, subject string, body []byte) (*nats.Msg, error) {
+	patience, cancel := context.WithCancelCause(ctx)
+	silence := time.AfterFunc(answerTimeout, func() { cancel(context.DeadlineExceeded) })
+	defer silence.Stop()
+	defer cancel(nil)
+	replies, err := c.Conn.SubscribeSync(c.Conn.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = replies.Unsubscribe() }()
+	before := c.Conn.LastError()
+	if err := c.Conn.PublishMsg(&nats.Msg{Subject: subject, Reply: replies.Subject, Header: nats.Header{patientHeader: {replies.Subject}}, Data: body}); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if patience.Err() != nil {
+			sayFarewell(c.Conn, ticket{subject, replies.Subject})
+		}
+	}()
+	// A refusal arrives before the answer to the flush, which saves waiting out the timeout.
+	flushing, stop := context.WithTimeout(ctx, answerTimeout)
+	defer stop()
+	if err := c.Conn.FlushWithContext(flushing); err != nil {
+		return nil, err
+	}
+	if last := c.Conn.LastError(); last != before && errors.Is(last, nats.ErrPermissionViolation) {
+		return nil, last
+	}
+	for told := false; ; told = true {
+		msg, err := replies.NextMsgWithContext(patience)
+		if err != nil {
+			return nil, cmp.Or(context.Cause(patience), err)
+		} else if msg.Header.Get(workingHeader) == "" {
+			return msg, nil
+		} else if !told {
+			zerolog.Ctx(ctx).Warn().Msg("allclear serve is still working on this request: its cluster is slow, or its --max-requests holds it back")
+		}
+		silence.Reset(answerTimeout)
+	}
+}

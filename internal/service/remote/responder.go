@@ -1,0 +1,165 @@
+package remote
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
+
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/pace"
+	"github.com/allclear-io/allclear/internal/core/wire"
+)
+
+const (
+	// A burst covers a tenth of the largest Kubernetes cluster, twice over.
+	requestsPerSecond = 200
+	requestBurst      = 1000
+	// importedReplyPrefix is how NATS addresses a reply to another account.
+	importedReplyPrefix = "_R_."
+	workTimeout         = 30 * time.Second
+)
+
+// Respond answers one cluster's requests for one orchestrator, until the context ends.
+func Respond(ctx context.Context, conn *nats.Conn, cluster string, orchestrator events.Orchestrator, service wire.Service) error {
+	return respond(ctx, conn, Subject("*", events.Token(cluster), orchestrator, "*"), func(ctx context.Context, msg *nats.Msg) (envelope, error) {
+		return dispatch(ctx, service, msg)
+	})
+}
+
+func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(context.Context, *nats.Msg) (envelope, error)) error {
+	limiter := rate.NewLimiter(requestsPerSecond, requestBurst)
+	waiting := &waitingCallers{drop: map[ticket]func(){}}
+	// Outside the queue, since only one replica has the request.
+	farewells, err := conn.Subscribe(subject, waiting.hearFarewell)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = farewells.Unsubscribe() })
+	subscription, err := conn.QueueSubscribe(subject, "allclear", func(msg *nats.Msg) {
+		if msg.Header.Get(farewellHeader) != "" {
+			return
+		}
+		// The answer goes out with the service's rights, so a caller must not aim it at a log or an outcome.
+		if !strings.HasPrefix(msg.Reply, nats.InboxPrefix) && !strings.HasPrefix(msg.Reply, importedReplyPrefix) {
+			zerolog.Ctx(ctx).Warn().Str("subject", msg.Subject).Msg("dropped a request whose reply subject is not an inbox")
+			return
+		}
+		if !limiter.Allow() {
+			answer(ctx, msg, envelope{}, fmt.Errorf("more than %d requests a second; try again", requestsPerSecond))
+			return
+		}
+		go func() {
+			ctx, cancel := waiting.admit(pace.For(ctx, msg.Reply), msg)
+			defer cancel()
+			result, err := handle(ctx, msg)
+			answer(ctx, msg, result, err)
+		}()
+	})
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = subscription.Unsubscribe() })
+	return conn.Flush()
+}
+
+func answer(ctx context.Context, msg *nats.Msg, result envelope, err error) {
+	if err != nil {
+		zerolog.Ctx(ctx).Info().Err(err).Str("subject", msg.Subject).Msg("refused a request")
+		result = envelope{Error: err.Error(), Usage: errors.As(err, new(*wire.UsageError))}
+		for _, cause := range causes {
+			if errors.Is(err, cause) {
+				result.Cause = cause.Error()
+			}
+		}
+	}
+	body, err := json.Marshal(result)
+	if err == nil {
+		err = msg.Respond(body)
+	}
+	if errors.Is(err, nats.ErrMaxPayload) {
+		answer(ctx, msg, envelope{}, errors.New("the answer is too large for NATS; run the command without --server"))
+	} else if err != nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not answer a request")
+	}
+}
+
+func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result envelope, err error) {
+	tokens := strings.Split(msg.Subject, ".")
+	user, orchestrator, verb := tokens[2], events.Orchestrator(tokens[4]), Verb(tokens[5])
+	if verb == Cancel || verb == Attest || verb == Hook {
+		word, err := decode[wire.Word](msg.Data)
+		if err != nil {
+			return envelope{}, err
+		}
+		if verbOf(word) != verb {
+			return envelope{}, wire.Usagef("the request is not a %s", verb)
+		}
+		for _, statement := range []*events.Statement{word.Cancel, word.Attest} {
+			if statement != nil {
+				statement.By = signed(user, statement.By)
+			}
+		}
+		if word.Hook != nil {
+			word.Hook.By = signed(user, word.Hook.By)
+		}
+		result.Reply, err = service.Tell(ctx, word)
+		return result, err
+	}
+	request, err := decode[wire.Request](msg.Data)
+	if err != nil {
+		return envelope{}, err
+	}
+	if request.Target.Kind.Orchestrator() != orchestrator {
+		return envelope{}, wire.Usagef("the target is not one of %s", orchestrator)
+	}
+	request.By = signed(user, request.By)
+	switch verb {
+	case Observe, Drain:
+		request.Policy.Act = verb == Drain // the right is checked on the subject, so the subject decides
+		result.Reply, err = service.Open(ctx, request)
+	case Check:
+		result.Forecast, err = service.Predict(ctx, request)
+		result.Presence = result.Forecast.Presence
+	case nodes:
+		result.Machines, err = service.Machines(ctx, request)
+	case Restore:
+		result.Reply, err = service.Restore(ctx, request)
+	default:
+		err = wire.Usagef("unknown request %q", verb)
+	}
+	return result, err
+}
+
+// signed puts the user that NATS vouches for before the name that the caller gives itself.
+func signed(userToken, claimed string) string {
+	user, err := url.PathUnescape(userToken)
+	if userToken == anonymous || err != nil {
+		return claimed
+	}
+	return user + " (" + claimed + ")"
+}
+
+func decode[T wire.Request | wire.Word | wire.RollWord | auditRequest](body []byte) (T, error) {
+	var request T
+	// A roll lists all its targets, and only NATS limits that.
+	if len(body) > maxRequestBytes && reflect.TypeFor[T]() != reflect.TypeFor[wire.RollWord]() {
+		return request, wire.Usagef("the request has %d bytes, and the limit is %d", len(body), maxRequestBytes)
+	}
+	// A newer caller's gate must be refused, not skipped.
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&request); err != nil {
+		return request, wire.Usagef("malformed request: %v", err)
+	}
+	return request, nil
+}
