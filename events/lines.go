@@ -26,13 +26,15 @@ func parsedLines(r io.Reader) iter.Seq[*logLine] {
 	return func(yield func(*logLine) bool) {
 		scanner := bufio.NewScanner(asLines(r))
 		scanner.Buffer(make([]byte, 0, 64<<10), maxLineBytes)
-		current, next := &chunk{}, &chunk{}
+		current := &chunk{}
+		next := &chunk{}
 		number, more := current.begin(scanner, 0, 1)
 		if !current.each(yield) {
 			return
 		}
 		for more {
-			if number, more = next.begin(scanner, number, chunkBytes); !current.each(yield) {
+			number, more = next.begin(scanner, number, chunkBytes)
+			if !current.each(yield) {
 				return
 			}
 			current, next = next, current
@@ -57,7 +59,8 @@ type chunk struct {
 // begin reads about so many bytes that follow a line, and returns the number of the last.
 func (c *chunk) begin(scanner *bufio.Scanner, number, size int) (_ int, more bool) {
 	for len(c.texts) < size {
-		if more = scanner.Scan(); !more {
+		more = scanner.Scan()
+		if !more {
 			break
 		}
 		number++
@@ -84,6 +87,7 @@ func (c *chunk) each(yield func(*logLine) bool) bool {
 			return false
 		}
 	}
-	c.lines, c.texts = c.lines[:0], c.texts[:0]
+	c.lines = c.lines[:0]
+	c.texts = c.texts[:0]
 	return true
 }

@@ -39,9 +39,11 @@ func readLogs(r io.Reader, several bool) iter.Seq2[[]Event, error] {
 				if !yield(log, nil) {
 					return
 				}
-				log, size = nil, 0
+				log = nil
+				size = 0
 			}
-			if size += len(line.text) + 1; size > maxLogBytes {
+			size += len(line.text) + 1
+			if size > maxLogBytes {
 				line.err = fmt.Errorf("line %d: the log is larger than 1 GiB", line.number)
 			}
 			if line.err != nil {
@@ -99,7 +101,8 @@ func orderedLines(r io.Reader, several bool, roll func(SavedRollFact)) iter.Seq[
 			if line.err == nil {
 				line.err = line.event.Follows(count)
 			}
-			if count++; line.err != nil {
+			count++
+			if line.err != nil {
 				line.err = fmt.Errorf("line %d: %w", line.number, line.err)
 			}
 			if !yield(line) || line.err != nil {

@@ -25,7 +25,8 @@ func asLines(r io.Reader) io.Reader {
 	case array || bytes.HasPrefix(text, []byte("{\n")) || bytes.HasPrefix(text, []byte("{\r\n")):
 		_, _ = buffered.Discard(len(head) - len(text))
 		c := &compacted{input: &io.LimitedReader{R: buffered, N: 8 * maxLineBytes}, array: array}
-		if c.decoder = json.NewDecoder(c.input); array {
+		c.decoder = json.NewDecoder(c.input)
+		if array {
 			_, c.err = c.decoder.Token()
 		}
 		return c

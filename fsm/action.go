@@ -23,7 +23,8 @@ func (d *Drain) changesAction(action *events.Action) bool {
 
 func (d *Drain) observeAction(action *events.Action) {
 	key := actionKey{action.Kind, action.UID}
-	d.actions[key], d.intended[key] = *action, d.intended[key] || action.Stage == events.ActionIntended
+	d.actions[key] = *action
+	d.intended[key] = d.intended[key] || action.Stage == events.ActionIntended
 	d.target.Receipt = cmp.Or(action.Undo, d.target.Receipt)
 }
 

@@ -32,7 +32,8 @@ func (d *Drain) Blockers() []events.Blocker {
 	for _, m := range d.order {
 		if m.open() {
 			blocker := d.holdOn(m, current)
-			if blocker.Workload = m.label(); blocker.Message == "" {
+			blocker.Workload = m.label()
+			if blocker.Message == "" {
 				blocker.Message = d.explain(m, Cause{blocker.Reason, blocker.Subject})
 			}
 			blockers = append(blockers, blocker)

@@ -23,7 +23,9 @@ func (d *Drain) machine() *host {
 
 // machineHold is the rule for "may a final read speak for the machine?". It has no reason if it may.
 func (d *Drain) machineHold(check *events.Check) events.Blocker {
-	h, name, sign := d.machine(), d.machineName(), check.Heard
+	h := d.machine()
+	name := d.machineName()
+	sign := check.Heard
 	heard := d.heard != "" || sign != "" && (sign != events.SignReadiness || !h.unreachable())
 	switch required := d.opened.Policy.RequireNodeCheck; {
 	case !d.speaksForMachine(), h.vouchedOff():
@@ -89,7 +91,8 @@ func (d *Drain) changesContact(e *events.Event) bool {
 	if e.Gap {
 		return d.heard != ""
 	}
-	h, sign := d.machine(), signOf(e)
+	h := d.machine()
+	sign := signOf(e)
 	return d.speaksForMachine() && sign != "" && sign != events.SignReadiness && (d.heard == "" || h != nil && h.attestation != nil)
 }
 
@@ -98,10 +101,12 @@ func (d *Drain) observeContact(e *events.Event) {
 		return
 	}
 	if e.Gap {
-		d.heard, d.readyAt = "", 0
+		d.heard = ""
+		d.readyAt = 0
 		return
 	}
-	if d.heard = signOf(e); e.Heard == events.SignLease {
+	d.heard = signOf(e)
+	if e.Heard == events.SignLease {
 		d.readyAt = 0 // a kubelet that was silent during the last read may give its list now
 	}
 	if h := d.machine(); h != nil && h.attestation != nil {

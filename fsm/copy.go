@@ -41,7 +41,9 @@ func (d *Drain) copyHold(m *member) (hold events.Blocker, loss string) {
 		hold.Message = "its ephemeral disk is being copied to " + c.To + ", where its replacement has yet to start; keep this node on"
 	}
 	if loss == "" {
-		hold.Reason, hold.Workload, hold.Subject = events.ReasonDataMigrating, m.label(), c.To
+		hold.Reason = events.ReasonDataMigrating
+		hold.Workload = m.label()
+		hold.Subject = c.To
 	} else if c.Earlier {
 		loss = "" // what an earlier drain lost is not this one's failure
 	}

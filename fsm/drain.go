@@ -72,7 +72,9 @@ func (d *Drain) Apply(e *events.Event) error {
 	if e.Type == events.TypeDecision && !allowed(d.State(), e.Decision.State) {
 		return fmt.Errorf("a drain cannot go from %s to %s", d.State(), e.Decision.State)
 	}
-	if d.count, d.format = e.N, max(d.format, e.Format); e.Action != nil && d.actions != nil {
+	d.count = e.N
+	d.format = max(d.format, e.Format)
+	if e.Action != nil && d.actions != nil {
 		d.observeAction(e.Action)
 	}
 	if e.Loss != nil {
@@ -105,12 +107,17 @@ func (d *Drain) Apply(e *events.Event) error {
 func (d *Drain) evolve(e *events.Event) {
 	switch e.Type {
 	case events.TypeOpened:
-		if d.opened, d.startedAt = *e.Opened, e.At; !d.opened.Policy.Act {
+		d.opened = *e.Opened
+		d.startedAt = e.At
+		if !d.opened.Policy.Act {
 			d.watchedBy = d.opened.By
 		}
-		d.members, d.hosts, d.arrivals = map[string]*member{}, map[string]*host{}, map[string]int{}
+		d.members = map[string]*member{}
+		d.hosts = map[string]*host{}
+		d.arrivals = map[string]int{}
 		d.landed = map[string]bool{}
-		d.actions, d.intended = map[actionKey]events.Action{}, map[actionKey]bool{}
+		d.actions = map[actionKey]events.Action{}
+		d.intended = map[actionKey]bool{}
 	case events.TypeTakeOver:
 		d.takeOver(*e.TakeOver)
 	case events.TypeTarget:
@@ -138,7 +145,8 @@ func (d *Drain) evolve(e *events.Event) {
 			d.stale = "" // whoever made this read can see the cluster, even if another watcher cannot
 		}
 	case events.TypeAttest:
-		if d.attest(*e.Attest); d.speaksForMachine() || d.doubt.drain != "" {
+		d.attest(*e.Attest)
+		if d.speaksForMachine() || d.doubt.drain != "" {
 			d.readyAt = 0 // the machine gets one more chance to answer
 		}
 	case events.TypeCancel:
@@ -148,12 +156,14 @@ func (d *Drain) evolve(e *events.Event) {
 		}
 	case events.TypeHook:
 		if e.Hook.Stage == events.PreDrain {
-			if d.preDrainDone = e.Hook.Error == ""; !d.preDrainDone {
+			d.preDrainDone = e.Hook.Error == ""
+			if !d.preDrainDone {
 				d.failure = "the pre-drain hook failed: " + e.Hook.Error
 			}
 		}
 	case events.TypeDecision:
-		if d.decision = *e.Decision; d.State().Ended() {
+		d.decision = *e.Decision
+		if d.State().Ended() {
 			d.endedAt = d.now
 		}
 	case events.TypeTick:
@@ -169,7 +179,9 @@ func (d *Drain) evolve(e *events.Event) {
 func (d *Drain) takeOver(terms events.Terms) {
 	// An earlier release would drop this gate, which it does not know.
 	terms.Policy.RequireNodeCheck = terms.Policy.RequireNodeCheck || d.opened.Policy.RequireNodeCheck
-	if d.opened.Terms, d.readyAt = terms, 0; d.rules == firstRules {
+	d.opened.Terms = terms
+	d.readyAt = 0
+	if d.rules == firstRules {
 		d.quietUntil = time.Time{}
 	}
 	d.stayQuietFor(time.Duration(terms.Policy.Settle))
@@ -188,9 +200,11 @@ func (d *Drain) observeTarget(seen *events.TargetState) {
 	if seen.Abrupt && !d.target.Abrupt {
 		d.stayQuietFor(abruptWindow)
 	}
-	d.target, d.tool = *seen, cmp.Or(seen.Tool, d.tool)
+	d.target = *seen
+	d.tool = cmp.Or(seen.Tool, d.tool)
 	if seen.ReportedDone && d.reportedDoneAt.IsZero() {
-		if d.reportedDoneAt = seen.ReportedDoneAt; d.reportedDoneAt.IsZero() {
+		d.reportedDoneAt = seen.ReportedDoneAt
+		if d.reportedDoneAt.IsZero() {
 			d.reportedDoneAt = d.now
 		}
 	}

@@ -71,7 +71,9 @@ func (d *Drain) bounded(gates *events.Gates) *events.Gates {
 			kept.Owners = append(kept.Owners, owner)
 		}
 	}
-	kept.Volumes, kept.Owners, kept.Children = head(kept.Volumes, &kept.Omitted), head(kept.Owners, &kept.Omitted), head(gates.Children, &kept.Omitted)
+	kept.Volumes = head(kept.Volumes, &kept.Omitted)
+	kept.Owners = head(kept.Owners, &kept.Omitted)
+	kept.Children = head(gates.Children, &kept.Omitted)
 	return &kept
 }
 
@@ -111,16 +113,19 @@ func (d *Drain) volumeHold(volume events.Volume) events.Blocker {
 	case volume.Staying, volume.State == events.VolumeMounted && machineOff: // only the node's agent could take that back
 		return events.Blocker{}
 	case volume.State == events.VolumeMounted:
-		if hold.Message = "the kubelet of " + volume.Host + " has yet to unmount the volume " + volume.Name; d.machine().unreachable() {
+		hold.Message = "the kubelet of " + volume.Host + " has yet to unmount the volume " + volume.Name
+		if d.machine().unreachable() {
 			hold.Message += ", and is unreachable; if the node is off, run: " + d.attestCommand()
 		}
 	case volume.State == events.VolumeClaimed:
 		hold.Message = "its claim on the CSI volume " + volume.Name + " has not been released"
 	case volume.State == events.VolumeAttached:
-		if hold.Message = "the volume " + volume.Name; volume.Claim != "" {
+		hold.Message = "the volume " + volume.Name
+		if volume.Claim != "" {
 			hold.Message += " of its claim " + volume.Claim
 		}
-		if hold.Message += " is still attached to " + volume.Host; volume.Fault != "" {
+		hold.Message += " is still attached to " + volume.Host
+		if volume.Fault != "" {
 			hold.Message += ", and detaching fails: " + volume.Fault
 		} else if machineOff && !d.machine().Fenced {
 			hold.Message += "; Kubernetes detaches it from a node that is off once that has the taint node.kubernetes.io/out-of-service"
@@ -144,7 +149,9 @@ func replaced(owner events.Owner) bool {
 // AwaitsReopening reports whether all that the owner lacks is workloads that have no place while the node is closed.
 func AwaitsReopening(owner events.Owner) bool {
 	placed := owner
-	placed.Ready, placed.Fresh, placed.Starting = owner.Ready+owner.Unplaced, owner.Fresh+owner.Unplaced, max(owner.Starting-owner.Unplaced, 0)
+	placed.Ready = owner.Ready + owner.Unplaced
+	placed.Fresh = owner.Fresh + owner.Unplaced
+	placed.Starting = max(owner.Starting-owner.Unplaced, 0)
 	return !replaced(owner) && replaced(placed)
 }
 

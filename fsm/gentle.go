@@ -44,7 +44,8 @@ func (d *Drain) currentWave() (first *member) {
 			continue
 		}
 		if its := d.waveOf(m); first == nil || its.compare(earliest) < 0 {
-			first, earliest = m, its
+			first = m
+			earliest = its
 		}
 	}
 	return first
@@ -82,7 +83,8 @@ func (d *Drain) replacementHold(m *member) events.Blocker {
 		hold = events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: r.Budget, Message: "budget " + r.Budget +
 			" allows no disruption however many replicas run, which means \"ask first\"; ask its owner to relax it"}
 	case needsReplacement(r):
-		if hold.Message = "keeps serving until a replacement is ready elsewhere"; r.Elsewhere {
+		hold.Message = "keeps serving until a replacement is ready elsewhere"
+		if r.Elsewhere {
 			hold.Message = "keeps serving until budget " + r.Budget + " has a spare replica"
 		}
 		if last := d.actions[actionKey{events.ActionDetach, m.UID}]; last.Stage == events.ActionFailed {
@@ -105,8 +107,10 @@ func (d *Drain) goesAsUnready(m *member) bool {
 	if m.replicas == nil || m.replicas.Serving {
 		return false
 	}
-	recovered, facts := *m, *m.replicas
-	recovered.replicas, facts.Serving = &facts, true
+	recovered := *m
+	facts := *m.replicas
+	recovered.replicas = &facts
+	facts.Serving = true
 	return d.replacementHold(&recovered).Reason != ""
 }
 
@@ -155,7 +159,8 @@ func (d *Drain) toDetach() (detach []events.Workload, awaited bool) {
 		}
 	}
 	for _, m := range wanting {
-		if extra[m.replicas.Owner]++; extra[m.replicas.Owner] <= m.replicas.Surge {
+		extra[m.replicas.Owner]++
+		if extra[m.replicas.Owner] <= m.replicas.Surge {
 			detach = append(detach, m.Workload)
 		}
 	}
@@ -191,16 +196,19 @@ func Rehearse(policy events.Policy, running []events.Workload, facts []events.Re
 		d.observeReplicas(&facts[i])
 	}
 	slices.SortStableFunc(d.order, func(a, b *member) int { return d.waveOf(a).compare(d.waveOf(b)) })
-	number, down := 0, map[string]bool{}
+	number := 0
+	down := map[string]bool{}
 	for i, m := range d.order {
 		if i == 0 || d.waveOf(d.order[i-1]) != d.waveOf(m) {
 			number++
 		}
 		step := Step{Workload: m.label(), Wave: number, Treatment: Evict, Note: d.unreplaced(m)}
-		hold, r := d.evictionHold(m, nil), m.replicas
+		hold := d.evictionHold(m, nil)
+		r := m.replicas
 		switch {
 		case hold.Reason == events.ReasonJobRunning || hold.Reason == events.ReasonDoNotDisrupt:
-			step.Treatment, step.Hold = Wait, &hold
+			step.Treatment = Wait
+			step.Hold = &hold
 		case hold.Reason == events.ReasonReplacementNotReady && needsReplacement(r):
 			step.Treatment = ReplaceFirst
 		case hold.Reason != "":

@@ -37,7 +37,8 @@ func withNote(message, note string) string {
 
 // harm lists who the drain has hurt. What an earlier drain did is that one's.
 func (d *Drain) harm() []events.Harm {
-	harm, down := []events.Harm{}, map[string]bool{}
+	harm := []events.Harm{}
+	down := map[string]bool{}
 	for _, m := range d.order {
 		owner := OwnerName(m.Workload)
 		add := func(kind events.HarmKind, message string) {

@@ -27,14 +27,18 @@ func (h *host) vouchedOff() bool {
 	return h != nil && h.attestation != nil && (h.Unreachable || h.attestedSilent)
 }
 
-func (h *host) voidAttestation() { h.attestation, h.attestedSilent = nil, false }
+func (h *host) voidAttestation() {
+	h.attestation = nil
+	h.attestedSilent = false
+}
 
 func (h *host) merged(seen *events.Host) events.Host {
 	next := h.Host
 	if seen.Rev >= h.Rev {
 		next = *seen
 	}
-	if next.AliveAfter = h.AliveAfter; seen.AliveAfter.After(h.AliveAfter) {
+	next.AliveAfter = h.AliveAfter
+	if seen.AliveAfter.After(h.AliveAfter) {
 		next.AliveAfter = seen.AliveAfter
 	}
 	return next
@@ -52,7 +56,8 @@ func (d *Drain) observeHost(seen *events.Host) {
 		h = &host{first: *seen}
 		d.hosts[seen.Name] = h
 	}
-	before, wasOff := h.Host, h.vouchedOff()
+	before := h.Host
+	wasOff := h.vouchedOff()
 	h.Host = h.merged(seen)
 	switch {
 	case h.Fenced && !before.Fenced:
@@ -64,7 +69,8 @@ func (d *Drain) observeHost(seen *events.Host) {
 	if before.Unreachable && !h.Unreachable {
 		for _, m := range d.order {
 			if m.Host == h.Name && !m.vanishedAt.IsZero() {
-				m.vanishedAt, m.vanishedN = d.now, d.count // only now can its node learn of the deletion, and begin the grace period
+				m.vanishedAt = d.now
+				m.vanishedN = d.count // only now can its node learn of the deletion, and begin the grace period
 			}
 		}
 	}
@@ -92,7 +98,9 @@ func (d *Drain) attest(statement events.Statement) {
 	}
 	for _, name := range d.Attestable() {
 		if h := d.hosts[name]; statement.Workload == "" {
-			h.attestation, h.attestedAt, h.attestedSilent = &statement, d.now, !h.Unreachable
+			h.attestation = &statement
+			h.attestedAt = d.now
+			h.attestedSilent = !h.Unreachable
 		}
 	}
 	d.regradeAll()
@@ -104,7 +112,8 @@ func (m *member) attestable() bool { return m.Untracked && m.status == events.Un
 // attestableNames returns what an attestation calls each such workload: its name, or its UID where another
 // of them has that name, as a system job's allocations do.
 func (d *Drain) attestableNames() map[*member]string {
-	names, bearers := map[*member]string{}, map[string]int{}
+	names := map[*member]string{}
+	bearers := map[string]int{}
 	for _, m := range d.order {
 		if m.attestable() {
 			names[m] = m.label()

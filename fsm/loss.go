@@ -35,7 +35,8 @@ func (d *Drain) Loss() *events.Loss { return d.loss }
 
 func (d *Drain) observeLoss(loss events.Loss) {
 	if before := d.loss; before != nil {
-		loss.MayHideWork, loss.Outcome = loss.MayHideWork || before.MayHideWork, before.Outcome
+		loss.MayHideWork = loss.MayHideWork || before.MayHideWork
+		loss.Outcome = before.Outcome
 	}
 	d.loss = &loss
 }

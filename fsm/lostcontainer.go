@@ -12,10 +12,12 @@ func (d *Drain) judgeLostContainer(w events.Workload) events.Workload {
 	if w.LostStart.IsZero() {
 		return w
 	}
-	m, h := d.members[w.UID], cmp.Or(d.hosts[w.Host], &host{})
+	m := d.members[w.UID]
+	h := cmp.Or(d.hosts[w.Host], &host{})
 	seenLost := m != nil && (m.Untracked || !m.Inherited && m.Rev > 0 && w.LostStart.After(m.LostStart))
 	if steady := !h.first.ReadySince.IsZero() && !h.first.ReadySince.After(w.LostStart); w.Untracked || seenLost || steady {
-		if w.Untracked = true; m == nil || m.LastBoot == "" {
+		w.Untracked = true
+		if m == nil || m.LastBoot == "" {
 			w.LastBoot = cmp.Or(w.LastBoot, h.first.BootID)
 		}
 	} else if w.Phase == events.PhaseStopped {

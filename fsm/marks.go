@@ -38,12 +38,14 @@ func WishOf(w events.Workload) Wish {
 	marks := w.Marks
 	wish := Wish{Treatment: Evict, Order: marks.RuleOrder}
 	says := func(treatment Treatment, key, value string) Wish {
-		wish.Treatment, wish.Mark = treatment, key+"="+value
+		wish.Treatment = treatment
+		wish.Mark = key + "=" + value
 		return wish
 	}
 	if marks.Order != "" {
 		var err error
-		if wish.Order, err = strconv.Atoi(marks.Order); err != nil {
+		wish.Order, err = strconv.Atoi(marks.Order)
+		if err != nil {
 			wish.Invalid = "is not an integer"
 			return says(Wait, events.MarkOrder, marks.Order)
 		}
@@ -56,7 +58,8 @@ func WishOf(w events.Workload) Wish {
 		wish.Invalid = "is not evict, wait or skip"
 		return says(Wait, events.MarkDrain, marks.Drain)
 	case marks.RuleDrain != "":
-		wish.Treatment, wish.Mark = Treatment(marks.RuleDrain), marks.Rule
+		wish.Treatment = Treatment(marks.RuleDrain)
+		wish.Mark = marks.Rule
 	case marks.Karpenter == "true":
 		return says(Wait, events.MarkKarpenter, marks.Karpenter)
 	case marks.Autoscaler == "false" || marks.Autoscaler == "on-completion":

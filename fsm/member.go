@@ -119,7 +119,9 @@ func (m *member) placed(seen events.Workload) events.Workload {
 	default:
 		return seen
 	}
-	seen.Host, seen.Phase, seen.Detail = cmp.Or(seen.Host, m.Host), events.PhaseVanished, "its record went before its node reported a stop"
+	seen.Host = cmp.Or(seen.Host, m.Host)
+	seen.Phase = events.PhaseVanished
+	seen.Detail = "its record went before its node reported a stop"
 	return seen
 }
 
@@ -127,7 +129,9 @@ func (m *member) placed(seen events.Workload) events.Workload {
 func (m *member) merged(seen *events.Workload) events.Workload {
 	next := *seen
 	next.Rev = max(next.Rev, m.Rev)
-	next.Untracked, next.LastBoot, next.Peers = next.Untracked || m.Untracked, cmp.Or(next.LastBoot, m.LastBoot), cmp.Or(m.Peers, next.Peers)
+	next.Untracked = next.Untracked || m.Untracked
+	next.LastBoot = cmp.Or(next.LastBoot, m.LastBoot)
+	next.Peers = cmp.Or(m.Peers, next.Peers)
 	next.Earlier = m.Earlier
 	if copied(m.Copy) {
 		next.Copy = m.Copy
@@ -173,7 +177,8 @@ func (d *Drain) observeWorkload(seen *events.Workload) {
 		m.askedAt = d.now
 	}
 	if m.vanishedAt.IsZero() && (m.Phase == events.PhaseVanished || m.Recordless) {
-		m.vanishedAt, m.vanishedN = d.now, d.count
+		m.vanishedAt = d.now
+		m.vanishedN = d.count
 	}
 	d.regrade(m)
 	d.failFor(m)
@@ -198,7 +203,8 @@ func (d *Drain) join(seen *events.Workload) *member {
 	if d.synced && m.Ignored == "" {
 		d.readyAt = 0
 		d.stayQuietFor(time.Duration(d.opened.Policy.Settle))
-		if m.late = d.target.Closed && d.opened.Target.Kind.IsMachine(); m.late && !m.Recordless {
+		m.late = d.target.Closed && d.opened.Target.Kind.IsMachine()
+		if m.late && !m.Recordless {
 			owner := cmp.Or(m.Owner, m.label())
 			d.arrivals[owner]++
 			m.arrival = d.arrivals[owner]

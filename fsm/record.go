@@ -11,14 +11,18 @@ import (
 // Record numbers and stamps an observation, applies it, and returns it with the decisions that follow.
 // It returns nothing for an observation that changes nothing.
 func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
-	if now = now.Round(0).UTC(); now.Before(d.now) {
+	now = now.Round(0).UTC()
+	if now.Before(d.now) {
 		now = d.now
 	}
-	e.Format, e.N, e.At = max(d.format, formatFor(&e)), d.count+1, now
+	e.Format = max(d.format, formatFor(&e))
+	e.N = d.count + 1
+	e.At = now
 	if err := cmp.Or(e.Validate(), d.canDecide()); err != nil {
 		return nil, err
 	}
-	if d.amend(&e); !d.matters(&e) {
+	d.amend(&e)
+	if !d.matters(&e) {
 		return nil, nil
 	}
 	recorded := []events.Event{e}
@@ -34,7 +38,9 @@ func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
 			}
 			next = events.Event{Type: events.TypeDecision, Decision: &decision}
 		}
-		next.Format, next.N, next.At = e.Format, d.count+1, now
+		next.Format = e.Format
+		next.N = d.count + 1
+		next.At = now
 		recorded = append(recorded, next)
 	}
 }
@@ -44,17 +50,20 @@ func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
 func (d *Drain) amend(e *events.Event) {
 	switch {
 	case e.Type == events.TypeCheck:
-		if e.Check = new(*e.Check); e.Check.Interim {
+		e.Check = new(*e.Check)
+		if e.Check.Interim {
 			e.Check.After = d.count
 		}
 		e.Check.Gates = d.bounded(e.Check.Gates)
 		// A machine that is off is excused much, so a read which shows that it is not must be made again.
-		if e.Check.Holds = d.holdsOf(e.Check); len(e.Check.Holds) == 0 && d.machine().vouchedOff() && d.changesContact(e) {
+		e.Check.Holds = d.holdsOf(e.Check)
+		if len(e.Check.Holds) == 0 && d.machine().vouchedOff() && d.changesContact(e) {
 			e.Check.Holds = []events.Blocker{finalRead}
 		}
 	case d.rules <= firstRules:
 	case e.Type == events.TypeWorkload:
-		if e.Workload = new(d.judgeLostContainer(*e.Workload)); d.members[e.Workload.UID] != nil {
+		e.Workload = new(d.judgeLostContainer(*e.Workload))
+		if d.members[e.Workload.UID] != nil {
 			*e.Workload = d.members[e.Workload.UID].placed(*e.Workload)
 		}
 	case e.Type == events.TypeTarget:
@@ -63,7 +72,8 @@ func (d *Drain) amend(e *events.Event) {
 		if seen.Rev < d.target.Rev {
 			seen = d.target
 		}
-		if seen.Receipt = cmp.Or(e.Target.Receipt, d.target.Receipt); seen.ReportedDone && d.target.ReportedDone {
+		seen.Receipt = cmp.Or(e.Target.Receipt, d.target.Receipt)
+		if seen.ReportedDone && d.target.ReportedDone {
 			seen.ReportedDoneAt = d.target.ReportedDoneAt
 		}
 		e.Target = &seen

@@ -177,7 +177,8 @@ func (r *RollRun) admissionNeeds(t events.RollTarget) RollNeeds {
 	if !beforeHook(t.Step) {
 		return needs
 	}
-	needs.Target, needs.Closer = true, true
+	needs.Target = true
+	needs.Closer = true
 	needs.Member = r.command.BySelector
 	// Later, the daemons may be what the roll has broken.
 	needs.Daemons = r.roll.Terms.WaitDaemons && len(t.Drains) == 0
@@ -192,7 +193,8 @@ func (r *RollRun) admissionNeeds(t events.RollTarget) RollNeeds {
 
 // consider admits the target, if the read allows that.
 func (r *RollRun) consider(i int, sight RollSight, readAt time.Time) {
-	t, a := r.roll.Targets[i], r.attempt(i)
+	t := r.roll.Targets[i]
+	a := r.attempt(i)
 	untouched := beforeHook(t.Step) && !a.drain.followed
 	if untouched && r.dropsOut(i, t, sight) {
 		return

@@ -193,7 +193,8 @@ func (r *RollRun) steadyTime(before, now events.Daemon) time.Duration {
 func successor(daemons []events.Daemon, owner string) (best events.Daemon, found bool) {
 	for _, daemon := range daemons {
 		if daemon.Owner == owner && !best.Ready {
-			best, found = daemon, true
+			best = daemon
+			found = true
 		}
 	}
 	return best, found

@@ -124,7 +124,8 @@ func (r *RollRun) follow(i int, t events.RollTarget) {
 		case d.overdue != nil:
 			r.fail(i, d.overdue)
 		case result.TimedOut:
-			d.timedOut, d.awaitsHook = &result, false
+			d.timedOut = &result
+			d.awaitsHook = false
 		default:
 			r.fail(i, result.Err, result.Harm...)
 		}
@@ -196,7 +197,8 @@ func (r *RollRun) endTimedOut(i int) {
 			spent++
 		}
 	}
-	result, allowed := a.drain.timedOut, r.roll.Terms.MaxFailures
+	result := a.drain.timedOut
+	allowed := r.roll.Terms.MaxFailures
 	if spent < allowed {
 		r.logStep(i, events.RollFact{Type: events.TargetSetAside, Reason: shortened(result.Err), Harm: result.Harm})
 		return

@@ -96,7 +96,8 @@ func (r *RollRun) end() {
 	case outcome == nil && r.roll.Terms.PostDrain != "" && !r.ending.reinspected:
 		r.inspectAgain()
 	case r.roll.State.Ended():
-		r.work.Done, r.work.Outcome = true, outcome
+		r.work.Done = true
+		r.work.Outcome = outcome
 	case outcome == nil:
 		r.log(events.RollFact{Type: events.RollFinish})
 	default:
@@ -110,7 +111,8 @@ func (r *RollRun) inspectAgain() {
 	r.wakeAt(r.now)
 	for i := range r.roll.Targets {
 		a := r.attempt(i)
-		a.inspected, a.finishedHere = false, true
+		a.inspected = false
+		a.finishedHere = true
 	}
 }
 

@@ -28,7 +28,8 @@ type Roll struct {
 }
 
 var firstRollTransitions = func() fsm.Events {
-	running, paused := string(events.RollRunning), string(events.RollPaused)
+	running := string(events.RollRunning)
+	paused := string(events.RollPaused)
 	open := []string{running, paused}
 	return fsm.Events{
 		{Name: string(events.RollPause), Src: []string{running}, Dst: paused},
@@ -111,15 +112,22 @@ func (all *Rolls) Apply(e events.RollEvent) *Roll {
 	}
 	state, err := r.next(e)
 	if err != nil || e.N != r.Count+1 {
-		r.Damaged, state, e.Reason = true, r.State, "its log has lost events"
+		r.Damaged = true
+		state = r.State
+		e.Reason = "its log has lost events"
 		if !state.Ended() {
 			state = events.RollFailed
 		}
 	} else if copy(r.Targets[e.From:], e.Targets); e.Change == events.RollAttach {
-		r.Run, r.Terms = e.Run, *e.Terms
+		r.Run = e.Run
+		r.Terms = *e.Terms
 	}
-	if r.Count, r.UpdatedAt = e.N, e.At; state != r.State {
-		r.State, r.Reason, r.Changed = state, e.Reason, e.N
+	r.Count = e.N
+	r.UpdatedAt = e.At
+	if state != r.State {
+		r.State = state
+		r.Reason = e.Reason
+		r.Changed = e.N
 	}
 	return r
 }
@@ -160,7 +168,9 @@ func (r *Roll) Facts() []events.RollFact {
 	}
 	for i := range facts {
 		fact := &facts[i]
-		fact.Format, fact.Roll, fact.N = events.RollFactFormat, r.ID, i+1
+		fact.Format = events.RollFactFormat
+		fact.Roll = r.ID
+		fact.N = i + 1
 		fact.Run = r.Run
 		fact.At = r.UpdatedAt
 	}

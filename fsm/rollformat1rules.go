@@ -62,12 +62,14 @@ func (all Rolls) Handler(r *Roll, uid string, attached map[string]bool) (*Roll, 
 //
 // Deprecated: RollRun decides that.
 func (all Rolls) Admits(r *Roll, i int, fleet Fleet) string {
-	target, busy := r.Targets[i], 0
+	target := r.Targets[i]
+	busy := 0
 	for _, t := range r.Targets {
 		if !Begun(t.Step) {
 			continue
 		}
-		if busy++; r.Terms.ByZone && t.Zone != target.Zone {
+		busy++
+		if r.Terms.ByZone && t.Zone != target.Zone {
 			return fmt.Sprintf("the zone %q to be finished", t.Zone)
 		}
 	}

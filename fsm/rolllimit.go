@@ -78,7 +78,8 @@ func (r *RollRun) downLimit(t events.RollTarget, nodes []RollPoolNode, others []
 // downNodes returns their names by UID. No admission of the target itself counts: another roll's
 // may be of a drain that has failed, on a node that is back at work.
 func (r *RollRun) downNodes(t events.RollTarget, nodes []RollPoolNode, others []RollHold) map[string]string {
-	down, counted := map[string]string{}, map[string]bool{}
+	down := map[string]string{}
+	counted := map[string]bool{}
 	for _, node := range nodes {
 		counted[node.UID] = true
 		if node.Closed || !node.Ready {

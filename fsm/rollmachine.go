@@ -40,7 +40,9 @@ type RollMachine struct {
 var ErrSuperseded = errors.New("another command has taken the roll over")
 
 var rollTransitions = func() fsm.Events {
-	running, paused, failed := string(events.RollRunning), string(events.RollPaused), string(events.RollFailed)
+	running := string(events.RollRunning)
+	paused := string(events.RollPaused)
+	failed := string(events.RollFailed)
 	return fsm.Events{
 		{Name: string(events.RollPause), Src: []string{running}, Dst: paused},
 		{Name: string(events.RollResume), Src: []string{paused}, Dst: running},
@@ -73,7 +75,8 @@ func (r *RollMachine) Apply(fact events.RollFact) error {
 	if next.State != r.State {
 		next.Changed = fact.N
 	}
-	next.Count, next.UpdatedAt = fact.N, fact.At
+	next.Count = fact.N
+	next.UpdatedAt = fact.At
 	*r = next
 	return nil
 }
@@ -162,7 +165,8 @@ func (r *RollMachine) changeState(fact events.RollFact) error {
 		return fmt.Errorf("cannot %s roll %s: it is %s", fact.Type, r.ID, r.State)
 	}
 	if state != string(r.State) {
-		r.State, r.Reason = events.RollState(state), signature(fact)
+		r.State = events.RollState(state)
+		r.Reason = signature(fact)
 	}
 	switch fact.Type {
 	case events.RollResume:
@@ -201,7 +205,8 @@ func (r *RollMachine) attach(fact events.RollFact) error {
 	}
 	r.Reason = r.Pause
 	before := r.Terms
-	r.Run, r.Terms = fact.Run, *fact.Terms
+	r.Run = fact.Run
+	r.Terms = *fact.Terms
 	r.Targets = slices.Clone(r.Targets)
 	for i, target := range r.Targets {
 		r.Targets[i] = takenUp(target, before, r.Terms)
@@ -221,7 +226,8 @@ func (r *RollMachine) endSettingAside() {
 func (r *RollMachine) lose(fact events.RollFact) {
 	r.Damage = fact.Reason
 	if !r.State.Ended() {
-		r.State, r.Reason = events.RollFailed, "its log is damaged: "+fact.Reason
+		r.State = events.RollFailed
+		r.Reason = "its log is damaged: " + fact.Reason
 	}
 }
 

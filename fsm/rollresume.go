@@ -11,7 +11,9 @@ import (
 func takenUp(t events.RollTarget, before, terms events.RollTerms) events.RollTarget {
 	t.Unpassed = unpassed(t, before, terms)
 	if step, owes := owedCheck(t, terms); owes {
-		t.Step, t.Skipped, t.LeftEmpty = step, false, false
+		t.Step = step
+		t.Skipped = false
+		t.LeftEmpty = false
 		return t
 	}
 	lacksHook := terms.PostDrain != "" && t.Hook != events.HookPassed
@@ -24,7 +26,8 @@ func takenUp(t events.RollTarget, before, terms events.RollTerms) events.RollTar
 	case doneAgain, triedAgain, beforeAdmission(t.Step) != t.Step:
 		return queued(t)
 	case t.Step == events.StepDone && terms.Restore && t.Owed: // the earlier command had no --restore
-		t.Step, t.LeftEmpty = events.StepRestore, false
+		t.Step = events.StepRestore
+		t.LeftEmpty = false
 	case Begun(t.Step) && lacksHook:
 		return queued(t)
 	case Begun(t.Step) && !wantedSteps(terms)[t.Step]:

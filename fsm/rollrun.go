@@ -107,8 +107,11 @@ func (r *RollRun) Unlogged(now time.Time) (events.RollFact, bool) {
 	r.advanceTo(now)
 	for len(r.unlogged) > 0 {
 		fact := r.unlogged[0]
-		fact.Format, fact.Roll, fact.N = events.RollFactFormat, r.roll.ID, r.roll.Count+1
-		fact.At, fact.Run = now.UTC(), r.command.Run
+		fact.Format = events.RollFactFormat
+		fact.Roll = r.roll.ID
+		fact.N = r.roll.Count + 1
+		fact.At = now.UTC()
+		fact.Run = r.command.Run
 		overtaken := r.roll.Permits(fact) != nil || fact.Type == events.RollFinish && !r.mayFinish()
 		if !overtaken {
 			return fact, true
@@ -146,7 +149,8 @@ func (r *RollRun) stepOf(i int) events.RollStep {
 
 // enterStep ends whatever the target's last step still had running.
 func (r *RollRun) enterStep(i int) {
-	t, a := r.roll.Targets[i], r.attempt(i)
+	t := r.roll.Targets[i]
+	a := r.attempt(i)
 	r.stopTasksOf(i)
 	delete(r.waits, i)
 	r.ending.forget()
@@ -302,7 +306,8 @@ func (r *RollRun) leaveOut(i int, reason string) {
 // fail ends this command's work on the target, and stops the roll.
 func (r *RollRun) fail(i int, err error, harm ...events.Harm) {
 	a := r.attempt(i)
-	a.failed, a.patience = true, patience{}
+	a.failed = true
+	a.patience = patience{}
 	r.stopTasksOf(i)
 	delete(r.waits, i)
 	r.logStep(i, events.RollFact{Type: events.TargetFail, Reason: shortened(err), Harm: harm})

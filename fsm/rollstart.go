@@ -152,7 +152,8 @@ func (r *RollMachine) Membership(members []events.RollTarget) (facts []events.Ro
 			continue
 		}
 		if r.Terms.PostDrain != "" {
-			member.Step, member.Reason = events.StepLeftOut, "it joined after the roll began, and is not done"
+			member.Step = events.StepLeftOut
+			member.Reason = "it joined after the roll began, and is not done"
 		}
 		joined = append(joined, member)
 	}

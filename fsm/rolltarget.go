@@ -40,7 +40,8 @@ func wantedSteps(terms events.RollTerms) map[events.RollStep]bool {
 
 // StepAfter returns the step that follows one which has succeeded.
 func StepAfter(terms events.RollTerms, step events.RollStep) events.RollStep {
-	order, wanted := stepOrder(terms), wantedSteps(terms)
+	order := stepOrder(terms)
+	wanted := wantedSteps(terms)
 	for _, next := range order[slices.Index(order, step)+1:] {
 		if wanted[next] {
 			return next
@@ -138,7 +139,9 @@ func (r *RollMachine) afterFact(t events.RollTarget, fact events.RollFact) (even
 		step = events.StepLeftOut
 		t.Reason = fact.Reason
 	case events.TargetOpen:
-		t.Closed, t.Owed, t.LeftEmpty = false, false, false
+		t.Closed = false
+		t.Owed = false
+		t.LeftEmpty = false
 	case events.TargetBusy:
 		t.LeftEmpty = false
 	case events.TargetCede:
@@ -184,15 +187,19 @@ func beforeAdmission(step events.RollStep) events.RollStep {
 }
 
 func queued(t events.RollTarget) events.RollTarget {
-	t.Step, t.Reason = events.StepPending, ""
-	t.Skipped, t.StaysAside, t.LeftEmpty = false, false, false
+	t.Step = events.StepPending
+	t.Reason = ""
+	t.Skipped = false
+	t.StaysAside = false
+	t.LeftEmpty = false
 	t.EndedAt = time.Time{}
 	return t
 }
 
 func admit(t *events.RollTarget, fact events.RollFact) {
 	if t.Step == events.StepPending {
-		t.Drain, t.Error = "", ""
+		t.Drain = ""
+		t.Error = ""
 	}
 	if t.StartedAt.IsZero() {
 		t.StartedAt = fact.At
@@ -211,12 +218,14 @@ func noteDrain(t *events.RollTarget, fact events.RollFact) {
 		t.Drains = append(slices.Clip(t.Drains), fact.Drain)
 	}
 	if fact.Node != nil {
-		t.Target, t.UID = fact.Node.Target, fact.Node.UID
+		t.Target = fact.Node.Target
+		t.UID = fact.Node.UID
 	}
 }
 
 func begin(t *events.RollTarget, fact events.RollFact) {
-	t.Boot, t.Uptime = fact.Boot, fact.Uptime
+	t.Boot = fact.Boot
+	t.Uptime = fact.Uptime
 	if t.Step == events.StepPostDrain {
 		t.Hook = events.HookBegun
 	}
@@ -239,9 +248,11 @@ func (r *RollMachine) pass(t *events.RollTarget, fact events.RollFact) events.Ro
 		t.Hook = events.HookPassed
 	case events.StepNewNode:
 		t.Replacement = fact.Node
-		t.Closed, t.Owed = false, false
+		t.Closed = false
+		t.Owed = false
 	case events.StepRestore:
-		t.Closed, t.Owed = t.Closed && !fact.Reopened, false
+		t.Closed = t.Closed && !fact.Reopened
+		t.Owed = false
 	}
 	return StepAfter(r.Terms, fact.Step)
 }

@@ -127,7 +127,8 @@ func (r *RollRun) look(i int, needs RollNeeds, what string, l limit, seen func(R
 	r.start(RollTask{Kind: TaskLook, Index: i, Needs: needs, Limit: l.forRead()}, func(result RollResult) {
 		if result.Err != nil {
 			a := r.attempt(i)
-			a.tries, a.since = 0, cmp.Or(a.since, result.BeganAt)
+			a.tries = 0
+			a.since = cmp.Or(a.since, result.BeganAt)
 			r.await(i, what, result.Err.Error(), l)
 			return
 		}

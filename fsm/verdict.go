@@ -22,7 +22,8 @@ func (d *Drain) Verdict() events.Verdict {
 		Workloads: make([]events.WorkloadVerdict, 0, len(d.order)),
 		Blockers:  d.Blockers(), Harm: d.harm(),
 	}
-	verdict.Counts.Blockers, verdict.Counts.Harm = len(verdict.Blockers), len(verdict.Harm)
+	verdict.Counts.Blockers = len(verdict.Blockers)
+	verdict.Counts.Harm = len(verdict.Harm)
 	for _, m := range d.order {
 		verdict.Workloads = append(verdict.Workloads, events.WorkloadVerdict{
 			UID: m.UID, Namespace: m.Namespace, Name: m.Name, Host: m.Host, Owner: m.Owner,

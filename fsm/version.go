@@ -18,7 +18,8 @@ func (d *Drain) Rules() int { return d.rules }
 
 func (d *Drain) observeRules(e *events.Event) {
 	if version := max(e.Rules, firstRules); version > d.rules {
-		d.rules, d.readyAt = version, 0 // a read that was made for other rules may lack what these need
+		d.rules = version
+		d.readyAt = 0 // a read that was made for other rules may lack what these need
 	}
 }
 
@@ -52,7 +53,8 @@ func (d *Drain) placeholderChange() (events.Event, bool) {
 		UID: placeholderUID, Name: "unseen-work", Host: d.opened.Target.Name, Rev: placeholderRev + uint64(d.count), Phase: events.PhaseStopped,
 	}
 	if holds {
-		placeholder.Phase, placeholder.Detail = events.PhaseLost, "a newer allclear needs to hear from this machine"
+		placeholder.Phase = events.PhaseLost
+		placeholder.Detail = "a newer allclear needs to hear from this machine"
 	}
 	return events.Event{Type: events.TypeWorkload, Workload: &placeholder}, true
 }

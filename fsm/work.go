@@ -56,23 +56,30 @@ func (d *Drain) Work() Work {
 			work.WakeAt = at
 		}
 	}
-	if work.Gated = d.gated(); d.readyAt > 0 && !work.Gated {
+	work.Gated = d.gated()
+	if d.readyAt > 0 && !work.Gated {
 		work.CheckAfter = d.count
 	} else if d.readyAt == 0 && d.settled() {
 		wakeAt(d.quietUntil)
 	}
 	current := d.currentWave()
-	if acting = acting && d.target.Closed; acting {
+	acting = acting && d.target.Closed
+	if acting {
 		var awaited bool
 		work.Detach, awaited = d.toDetach()
-		work.Exclude, work.WhileUnready = d.awaitsExclusion() && !awaited, map[string]bool{}
+		work.Exclude = d.awaitsExclusion() && !awaited
+		work.WhileUnready = map[string]bool{}
 	}
 	listening := map[string]bool{}
-	work.Listen, work.Off, work.Pauses = d.speaksForMachine() && d.heard == "", d.machine().vouchedOff(), slices.Clone(d.pauses)
+	work.Listen = d.speaksForMachine() && d.heard == ""
+	work.Off = d.machine().vouchedOff()
+	work.Pauses = slices.Clone(d.pauses)
 	if h := d.machine(); h != nil && h.attestation != nil {
-		listening[h.Name], work.Heartbeats = true, []string{h.Name}
+		listening[h.Name] = true
+		work.Heartbeats = []string{h.Name}
 	}
-	if work.Open = slices.Grow(work.Open, d.tally.Left()); d.readyAt > 0 {
+	work.Open = slices.Grow(work.Open, d.tally.Left())
+	if d.readyAt > 0 {
 		work.Proven = slices.Grow(work.Proven, len(d.order))
 	}
 	for _, m := range d.order {

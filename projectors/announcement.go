@@ -45,12 +45,14 @@ func cloudEvent(subject, id, kind, cluster string, at time.Time, body []byte) An
 // The drain is the whole log's fold.
 func Progress(log []events.Event, drain *fsm.Drain, from int) (announcements []Announcement, err error) {
 	for i := from; i < len(log); i++ {
-		event, then := &log[i], drain
+		event := &log[i]
+		then := drain
 		if event.Type != events.TypeOpened && (event.Type != events.TypeDecision || event.Decision.State.Ended()) {
 			continue
 		}
 		if i < len(log)-1 {
-			if then, err = fsm.Fold(log[:i+1]); err != nil {
+			then, err = fsm.Fold(log[:i+1])
+			if err != nil {
 				return nil, err
 			}
 		}

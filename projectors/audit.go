@@ -33,7 +33,8 @@ func (t *Timeline) waits() iter.Seq2[events.WorkloadVerdict, time.Duration] {
 	}
 	return func(yield func(events.WorkloadVerdict, time.Duration) bool) {
 		for _, w := range t.Verdict.Workloads {
-			from, to := w.JoinedAt, cmp.Or(w.ProvenAt, t.Verdict.UpdatedAt)
+			from := w.JoinedAt
+			to := cmp.Or(w.ProvenAt, t.Verdict.UpdatedAt)
 			for _, span := range queued { // its wait for earlier waves is theirs
 				if !span.To.After(w.AskedAt) && span.To.After(from) {
 					from = span.To
@@ -56,7 +57,8 @@ func (t *Timeline) waits() iter.Seq2[events.WorkloadVerdict, time.Duration] {
 func (t *Timeline) Slowest() (owner string, waited time.Duration) {
 	for w, took := range t.waits() {
 		if took > waited {
-			owner, waited = OwnerName(w), took
+			owner = OwnerName(w)
+			waited = took
 		}
 	}
 	return owner, waited

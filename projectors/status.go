@@ -32,13 +32,16 @@ func Summary(verdict events.Verdict) ([]byte, error) {
 			slices.SortStableFunc(verdict.Workloads, func(a, b events.WorkloadVerdict) int {
 				return cmp.Compare(dullness(a), dullness(b))
 			})
-			verdict.Workloads, verdict.Truncated = verdict.Workloads[:limit], true
+			verdict.Workloads = verdict.Workloads[:limit]
+			verdict.Truncated = true
 		}
 		if len(verdict.Blockers) > limit {
-			verdict.Blockers, verdict.Truncated = verdict.Blockers[:limit], true
+			verdict.Blockers = verdict.Blockers[:limit]
+			verdict.Truncated = true
 		}
 		if len(verdict.Harm) > limit {
-			verdict.Harm, verdict.Truncated = verdict.Harm[:limit], true
+			verdict.Harm = verdict.Harm[:limit]
+			verdict.Truncated = true
 		}
 		body, err := json.Marshal(verdict)
 		if err != nil || len(body) <= maxSummaryBytes || limit == 0 {
@@ -71,9 +74,12 @@ func (b *Backlog) Add(verdict events.Verdict) {
 		return
 	}
 	if b.States == nil {
-		b.States, b.Blockers, b.Oldest = map[events.State]int{}, map[events.Reason]int{}, verdict.StartedAt
+		b.States = map[events.State]int{}
+		b.Blockers = map[events.Reason]int{}
+		b.Oldest = verdict.StartedAt
 	}
-	if b.States[verdict.State]++; verdict.StartedAt.Before(b.Oldest) {
+	b.States[verdict.State]++
+	if verdict.StartedAt.Before(b.Oldest) {
 		b.Oldest = verdict.StartedAt
 	}
 	for _, blocker := range verdict.Blockers {

@@ -40,7 +40,8 @@ func NewScenarioWith(terms events.Terms, target string, workloads ...string) *Sc
 	}
 	s := &Scenario{now: time.Now(), host: parsed.Name, workloads: map[string]events.Workload{}}
 	if !parsed.Kind.IsMachine() {
-		parsed.Namespace, s.host = "default", "node-1"
+		parsed.Namespace = "default"
+		s.host = "node-1"
 	}
 	opened := events.Opened{ID: journal.NewID(s.now), Cluster: "default", Target: parsed, UID: target, Terms: terms}
 	return s.Observe(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: fsm.Rules}).
@@ -95,7 +96,8 @@ func (s *Scenario) Arrives(names ...string) *Scenario {
 	for _, full := range names {
 		namespace, name, found := strings.Cut(full, "/")
 		if !found {
-			namespace, name = "default", full
+			namespace = "default"
+			name = full
 		}
 		s.workloads[full] = events.Workload{
 			UID: journal.NewID(s.now), Namespace: namespace, Name: name, Host: s.host, Grace: events.Duration(scenarioGrace),
@@ -116,7 +118,8 @@ func (s *Scenario) Vanishes(names ...string) *Scenario { return s.enters(events.
 // Killed has workloads cut off at the end of their grace period.
 func (s *Scenario) Killed(names ...string) *Scenario {
 	return s.change(names, func(w *events.Workload) {
-		w.Phase, w.Exit = events.PhaseStopped, events.Exit{Killed: new(true), ExitCode: new(137)}
+		w.Phase = events.PhaseStopped
+		w.Exit = events.Exit{Killed: new(true), ExitCode: new(137)}
 	})
 }
 

@@ -33,7 +33,8 @@ type Server struct {
 // StartServer starts a server on a free port, with a temporary store.
 func StartServer() (_ *Server, err error) {
 	s := &Server{}
-	if s.folder, err = os.MkdirTemp("", "allclear-"); err != nil {
+	s.folder, err = os.MkdirTemp("", "allclear-")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -41,13 +42,16 @@ func StartServer() (_ *Server, err error) {
 			s.Close()
 		}
 	}()
-	if s.nats, err = embedded.Start(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, StoreDir: s.folder}, zerolog.Nop()); err != nil {
+	s.nats, err = embedded.Start(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, StoreDir: s.folder}, zerolog.Nop())
+	if err != nil {
 		return nil, err
 	}
-	if s.conn, _, err = remote.Dial(s.URL()); err != nil {
+	s.conn, _, err = remote.Dial(s.URL())
+	if err != nil {
 		return nil, err
 	}
-	if s.store, err = jetstream.New(s.conn); err != nil {
+	s.store, err = jetstream.New(s.conn)
+	if err != nil {
 		return nil, err
 	}
 	ctx := context.Background()

@@ -125,7 +125,8 @@ func (c *Client) Subscribe(ctx context.Context, name, subject string, handle fun
 			_ = msg.NakWithDelay(pace.BackOff(failures, time.Minute))
 			failures++
 		} else {
-			_, failures = msg.Ack(), 0
+			_ = msg.Ack()
+			failures = 0
 			_ = c.caller.Conn.FlushTimeout(time.Second)
 		}
 	}

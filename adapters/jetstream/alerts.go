@@ -29,7 +29,8 @@ func (s *Store) Alerts(ctx context.Context, cluster string, after uint64) iter.S
 		for msg, err := range s.scan(ctx, alertStream, "alert.stuck."+events.Token(cluster)+".>", after) {
 			var stored port.StoredAlert
 			if err == nil {
-				stored.Subject, stored.Sequence = msg.Subject, msg.Sequence
+				stored.Subject = msg.Subject
+				stored.Sequence = msg.Sequence
 				_ = json.Unmarshal(msg.Data, &stored.Alert) // a stray message counts as a clearing
 			}
 			if !yield(stored, err) {

@@ -56,7 +56,8 @@ func (s *Store) AnnounceOutcome(ctx context.Context, announcement projectors.Ann
 	} else if err != nil {
 		return err
 	} else if last != nil {
-		if after = last.Sequence; last.Header.Get("ce-id") == announcement.ID {
+		after = last.Sequence
+		if last.Header.Get("ce-id") == announcement.ID {
 			return nil
 		}
 		if newest, _ := strconv.ParseUint(last.Header.Get(logSequenceHeader), 10, 64); newest >= logSequence {
@@ -78,7 +79,8 @@ func (s *Store) announced(ctx context.Context, announcement projectors.Announcem
 		if err != nil {
 			return false, err
 		}
-		if reached = msg.Sequence; msg.Header.Get("ce-id") == announcement.ID {
+		reached = msg.Sequence
+		if msg.Header.Get("ce-id") == announcement.ID {
 			return true, nil
 		}
 	}
@@ -105,7 +107,9 @@ func (s *Store) consumer(ctx context.Context, stream string, config jetstream.Co
 	if err == nil {
 		// NATS refuses an update that changes where a consumer started.
 		start := existing.CachedInfo().Config
-		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = start.DeliverPolicy, start.OptStartSeq, start.OptStartTime
+		config.DeliverPolicy = start.DeliverPolicy
+		config.OptStartSeq = start.OptStartSeq
+		config.OptStartTime = start.OptStartTime
 	} else if !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return nil, err
 	}

@@ -33,7 +33,8 @@ type directRequest struct {
 // direct yields every message that the request matches. Silence is an error, never the end: a
 // reader that took a lost reply for the end of a log would act on half of it.
 func (s *Store) direct(ctx context.Context, stream string, request directRequest) iter.Seq2[*jetstream.RawStreamMsg, error] {
-	request.Batch, request.MaxBytes = directBatch, directMaxBytes
+	request.Batch = directBatch
+	request.MaxBytes = directMaxBytes
 	return func(yield func(*jetstream.RawStreamMsg, error) bool) {
 		for {
 			page, more, err := s.pageAcrossReconnects(ctx, stream, request)
@@ -45,7 +46,8 @@ func (s *Store) direct(ctx context.Context, stream string, request directRequest
 				return
 			}
 			for _, msg := range page {
-				if request.Sequence = msg.Sequence + 1; !yield(msg, nil) {
+				request.Sequence = msg.Sequence + 1
+				if !yield(msg, nil) {
 					return
 				}
 			}
@@ -110,10 +112,12 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 			return nil, false, fmt.Errorf("%s %s", status, reply.Header.Get("Description"))
 		}
 		msg := &jetstream.RawStreamMsg{Subject: reply.Header.Get(jetstream.SubjectHeader), Header: reply.Header, Data: reply.Data}
-		if msg.Sequence, err = strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64); err != nil {
+		msg.Sequence, err = strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64)
+		if err != nil {
 			return nil, false, err
 		}
-		if msg.Time, err = time.Parse(time.RFC3339Nano, reply.Header.Get(jetstream.TimeStampHeaer)); err != nil {
+		msg.Time, err = time.Parse(time.RFC3339Nano, reply.Header.Get(jetstream.TimeStampHeaer))
+		if err != nil {
 			return nil, false, err
 		}
 		page = append(page, msg)

@@ -14,7 +14,9 @@ func (s *Store) ensure(ctx context.Context, configs ...jetstream.StreamConfig) e
 		if _, known := s.ensured.Load(config.Name); known {
 			continue
 		}
-		config.Storage, config.AllowDirect, config.Replicas = jetstream.FileStorage, true, int(s.replicas.Load())
+		config.Storage = jetstream.FileStorage
+		config.AllowDirect = true
+		config.Replicas = int(s.replicas.Load())
 		have, err := s.makeIfMissing(ctx, config)
 		if err != nil {
 			return err

@@ -31,7 +31,9 @@ func (in *inbox) receive(msg *nats.Msg) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if r := in.open[msg.Subject]; r != nil {
-		if r.msgs, r.heardAt = append(r.msgs, msg), time.Now(); msg.Header.Get("Status") != "" {
+		r.msgs = append(r.msgs, msg)
+		r.heardAt = time.Now()
+		if msg.Header.Get("Status") != "" {
 			delete(in.open, msg.Subject)
 			r.whole.Raise()
 		}
@@ -70,7 +72,8 @@ func (in *inbox) request(ctx context.Context, conn *nats.Conn, subject string, b
 			err = ctx.Err()
 		}
 		in.mu.Lock()
-		if patience = requestTimeout - time.Since(r.heardAt); err == nil && in.open[reply] == nil {
+		patience = requestTimeout - time.Since(r.heardAt)
+		if err == nil && in.open[reply] == nil {
 			in.mu.Unlock()
 			return r.msgs, nil
 		} else if err != nil || patience <= 0 {

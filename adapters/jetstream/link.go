@@ -33,7 +33,8 @@ func (l *link) renew() context.CancelFunc {
 }
 
 func (l *link) follow(conn *nats.Conn) {
-	changes, drop := conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING, nats.CLOSED), l.renew()
+	changes := conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING, nats.CLOSED)
+	drop := l.renew()
 	go func() {
 		defer conn.RemoveStatusListener(changes)
 		// What is sent during an outage waits in the client, and outlasts a failed try to reconnect.

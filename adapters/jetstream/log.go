@@ -51,7 +51,8 @@ func (s *Store) wholeLog(ctx context.Context, stream, subject string, after uint
 			return
 		}
 		for next, err := range s.records(ctx, stream, subject, after) {
-			if after = next.Sequence; !yield(next, err) || err != nil {
+			after = next.Sequence
+			if !yield(next, err) || err != nil {
 				return
 			}
 		}

@@ -60,7 +60,8 @@ func (s *Store) pruned() Cell { return Cell{s, statusStream, statusPrefix + "pru
 
 // Generation returns the epoch, and the latest cutoff of a pruning in Unix milliseconds.
 func (s *Store) Generation(ctx context.Context) (epoch string, prunedBefore int64, err error) {
-	if epoch, err = s.Epoch(ctx); err != nil {
+	epoch, err = s.Epoch(ctx)
+	if err != nil {
 		return "", 0, err
 	}
 	value, _, err := s.pruned().Get(ctx)

@@ -33,7 +33,10 @@ func traceOf(msg *jetstream.RawStreamMsg) (trace port.Trace) {
 		return trace
 	}
 	trace.Verdict = verdict
-	if trace.Verdict.Workloads, trace.Verdict.Blockers, trace.Verdict.Harm = nil, nil, nil; strings.HasPrefix(msg.Subject, statusPrefix) {
+	trace.Verdict.Workloads = nil
+	trace.Verdict.Blockers = nil
+	trace.Verdict.Harm = nil
+	if strings.HasPrefix(msg.Subject, statusPrefix) {
 		trace.Sequence, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
 	}
 	return trace
@@ -154,7 +157,8 @@ func (s *Store) outrunTraces(ctx context.Context) error {
 	} else if err != nil || log.LastSeq >= reached {
 		return err
 	}
-	if reached, err = s.furthestTrace(ctx, 0); err != nil {
+	reached, err = s.furthestTrace(ctx, 0)
+	if err != nil {
 		return err
 	}
 	if log.Msgs == 0 {
@@ -162,7 +166,8 @@ func (s *Store) outrunTraces(ctx context.Context) error {
 	}
 	const filler = logPrefix + "filler"
 	for sequence := log.LastSeq; sequence < reached; {
-		if sequence, err = s.publishAfter(ctx, logStream, nats.NewMsg(filler), port.PastUnreadable); err != nil {
+		sequence, err = s.publishAfter(ctx, logStream, nats.NewMsg(filler), port.PastUnreadable)
+		if err != nil {
 			return err
 		}
 	}

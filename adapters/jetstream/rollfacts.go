@@ -110,7 +110,8 @@ func (s *Store) RollLogs(ctx context.Context) (map[string][]string, error) {
 	if err := (rollLog{store: s}).ensure(ctx); err != nil {
 		return nil, err
 	}
-	logs, seen := map[string][]string{}, map[string]bool{}
+	logs := map[string][]string{}
+	seen := map[string]bool{}
 	for msg, err := range s.scan(ctx, rollLogStream, rollPrefix+"*", 0) {
 		if err != nil {
 			return nil, err

@@ -51,7 +51,8 @@ func (l rollLog) ReadRolls(ctx context.Context, after uint64) (page wire.RollPag
 		if err != nil {
 			return page, err
 		}
-		if page.More = size > rollPageBytes; page.More {
+		page.More = size > rollPageBytes
+		if page.More {
 			return page, nil
 		}
 		record := wire.RollRecord{Sequence: msg.Sequence}
@@ -60,7 +61,8 @@ func (l rollLog) ReadRolls(ctx context.Context, after uint64) (page wire.RollPag
 		} else if record.Event.Format > events.RollFactFormat {
 			return page, fmt.Errorf("%w: the log of rolls has format %d", events.ErrNewerFormat, record.Event.Format)
 		}
-		page.Records, size = append(page.Records, record), size+len(msg.Data)
+		page.Records = append(page.Records, record)
+		size = size + len(msg.Data)
 	}
 	// The server's clock ends a lease, so no command's does.
 	for msg, err := range l.store.scan(ctx, rollLeaseStream, l.alive+"*", 0) {

@@ -203,8 +203,10 @@ func (s *Store) publishAfter(ctx context.Context, stream string, msg *nats.Msg, 
 		delete(s.refusals, stream)
 		return ack.Sequence, nil
 	}
-	now, before := time.Now(), s.refusals[stream]
-	switch err = classify(fmt.Errorf("the store refused a write: %w", err)); {
+	now := time.Now()
+	before := s.refusals[stream]
+	err = classify(fmt.Errorf("the store refused a write: %w", err))
+	switch {
 	case answer != nil:
 		s.refusals[stream] = refusal{err, now, now}
 	case !errors.Is(err, context.DeadlineExceeded):

@@ -61,12 +61,14 @@ var _ interface {
 // New makes no request.
 func New(config *rest.Config) (*Adapter, error) {
 	config = rest.CopyConfig(config)
-	config.UserAgent, config.WarningHandler = kubeapi.FieldManager, rest.NoWarnings{}
+	config.UserAgent = kubeapi.FieldManager
+	config.WarningHandler = rest.NoWarnings{}
 	// client-go's own limit is neither fair nor ordered.
 	config.QPS = -1
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	limit, paced := ceiling.New(), rest.CopyConfig(config)
+	limit := ceiling.New()
+	paced := rest.CopyConfig(config)
 	paced.Wrap(limit.Wrap)
 	connections, err := rest.HTTPClientFor(paced)
 	if err != nil {
@@ -77,7 +79,8 @@ func New(config *rest.Config) (*Adapter, error) {
 		return nil, err
 	}
 	cluster := watching.NewCluster(client, limit.Quiet)
-	if cluster.Slim, err = watching.SlimClient(paced, connections); err != nil {
+	cluster.Slim, err = watching.SlimClient(paced, connections)
+	if err != nil {
 		return nil, err
 	}
 	return &Adapter{cluster: cluster, ceiling: limit, kubelets: kubelet.NewClient(client, config), host: config.Host}, nil
@@ -133,7 +136,8 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 	}
 	resolved, err := kind.Identify(ctx)
 	if apierrors.IsNotFound(err) {
-		if err = port.ErrNotFound; target.Namespace != "" {
+		err = port.ErrNotFound
+		if target.Namespace != "" {
 			err = fmt.Errorf("%w in the namespace %s", err, target.Namespace)
 		}
 		return port.Resolved{}, fmt.Errorf("%s: %w", target, err)

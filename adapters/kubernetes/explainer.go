@@ -19,7 +19,8 @@ type explainer struct {
 
 func (e *explainer) explain(uid string, blocker events.Blocker) {
 	if time.Since(e.since) >= repeatInterval {
-		e.said, e.since = map[events.Stall]bool{}, time.Now()
+		e.said = map[events.Stall]bool{}
+		e.since = time.Now()
 	}
 	if stall := (events.Stall{UID: uid, Blocker: blocker}); !e.said[stall] {
 		e.said[stall] = true

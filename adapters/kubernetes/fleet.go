@@ -43,7 +43,8 @@ func (a *Adapter) Machine(ctx context.Context, name string) (port.MachineState, 
 	machine := a.machine(name)
 	if machine.UID != "" && !machine.Unreachable && cache.Unwatched(name) {
 		recordless, err := a.recordless(ctx, name)
-		machine.Live, machine.Unanswered = append(machine.Live, recordless...), err != nil
+		machine.Live = append(machine.Live, recordless...)
+		machine.Unanswered = err != nil
 	}
 	return machine, nil
 }
@@ -101,7 +102,8 @@ func (a *Adapter) PutBack(ctx context.Context) (notes []string, err error) {
 	defer cancel()
 	for node, marks := range a.fleet.Load().Abandoned() {
 		done, fault := actions.PutBack(ctx, a.cluster, node, func(_ *corev1.Pod, mark pods.Detachment) bool { return slices.Contains(marks, mark) })
-		notes, err = append(notes, done...), errors.Join(err, fault)
+		notes = append(notes, done...)
+		err = errors.Join(err, fault)
 	}
 	return notes, err
 }

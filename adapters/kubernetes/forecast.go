@@ -41,7 +41,8 @@ func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy eve
 
 // Glance implements port.Glancer.
 func (a *Adapter) Glance(ctx context.Context, target port.Resolved, policy events.Policy, asksNode bool) (wire.Forecast, error) {
-	forecast, rules := wire.NewForecast(target.Target), pods.RulesFor(target.Target, policy)
+	forecast := wire.NewForecast(target.Target)
+	rules := pods.RulesFor(target.Target, policy)
 	if asksNode {
 		running, err := a.stillRecordless(ctx, target.Target.Name)
 		forecast.Presence.Listed = err == nil
@@ -112,7 +113,8 @@ func (a *Adapter) forecast(ctx context.Context, kind targets.Target, rules pods.
 	})
 	forecast.Longest += longestLast + rules.Settle
 	if err == nil && len(claimRights) > 0 {
-		if err = kubeapi.Require(ctx, a.cluster.Client, append(claimRights, kubeapi.Right{Verb: "list", Group: "storage.k8s.io", Resource: "volumeattachments"})); err != nil {
+		err = kubeapi.Require(ctx, a.cluster.Client, append(claimRights, kubeapi.Right{Verb: "list", Group: "storage.k8s.io", Resource: "volumeattachments"}))
+		if err != nil {
 			err = fmt.Errorf("%w, which --wait-volumes needs", err)
 		}
 	}
@@ -156,7 +158,8 @@ func (a *Adapter) forecastEvictions(ctx context.Context, rules pods.Rules, runni
 	for _, namespace := range namespaces {
 		need := kubeapi.Right{Verb: "create", Resource: "pods/eviction", Namespace: namespace}
 		if rules.DisableEviction {
-			need.Verb, need.Resource = "delete", "pods"
+			need.Verb = "delete"
+			need.Resource = "pods"
 		}
 		rights = append(rights, need)
 	}

@@ -67,7 +67,8 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 		blamesBudgets: target.Evicts() && !memory.Opened.Policy.Act,
 		explainer:     explainer{sink: sink},
 	}
-	o.gentle, o.resteered = memory.Opened.Policy.Gentle, [2]pace.Signal{pace.NewSignal(), pace.NewSignal()}
+	o.gentle = memory.Opened.Policy.Gentle
+	o.resteered = [2]pace.Signal{pace.NewSignal(), pace.NewSignal()}
 	if target.Evicts() {
 		o.outages = &replicas.Outages{Cluster: a.cluster, Tracker: tracker, Ready: a.fleet.Load().Ready}
 	}
@@ -218,7 +219,8 @@ func (o *observer) finalRead(ctx context.Context) (check events.Check, err error
 		o.outages.Report(ctx, o.sink)
 	}
 	facts, err := o.gates.Read(ctx)
-	if check.Gates = &facts; err != nil {
+	check.Gates = &facts
+	if err != nil {
 		return check, err
 	}
 	// The target comes before the pods, so that the list holds every pod made while it was open.

@@ -75,9 +75,11 @@ func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy eve
 }
 
 func (a *Adapter) rehearse(ctx context.Context, read *rehearsed, target events.Target, policy events.Policy, after []string, forecast *wire.Forecast) error {
-	node, asGentle := nodeOf(target), policy
+	node := nodeOf(target)
+	asGentle := policy
 	asGentle.Gentle = true
-	rules, gentleRules := pods.RulesFor(target, policy), pods.RulesFor(target, asGentle)
+	rules := pods.RulesFor(target, policy)
+	gentleRules := pods.RulesFor(target, asGentle)
 	reading := a.readingOf(ctx, read, node)
 	var running, marked []events.Workload
 	var facts []events.Replicas
@@ -90,7 +92,9 @@ func (a *Adapter) rehearse(ctx context.Context, read *rehearsed, target events.T
 		if err != nil {
 			return err
 		}
-		running, marked, facts = append(running, w), append(marked, gentleRules.Describe(pod, false, events.Workload{})), append(facts, fact)
+		running = append(running, w)
+		marked = append(marked, gentleRules.Describe(pod, false, events.Workload{}))
+		facts = append(facts, fact)
 	}
 	forecast.Plan, forecast.Harm = fsm.Rehearse(policy, running, facts, time.Now())
 	gentlePlan, _ := fsm.Rehearse(asGentle, marked, facts, time.Now())
@@ -185,7 +189,8 @@ func (r *rehearsed) place(ctx context.Context, cluster *watching.Cluster, after 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.model == nil || !slices.Equal(r.emptied, after[:min(len(r.emptied), len(after))]) {
-		r.model, r.emptied = fit.New(r.nodes, r.pods), nil
+		r.model = fit.New(r.nodes, r.pods)
+		r.emptied = nil
 	}
 	volumes := fit.VolumesOf(ctx, cluster.Client)
 	for _, earlier := range after[len(r.emptied):] {

@@ -42,7 +42,8 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 				}
 			}
 		}
-		if daemon.Life = wire.Digest(life...)[:12]; !daemon.Ready {
+		daemon.Life = wire.Digest(life...)[:12]
+		if !daemon.Ready {
 			daemon.Trouble = pod.Namespace + "/" + pods.Trouble(pod)
 		}
 		daemons = append(daemons, daemon)
@@ -105,7 +106,8 @@ func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (trouble st
 func (a *Adapter) Taint(ctx context.Context, wanted wire.Taint) error {
 	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
-	nodes, key := a.cluster.Client.CoreV1().Nodes(), "allclear.io/roll-"+wanted.Roll
+	nodes := a.cluster.Client.CoreV1().Nodes()
+	key := "allclear.io/roll-" + wanted.Roll
 	own := func(taint corev1.Taint) bool { return taint.Key == key }
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		node, err := nodes.Get(ctx, wanted.Node, metav1.GetOptions{})
@@ -142,7 +144,8 @@ func (a *Adapter) HeldByBudgets(ctx context.Context, name string) (since time.Ti
 	if err != nil || node == nil || !node.Spec.Unschedulable {
 		return since, nil, kubeapi.Explain(err)
 	}
-	rules, budgets := pods.RulesFor(events.Target{Kind: events.KindNode, Name: name}, events.Policy{}), map[string][]*pods.Budget{}
+	rules := pods.RulesFor(events.Target{Kind: events.KindNode, Name: name}, events.Policy{})
+	budgets := map[string][]*pods.Budget{}
 	_, err = a.cluster.Pods(watching.Scope{Node: name}).Each(ctx, func(pod *corev1.Pod) (err error) {
 		w := rules.Describe(pod, false, events.Workload{})
 		if w.Ignored != "" || w.Phase != events.PhaseRunning {

@@ -40,7 +40,8 @@ type Adapter struct {
 func New(config *api.Config) (*Adapter, error) {
 	a := &Adapter{ceiling: ceiling.New(), region: config.Region}
 	var err error
-	if a.direct, err = api.NewClient(config); err == nil {
+	a.direct, err = api.NewClient(config)
+	if err == nil {
 		paced := *config
 		paced.HttpClient = &http.Client{Transport: a.ceiling.Wrap(connections{a.direct})}
 		a.client, err = api.NewClient(&paced)

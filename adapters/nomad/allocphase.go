@@ -41,23 +41,33 @@ func describe(alloc *api.Allocation, shot *snapshot) events.Workload {
 	}
 	reachable := slices.ContainsFunc(shot.hosts, func(h events.Host) bool { return h.Name == alloc.NodeID && !h.Unreachable })
 	task, untracked := lostTask(alloc, shot.bootedAt[alloc.NodeID])
-	switch w.Untracked = untracked; {
+	w.Untracked = untracked
+	switch {
 	case ended(alloc) && untracked:
-		w.Phase, w.Detail = events.PhaseLost, "Nomad calls it dead, but its driver lost the task "+task+", whose process may run on"
+		w.Phase = events.PhaseLost
+		w.Detail = "Nomad calls it dead, but its driver lost the task " + task + ", whose process may run on"
 	case ended(alloc):
-		if w.Phase, w.Exit = events.PhaseStopped, exit(alloc); eventsCut(alloc) {
-			w.HistoryCut, w.Detail = true, "Nomad has dropped its first events, so a process that its driver lost earlier would not show"
+		w.Phase = events.PhaseStopped
+		w.Exit = exit(alloc)
+		if eventsCut(alloc) {
+			w.HistoryCut = true
+			w.Detail = "Nomad has dropped its first events, so a process that its driver lost earlier would not show"
 		}
 	case alloc.ClientStatus == api.AllocClientStatusLost && reachable:
-		w.Phase, w.Detail = events.PhaseVanished, "the scheduler wrote it off as lost, and its client is back but has not reported on it"
+		w.Phase = events.PhaseVanished
+		w.Detail = "the scheduler wrote it off as lost, and its client is back but has not reported on it"
 	case alloc.ClientStatus == api.AllocClientStatusLost, alloc.ClientStatus == api.AllocClientStatusUnknown:
-		w.Phase, w.Detail = events.PhaseLost, "its node is disconnected, and the scheduler calls it "+alloc.ClientStatus
+		w.Phase = events.PhaseLost
+		w.Detail = "its node is disconnected, and the scheduler calls it " + alloc.ClientStatus
 	case alloc.DesiredStatus != api.AllocDesiredStatusRun, alloc.ClientStatus == api.AllocClientStatusFailed:
-		w.Phase, w.Detail = events.PhaseStopping, whyStopping(alloc)
+		w.Phase = events.PhaseStopping
+		w.Detail = whyStopping(alloc)
 	default:
-		w.Phase, w.Detail = events.PhaseRunning, whyRunning(alloc, shot.node)
+		w.Phase = events.PhaseRunning
+		w.Detail = whyRunning(alloc, shot.node)
 		if system(alloc) && !value(alloc.DesiredTransition.Migrate) && shot.exempt != nil && shot.exempt(alloc) {
-			w.Ignored, w.Exempt = "a system job, which this drain exempts", true
+			w.Ignored = "a system job, which this drain exempts"
+			w.Exempt = true
 		}
 	}
 	return w
@@ -172,13 +182,15 @@ func exit(alloc *api.Allocation) events.Exit {
 		if task.FinishedAt.After(exit.StoppedAt) {
 			exit.StoppedAt = task.FinishedAt.UTC()
 		}
-		asked, at := lastEvent(task, api.TaskKilling), lastEvent(task, api.TaskTerminated)
+		asked := lastEvent(task, api.TaskKilling)
+		at := lastEvent(task, api.TaskTerminated)
 		if at < 0 {
 			continue
 		}
 		end := task.Events[at]
 		killed := asked >= 0 && asked < at && (end.Signal == sigkill || end.ExitCode == 128+sigkill) && end.Details["oom_killed"] != "true"
-		if exit.Killed = new(exit.WasKilled() || killed); killed || value(exit.ExitCode) == 0 {
+		exit.Killed = new(exit.WasKilled() || killed)
+		if killed || value(exit.ExitCode) == 0 {
 			exit.ExitCode = new(end.ExitCode)
 		}
 	}

@@ -32,7 +32,8 @@ type copies struct {
 
 // of returns nil until the allocation's disk is due to move.
 func (c *copies) of(ctx context.Context, alloc *api.Allocation, shot *snapshot) (*events.Copy, error) {
-	if c.live[alloc.ID] = c.live[alloc.ID] || !ended(alloc); shot.node == nil || c.final[alloc.ID] != nil || !migratesData(alloc) {
+	c.live[alloc.ID] = c.live[alloc.ID] || !ended(alloc)
+	if shot.node == nil || c.final[alloc.ID] != nil || !migratesData(alloc) {
 		return c.final[alloc.ID], nil
 	}
 	if alloc.NextAllocation == "" && (alloc.DesiredStatus != api.AllocDesiredStatusStop || alloc.DesiredDescription != migratedByDrain) {
@@ -66,7 +67,8 @@ func (c *copies) read(ctx context.Context, namespace, replacement string, node *
 	if node == nil {
 		fact.Source = events.ReachGone
 	} else if unreachable(node.Status) {
-		fact.Source, fact.DownAt = events.ReachDown, time.Unix(node.StatusUpdatedAt, 0).UTC()
+		fact.Source = events.ReachDown
+		fact.DownAt = time.Unix(node.StatusUpdatedAt, 0).UTC()
 	} else if fact.Stage == events.CopyStarted {
 		fact.Source, fact.Fault = reach(c.adapter.ping(ctx, node.ID))
 	}

@@ -35,7 +35,8 @@ func (s *eventStream) subscribe(client *api.Client, l listener) (unsubscribe fun
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(s.listeners, &l); len(s.listeners) == 0 {
+		delete(s.listeners, &l)
+		if len(s.listeners) == 0 {
 			s.stop()
 		}
 	}

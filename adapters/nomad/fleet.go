@@ -18,10 +18,12 @@ func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), healt
 	for ctx.Err() == nil {
 		patience, cancel := pace.Within(ctx, wait+contactTimeout)
 		options := query(patience, "")
-		options.WaitIndex, options.WaitTime = index, wait
+		options.WaitIndex = index
+		options.WaitTime = wait
 		nodes, meta, err := a.client.Nodes().List(options)
 		cancel()
-		if health(a.explain(err)); err != nil {
+		health(a.explain(err))
+		if err != nil {
 			index = 0
 			pace.Pause(ctx, time.Second)
 			continue
@@ -50,9 +52,12 @@ func (a *Adapter) Machine(ctx context.Context, id string) (port.MachineState, er
 	machine := port.MachineState{Resolved: port.Resolved{
 		Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, UID: node.ID,
 	}}
-	machine.Rev, machine.Unreachable = node.ModifyIndex, unreachable(node.Status)
+	machine.Rev = node.ModifyIndex
+	machine.Unreachable = unreachable(node.Status)
 	if drain := currentDrain(node); drain != nil && drain.Status != api.DrainStatusCanceled {
-		machine.Closed, machine.Marked, machine.Episode = true, true, episode(drain)
+		machine.Closed = true
+		machine.Marked = true
+		machine.Episode = episode(drain)
 	}
 	return machine, nil
 }

@@ -28,7 +28,8 @@ func (o *observer) addGateFacts(ctx context.Context, shot *snapshot, gates *even
 		}
 		if !o.opened.Policy.SkipVolumes {
 			claims, err := o.adapter.claims(ctx, w)
-			if gates.Volumes = append(gates.Volumes, claims...); err != nil {
+			gates.Volumes = append(gates.Volumes, claims...)
+			if err != nil {
 				return err
 			}
 		}
@@ -41,7 +42,8 @@ func (o *observer) addGateFacts(ctx context.Context, shot *snapshot, gates *even
 			continue
 		}
 		owner, err := o.adapter.groupOf(ctx, w)
-		if owner.Name = name; err != nil {
+		owner.Name = name
+		if err != nil {
 			return err
 		}
 		gates.Owners = append(gates.Owners, owner)
@@ -69,7 +71,8 @@ func (a *Adapter) claims(ctx context.Context, w events.Workload) (claims []event
 		switch {
 		case notFound(err):
 		case forbidden(err):
-			claim.State, claim.Fault = events.VolumeUnknown, "reading the CSI volume "+id+" needs csi-read-volume"
+			claim.State = events.VolumeUnknown
+			claim.Fault = "reading the CSI volume " + id + " needs csi-read-volume"
 			claims = append(claims, claim)
 		case err != nil:
 			return nil, err
@@ -99,13 +102,15 @@ func (a *Adapter) groupOf(ctx context.Context, w events.Workload) (events.Owner,
 		running := sibling.ClientStatus == api.AllocClientStatusRunning
 		if sibling.TaskGroup == w.Controller.Group && sibling.DesiredStatus == api.AllocDesiredStatusRun &&
 			(running || sibling.ClientStatus == api.AllocClientStatusPending) {
-			if owner.Placed++; running && value(value(sibling.DeploymentStatus).Healthy) {
+			owner.Placed++
+			if running && value(value(sibling.DeploymentStatus).Healthy) {
 				owner.Ready++
 			}
 		}
 	}
 	if owner.Placed < *owner.Wanted {
-		owner.Unplaced, owner.Group = *owner.Wanted-owner.Placed, w.Controller.Group
+		owner.Unplaced = *owner.Wanted - owner.Placed
+		owner.Group = w.Controller.Group
 		owner.Trouble = fmt.Sprintf("%d cannot be scheduled yet, and nomad job status says why", *owner.Wanted-owner.Placed)
 	}
 	return owner, err

@@ -83,7 +83,8 @@ func (s *jobScope) read(ctx context.Context, last recalled) (snapshot, error) {
 // allocations finds children's allocations by their job's name, because a purged child leaves the
 // list of jobs while its tasks run on.
 func (s *jobScope) allocations(ctx context.Context, job *api.Job) ([]*api.AllocationListStub, *api.QueryMeta, error) {
-	name, options := s.opened.Target.Name, s.query(ctx)
+	name := s.opened.Target.Name
+	options := s.query(ctx)
 	if job != nil && job.ParameterizedJob == nil && job.Periodic == nil {
 		return s.client.Jobs().Allocations(name, true, options)
 	}
@@ -103,11 +104,15 @@ func (s *jobScope) state(job *api.Job, children []*api.JobListStub) events.Targe
 	state := events.TargetState{Rev: value(job.ModifyIndex), Closed: value(job.Stop)}
 	switch {
 	case !strings.HasSuffix(s.opened.UID, incarnation(job)):
-		state.Rev, state.Abandoned, state.Detail = port.GoneRev, true, "the job was replaced by another of the same name"
+		state.Rev = port.GoneRev
+		state.Abandoned = true
+		state.Detail = "the job was replaced by another of the same name"
 	case !state.Closed:
 		state.Detail = "the job is not stopped"
 	case s.opened.Policy.Act && slices.ContainsFunc(children, active):
-		state.Closed, state.Closing, state.Detail = false, true, "the job is stopped, and its children are about to be"
+		state.Closed = false
+		state.Closing = true
+		state.Detail = "the job is stopped, and its children are about to be"
 	}
 	state.ReportedDone = state.Closed && value(job.Status) == jobDead
 	return state

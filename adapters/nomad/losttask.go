@@ -22,7 +22,9 @@ var unseenExit = []string{"error waiting on", "failed to wait", "plugin is shut 
 func lostTask(alloc *api.Allocation, bootedAt time.Time) (string, bool) {
 	sinceBoot := func(at int64) bool { return !time.Unix(0, at).Before(bootedAt) }
 	for _, name := range slices.Sorted(maps.Keys(alloc.TaskStates)) {
-		task, startedAt, running := alloc.TaskStates[name], int64(0), false
+		task := alloc.TaskStates[name]
+		startedAt := int64(0)
+		running := false
 		for _, event := range task.Events {
 			unseen := event.Type == api.TaskTerminated &&
 				slices.ContainsFunc(unseenExit, func(words string) bool { return strings.Contains(event.Message, words) })
@@ -33,7 +35,8 @@ func lostTask(alloc *api.Allocation, bootedAt time.Time) (string, bool) {
 			}
 			switch event.Type {
 			case api.TaskStarted:
-				startedAt, running = event.Time, true
+				startedAt = event.Time
+				running = true
 			case api.TaskTerminated, api.TaskKilled:
 				running = false
 			}

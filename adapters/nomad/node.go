@@ -56,7 +56,8 @@ func (a *Adapter) resolveNode(ctx context.Context, target events.Target) (port.R
 		}
 		return port.Resolved{}, fmt.Errorf("%s is ambiguous; give more of an ID. It matches %d: %s", target, len(matches), strings.Join(listed, ", "))
 	}
-	target.Name, target.Alias = matches[0].ID, matches[0].Name
+	target.Name = matches[0].ID
+	target.Alias = matches[0].Name
 	return port.Resolved{Target: target, UID: matches[0].ID}, nil
 }
 
@@ -134,25 +135,32 @@ func (s *nodeScope) state(node *api.Node, drain *api.DrainMetadata, last events.
 		state.Detail = "the node is eligible for scheduling"
 		return state
 	case drain == nil && s.opened.Policy.Act && last.Tool == toolAllclear:
-		state.Abandoned, state.Detail = true, "the node was made eligible during the drain"
+		state.Abandoned = true
+		state.Detail = "the node was made eligible during the drain"
 		return state
 	case drain == nil && s.opened.Policy.Act:
-		state.Closing, state.Detail = true, "the node is ineligible, and Nomad's drain is about to start"
+		state.Closing = true
+		state.Detail = "the node is ineligible, and Nomad's drain is about to start"
 		return state
 	}
-	if state.Closed = true; drain == nil {
+	state.Closed = true
+	if drain == nil {
 		return state
 	}
 	state.Episode = episode(drain)
-	if state.Tool = string(events.Nomad); s.opened.Policy.Act {
+	state.Tool = string(events.Nomad)
+	if s.opened.Policy.Act {
 		state.Tool = toolAllclear
 	}
 	// Finishing and cancelling both clear the strategy. Only this status tells them apart.
 	switch drain.Status {
 	case api.DrainStatusCanceled:
-		state.Abandoned, state.Detail = true, "Nomad's drain was cancelled"
+		state.Abandoned = true
+		state.Detail = "Nomad's drain was cancelled"
 	case api.DrainStatusComplete:
-		if state.ReportedDone, state.ReportedDoneAt = true, last.ReportedDoneAt; last.Tool == "" {
+		state.ReportedDone = true
+		state.ReportedDoneAt = last.ReportedDoneAt
+		if last.Tool == "" {
 			state.ReportedDoneAt = drain.UpdatedAt.UTC() // in whole seconds, so used only where it was not witnessed
 		}
 	case api.DrainStatusDraining:
@@ -169,7 +177,8 @@ func (s *nodeScope) spec(running *api.DrainStrategy) *api.DrainSpec {
 	case policy.KillAfter < 0:
 		spec.Deadline = 0
 	case policy.KillAfter == 0 && running != nil: // keep the deadline of a drain that is under way
-		if spec.Deadline = running.Deadline; running.Deadline > 0 {
+		spec.Deadline = running.Deadline
+		if running.Deadline > 0 {
 			spec.Deadline = max(time.Until(running.ForceDeadline), time.Second)
 		}
 	}

@@ -56,7 +56,8 @@ func newObserver(a *Adapter, memory fsm.Memory, sink port.Sink) *observer {
 		copies: copies{adapter: a, live: map[string]bool{}, final: map[string]*events.Copy{}},
 	}
 	for _, workload := range memory.Workloads {
-		o.known[workload.UID], o.copies.live[workload.UID] = workload, workload.Phase != events.PhaseStopped
+		o.known[workload.UID] = workload
+		o.copies.live[workload.UID] = workload.Phase != events.PhaseStopped
 	}
 	o.work.Store(&fsm.Work{})
 	return o
@@ -133,7 +134,8 @@ func (o *observer) refresh(parent context.Context, final, withGates bool) (event
 	ctx, cancel := pace.Within(parent, requestTimeout)
 	defer cancel()
 	gates, err := o.read(ctx, final, withGates)
-	if o.watching = err == nil; parent.Err() == nil {
+	o.watching = err == nil
+	if parent.Err() == nil {
 		o.view.Set(readSource, o.adapter.explain(err))
 	}
 	return gates, err
@@ -148,7 +150,8 @@ func (o *observer) read(ctx context.Context, final, withGates bool) (gates event
 		o.visibleAt = time.Now()
 	}
 	if withGates {
-		if gates, err = o.scope.pending(ctx); err != nil {
+		gates, err = o.scope.pending(ctx)
+		if err != nil {
 			return gates, err
 		}
 	}
@@ -195,7 +198,8 @@ func (o *observer) recall() recalled {
 func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, err error) {
 	work := o.work.Load()
 	logged := slices.Concat(work.Open, work.Proven)
-	listed, inLog := map[string]events.Workload{}, map[string]bool{}
+	listed := map[string]events.Workload{}
+	inLog := map[string]bool{}
 	for _, workload := range logged {
 		inLog[workload.UID] = true
 	}
@@ -206,7 +210,8 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 			workload.Volumes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(workload.Volumes, before.Volumes))))
 		}
 		if !o.opened.Policy.SkipData {
-			if workload.Copy, err = o.copies.of(ctx, alloc, shot); err != nil {
+			workload.Copy, err = o.copies.of(ctx, alloc, shot)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -216,7 +221,8 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 			if o.watching && joined && before.Phase != events.PhaseStopped && workload.Phase == events.PhaseStopped {
 				event.Heard = events.SignStop
 			}
-			listed[alloc.ID], seen = workload, append(seen, event)
+			listed[alloc.ID] = workload
+			seen = append(seen, event)
 			if shot.node != nil && before.Phase == events.PhaseRunning && workload.Phase != before.Phase && o.adapter.leftNone(ctx, alloc) {
 				seen = append(seen, port.Outage(alloc.ID))
 			}
@@ -233,7 +239,8 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 		if _, there := listed[uid]; there || gone.Phase == events.PhaseStopped && !underWay(gone.Copy) {
 			continue
 		}
-		if gone.Rev = max(gone.Rev, shot.index); gone.Phase != events.PhaseStopped && !gone.Untracked {
+		gone.Rev = max(gone.Rev, shot.index)
+		if gone.Phase != events.PhaseStopped && !gone.Untracked {
 			gone.Detail = "it was purged before its client reported a stop"
 		}
 		if gone.Phase != events.PhaseStopped {
@@ -241,11 +248,13 @@ func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []even
 		}
 		if underWay(gone.Copy) {
 			fact, err := o.copies.read(ctx, gone.Namespace, gone.Copy.Replacement, shot.node)
-			if gone.Copy = &fact; err != nil {
+			gone.Copy = &fact
+			if err != nil {
 				return nil, err
 			}
 		}
-		listed[uid], seen = gone, append(seen, port.Workload(gone))
+		listed[uid] = gone
+		seen = append(seen, port.Workload(gone))
 	}
 	maps.Copy(o.known, listed)
 	return seen, nil

@@ -22,13 +22,15 @@ func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []ev
 		if jobType(alloc) != api.JobTypeSystem || alloc.DesiredStatus != api.AllocDesiredStatusRun {
 			continue
 		}
-		name, restarts := alloc.Namespace+"/"+alloc.Name, uint64(0)
+		name := alloc.Namespace + "/" + alloc.Name
+		restarts := uint64(0)
 		daemon := events.Daemon{Owner: daemonOwner + alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup, Name: name,
 			Ready: serves(alloc)}
 		for _, task := range alloc.TaskStates {
 			restarts += task.Restarts
 		}
-		if daemon.Life = fmt.Sprintf("%.8s/%d", alloc.ID, restarts); !daemon.Ready {
+		daemon.Life = fmt.Sprintf("%.8s/%d", alloc.ID, restarts)
+		if !daemon.Ready {
 			daemon.Trouble = name + " is not running; nomad job status " + alloc.JobID + " says why"
 		}
 		daemons = append(daemons, daemon)
@@ -68,7 +70,8 @@ func (a *Adapter) Removed(ctx context.Context, daemon events.Daemon) bool {
 	defer cancel()
 	namespace, rest, _ := strings.Cut(strings.TrimPrefix(daemon.Owner, daemonOwner), "/")
 	for end := len(rest); end > 0; { // the job's name and its group's may both hold dots
-		if end = strings.LastIndex(rest[:end], "."); end <= 0 {
+		end = strings.LastIndex(rest[:end], ".")
+		if end <= 0 {
 			break
 		}
 		if job, _, err := a.client.Jobs().Info(rest[:end], query(ctx, namespace)); !notFound(err) && (err != nil || !value(job.Stop)) {

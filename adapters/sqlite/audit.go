@@ -47,7 +47,8 @@ func Open(path string, store *jetstream.Store) (*Audit, error) {
 		return nil, err
 	}
 	a := &Audit{path: path, store: store}
-	if err = a.open(); damaged(err) {
+	err = a.open()
+	if damaged(err) {
 		a.damage.Store(new(err))
 		err = a.replace()
 	}
@@ -61,7 +62,8 @@ func Open(path string, store *jetstream.Store) (*Audit, error) {
 func (a *Audit) open() (err error) {
 	address := url.URL{Scheme: "file", Path: filepath.ToSlash(a.path), OmitHost: true,
 		RawQuery: "_txlock=immediate&_pragma=busy_timeout(30000)&_pragma=journal_mode(wal)&_pragma=synchronous(normal)&_pragma=mmap_size(1073741824)"}
-	if a.db, err = sql.Open("sqlite", address.String()); err != nil {
+	a.db, err = sql.Open("sqlite", address.String())
+	if err != nil {
 		return err
 	}
 	return a.transact(context.Background(), func(tx *sql.Tx) error {
@@ -158,10 +160,12 @@ func (a model) Apply(ctx context.Context, drains map[string]uint64, position uin
 			return err
 		}
 		for id, j := range journals {
-			first, last := j.First, j.Last
+			first := j.First
+			last := j.Last
 			if damage := j.Damaged(); damage != nil {
 				zerolog.Ctx(ctx).Warn().Msg(damage.Error())
-				if j.Detach(); first == 0 || j.Seal(ctx, events.Opened{}, time.Now()) != nil {
+				j.Detach()
+				if first == 0 || j.Seal(ctx, events.Opened{}, time.Now()) != nil {
 					continue // any row that it has is all that is left of it
 				}
 			}

@@ -70,7 +70,8 @@ func (a *Audit) mending(ctx context.Context, work func() error) error {
 		a.damage.Store(new(err))
 		fault = a.replace()
 	}
-	if a.replacing.Unlock(); fault == nil {
+	a.replacing.Unlock()
+	if fault == nil {
 		_, fault = try()
 	}
 	return a.named(fault)

@@ -16,7 +16,8 @@ type filter struct {
 
 func (f *filter) add(applies bool, clause string, args ...any) {
 	if applies {
-		f.clauses, f.args = append(f.clauses, clause), append(f.args, args...)
+		f.clauses = append(f.clauses, clause)
+		f.args = append(f.args, args...)
 	}
 }
 
@@ -25,7 +26,8 @@ func (f *filter) String() string {
 }
 
 func filterFor(q wire.Query) *filter {
-	f, target := &filter{}, q.Target
+	f := &filter{}
+	target := q.Target
 	f.add(!q.Since.IsZero(), "(ended_at IS NULL OR ended_at >= ?)", q.Since.UnixMilli())
 	f.add(!q.Until.IsZero(), "started_at <= ?", q.Until.UnixMilli())
 	f.add(q.Cluster != "", "cluster = ?", q.Cluster)
@@ -55,7 +57,8 @@ func filterFor(q wire.Query) *filter {
 	if q.Workload != "" {
 		inner := &filter{}
 		namespace, name, qualified := strings.Cut(q.Workload, "/")
-		if qualified = qualified && !strings.HasPrefix(q.Workload, "*"); !qualified {
+		qualified = qualified && !strings.HasPrefix(q.Workload, "*")
+		if !qualified {
 			name = q.Workload
 		}
 		prefix, open := strings.CutSuffix(name, "*")

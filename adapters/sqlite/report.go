@@ -36,7 +36,9 @@ func (a *Audit) report(ctx context.Context, q wire.Query) (wire.Report, error) {
 			err := rows.Scan(&seq, &state, &inDraining, &inWaiting, &tooEarly, &family, &waited)
 			chosen[seq] = true
 			report.Outcomes[events.State(state)]++
-			draining, waiting, total = append(draining, inDraining), append(waiting, inWaiting), append(total, inDraining+inWaiting)
+			draining = append(draining, inDraining)
+			waiting = append(waiting, inWaiting)
+			total = append(total, inDraining+inWaiting)
 			if namespace := q.Target.Namespace; namespace == "" || strings.HasPrefix(family, namespace+"/") {
 				slowest.add(family, waited)
 			}
@@ -48,7 +50,9 @@ func (a *Audit) report(ctx context.Context, q wire.Query) (wire.Report, error) {
 	if err != nil {
 		return report, err
 	}
-	report.Drains, report.Early, report.Workloads = len(total), spread("early", early), slowest.top()
+	report.Drains = len(total)
+	report.Early = spread("early", early)
+	report.Workloads = slowest.top()
 	report.Steps = []wire.Spread{spread(string(events.Draining), draining), spread(string(events.Waiting), waiting), spread("total", total)}
 
 	err = a.addCosts(ctx, q, chosen, &report)
@@ -72,13 +76,18 @@ func (a *Audit) addCosts(ctx context.Context, q wire.Query, chosen map[int64]boo
 			return err
 		}))
 	}
-	reasons, budgets, kills, harms, groups := costs{}, costs{}, costs{}, costs{}, map[string]*wire.Group{}
+	reasons := costs{}
+	budgets := costs{}
+	kills := costs{}
+	harms := costs{}
+	groups := map[string]*wire.Group{}
 	group := func(namespace string) *wire.Group {
 		groups[namespace] = cmp.Or(groups[namespace], &wire.Group{Name: namespace})
 		return groups[namespace]
 	}
 	sum("SELECT drain, '', reason, subject, ms FROM holds", func(r row) {
-		if reasons.add(r.name, r.ms); r.name == string(events.ReasonDisruptionBudget) {
+		reasons.add(r.name, r.ms)
+		if r.name == string(events.ReasonDisruptionBudget) {
 			budgets.add(r.subject, r.ms)
 		}
 	})
@@ -101,14 +110,19 @@ func (a *Audit) addCosts(ctx context.Context, q wire.Query, chosen map[int64]boo
 		sum("SELECT drain, namespace, '', workloads, waited_ms FROM namespaces", func(r row) {
 			g := group(r.namespace)
 			workloads, _ := strconv.Atoi(r.subject)
-			g.Drains, g.Workloads, g.Waited = g.Drains+1, g.Workloads+workloads, g.Waited+duration(r.ms)
+			g.Drains = g.Drains + 1
+			g.Workloads = g.Workloads + workloads
+			g.Waited = g.Waited + duration(r.ms)
 		})
 		for _, g := range groups {
 			report.Groups = append(report.Groups, *g)
 		}
 		slices.SortFunc(report.Groups, func(a, b wire.Group) int { return cmp.Or(cmp.Compare(b.Waited, a.Waited), cmp.Compare(a.Name, b.Name)) })
 	}
-	report.Blockers, report.Budgets, report.Kills, report.Harms = reasons.top(), budgets.top(), kills.top(), harms.top()
+	report.Blockers = reasons.top()
+	report.Budgets = budgets.top()
+	report.Kills = kills.top()
+	report.Harms = harms.top()
 	return err
 }
 

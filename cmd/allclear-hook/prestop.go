@@ -32,8 +32,12 @@ func prestop(dir string, args []string) error {
 	if errors.Is(err, flag.ErrHelp) {
 		return err
 	}
-	p.Dir, p.Proc, p.Log, p.Misuse = dir, proc, logDestination(), err
-	if err = p.Run(ctx); p.Misuse != nil {
+	p.Dir = dir
+	p.Proc = proc
+	p.Log = logDestination()
+	p.Misuse = err
+	err = p.Run(ctx)
+	if p.Misuse != nil {
 		return fmt.Errorf("%w; %w", err, errUsage)
 	}
 	return err
@@ -54,9 +58,12 @@ func parsePreStop(args []string) (p hook.PreStop, err error) {
 		args, p.Command = args[:i], args[i+1:]
 	}
 	for len(args) > 0 {
-		fault, before := flags.Parse(args), len(args)
-		if args = flags.Args(); fault == nil && len(args) > 0 {
-			fault, args = fmt.Errorf("unexpected %q: a command goes after --", args[0]), args[1:]
+		fault := flags.Parse(args)
+		before := len(args)
+		args = flags.Args()
+		if fault == nil && len(args) > 0 {
+			fault = fmt.Errorf("unexpected %q: a command goes after --", args[0])
+			args = args[1:]
 		} else if len(args) == before {
 			args = args[1:]
 		}

@@ -62,7 +62,8 @@ func (a *app) backupCommand() *cobra.Command {
 			if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 				return err
 			}
-			if render.Faults(a.stderr, findings.Faults); len(findings.Faults) > 0 && !partial {
+			render.Faults(a.stderr, findings.Faults)
+			if len(findings.Faults) > 0 && !partial {
 				return fmt.Errorf("the log is damaged, so %s is left as it was; mend the store with allclear rebuild --from a good backup, "+
 					"or save what is left to another file with --partial", args[0])
 			}
@@ -103,7 +104,8 @@ func (a *app) rebuildCommand() *cobra.Command {
 				if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 					a.log.Warn().Msgf("%s is empty, so it restores nothing", from)
 				}
-				how.Backup, how.BackupName = file, from
+				how.Backup = file
+				how.BackupName = from
 			}
 			if acceptLoss {
 				how.AcceptedBy = remote.Self()
@@ -121,7 +123,8 @@ func (a *app) rebuildCommand() *cobra.Command {
 				err = a.mendAudit(cmd.Context())
 			}
 			if err == nil {
-				if render.Rebuilt(a.stderr, rebuilt); from != "" && len(rebuilt.Faults) > 0 {
+				render.Rebuilt(a.stderr, rebuilt)
+				if from != "" && len(rebuilt.Faults) > 0 {
 					return exitError
 				}
 			}

@@ -54,7 +54,8 @@ func (a *app) adapter(orchestrator events.Orchestrator) (port.Cluster, error) {
 // kubeconfig is kubectl's loader without its fallback to port 8080 on localhost.
 func (a *app) kubeconfig() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.WarnIfAllMissing = *a.kube.KubeConfig, false
+	rules.ExplicitPath = *a.kube.KubeConfig
+	rules.WarnIfAllMissing = false
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, a.kubeOverrides())
 }
 
@@ -69,13 +70,18 @@ func (a *app) kubernetes() (pacedCluster, error) {
 		return nil, err
 	}
 	if *a.kube.BearerToken != "" && *a.kube.CertFile == "" { // or the server would go by the kubeconfig's certificate
-		config.CertFile, config.KeyFile, config.CertData, config.KeyData, config.BearerTokenFile = "", "", nil, nil, ""
+		config.CertFile = ""
+		config.KeyFile = ""
+		config.CertData = nil
+		config.KeyData = nil
+		config.BearerTokenFile = ""
 	}
 	if *a.kube.Impersonate == "" && *a.kube.ImpersonateUID != "" {
 		return nil, wire.Usagef("--as-uid needs --as")
 	} else if *a.kube.Impersonate != "" {
 		config.Impersonate.UID = *a.kube.ImpersonateUID
-		config.Impersonate.UserName, config.Impersonate.Groups = *a.kube.Impersonate, *a.kube.ImpersonateGroup
+		config.Impersonate.UserName = *a.kube.Impersonate
+		config.Impersonate.Groups = *a.kube.ImpersonateGroup
 	}
 	adapter, err := kubernetes.New(config)
 	if err != nil {

@@ -120,7 +120,8 @@ func (a *app) serveDemo(ctx context.Context, listener net.Listener, conn *nats.C
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	routes, served := web.LoopbackOnly(web.Routes(conn, store, auditor, roll.Rolls{Log: journal.NewRolls(memstore.New(), a.cluster)})), make(chan error, 1)
+	routes := web.LoopbackOnly(web.Routes(conn, store, auditor, roll.Rolls{Log: journal.NewRolls(memstore.New(), a.cluster)}))
+	served := make(chan error, 1)
 	go func() {
 		served <- web.Serve(ctx, listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Allclear-Demo", "recordings") // the page then says so
@@ -169,7 +170,8 @@ func (a *app) playRecording(ctx context.Context, conn *nats.Conn, name string, s
 	}
 	defer func() { _ = subscriber.Unsubscribe() }()
 	fmt.Fprintln(a.stderr, "\n"+strings.TrimSuffix(fmt.Sprintf("recording %q: %s", name, stories[name]), ": "))
-	progress, last := render.NewLines(a.stderr, ""), log[0].At
+	progress := render.NewLines(a.stderr, "")
+	last := log[0].At
 	verdict, err := project.Publisher{Store: store}.Play(ctx, log, func(j *journal.Journal, next events.Event) {
 		if next.At.After(last) {
 			progress.Update(j.Drain.Verdict())

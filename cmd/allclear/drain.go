@@ -114,7 +114,8 @@ func (a *app) rollOutcome(err error) error {
 func (a *app) dryRunOnServer(ctx context.Context, r *roll.Roll) (outcome error) {
 	for i := range r.Targets {
 		forecast, err := r.Rehearse(ctx, i)
-		if err = cmp.Or(err, forecast.Refusal()); err == nil {
+		err = cmp.Or(err, forecast.Refusal())
+		if err == nil {
 			err = a.printForecast(forecast)
 		}
 		if err != nil {

@@ -67,7 +67,8 @@ func (a *app) follow(ctx context.Context, s *session, request wire.Request, repl
 			return
 		}
 		verdict := j.Drain.Verdict()
-		if unreadable = fault != nil; unreadable {
+		unreadable = fault != nil
+		if unreadable {
 			verdict.Blockers = append(verdict.Blockers, events.Blocker{Reason: events.ReasonStaleView, Message: "the log cannot be read: " + fault.Error()})
 		}
 		progress.Update(verdict)

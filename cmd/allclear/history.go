@@ -31,7 +31,8 @@ func (a *app) historyCommand() *cobra.Command {
 				if err != nil {
 					return wire.Usagef("--at: %v", err)
 				}
-				if moment = first; !last.Equal(first) {
+				moment = first
+				if !last.Equal(first) {
 					return wire.Usagef("--at %s is ambiguous: give the time of day too", at)
 				}
 			}

@@ -48,12 +48,19 @@ func (a *app) noteIdleFlags(flags *pflag.FlagSet) {
 }
 
 func (a *app) kubeOverrides() *clientcmd.ConfigOverrides {
-	k, o := a.kube, &clientcmd.ConfigOverrides{CurrentContext: *a.kube.Context}
-	o.Context.Namespace, o.Context.AuthInfo = *k.Namespace, *k.AuthInfoName
-	o.AuthInfo.Token, o.AuthInfo.Username, o.AuthInfo.Password = *k.BearerToken, *k.Username, *k.Password
-	o.AuthInfo.ClientCertificate, o.AuthInfo.ClientKey = *k.CertFile, *k.KeyFile
-	o.ClusterInfo.CertificateAuthority, o.ClusterInfo.TLSServerName = *k.CAFile, *k.TLSServerName
-	o.ClusterInfo.InsecureSkipTLSVerify, o.ClusterInfo.DisableCompression = *k.Insecure, *k.DisableCompression
+	k := a.kube
+	o := &clientcmd.ConfigOverrides{CurrentContext: *a.kube.Context}
+	o.Context.Namespace = *k.Namespace
+	o.Context.AuthInfo = *k.AuthInfoName
+	o.AuthInfo.Token = *k.BearerToken
+	o.AuthInfo.Username = *k.Username
+	o.AuthInfo.Password = *k.Password
+	o.AuthInfo.ClientCertificate = *k.CertFile
+	o.AuthInfo.ClientKey = *k.KeyFile
+	o.ClusterInfo.CertificateAuthority = *k.CAFile
+	o.ClusterInfo.TLSServerName = *k.TLSServerName
+	o.ClusterInfo.InsecureSkipTLSVerify = *k.Insecure
+	o.ClusterInfo.DisableCompression = *k.DisableCompression
 	return o
 }
 

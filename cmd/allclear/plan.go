@@ -27,7 +27,8 @@ func (a *app) newRoll(ctx context.Context, args []string, flags *drainFlags, int
 	}
 	machines, bySelector := machineSelection(args, &flags.naming)
 	if !bySelector {
-		if plan.Targets, err = a.targets(args, &flags.naming); err != nil {
+		plan.Targets, err = a.targets(args, &flags.naming)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -36,11 +37,13 @@ func (a *app) newRoll(ctx context.Context, args []string, flags *drainFlags, int
 		return nil, err
 	}
 	if bySelector {
-		if plan.Targets, err = a.selectMachines(ctx, s, machines, &flags.naming); err != nil {
+		plan.Targets, err = a.selectMachines(ctx, s, machines, &flags.naming)
+		if err != nil {
 			return nil, err
 		}
 	}
-	plan.BySelector, plan.Selection = bySelector, machines
+	plan.BySelector = bySelector
+	plan.Selection = machines
 	if !bySelector {
 		plan.Selection = events.Target{Kind: plan.Targets[0].Kind}
 	}
@@ -48,7 +51,8 @@ func (a *app) newRoll(ctx context.Context, args []string, flags *drainFlags, int
 	if len(plan.Targets) == 0 && !mayHaveEndedAll {
 		return nil, fmt.Errorf("no %s matches %q", machines.Kind, machines.Selector)
 	}
-	plan.Run, plan.Describe = rand.Text(), render.Target
+	plan.Run = rand.Text()
+	plan.Describe = render.Target
 	plan.Narrow = func(node events.Target) (events.Target, error) { return a.qualify(node, &flags.naming) }
 	if err := errors.Join(flags.fit(&plan), a.identify(&plan, &flags.naming)); err != nil {
 		return nil, err
@@ -109,10 +113,12 @@ func (a *app) placeRoll(ctx context.Context, s *session, r *roll.Roll, guarded b
 	warning := "so this one cannot be listed or paused, and other rolls do not see it"
 	if !inspectsNodes {
 		warning += "; nor does it wait for DaemonSet pods"
-		r.Terms.WaitDaemons, r.Terms.EvictsDaemons = false, false
+		r.Terms.WaitDaemons = false
+		r.Terms.EvictsDaemons = false
 	}
 	render.Linef(a.stderr, "warning: %v, %s", tooOld, warning)
-	r.Unrecorded, r.Terms.Taints = true, false
+	r.Unrecorded = true
+	r.Terms.Taints = false
 	r.Rolls.Log = journal.NewRolls(memstore.New(), a.cluster)
 	return nil
 }

@@ -29,7 +29,10 @@ type policyFlags struct {
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
-	f.set, f.policy.Act, f.ignoreDaemons, f.graceSeconds = flags, bool(intent), true, -1
+	f.set = flags
+	f.policy.Act = bool(intent)
+	f.ignoreDaemons = true
+	f.graceSeconds = -1
 	flags.DurationVar(&f.timeout, "timeout", 0,
 		"give up after this long, with exit code 3; a limit, never a delay, and nothing is forced (default none)")
 	flags.StringVar(&f.accept, "accept", string(events.Attested),
@@ -61,7 +64,8 @@ func (f *policyFlags) register(flags *pflag.FlagSet, intent intent) {
 // request returns the terms as a request that has no target yet.
 func (f *policyFlags) request() (wire.Request, error) {
 	policy := f.policy
-	if policy.SkipVolumes = !f.waitVolumes; f.timeout < 0 || policy.Settle < 0 {
+	policy.SkipVolumes = !f.waitVolumes
+	if f.timeout < 0 || policy.Settle < 0 {
 		return wire.Request{}, wire.Usagef("--timeout and --settle cannot be negative")
 	}
 	switch events.Evidence(f.accept) {
@@ -71,7 +75,9 @@ func (f *policyFlags) request() (wire.Request, error) {
 	default:
 		return wire.Request{}, wire.Usagef("--accept %q: use attested or presumed", f.accept)
 	}
-	policy.RefuseDaemons, policy.SkipData, policy.KillAfter = !f.ignoreDaemons, !f.waitData, events.Duration(f.killAfter)
+	policy.RefuseDaemons = !f.ignoreDaemons
+	policy.SkipData = !f.waitData
+	policy.KillAfter = events.Duration(f.killAfter)
 	switch given := f.set.Changed("deadline"); {
 	case given && f.killAfter <= 0:
 		return wire.Request{}, wire.Usagef("--deadline must be above zero; see --force and --no-deadline")

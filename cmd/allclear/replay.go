@@ -18,14 +18,16 @@ func (a *app) replayCommand() *cobra.Command {
 The exit code is the verdict's, 6 if the drain is still open, and 1 if the recorded decisions disagree.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			name, input := "standard input", a.stdin
+			name := "standard input"
+			input := a.stdin
 			if args[0] != "-" {
 				file, err := os.Open(args[0])
 				if err != nil {
 					return err
 				}
 				defer file.Close()
-				name, input = args[0], file
+				name = args[0]
+				input = file
 			}
 			verdict, err := fsm.ReplaySeq(events.ScanLog(input))
 			if err != nil {

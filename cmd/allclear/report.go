@@ -67,7 +67,8 @@ func exportAudit(ctx context.Context, s *session, path string) error {
 		return err
 	}
 	err = audit.CatchUp(ctx)
-	if audit.Close(); err != nil {
+	audit.Close()
+	if err != nil {
 		return err
 	}
 	return os.Rename(draft, path)

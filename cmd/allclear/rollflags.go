@@ -30,7 +30,8 @@ var guardFlags = []string{"wait-daemonsets", "verify", "max-down", "by-zone", "w
 func (f *drainFlags) register(flags *pflag.FlagSet) {
 	f.naming.register(flags)
 	f.terms.register(flags, acting)
-	plan, terms := &f.plan, &f.plan.Terms
+	plan := &f.plan
+	terms := &f.plan.Terms
 	flags.StringVar(&f.maxUnavailable, "max-unavailable", "1", "how many targets are worked on at once: a count, or a percentage of them")
 	flags.DurationVar(&plan.Interval, "interval", 0, "a delay: pause this long after finishing one target, before starting the next")
 	flags.StringVar(&plan.Hooks.PreDrain, "pre-drain", "", "shell command to run here before each target is touched; if it fails, the drain fails")
@@ -53,7 +54,8 @@ func (f *drainFlags) register(flags *pflag.FlagSet) {
 // share reads a count, or a percentage.
 func share(flag, text string) (count int, percent bool, err error) {
 	digits, percent := strings.CutSuffix(text, "%")
-	if count, err = strconv.Atoi(digits); err != nil || count < 1 || percent && count > 100 {
+	count, err = strconv.Atoi(digits)
+	if err != nil || count < 1 || percent && count > 100 {
 		return 0, false, wire.Usagef("--%s %q: give a count of 1 or more, or 1%% to 100%%", flag, text)
 	}
 	return count, percent, nil
@@ -79,22 +81,26 @@ func (f *drainFlags) checked() (plan roll.Plan, err error) {
 	plan = f.plan
 	plan.PreDrain = plan.Hooks.PreDrain != ""
 	f.terms.policy.PreDrain = plan.PreDrain
-	if plan.Request, err = f.terms.request(); err != nil {
+	plan.Request, err = f.terms.request()
+	if err != nil {
 		return plan, err
 	}
-	plan.By, plan.Timeout = plan.Request.By, time.Duration(plan.Request.Timeout)
+	plan.By = plan.Request.By
+	plan.Timeout = time.Duration(plan.Request.Timeout)
 	terms := &plan.Terms
 	if _, err := f.atOnce(1); err != nil {
 		return plan, err
 	}
 	if f.terms.set.Changed("max-down") {
-		if terms.MaxDown, terms.MaxDownPercent, err = share("max-down", f.maxDown); err != nil {
+		terms.MaxDown, terms.MaxDownPercent, err = share("max-down", f.maxDown)
+		if err != nil {
 			return plan, err
 		}
 	}
 	if f.terms.set.Changed("window") {
 		window, err := when.ParseWindow(terms.Window)
-		if plan.Opens = window.Opens; err != nil {
+		plan.Opens = window.Opens
+		if err != nil {
 			return plan, wire.Usagef("--window %q: %v", terms.Window, err)
 		}
 	}
@@ -128,7 +134,9 @@ func isRollName(name string) bool {
 
 // fit settles the terms that depend on the targets.
 func (f *drainFlags) fit(plan *roll.Plan) (err error) {
-	terms, policy, kind := &plan.Terms, plan.Request.Policy, plan.Selection.Kind
+	terms := &plan.Terms
+	policy := plan.Request.Policy
+	kind := plan.Selection.Kind
 	for flag, given := range map[string]bool{
 		"expect-reboot": terms.ExpectReboot, "expect-replacement": terms.ExpectReplacement,
 		"wait-daemonsets": terms.WaitDaemons, "max-down": terms.MaxDown > 0, "by-zone": terms.ByZone,

@@ -125,7 +125,8 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	if strings.HasPrefix(a.server, "https://") || strings.HasPrefix(a.server, "http://") {
 		return wire.Usagef("--server means the NATS address of allclear serve here, such as nats://HOST:4222; to pick a Kubernetes cluster, give --context or --kubeconfig")
 	}
-	if a.noteIdleFlags(cmd.Flags()); a.verbosity >= 4 {
+	a.noteIdleFlags(cmd.Flags())
+	if a.verbosity >= 4 {
 		a.logLevel = "debug"
 	}
 	level, err := zerolog.ParseLevel(a.logLevel)
@@ -148,7 +149,8 @@ func fromEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := "ALLCLEAR_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(name); value != "" && !flag.Changed && err == nil {
-			if err = flags.Set(flag.Name, value); err != nil {
+			err = flags.Set(flag.Name, value)
+			if err != nil {
 				err = wire.Usagef("%s: %v", name, err)
 			}
 		}

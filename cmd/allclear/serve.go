@@ -77,11 +77,13 @@ func (f *serveFlags) configure(nodeConditions bool) (s *service.Service, securit
 	if (nodeConditions || f.noticeCordons) && !f.notice {
 		return nil, nil, wire.Usagef("--node-conditions needs --notice, and so does --notice-cordons")
 	}
-	if s.Retain, err = when.Duration(f.retain); err != nil {
+	s.Retain, err = when.Duration(f.retain)
+	if err != nil {
 		return nil, nil, wire.Usagef("--retain: %v", err)
 	}
 	if f.users != "" {
-		if s.Users, err = access.Load(f.users); err != nil {
+		s.Users, err = access.Load(f.users)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -96,14 +98,17 @@ func (f *serveFlags) configure(nodeConditions bool) (s *service.Service, securit
 	}
 	var secret []byte
 	if f.secretFile != "" {
-		if secret, err = os.ReadFile(f.secretFile); err != nil {
+		secret, err = os.ReadFile(f.secretFile)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
-	if s.Webhooks, err = service.NewWebhooks(f.webhooks, strings.TrimSpace(string(secret))); err != nil {
+	s.Webhooks, err = service.NewWebhooks(f.webhooks, strings.TrimSpace(string(secret)))
+	if err != nil {
 		return nil, nil, wire.Usagef("%v", err)
 	}
-	if s.AlertWebhooks, err = service.NewWebhooks(f.alertWebhooks, strings.TrimSpace(string(secret))); err != nil {
+	s.AlertWebhooks, err = service.NewWebhooks(f.alertWebhooks, strings.TrimSpace(string(secret)))
+	if err != nil {
 		return nil, nil, wire.Usagef("--alert-webhook: %v", err)
 	}
 	if f.tlsCert != "" {
@@ -131,13 +136,15 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		return err
 	}
 	a.maxRequests = f.maxRequests
-	if s.Orchestrators, err = a.orchestrators(); err != nil {
+	s.Orchestrators, err = a.orchestrators()
+	if err != nil {
 		return err
 	}
 	if len(s.Orchestrators) == 0 {
 		a.log.Warn().Msg("found no kubeconfig and no NOMAD_ADDR, so only the history is served")
 	}
-	if s.HTTP, err = net.Listen("tcp", f.http); err != nil {
+	s.HTTP, err = net.Listen("tcp", f.http)
+	if err != nil {
 		return err
 	}
 	defer s.HTTP.Close()
@@ -145,16 +152,19 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		s.HTTP = tls.NewListener(s.HTTP, security)
 	}
 	var address string
-	if s.Conn, address, err = a.serveNATS(f, s, security); err != nil {
+	s.Conn, address, err = a.serveNATS(f, s, security)
+	if err != nil {
 		return err
 	}
 	store, err := a.openStore(ctx, s.Conn, f.replicas)
 	if err != nil {
 		return err
 	}
-	s.Store, s.Engine = store, a.newEngine(store, intent(f.allowDrain))
+	s.Store = store
+	s.Engine = a.newEngine(store, intent(f.allowDrain))
 	s.Engine.RequireNodeCheck = f.requireNodeCheck
-	if s.Audit, err = a.openAudit(store); err != nil {
+	s.Audit, err = a.openAudit(store)
+	if err != nil {
 		return err
 	}
 	a.log.Info().Str("nats", address).Stringer("http", s.HTTP.Addr()).Bool("allowDrain", f.allowDrain).Msg("serving")
@@ -175,10 +185,12 @@ func (a *app) serveNATS(f *serveFlags, s *service.Service, security *tls.Config)
 		return nil, "", err
 	}
 	options := &server.Options{TLSConfig: security, TLS: security != nil}
-	if options.Host, options.Port, _ = splitAddress("--listen", f.listen); options.Port == 0 {
+	options.Host, options.Port, _ = splitAddress("--listen", f.listen)
+	if options.Port == 0 {
 		options.Port = server.RANDOM_PORT
 	}
-	s.DiskFault, s.DefuseDisk = folder.WriteFault, folder.Defuse
+	s.DiskFault = folder.WriteFault
+	s.DefuseDisk = folder.Defuse
 	if err := folder.Own(options, s.Users); err != nil {
 		return nil, "", err
 	}

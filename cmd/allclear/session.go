@@ -101,7 +101,8 @@ func (a *app) newEngine(store *jetstream.Store, intent intent) *engine.Engine {
 func (a *app) openStore(ctx context.Context, conn *nats.Conn, replicas int) (*jetstream.Store, error) {
 	a.closers = append(a.closers, conn.Close)
 	if replicas == 0 {
-		if replicas = 1; conn.ConnectedClusterName() != "" {
+		replicas = 1
+		if conn.ConnectedClusterName() != "" {
 			replicas = 3
 		}
 	}
@@ -154,7 +155,8 @@ func (a *app) openFolder() (*embedded.Folder, error) {
 	folder, err := open(path, a.log)
 	if err == nil {
 		folder.ReadsAll = a.openWhole != nil
-		a.dataDir, a.closers = folder.Path(), append(a.closers, folder.Close)
+		a.dataDir = folder.Path()
+		a.closers = append(a.closers, folder.Close)
 	}
 	return folder, err
 }
@@ -177,7 +179,8 @@ func (s *session) attend(ctx context.Context, id string, changed func(*journal.J
 	ran := make(chan error, 1)
 	go func() {
 		_, err := s.engine.Run(following, id)
-		if ran <- err; err != nil {
+		ran <- err
+		if err != nil {
 			stop()
 		}
 	}()

@@ -44,7 +44,8 @@ func (a *app) targets(args []string, flags *targetFlags) ([]events.Target, error
 	if kind, isKind := events.ParseKind(args[0]); isKind && len(args) == 1 {
 		return nil, wire.Usagef("name the %s: %s/NAME", kind, kind)
 	} else if isKind {
-		prefix, args = args[0]+"/", args[1:]
+		prefix = args[0] + "/"
+		args = args[1:]
 	}
 	var targets []events.Target
 	for _, arg := range args {
@@ -104,7 +105,8 @@ func (a *app) qualify(target events.Target, flags *targetFlags) (events.Target, 
 		}
 		return kubernetes.Selection("", target.Name, flags.podSelector)
 	}
-	target.Namespace, target.Old = a.namespace(target.Kind), flags.old
+	target.Namespace = a.namespace(target.Kind)
+	target.Old = flags.old
 	return target, target.Validate()
 }
 

@@ -23,7 +23,8 @@ func (a *app) waitCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if request.Target, err = a.oneTarget(args, &naming); err != nil {
+			request.Target, err = a.oneTarget(args, &naming)
+			if err != nil {
 				return err
 			}
 			s, err := a.connect(cmd.Context(), observing)
@@ -35,10 +36,12 @@ func (a *app) waitCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if err = a.follow(cmd.Context(), s, request, reply, render.NewProgress(a.stderr)); !errors.Is(err, errShortchanged) {
+				err = a.follow(cmd.Context(), s, request, reply, render.NewProgress(a.stderr))
+				if !errors.Is(err, errShortchanged) {
 					return err
 				}
-				if render.Linef(a.stderr, "%v", err); request.Timeout > 0 {
+				render.Linef(a.stderr, "%v", err)
+				if request.Timeout > 0 {
 					request.Timeout = events.Duration(max(time.Until(deadline), time.Millisecond))
 				}
 			}

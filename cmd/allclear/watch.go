@@ -58,7 +58,8 @@ func (a *app) outcomeFilter(states []string, target string) (func(events.Verdict
 	}
 	var kind events.Kind
 	if text, name, found := strings.Cut(target, "/"); found {
-		if kind, _ = events.ParseKind(text); kind == "" {
+		kind, _ = events.ParseKind(text)
+		if kind == "" {
 			return nil, wire.Usagef("%q is no kind of target", text)
 		}
 		target = name

@@ -29,7 +29,8 @@ func boshScripts(jobsDir, job string) []script {
 	jobs := []string{job}
 	if job == "" {
 		var err error
-		if jobs, err = visibleEntries(jobsDir); err != nil && !absent(jobsDir) {
+		jobs, err = visibleEntries(jobsDir)
+		if err != nil && !absent(jobsDir) {
 			return []script{unreadable(jobsDir, err)}
 		}
 	} else if _, err := os.Stat(filepath.Join(jobsDir, job)); err != nil {

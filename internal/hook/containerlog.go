@@ -39,7 +39,9 @@ func mainProcess(proc string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	main, mainPID, oldest := "", 0, uint64(math.MaxUint64)
+	main := ""
+	mainPID := 0
+	oldest := uint64(math.MaxUint64)
 	for _, name := range names {
 		dir := filepath.Join(proc, name)
 		pid, err := strconv.Atoi(name)
@@ -50,7 +52,9 @@ func mainProcess(proc string) (string, error) {
 			continue
 		}
 		if started, ok := startTicks(dir); ok && (started < oldest || started == oldest && pid < mainPID) {
-			main, mainPID, oldest = dir, pid, started
+			main = dir
+			mainPID = pid
+			oldest = started
 		}
 	}
 	if main == "" {

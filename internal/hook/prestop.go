@@ -46,7 +46,8 @@ func (p PreStop) Run(ctx context.Context) error {
 	out := log.New(p.Log, "allclear-hook: ", 0)
 	results := &results{path: p.TerminationLog, log: out}
 	// This also clears what an earlier run in this container left, and shows that the hook has run at all.
-	if results.save(); p.Misuse != nil {
+	results.save()
+	if p.Misuse != nil {
 		out.Print(p.Misuse)
 		results.set(events.Script{Name: "arguments", Outcome: events.ScriptFailed, Detail: p.Misuse.Error()})
 	}

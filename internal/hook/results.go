@@ -38,7 +38,8 @@ func (r *results) withdraw(name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before := len(r.scripts)
-	if r.scripts = slices.DeleteFunc(r.scripts, func(s events.Script) bool { return s.Name == name }); len(r.scripts) < before {
+	r.scripts = slices.DeleteFunc(r.scripts, func(s events.Script) bool { return s.Name == name })
+	if len(r.scripts) < before {
 		r.save()
 	}
 }

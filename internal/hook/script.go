@@ -30,9 +30,13 @@ func commandScript(command []string) script {
 
 // execute logs a program's output as it comes, and returns the start of its stdout.
 func execute(ctx context.Context, out *log.Logger, env []string, command ...string) (string, error) {
-	stdout, stderr := &output{log: out}, &output{log: out}
+	stdout := &output{log: out}
+	stderr := &output{log: out}
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = env, stdout, stderr, pipeGrace
+	cmd.Env = env
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
+	cmd.WaitDelay = pipeGrace
 	cancelWithChildren(cmd)
 	err := cmd.Run()
 	stdout.flush()
@@ -54,7 +58,8 @@ type output struct {
 func (o *output) Write(p []byte) (int, error) {
 	o.head = append(o.head, p[:min(len(p), maxAnswerBytes+1-len(o.head))]...)
 	for part := range bytes.Lines(p) {
-		if o.line = append(o.line, part...); part[len(part)-1] == '\n' || len(o.line) >= maxLineBytes {
+		o.line = append(o.line, part...)
+		if part[len(part)-1] == '\n' || len(o.line) >= maxLineBytes {
 			o.flush()
 		}
 	}

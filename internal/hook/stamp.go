@@ -44,7 +44,8 @@ func publish(dir, name string, peers []string) (*ownStamp, error) {
 	}
 	own := &ownStamp{stamp{Run: rand.Text(), Arrived: time.Now().UTC(), Peers: peers}, file, nil}
 	path := filepath.Join(dir, stampFolder, name)
-	if err = errors.Join(lock(file), file.Chmod(0o644), own.write("")); err == nil {
+	err = errors.Join(lock(file), file.Chmod(0o644), own.write(""))
+	if err == nil {
 		own.replaced, _ = os.Open(path) // A first run replaces nothing.
 		err = os.Rename(file.Name(), path)
 	}

@@ -29,9 +29,12 @@ func Status(w io.Writer, dir string) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tSTATE\tARRIVED\tHOOK")
 	for _, name := range others("", names) {
-		s, when, hook := readStamp(dir, name), "-", "-"
+		s := readStamp(dir, name)
+		when := "-"
+		hook := "-"
 		if s.Run != "" {
-			when, hook = s.Arrived.Format(time.RFC3339), "ended"
+			when = s.Arrived.Format(time.RFC3339)
+			hook = "ended"
 		}
 		if s.alive {
 			hook = "holding"

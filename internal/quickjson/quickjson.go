@@ -28,7 +28,8 @@ func timesAreWellFormed(data []byte) bool {
 			return true
 		}
 		t := before[bytes.LastIndexByte(before, '"')+1:]
-		if data = after; len(t) >= len("2006-01-02T15:04:05") && (t[4] != '-' || t[7] != '-' || t[10] != 'T' || t[13] != ':' || t[16] != ':') {
+		data = after
+		if len(t) >= len("2006-01-02T15:04:05") && (t[4] != '-' || t[7] != '-' || t[10] != 'T' || t[13] != ':' || t[16] != ':') {
 			return false
 		}
 	}
@@ -39,7 +40,8 @@ func mayOverflow(data []byte) bool {
 	const long = 19
 	for end, run := long-1, 0; end < len(data); end += long - run {
 		for run = 0; data[end-run]-'0' <= 9; {
-			if run++; run == long {
+			run++
+			if run == long {
 				return true
 			}
 		}

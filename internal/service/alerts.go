@@ -53,7 +53,8 @@ func (a *alerter) catchUp(ctx context.Context) error {
 			return err
 		}
 		a.mu.Lock()
-		a.last[stored.Subject], a.read = stored, stored.Sequence
+		a.last[stored.Subject] = stored
+		a.read = stored.Sequence
 		a.mu.Unlock()
 	}
 	return nil
@@ -85,7 +86,8 @@ func (a *alerter) look(ctx context.Context, replica *Replica) error {
 	}
 	for _, alert := range a.raised() {
 		if _, still := held[alert.Subject()]; !still && !unknown[alert.Subject()] && alert.Target.Kind.Orchestrator() == replica.orchestrator {
-			alert.State, alert.Blockers = projectors.Cleared, nil
+			alert.State = projectors.Cleared
+			alert.Blockers = nil
 			changes = append(changes, alert)
 		}
 	}
@@ -110,7 +112,8 @@ func (a *alerter) announce(ctx context.Context, changes []projectors.Alert) erro
 // held returns, by subject, the open drains and the cordoned nodes that a budget holds, and the nodes that could not be read.
 func (a *alerter) held(ctx context.Context, replica *Replica) (held map[string]projectors.Alert, unknown map[string]bool, _ error) {
 	s := a.service
-	held, unknown = map[string]projectors.Alert{}, map[string]bool{}
+	held = map[string]projectors.Alert{}
+	unknown = map[string]bool{}
 	ids, err := s.Store.Claimed(ctx, s.Engine.Cluster, replica.orchestrator)
 	if err != nil {
 		return nil, nil, err
@@ -147,7 +150,8 @@ func (a *alerter) held(ctx context.Context, replica *Replica) (held map[string]p
 		if _, drained := held[alert.Subject()]; drained {
 			continue
 		}
-		if alert.Since, alert.Blockers, err = budgeted.HeldByBudgets(ctx, node); err != nil {
+		alert.Since, alert.Blockers, err = budgeted.HeldByBudgets(ctx, node)
+		if err != nil {
 			unknown[alert.Subject()] = true
 			zerolog.Ctx(ctx).Warn().Err(err).Str("node", node).Msg("cannot tell whether a budget holds a cordoned node")
 		} else if len(alert.Blockers) > 0 {

@@ -55,7 +55,8 @@ func (d *delivery) connect(ctx context.Context) error {
 	}
 	var mark bookmark
 	if json.Unmarshal(value, &mark) == nil && time.Since(mark.At) < webhookAbandon {
-		config.DeliverPolicy, config.OptStartSeq = natsjs.DeliverByStartSequencePolicy, mark.Next
+		config.DeliverPolicy = natsjs.DeliverByStartSequencePolicy
+		config.OptStartSeq = mark.Next
 	}
 	began := time.Now()
 	consumer, err := d.makeConsumer(ctx, config)
@@ -79,7 +80,8 @@ func (d *delivery) note(ctx context.Context, info *natsjs.ConsumerInfo) error {
 	if next == d.noted.Next && time.Since(d.noted.At) < 24*time.Hour {
 		return nil
 	}
-	cell, mark := d.store.DeliveredCell(d.name), bookmark{next, time.Now()}
+	cell := d.store.DeliveredCell(d.name)
+	mark := bookmark{next, time.Now()}
 	stored, revision, err := cell.Get(ctx)
 	var other bookmark
 	if json.Unmarshal(stored, &other) == nil {
@@ -88,7 +90,8 @@ func (d *delivery) note(ctx context.Context, info *natsjs.ConsumerInfo) error {
 		return err // where an earlier release's consumer began is not known
 	}
 	value, marshalErr := json.Marshal(mark)
-	if err = errors.Join(err, marshalErr); err == nil {
+	err = errors.Join(err, marshalErr)
+	if err == nil {
 		_, err = cell.Swap(ctx, revision, value)
 	}
 	if err == nil {
@@ -120,7 +123,8 @@ func (d *delivery) run(ctx context.Context) {
 	for failures := 0; ctx.Err() == nil && !d.gone.Load(); {
 		waiting, cancel := context.WithTimeout(ctx, pullWait)
 		msg, err := (*d.consumer.Load()).Next(natsjs.FetchContext(waiting))
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			pace.Pause(ctx, d.handle(log.WithContext(ctx), msg))
 		} else {
 			pace.Pause(ctx, pace.BackOff(failures, time.Minute))
@@ -158,11 +162,13 @@ func (d *delivery) handle(ctx context.Context, msg natsjs.Msg) time.Duration {
 		_ = msg.Ack()
 		return 0
 	}
-	tries, refused := 1, &refusal{}
+	tries := 1
+	refused := &refusal{}
 	if meta, err := msg.Metadata(); err == nil {
 		tries = int(meta.NumDelivered)
 	}
-	if d.failures.Add(1); errors.As(err, &refused) && refused.status == http.StatusGone {
+	d.failures.Add(1)
+	if errors.As(err, &refused) && refused.status == http.StatusGone {
 		d.gone.Store(true)
 		zerolog.Ctx(ctx).Error().Msg("a webhook answered 410 Gone, so it is sent nothing more until serve restarts; its messages are kept")
 	} else {

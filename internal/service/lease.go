@@ -35,13 +35,17 @@ func whileLeading(ctx context.Context, lease port.Cell, act func(context.Context
 	for urgent := pace.Urgent(ctx); ; {
 		holder, latest, err := lease.Get(urgent)
 		if err == nil && latest > revision || changedAt.IsZero() {
-			revision, changedAt = latest, time.Now()
+			revision = latest
+			changedAt = time.Now()
 		}
 		mine := string(holder) == self
 		if began := time.Now(); err == nil && (mine || rulesOf(holder) < fsm.Rules || time.Since(changedAt) > leaseDuration) {
 			// A replica that lags may have answered, so the newest revision known is the one to swap.
-			if latest, err = lease.Swap(urgent, revision, []byte(self)); err == nil {
-				revision, changedAt, renewedAt = latest, time.Now(), began
+			latest, err = lease.Swap(urgent, revision, []byte(self))
+			if err == nil {
+				revision = latest
+				changedAt = time.Now()
+				renewedAt = began
 			} else if errors.Is(err, port.ErrConflict) && latest == 0 {
 				revision = 0 // the store was replaced
 			}
@@ -50,7 +54,8 @@ func whileLeading(ctx context.Context, lease port.Cell, act func(context.Context
 		slow := leading && age < leasePatience && (mine && err == nil || errors.Is(err, context.DeadlineExceeded))
 		if holds := slow || age < leaseDuration && (mine || age < leaseInterval || err != nil); holds && !leading {
 			term, cancel := context.WithCancel(ctx)
-			leading, stop = true, cancel
+			leading = true
+			stop = cancel
 			acting.Go(func() { act(term) })
 		} else if !holds && leading {
 			leading = false

@@ -82,7 +82,8 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
 	}
 	for _, p := range m.service.replicas {
-		if set(m.acting, oneIf(p.acting.Load()), string(p.orchestrator)); p.noticer != nil {
+		set(m.acting, oneIf(p.acting.Load()), string(p.orchestrator))
+		if p.noticer != nil {
 			_, stale := p.noticer.health()
 			set(m.stale, stale.Seconds(), string(p.orchestrator))
 		}

@@ -61,7 +61,8 @@ func (n *noticer) ended(key string) {
 }
 
 func (n *noticer) enqueue(key string) {
-	if n.closed[key] = false; n.queue != nil {
+	n.closed[key] = false
+	if n.queue != nil {
 		n.queue.Add(key)
 	}
 }
@@ -77,7 +78,8 @@ func (n *noticer) watch(ctx context.Context) error {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if fault == nil && !n.staleSince.IsZero() {
-			n.staleSince, n.synced = time.Time{}, true
+			n.staleSince = time.Time{}
+			n.synced = true
 			n.enqueueAll()
 		} else if fault != nil && ctx.Err() == nil && (n.staleSince.IsZero() || !n.synced) {
 			zerolog.Ctx(ctx).Warn().Err(fault).Msg("cannot see the cluster")
@@ -145,7 +147,8 @@ func (n *noticer) look(ctx context.Context, key string) (standing port.Standing,
 		return standing, nil
 	}
 	machine, err := n.fleet.Machine(ctx, key)
-	if machine.Marked = machine.Marked || n.everyClosing && machine.Closed; err == nil {
+	machine.Marked = machine.Marked || n.everyClosing && machine.Closed
+	if err == nil {
 		standing, err = n.engine.Notice(ctx, machine)
 	}
 	if err == nil {

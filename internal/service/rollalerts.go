@@ -56,7 +56,8 @@ func (a *rollAlerter) look(ctx context.Context) error {
 		command := commands[roll.ID]
 		last, isRaised := raised[roll.ID]
 		command.Alerted = isRaised
-		if command.Succeeded, err = a.hasSuccessor(ctx, roll, command); err != nil {
+		command.Succeeded, err = a.hasSuccessor(ctx, roll, command)
+		if err != nil {
 			return err
 		}
 		stuck := roll.Stuck(command, a.service.StuckAfter, time.Now(), func(t events.RollTarget) bool { return a.isClosed(ctx, t) })
@@ -76,7 +77,8 @@ func (a *rollAlerter) look(ctx context.Context) error {
 		}
 	}
 	for _, alert := range raised {
-		alert.State, alert.Blockers = projectors.Cleared, nil
+		alert.State = projectors.Cleared
+		alert.Blockers = nil
 		changes = append(changes, alert)
 	}
 	return a.announce(ctx, changes)
@@ -94,7 +96,8 @@ func (a *rollAlerter) hasSuccessor(ctx context.Context, roll *fsm.RollMachine, c
 
 // commands returns what each roll's lease says, or for how long it has had none.
 func (a *rollAlerter) commands(rolls []*fsm.RollMachine, admissions wire.Admissions) map[string]fsm.RollCommandState {
-	commands, absentSince := map[string]fsm.RollCommandState{}, map[string]time.Time{}
+	commands := map[string]fsm.RollCommandState{}
+	absentSince := map[string]time.Time{}
 	for _, roll := range rolls {
 		lease, attached := admissions.LeaseOf(roll)
 		if !attached {

@@ -90,7 +90,9 @@ type Service struct {
 func (s *Service) Run(parent context.Context) error {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
-	s.metrics, s.Engine.Machine, s.recheck = newMetrics(s), s.machine, pace.NewSignal()
+	s.metrics = newMetrics(s)
+	s.Engine.Machine = s.machine
+	s.recheck = pace.NewSignal()
 	s.rolls = journal.NewRolls(s.Store, s.Engine.Cluster)
 	s.alerts = newAlerter(s, false)
 	s.rollAlerts = &rollAlerter{alerter: newAlerter(s, true)}
@@ -103,8 +105,10 @@ func (s *Service) Run(parent context.Context) error {
 		if err != nil {
 			return err
 		}
-		if replica.Ended = s.ended; len(s.replicas) == 0 {
-			replica.Retain, replica.beforePruning = s.Retain, awaitStart
+		replica.Ended = s.ended
+		if len(s.replicas) == 0 {
+			replica.Retain = s.Retain
+			replica.beforePruning = awaitStart
 		}
 		if replica.noticer != nil {
 			replica.noticer.everyClosing = s.NoticeCordons
@@ -115,13 +119,15 @@ func (s *Service) Run(parent context.Context) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	cluster, sharing := events.Token(s.Engine.Cluster), journal.Sharing(ctx)
+	cluster := events.Token(s.Engine.Cluster)
+	sharing := journal.Sharing(ctx)
 	outcomes, err := s.Webhooks.start(ctx, group, s.Store, feed{"", s.Engine.Cluster, "drain.*." + cluster + ".>", s.Store.Consumer})
 	if err != nil {
 		return err
 	}
 	alerts, err := s.AlertWebhooks.start(ctx, group, s.Store, feed{"alert-", s.Engine.Cluster, "alert.stuck." + cluster + ".>", s.Store.AlertConsumer})
-	if s.deliveries = append(outcomes, alerts...); err != nil {
+	s.deliveries = append(outcomes, alerts...)
+	if err != nil {
 		return err
 	}
 	for _, replica := range s.replicas {
@@ -261,7 +267,8 @@ func (s *Service) ready(ctx context.Context) error {
 }
 
 func (s *Service) ended(verdict events.Verdict) {
-	if s.metrics.ended(verdict); verdict.Damage != "" {
+	s.metrics.ended(verdict)
+	if verdict.Damage != "" {
 		s.recheck.Raise()
 	}
 }

@@ -31,7 +31,8 @@ type supervisor struct {
 }
 
 func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orchestrator, ended func(events.Verdict)) error {
-	s, wake := &supervisor{engine: e, ended: ended, orchestrator: orchestrator}, pace.NewSignal()
+	s := &supervisor{engine: e, ended: ended, orchestrator: orchestrator}
+	wake := pace.NewSignal()
 	stop, err := e.Store.Notify("", func(id string, _ uint64) {
 		if _, taken := s.taken.Load(id); !taken {
 			wake.Raise()

@@ -43,7 +43,8 @@ func NewWebhooks(urls []string, secret string) (Webhooks, error) {
 		webhooks.endpoints = append(webhooks.endpoints, endpoint)
 	}
 	var err error
-	if webhooks.signer, err = standardwebhooks.NewWebhook(secret); len(urls) > 0 && (err != nil || len(secret) < 32) {
+	webhooks.signer, err = standardwebhooks.NewWebhook(secret)
+	if len(urls) > 0 && (err != nil || len(secret) < 32) {
 		return Webhooks{}, errors.New("a webhook needs --webhook-secret-file, holding whsec_ and at least 24 random bytes in base64")
 	}
 	return webhooks, nil

@@ -68,7 +68,8 @@ func (c allClear) checkTarget(fail failFunc) {
 		}
 		return
 	}
-	before, after := c.before.Machines[c.verdict.Target.Name], c.after.Machines[c.verdict.Target.Name]
+	before := c.before.Machines[c.verdict.Target.Name]
+	after := c.after.Machines[c.verdict.Target.Name]
 	if before.ClosedAt.IsZero() && after.ClosedAt.IsZero() {
 		fail("the node admits work")
 	}
@@ -174,7 +175,8 @@ func (c allClear) checkGates(fail failFunc) {
 		}
 	}
 
-	quietSince, lost := c.drain.openedAt, map[string][]model.Process{}
+	quietSince := c.drain.openedAt
+	lost := map[string][]model.Process{}
 	for _, w := range c.verdict.Workloads {
 		p := c.after.Processes[w.UID]
 		if w.Evidence == events.Confirmed && p.EndedAt.After(quietSince) {

@@ -71,7 +71,8 @@ func (w *World) start(c command) *invocation {
 
 // follow does what the command line does, from the request to the exit code.
 func (p *process) follow(c command, request wire.Request) (verdict events.Verdict, err error) {
-	ctx, runner := p.ctx, p.engine
+	ctx := p.ctx
+	runner := p.engine
 	if c.server != nil {
 		runner = c.server.engine
 	}
@@ -103,7 +104,8 @@ func (p *process) follow(c command, request wire.Request) (verdict events.Verdic
 	case verdict.State == events.Complete:
 		asked := c.Policy
 		if receipt.Joined { // what a joiner leaves unsaid is the open drain's to say
-			asked.AcceptPresumed, asked.SkipData = true, true
+			asked.AcceptPresumed = true
+			asked.SkipData = true
 			asked.SkipVolumes = asked.SkipVolumes || !slices.Contains(request.Named, "wait-volumes")
 		}
 		p.world.oracle.succeeded(p, verdict, asked)

@@ -27,7 +27,8 @@ func (w *World) loseRecords(pick func(index, count int) bool) {
 	}
 	lost := w.store.Lose(d.ID(), pick)
 	o.steps = append(o.steps, o.stamp("the log of %s loses %d records", d.ID(), lost))
-	if d.damaged = lost > 0; d.damaged {
+	d.damaged = lost > 0
+	if d.damaged {
 		o.reached["log damaged"]++
 	}
 }
@@ -37,7 +38,9 @@ func (o *oracle) appendedToDamaged(by *process, d *drain, lines []byte) {
 	for line := range bytes.Lines(lines) {
 		event, err := events.ParseEvent(line)
 		note := event.Action != nil || event.Hook != nil
-		switch d.Log, d.sealed = append(d.Log, event), d.sealed || event.Loss != nil; {
+		d.Log = append(d.Log, event)
+		d.sealed = d.sealed || event.Loss != nil
+		switch {
 		case err != nil, event.Opened == nil && !d.sealed && (d.endedAt.IsZero() || !note):
 			o.broken("%s wrote on in the damaged log of %s: %s", by.name, d.ID(), line)
 		case event.Decision == nil:
@@ -50,7 +53,8 @@ func (o *oracle) appendedToDamaged(by *process, d *drain, lines []byte) {
 }
 
 func (s *story) storeFault() {
-	from, kind := s.Float64(), s.IntN(3)
+	from := s.Float64()
+	kind := s.IntN(3)
 	s.do(fmt.Sprint("the store is damaged in way ", kind), func() {
 		s.loseRecords(func(index, count int) bool {
 			first := int(from * float64(count))

@@ -42,7 +42,8 @@ func (p *process) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	model.Sleep(request.Context(), p.latency)
-	if err = cmp.Or(p.awake(), request.Context().Err()); err == nil && link.Err() != nil {
+	err = cmp.Or(p.awake(), request.Context().Err())
+	if err == nil && link.Err() != nil {
 		err = errNoRoute // the request has had its effect
 	}
 	if err != nil {

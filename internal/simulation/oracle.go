@@ -169,7 +169,8 @@ func (o *oracle) follow(by *process, d *drain, event events.Event) {
 		o.broken("%s has a second outcome", d.Drain.Opened().ID)
 	default:
 		verdict := d.Drain.Verdict()
-		d.endedAt, d.last = time.Now(), d.reads[by]
+		d.endedAt = time.Now()
+		d.last = d.reads[by]
 		o.steps = append(o.steps, o.stamp("%s ends %s: %s %s", by.name, verdict.ID, verdict.State, verdict.Evidence))
 		o.reached["outcome "+string(verdict.State)]++
 		o.reached["target "+string(verdict.Target.Kind)]++

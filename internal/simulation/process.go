@@ -80,7 +80,8 @@ func (p *process) connect() (port.Cluster, error) {
 	}
 	adapter, err := kubernetes.New(&rest.Config{Host: address, Transport: p})
 	if err == nil {
-		if adapter.NodeConditions = true; p.maxRequests > 0 {
+		adapter.NodeConditions = true
+		if p.maxRequests > 0 {
 			adapter.LimitRequests(p.maxRequests)
 		}
 	}

@@ -87,7 +87,8 @@ func (w *World) resume(id string) *process {
 
 // remedy does what docs/evidence.md says helps.
 func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting bool) {
-	c, off := w.cluster, w.cluster.Truth().Machines[model.Node].Off
+	c := w.cluster
+	off := w.cluster.Truth().Machines[model.Node].Off
 	do := func(take func()) { w.do("the operator mends "+string(blocker.Reason), take) }
 	stopByHand := c.Drain
 	if !w.target.Kind.IsMachine() {
@@ -107,13 +108,15 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 	case events.ReasonProtected:
 		do(func() { c.Unblock(); stopByHand() })
 	case events.ReasonDisruptionBudget, events.ReasonEvictionRefused, events.ReasonReturning:
-		if do(c.Unblock); !verdict.Policy.Act {
+		do(c.Unblock)
+		if !verdict.Policy.Act {
 			do(stopByHand)
 		}
 	case events.ReasonDataMigrating:
 		do(func() { c.Deny() })
 	case events.ReasonReplacementNotReady:
-		if do(func() { c.SetFull(false); c.Unblock() }); off && w.kube != nil && w.target.Kind.IsMachine() {
+		do(func() { c.SetFull(false); c.Unblock() })
+		if off && w.kube != nil && w.target.Kind.IsMachine() {
 			do(c.Drain) // Kubernetes would evict the pods of a dead node after five minutes
 		} else if lasting && strings.Contains(blocker.Message, "landed on this node") {
 			do(c.Drain) // as the rollout of the mended Deployment would
@@ -121,7 +124,8 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 			do(c.Revive)
 		}
 	case events.ReasonVolumeAttached:
-		if do(func() { c.Deny() }); off {
+		do(func() { c.Deny() })
+		if off {
 			do(c.ForceDetach)
 			_ = w.attest() // only its kubelet could say that a volume is unmounted
 		}
@@ -195,7 +199,10 @@ func announces(body []byte, verdict events.Verdict) bool {
 	}
 	verdict.FailedHook = "" // that comes after the outcome
 	if heard.Truncated {
-		verdict.Truncated, verdict.Workloads, verdict.Blockers, verdict.Harm = true, heard.Workloads, heard.Blockers, heard.Harm
+		verdict.Truncated = true
+		verdict.Workloads = heard.Workloads
+		verdict.Blockers = heard.Blockers
+		verdict.Harm = heard.Harm
 	}
 	want, err := json.Marshal(verdict)
 	return err == nil && bytes.Equal(bytes.TrimSpace(body), want)

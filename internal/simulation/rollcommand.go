@@ -177,7 +177,8 @@ func (p *process) rollLogs() roll.Rolls {
 // order is allclear roll pause, resume, abort or skip.
 func (w *World) order(id string, order events.RollFact) error {
 	return w.briefly(string(order.Type), func(p *process) error {
-		rolls, drains := p.rollLogs(), drainLogs{p}
+		rolls := p.rollLogs()
+		drains := drainLogs{p}
 		order.By = p.name
 		if err := rolls.Order(p.ctx, id, order); err != nil {
 			return err

@@ -96,7 +96,8 @@ func (s *rollStory) cutOff(run *rollRun, pause time.Duration) {
 }
 
 func (s *rollStory) outage() {
-	run, pause := s.running(), s.upTo(8*time.Second)
+	run := s.running()
+	pause := s.upTo(8 * time.Second)
 	switch n := s.IntN(10); {
 	case n < 2:
 		s.cutOff(run, pause)
@@ -160,7 +161,8 @@ func (s *rollStory) changePool() {
 }
 
 func (s *rollStory) loseTail() {
-	run, share := pick(s.story, s.runs...), s.Float64()
+	run := pick(s.story, s.runs...)
+	share := s.Float64()
 	run.crash()
 	<-run.done
 	roll := s.rollOf(run)

@@ -191,7 +191,8 @@ func (o *rollOracle) log(id string) *rollLog {
 }
 
 func (o *rollOracle) take(by *process, fact events.RollFact) {
-	command, log := o.commands[by], o.log(fact.Roll)
+	command := o.commands[by]
+	log := o.log(fact.Roll)
 	if log == nil {
 		log = &rollLog{job: o.jobOf(command, *fact.Identity)}
 		o.logs = append(o.logs, log)
@@ -213,7 +214,8 @@ func (o *rollOracle) take(by *process, fact events.RollFact) {
 	o.steps = append(o.steps, o.stamp("%s logs in %s: %s %s %s %s (%s is %s, owed %t)", by.name, log.ID, fact.Type, fact.Step, fact.Drain, fact.Reason, node, target.Step, target.Owed))
 	switch fact.Type {
 	case events.RollOpen, events.RollAttach:
-		command.log, log.job.latest = log, log
+		command.log = log
+		log.job.latest = log
 		log.job.mayLeaveClosed = log.job.mayLeaveClosed || !command.flags.restore
 	case events.TargetSkip:
 		log.job.mayLeaveClosed = true
@@ -248,7 +250,8 @@ func (o *rollOracle) jobOf(command *rollCommand, identity events.RollIdentity) *
 func (o *rollOracle) opening(by *process, node string) {
 	defer o.lock()()
 	command := o.commands[by]
-	command.openedAt[node], command.admittedAt[node] = time.Now(), time.Now()
+	command.openedAt[node] = time.Now()
+	command.admittedAt[node] = time.Now()
 	o.comesTo(command, node, time.Now())
 }
 
@@ -268,7 +271,8 @@ func (o *rollOracle) changed(ctx context.Context, change model.Change) {
 	o.oracle.changed(ctx, change)
 	defer o.lock()()
 	by, _ := ctx.Value(processKey{}).(*process)
-	command, node := o.commands[by], change.Node
+	command := o.commands[by]
+	node := change.Node
 	switch {
 	case change.Kind == "close":
 		made := &closing{at: time.Now(), by: command, owners: o.intents[node]}

@@ -60,9 +60,14 @@ func (w *World) complete(run *rollRun) {
 
 // mended returns a command's flags with nothing left in them that could fail, and with what its error advises.
 func (w *World) mended(run *rollRun) rollFlags {
-	f, advice, nodes := run.flags, run.err.Error(), w.standings()
-	f.preDrain.fault, f.postDrain.fault = "", ""
-	f.timeout, f.hookTimeout, f.rebootTimeout = 0, 0, 0
+	f := run.flags
+	advice := run.err.Error()
+	nodes := w.standings()
+	f.preDrain.fault = ""
+	f.postDrain.fault = ""
+	f.timeout = 0
+	f.hookTimeout = 0
+	f.rebootTimeout = 0
 	f.maxFailures = 0
 	if !f.comesBack() {
 		f.maxDown = 0

@@ -81,7 +81,8 @@ func (o *rollOracle) judgeTakeDown(command *rollCommand, node string) bool {
 	if opens := command.flags.window.opens(command.readSince(openedAt)); opens.After(openedAt) {
 		o.broken("%s takes %s down outside its window", command.name, node)
 	}
-	since, allowed := command.readSince(command.admittedAt[node]), command.flags.maxDown
+	since := command.readSince(command.admittedAt[node])
+	allowed := command.flags.maxDown
 	wasDown := o.ever(since, func(nodes model.Standings) bool { return nodes[node].Down() })
 	if allowed == 0 || wasDown {
 		return false
@@ -117,7 +118,8 @@ func (c *rollCommand) sharesLimit(other *rollCommand) bool {
 // comesTo is the third rule, for whose a closing is. A job that finds the node open may undo allclear's next closing,
 // since its log cannot tell whose drain came first. One that finds it closed inherits only from an unfinished job.
 func (o *rollOracle) comesTo(command *rollCommand, node string, at time.Time) {
-	own, made := command.log.job, o.closings[node]
+	own := command.log.job
+	made := o.closings[node]
 	if made == nil {
 		o.intents[node] = withJob(o.intents[node], own)
 		return
@@ -130,7 +132,8 @@ func (o *rollOracle) comesTo(command *rollCommand, node string, at time.Time) {
 }
 
 func (o *rollOracle) judgeReopening(command *rollCommand, node string) {
-	made, own := o.closings[node], command.log.job
+	made := o.closings[node]
+	own := command.log.job
 	overtaken := !made.at.Before(command.readSince(command.restoringAt[node]))
 	switch {
 	case !slices.Contains(made.owners, own) && !overtaken:
@@ -143,7 +146,8 @@ func (o *rollOracle) judgeReopening(command *rollCommand, node string) {
 // mustReopen reports whether a node's closing is the job's alone, and the job has always said that it would undo it.
 // One that no admission foresaw may be lost with the command that made it.
 func (o *rollOracle) mustReopen(command *rollCommand, node string) bool {
-	made, own := o.closings[node], command.log.job
+	made := o.closings[node]
+	own := command.log.job
 	if made == nil || made.by == nil || own.mayLeaveClosed {
 		return false
 	}

@@ -60,15 +60,19 @@ func (s *rollStory) setUp() {
 }
 
 func (s *rollStory) startRolls() {
-	first, second := s.flags("night"), s.flags("day")
+	first := s.flags("night")
+	second := s.flags("day")
 	switch n := s.IntN(10); {
 	case n < 7:
 		s.runs = []*rollRun{s.startRoll(first)}
 		return
 	case n < 8: // they race for the one node that may be down
-		first.nodes, second.nodes = []string{model.Node}, []string{"n3"}
-		first.maxDown, second.maxDown = 1, 1
-		first.expectReplacement, second.expectReplacement = false, false
+		first.nodes = []string{model.Node}
+		second.nodes = []string{"n3"}
+		first.maxDown = 1
+		second.maxDown = 1
+		first.expectReplacement = false
+		second.expectReplacement = false
 		s.runs = []*rollRun{s.startRoll(first), s.startRoll(second)}
 		return
 	case n < 9:
@@ -97,7 +101,8 @@ func (s *rollStory) node() string {
 	nodes := s.standings()
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(nodes)), func(name string) bool { return name == model.Spare })
 	closed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !nodes[name].Closed })
-	place, prefersClosed := s.IntN(60), s.chance(50)
+	place := s.IntN(60)
+	prefersClosed := s.chance(50)
 	if prefersClosed && len(closed) > 0 {
 		names = closed
 	}
@@ -130,7 +135,8 @@ func (s *rollStory) flags(name string) (f rollFlags) {
 func (s *rollStory) hook(verb string, faults ...hookFault) hookScript {
 	script := hookScript{text: fmt.Sprint(verb, s.IntN(1000)), takes: s.upTo(3 * time.Second), downFor: s.upTo(7 * time.Second)}
 	if s.chance(35) {
-		script.fault, script.faultyOn = pick(s.story, faults...), s.node()
+		script.fault = pick(s.story, faults...)
+		script.faultyOn = s.node()
 	}
 	return script
 }

@@ -94,7 +94,8 @@ func (t terminal) preDrain(ctx context.Context, target events.RollTarget) error 
 }
 
 func (t terminal) postDrain(ctx context.Context, node string) error {
-	w, script := t.world, t.flags.postDrain
+	w := t.world
+	script := t.flags.postDrain
 	w.rolls.hookStarts(t.process, node)
 	if err := t.run(ctx, script, node); err != nil {
 		return err

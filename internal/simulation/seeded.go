@@ -81,19 +81,26 @@ func (s *story) addApp(kind model.Kind) {
 		Name: fmt.Sprint("app", len(s.apps)), Kind: kind, Replicas: 1,
 		Grace: pick[time.Duration](s, 1, 2, 3, 8, 12) * time.Second, ReadyIn: s.upTo(pick(s, time.Second, 4*time.Second)),
 	}
-	if app.StopsIn = s.upTo(app.Grace * 5 / 4); s.chance(25) {
-		app.DetachIn, app.ISCSI = s.upTo(5*time.Second), s.chance(25)
+	app.StopsIn = s.upTo(app.Grace * 5 / 4)
+	if s.chance(25) {
+		app.DetachIn = s.upTo(5 * time.Second)
+		app.ISCSI = s.chance(25)
 	}
 	if kind == model.Service {
-		if app.Replicas += s.IntN(2); s.chance(12) {
+		app.Replicas += s.IntN(2)
+		if s.chance(12) {
 			app.MinAvailable = 1
 		}
-		if app.Pinned, app.Finalizer = s.chance(4), s.chance(6); s.chance(15) {
+		app.Pinned = s.chance(4)
+		app.Finalizer = s.chance(6)
+		if s.chance(15) {
 			app.CopyIn = s.upTo(3 * time.Second)
 		}
 	}
 	if s.gentle {
-		app.Order, app.Protected, app.Recreate = s.IntN(2), s.chance(15), s.chance(15)
+		app.Order = s.IntN(2)
+		app.Protected = s.chance(15)
+		app.Recreate = s.chance(15)
 	}
 	s.apps = append(s.apps, app.Name)
 	s.deploy(app)
@@ -123,7 +130,8 @@ func (s *story) round() {
 		time.Sleep(s.upTo(pick(s, 100*time.Millisecond, time.Second, 3*time.Second)))
 		s.disturb()
 	}
-	switch time.Sleep(s.upTo(3 * time.Second)); {
+	time.Sleep(s.upTo(3 * time.Second))
+	switch {
 	case len(s.oracle.openDrains()) > 0 && s.chance(40):
 		_ = s.cancel()
 	case s.chance(30):
@@ -153,11 +161,16 @@ func (s *story) command() command {
 	if s.chance(30) {
 		c.timeout = s.upTo(6 * time.Second)
 	}
-	if c.PreDrain = c.Act && s.chance(10); c.Act && s.kube != nil {
-		c.Force, c.DisableEviction, c.EvictDaemons = s.chance(85), s.chance(8), s.target.Kind.IsMachine() && s.chance(8)
+	c.PreDrain = c.Act && s.chance(10)
+	if c.Act && s.kube != nil {
+		c.Force = s.chance(85)
+		c.DisableEviction = s.chance(8)
+		c.EvictDaemons = s.target.Kind.IsMachine() && s.chance(8)
 		c.Gentle = s.gentle && s.target.Kind.IsMachine() && !c.DisableEviction && s.chance(90)
 	} else if c.Act {
-		c.Force, c.IgnoreSystem, c.KillAfter = s.chance(10), s.chance(25), events.Duration(s.killAfter)
+		c.Force = s.chance(10)
+		c.IgnoreSystem = s.chance(25)
+		c.KillAfter = events.Duration(s.killAfter)
 	}
 	c.SkipData = s.nomad != nil && s.chance(15)
 	if replicas := s.living(true); len(replicas) > 0 && s.chance(60) {
@@ -277,16 +290,19 @@ func (s *story) processFault() {
 	}
 	switch p, n := pick(s, living...), s.IntN(10); {
 	case n < 2:
-		if s.do(p.name+" crashes", p.crash); p.serves {
+		s.do(p.name+" crashes", p.crash)
+		if p.serves {
 			s.serve(s.host())
 		}
 	case n < 6:
 		pause := s.upTo(9 * time.Second)
-		if s.do(fmt.Sprint(p.name, " freezes for ", pause), func() { p.freeze(pause) }); s.chance(40) {
+		s.do(fmt.Sprint(p.name, " freezes for ", pause), func() { p.freeze(pause) })
+		if s.chance(40) {
 			_ = s.restore()
 		}
 	default:
-		fault, spared := pick(s, writeLost, answerLost, answerLost, crashBeforeWrite, crashAfterWrite), s.IntN(8)
+		fault := pick(s, writeLost, answerLost, answerLost, crashBeforeWrite, crashAfterWrite)
+		spared := s.IntN(8)
 		s.do(fmt.Sprintf("after %d more, a write of %s %s", spared, p.name, fault), func() {
 			p.strikeWrites(append(slices.Repeat([]writeFault{writeSucceeds}, spared), fault)...)
 		})

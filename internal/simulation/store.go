@@ -41,7 +41,8 @@ func (p *process) write(do func() error) error {
 	fault := writeSucceeds
 	p.mu.Lock()
 	if len(p.writeFaults) > 0 {
-		fault, p.writeFaults = p.writeFaults[0], p.writeFaults[1:]
+		fault = p.writeFaults[0]
+		p.writeFaults = p.writeFaults[1:]
 	}
 	p.mu.Unlock()
 

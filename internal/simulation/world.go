@@ -66,10 +66,14 @@ func NewWorld(orchestrator events.Orchestrator) *World {
 	w := &World{orchestrator: orchestrator, store: memstore.New(), oracle: newOracle()}
 	if orchestrator == events.Kubernetes {
 		w.kube = kubemodel.New()
-		w.cluster, w.kube.Changed, w.target = w.kube, w.oracle.changed, events.Target{Kind: events.KindNode, Name: model.Node}
+		w.cluster = w.kube
+		w.kube.Changed = w.oracle.changed
+		w.target = events.Target{Kind: events.KindNode, Name: model.Node}
 	} else {
 		w.nomad = nomadmodel.New()
-		w.cluster, w.nomad.Changed, w.target = w.nomad, w.oracle.changed, events.Target{Kind: events.KindNomadNode, Name: model.Node}
+		w.cluster = w.nomad
+		w.nomad.Changed = w.oracle.changed
+		w.target = events.Target{Kind: events.KindNomadNode, Name: model.Node}
 	}
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	w.running.Go(func() { w.cluster.Run(w.ctx) })
@@ -78,7 +82,8 @@ func NewWorld(orchestrator events.Orchestrator) *World {
 
 // aimAt has commands drain an app.
 func (w *World) aimAt(app string) {
-	if w.target = (events.Target{Kind: events.KindDeployment, Namespace: kubemodel.Namespace, Name: app}); w.nomad != nil {
+	w.target = (events.Target{Kind: events.KindDeployment, Namespace: kubemodel.Namespace, Name: app})
+	if w.nomad != nil {
 		w.target = events.Target{Kind: events.KindNomadJob, Namespace: nomadmodel.Namespace, Name: app}
 	}
 }

@@ -29,7 +29,9 @@ func (f *front) serve(ctx context.Context, name string, handler http.Handler) er
 		f.requests.Add(1)
 		handler.ServeHTTP(w, r)
 	}))
-	server.EnableHTTP2, server.Config.ErrorLog, f.kubeconfig = true, log.New(io.Discard, "", 0), scratch(name+".yaml")
+	server.EnableHTTP2 = true
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	f.kubeconfig = scratch(name + ".yaml")
 	server.StartTLS()
 	context.AfterFunc(ctx, server.Close)
 	return os.WriteFile(f.kubeconfig, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "bench",
@@ -59,7 +61,8 @@ func frontRealServer(ctx context.Context, name string) (*front, error) {
 		r.SetURL(target)
 		r.Out.Header.Del("Authorization")
 	}}
-	if proxy.Transport, err = rest.TransportFor(config); err != nil {
+	proxy.Transport, err = rest.TransportFor(config)
+	if err != nil {
 		return nil, err
 	}
 	f := &front{}

@@ -37,7 +37,8 @@ func measureFleet(ctx context.Context, results *table) error {
 	if err != nil {
 		return err
 	}
-	if cluster, err = startStandIn(ctx, fleetNodes, podsPerWaveNode); err != nil { // as full as the informers found theirs
+	cluster, err = startStandIn(ctx, fleetNodes, podsPerWaveNode)
+	if err != nil { // as full as the informers found theirs
 		return err
 	}
 	s, err := startService(ctx, "fleet", cluster.kubeconfig)
@@ -76,7 +77,8 @@ func measureFleet(ctx context.Context, results *table) error {
 		fmt.Sprintf("informers %s, bare prover %s (%s)", span(theirs.ending), span(floor.ending), times(floor.ending, theirs.ending)), slow.ending.cpu <= 2*theirs.ending, fakeServer})
 	results.note("Opening those 500 drains, the service's CPU", span(slow.opening.cpu), "informers "+span(theirs.opening), fakeServer)
 	results.note("Requests for each of them", fmt.Sprintf("%.1f to open, %.1f to end", float64(slow.opening.requests)/waveNodes, float64(slow.ending.requests)/waveNodes), "", fakeServer)
-	if ours, err = peakMemory(s.cmd); err != nil {
+	ours, err = peakMemory(s.cmd)
+	if err != nil {
 		return err
 	}
 	results.note("Peak memory by then", mebibytes(ours), "", fakeServer)
@@ -106,7 +108,8 @@ func (s *service) spending(cluster *standIn) func() cost {
 	before := cost{cpuTime(s.cmd), cluster.requests.Load()}
 	return func() (spent cost) {
 		now := cost{cpuTime(s.cmd), cluster.requests.Load()}
-		spent, before = cost{now.cpu - before.cpu, now.requests - before.requests}, now
+		spent = cost{now.cpu - before.cpu, now.requests - before.requests}
+		before = now
 		return spent
 	}
 }
@@ -123,7 +126,8 @@ func (s *service) runWave(ctx context.Context, w wave, window, linger time.Durat
 	var last time.Time
 	r.lags, last, err = w.outcomes(ctx, s.listener)
 	time.Sleep(linger)
-	r.took, r.ending = last.Sub(began), spent()
+	r.took = last.Sub(began)
+	r.ending = spent()
 	return r, err
 }
 
@@ -143,10 +147,14 @@ func measureInformers(ctx context.Context, cluster *standIn, peer string) (r inf
 	if err := cmp.Or(inputErr, outputErr, cmd.Start()); err != nil {
 		return r, err
 	}
-	defer func() { _, _ = input.Close(), cmd.Wait() }() // its figures have been read by then
+	defer func() {
+		_ = input.Close()
+		_ = cmd.Wait()
+	}() // its figures have been read by then
 	// Each check also starts a phase on a clean heap. A collection of so large a cache would otherwise fall into one by chance, and triple it.
 	holdsAllBut := func(emptiedNodes int) error {
-		cached, want := 0, len(cluster.nodes)+len(cluster.pods)-emptiedNodes*podsPerWaveNode
+		cached := 0
+		want := len(cluster.nodes) + len(cluster.pods) - emptiedNodes*podsPerWaveNode
 		_, _ = fmt.Fprintln(input) // if it has ended, so has its output
 		if _, err := fmt.Fscan(output, &cached); err != nil || cached != want {
 			return cmp.Or(err, fmt.Errorf("the informers hold %d objects, and not %d", cached, want))
@@ -161,7 +169,8 @@ func measureInformers(ctx context.Context, cluster *standIn, peer string) (r inf
 		return r, err
 	}
 	time.Sleep(idleTime)
-	w, before := cluster.nextWave(waveNodes), cpuTime(cmd)
+	w := cluster.nextWave(waveNodes)
+	before := cpuTime(cmd)
 	w.begin()
 	time.Sleep(idleTime)
 	r.opening = cpuTime(cmd) - before

@@ -31,7 +31,8 @@ func proveBarely(ctx context.Context, client *kubernetes.Clientset, pods cache.S
 	gone := map[string]int{}
 	_, err = pods.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(object any) {
 		node := object.(*corev1.Pod).Spec.NodeName
-		if gone[node]++; gone[node] < podsPerWaveNode {
+		gone[node]++
+		if gone[node] < podsPerWaveNode {
 			return
 		}
 		go func() {
@@ -47,7 +48,8 @@ func proveBarely(ctx context.Context, client *kubernetes.Clientset, pods cache.S
 func proveNode(ctx context.Context, client *kubernetes.Clientset, js jetstream.JetStream, node string) error {
 	var faults []error
 	note := func(_ any, err error) { faults = append(faults, err) }
-	core, record := client.CoreV1(), make([]byte, floorRecordBytes)
+	core := client.CoreV1()
+	record := make([]byte, floorRecordBytes)
 	note(js.Publish(ctx, "log."+node, record))
 	for _, path := range []string{"runningpods", "metrics"} {
 		note(core.RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix(path).DoRaw(ctx))
@@ -63,12 +65,14 @@ func proveNode(ctx context.Context, client *kubernetes.Clientset, js jetstream.J
 const floorOutcomes = "proven."
 
 func startNATS(options *server.Options) (*server.Server, jetstream.JetStream, error) {
-	options.JetStream, options.NoSigs = true, true
+	options.JetStream = true
+	options.NoSigs = true
 	running, err := server.NewServer(options)
 	if err != nil {
 		return nil, nil, err
 	}
-	if running.Start(); !running.ReadyForConnections(time.Minute) {
+	running.Start()
+	if !running.ReadyForConnections(time.Minute) {
 		return nil, nil, errors.New("NATS did not start")
 	}
 	conn, err := nats.Connect("", nats.InProcessServer(running))
@@ -87,7 +91,8 @@ func (w wave) endBarely(ctx context.Context, window time.Duration) (time.Duratio
 	}
 	defer conn.Close()
 	outcomes, err := conn.SubscribeSync(floorOutcomes + "*")
-	if err = errors.Join(err, conn.Flush()); err != nil {
+	err = errors.Join(err, conn.Flush())
+	if err != nil {
 		return 0, err
 	}
 	began := w.end(window)

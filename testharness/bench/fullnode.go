@@ -66,7 +66,8 @@ func serveElsewhere(ctx context.Context, client *kubernetes.Clientset) error {
 	if err != nil {
 		return err
 	}
-	selector, template := &metav1.LabelSelector{MatchLabels: pod.Labels}, corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec}
+	selector := &metav1.LabelSelector{MatchLabels: pod.Labels}
+	template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec}
 	deployment, err := client.AppsV1().Deployments(pod.Namespace).Create(ctx, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: "checkout"}, Spec: appsv1.DeploymentSpec{Selector: selector, Template: template},
 	}, metav1.CreateOptions{})
@@ -93,7 +94,9 @@ func drainFullNodes(ctx context.Context, client *kubernetes.Clientset, name stri
 		if err != nil {
 			return d, err
 		}
-		wholes, tails, reads = append(wholes, d.whole), append(tails, d.tail), append(reads, d.reads)
+		wholes = append(wholes, d.whole)
+		tails = append(tails, d.tail)
+		reads = append(reads, d.reads)
 	}
 	slices.Sort(reads)
 	return nodeDrain{median(wholes), median(tails), reads[len(reads)/2]}, nil

@@ -59,7 +59,8 @@ func measureBudget(ctx context.Context, results *table) error {
 }
 
 func holdByBudget(ctx context.Context, node, program string, args ...string) (h heldDrain, err error) {
-	if h.client, err = unthrottledClient(os.Getenv("KUBECONFIG")); err != nil {
+	h.client, err = unthrottledClient(os.Getenv("KUBECONFIG"))
+	if err != nil {
 		return h, err
 	}
 	k, err := newKubelet(ctx, h.client, node, budgetPods)
@@ -77,7 +78,8 @@ func holdByBudget(ctx context.Context, node, program string, args ...string) (h 
 	if err := cmp.Or(h.allow(ctx, 0), k.watch(ctx, func(*corev1.Pod) { h.asked <- time.Now() })); err != nil {
 		return h, err
 	}
-	if h.front, err = frontRealServer(ctx, node); err != nil {
+	h.front, err = frontRealServer(ctx, node)
+	if err != nil {
 		return h, err
 	}
 	h.cmd = exec.CommandContext(ctx, program, append(args, node, "--kubeconfig", h.kubeconfig)...)
@@ -108,7 +110,10 @@ func (h *heldDrain) allowOne(ctx context.Context) (time.Duration, error) {
 	}
 }
 
-func (h *heldDrain) stop() { _, _ = h.cmd.Process.Kill(), h.cmd.Wait() } // it would wait for ever
+func (h *heldDrain) stop() {
+	_ = h.cmd.Process.Kill()
+	_ = h.cmd.Wait()
+} // it would wait for ever
 
 func measureGate(ctx context.Context, results *table) error {
 	client, err := unthrottledClient(os.Getenv("KUBECONFIG"))
@@ -142,7 +147,8 @@ func measureGate(ctx context.Context, results *table) error {
 	results.add(row{"200 drains held by a volume, requests a second", "at most 2", fmt.Sprintf("%.1f", float64(sent)/period.Seconds()),
 		fmt.Sprintf("no drain: %.1f", float64(idle)/period.Seconds()), float64(sent) <= 2*period.Seconds(), realServer})
 
-	released, lags := make([]time.Time, gatedDrains), make([]time.Duration, gatedDrains)
+	released := make([]time.Time, gatedDrains)
+	lags := make([]time.Duration, gatedDrains)
 	for i := range released {
 		time.Sleep(20 * time.Millisecond)
 		released[i] = time.Now()
@@ -152,7 +158,8 @@ func measureGate(ctx context.Context, results *table) error {
 	}
 	for i := range lags {
 		outcome, err := s.await(ctx, events.Complete, name(i))
-		if lags[i] = outcome.at.Sub(released[i]); err != nil || lags[i] < 0 || !outcome.proves(0) {
+		lags[i] = outcome.at.Sub(released[i])
+		if err != nil || lags[i] < 0 || !outcome.proves(0) {
 			return cmp.Or(err, fmt.Errorf("a wrong outcome, %s after the detach: %s", lags[i], outcome.body))
 		}
 	}

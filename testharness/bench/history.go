@@ -35,7 +35,8 @@ func measureHistory(ctx context.Context, results *table) error {
 	if err != nil {
 		return err
 	}
-	small, large := &storedHistory{drains: 500}, &storedHistory{drains: 5000}
+	small := &storedHistory{drains: 500}
+	large := &storedHistory{drains: 5000}
 	both := []*storedHistory{small, large}
 	for _, h := range both {
 		if err := h.fill(ctx); err != nil {
@@ -77,7 +78,9 @@ func (h *storedHistory) fill(ctx context.Context) error {
 	started, _, _ := strings.Cut(opened.ID, "-")
 	for n := range h.drains {
 		opened.ID = started + "-" + strings.ToLower(base32.StdEncoding.EncodeToString(fmt.Appendf(nil, "%05d", n)))
-		opened.Target.Name, opened.UID, opened.Site = nodeName(n), "uid-"+nodeName(n), events.Site{Identity: []string{standInIdentity}}
+		opened.Target.Name = nodeName(n)
+		opened.UID = "uid-" + nodeName(n)
+		opened.Site = events.Site{Identity: []string{standInIdentity}}
 		if err := events.WriteLog(&backup, log); err != nil {
 			return err
 		}
@@ -106,8 +109,11 @@ func (h *storedHistory) sample(ctx context.Context, kubeconfig string) error {
 	_, served, statusErr := timed(ctx, built("allclear"), status...)
 	s.awaitQuiet(ctx)
 	_, settled, err := timed(ctx, built("allclear"), status...)
-	h.status, h.bare, h.startUp = append(h.status, took), append(h.bare, bare), append(h.startUp, s.startUp)
-	h.served, h.settled = append(h.served, served), append(h.settled, settled)
+	h.status = append(h.status, took)
+	h.bare = append(h.bare, bare)
+	h.startUp = append(h.startUp, s.startUp)
+	h.served = append(h.served, served)
+	h.settled = append(h.settled, settled)
 	return cmp.Or(statusErr, err)
 }
 

@@ -70,7 +70,10 @@ func newKubelet(ctx context.Context, client *kubernetes.Clientset, name string, 
 	for i := range count {
 		group.Go(func() error {
 			pod := template.DeepCopy()
-			pod.Name, pod.Spec.NodeName, pod.ManagedFields, pod.Labels[nodeLabel] = fmt.Sprintf("%s-%d", name, i), "", nil, name
+			pod.Name = fmt.Sprintf("%s-%d", name, i)
+			pod.Spec.NodeName = ""
+			pod.ManagedFields = nil
+			pod.Labels[nodeLabel] = name
 			pod, err := client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 			if err == nil { // as the scheduler does: a pod that is made with its node's name may come back
 				binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: name}}
@@ -80,7 +83,8 @@ func newKubelet(ctx context.Context, client *kubernetes.Clientset, name string, 
 				return err
 			}
 			k.mu.Lock()
-			k.pods[i], k.running[pod.UID] = pod, true
+			k.pods[i] = pod
+			k.running[pod.UID] = true
 			k.mu.Unlock()
 			return k.report(ctx, pod, template.Status)
 		})
@@ -124,7 +128,8 @@ func (k *kubelet) end(ctx context.Context, pod *corev1.Pod) error {
 // watch calls asked once for each pod that is asked to stop. The server ends a watch that falls
 // behind on a busy machine, so it resumes.
 func (k *kubelet) watch(ctx context.Context, asked func(*corev1.Pod)) error {
-	pods, options := k.client.CoreV1().Pods(""), metav1.ListOptions{FieldSelector: "spec.nodeName=" + k.node}
+	pods := k.client.CoreV1().Pods("")
+	options := metav1.ListOptions{FieldSelector: "spec.nodeName=" + k.node}
 	list, err := pods.List(ctx, options)
 	if err != nil {
 		return err
@@ -143,12 +148,14 @@ func (k *kubelet) watch(ctx context.Context, asked func(*corev1.Pod)) error {
 					complain(ctx, apierrors.FromObject(event.Object))
 					return
 				}
-				if options.ResourceVersion = pod.ResourceVersion; pod.DeletionTimestamp != nil && !seen[pod.UID] {
+				options.ResourceVersion = pod.ResourceVersion
+				if pod.DeletionTimestamp != nil && !seen[pod.UID] {
 					seen[pod.UID] = true
 					asked(pod)
 				}
 				if event.Type == watch.Deleted {
-					if left--; left == 0 {
+					left--
+					if left == 0 {
 						k.gone <- time.Now()
 					}
 				}

@@ -56,31 +56,38 @@ func drainOneNode(ctx context.Context, pods int) (d largeDrain, err error) {
 		return d, err
 	}
 
-	if _, d.took, err = timed(ctx, built("allclear"), "drain", nodeName(0), "--server", natsURL); err != nil {
+	_, d.took, err = timed(ctx, built("allclear"), "drain", nodeName(0), "--server", natsURL)
+	if err != nil {
 		return d, err
 	}
 	if outcome, err := l.await(ctx, events.Complete, nodeName(0)); err != nil || !outcome.proves(pods) {
 		return d, cmp.Or(err, fmt.Errorf("a wrong verdict: %.1000s", outcome.body))
 	}
-	if d.memory, err = peakMemory(s.cmd); err != nil {
+	d.memory, err = peakMemory(s.cmd)
+	if err != nil {
 		return d, err
 	}
 	d.log, _, err = timed(ctx, built("allclear"), "history", "node/"+nodeName(0), "-o", "jsonl", "--server", natsURL)
-	d.largest, d.limit = largest.Load(), l.conn.MaxPayload()
+	d.largest = largest.Load()
+	d.limit = l.conn.MaxPayload()
 	return d, cmp.Or(err, l.conn.LastError())
 }
 
 // measureReplay times parsing an exported log and deciding again: as allclear replay does, and with the whole log kept, as a test does.
 // The peer only decodes the lines.
 func measureReplay(exported []byte, results *table) error {
-	streamed, kept, decoded := make([]time.Duration, 9), make([]time.Duration, 9), make([]time.Duration, 9)
+	streamed := make([]time.Duration, 9)
+	kept := make([]time.Duration, 9)
+	decoded := make([]time.Duration, 9)
 	for i := range streamed {
 		began := time.Now()
 		_, streamErr := fsm.ReplaySeq(events.ScanLog(bytes.NewReader(exported)))
-		streamed[i], began = time.Since(began), time.Now()
+		streamed[i] = time.Since(began)
+		began = time.Now()
 		log, readErr := events.ReadLog(bytes.NewReader(exported))
 		_, err := fsm.Replay(log)
-		if kept[i] = time.Since(began); cmp.Or(streamErr, readErr, err) != nil {
+		kept[i] = time.Since(began)
+		if cmp.Or(streamErr, readErr, err) != nil {
 			return cmp.Or(streamErr, readErr, err)
 		}
 		began = time.Now()

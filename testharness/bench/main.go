@@ -85,7 +85,9 @@ func measureApart(ctx context.Context, names []string) (failure error) {
 			continue
 		}
 		cmd := exec.CommandContext(ctx, sealedCluster, built("bench"), s.name)
-		cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, append(os.Environ(), "NODES=0")
+		cmd.Stdout = os.Stdout
+		cmd.Stderr = os.Stderr
+		cmd.Env = append(os.Environ(), "NODES=0")
 		if err := cmd.Run(); err != nil {
 			results.unmeasured(s.name)
 			failure = errors.Join(failure, fmt.Errorf("section %s: %w", s.name, err))

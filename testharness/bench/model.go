@@ -74,25 +74,31 @@ func podUID(p int) types.UID { return types.UID(fmt.Sprintf("00000000-0000-4000-
 
 func (r nodeRecord) object(n int) *corev1.Node {
 	node := readyNode(nodeName(n))
-	node.UID, node.ResourceVersion, node.Spec.Unschedulable = types.UID("uid-"+node.Name), strconv.FormatUint(r.rev, 10), r.cordoned
+	node.UID = types.UID("uid-" + node.Name)
+	node.ResourceVersion = strconv.FormatUint(r.rev, 10)
+	node.Spec.Unschedulable = r.cordoned
 	return &node
 }
 
 func (m *model) pod(p int, r podRecord) *corev1.Pod {
 	pod := m.template
-	pod.Name, pod.UID, pod.ResourceVersion = pod.GenerateName+strconv.Itoa(p), podUID(p), strconv.FormatUint(r.rev, 10)
+	pod.Name = pod.GenerateName + strconv.Itoa(p)
+	pod.UID = podUID(p)
+	pod.ResourceVersion = strconv.FormatUint(r.rev, 10)
 	pod.Spec.NodeName = nodeName(p / m.podsPerNode)
 	if r.stage >= podEvicted {
 		grace := *pod.Spec.TerminationGracePeriodSeconds
 		if r.stage == podGone {
 			grace = 0
 		}
-		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(r.evicted.Add(time.Duration(grace)*time.Second))), &grace
+		pod.DeletionTimestamp = new(metav1.NewTime(r.evicted.Add(time.Duration(grace) * time.Second)))
+		pod.DeletionGracePeriodSeconds = &grace
 		pod.Status.Conditions = append(slices.Clip(pod.Status.Conditions),
 			corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "EvictionByEvictionAPI"})
 	}
 	if r.stage >= podExited {
-		pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodSucceeded, exitedContainers()
+		pod.Status.Phase = corev1.PodSucceeded
+		pod.Status.ContainerStatuses = exitedContainers()
 	}
 	return &pod
 }
@@ -109,7 +115,8 @@ func (m *model) publish(resource string, node int, frame []byte) {
 	for _, t := range []topic{{resource, ""}, {resource, nodeName(node)}} {
 		h := m.history(t)
 		close(h.grown)
-		h.changes, h.grown = append(h.changes, change{m.rev, frame}), make(chan struct{})
+		h.changes = append(h.changes, change{m.rev, frame})
+		h.grown = make(chan struct{})
 	}
 }
 
@@ -127,13 +134,15 @@ func (m *model) advance(p int, stage podStage) {
 	defer m.mu.Unlock()
 	for r, n := &m.pods[p], p/m.podsPerNode; r.stage < stage; {
 		m.rev++
-		r.rev, r.stage = m.rev, r.stage+1
+		r.rev = m.rev
+		r.stage = r.stage + 1
 		kind := watch.Modified
 		switch r.stage {
 		case podEvicted:
 			r.evicted = time.Now()
 		case podGone:
-			kind, m.nodes[n].lastGone = watch.Deleted, time.Now()
+			kind = watch.Deleted
+			m.nodes[n].lastGone = time.Now()
 		}
 		m.publish("pods", n, watchFrame(kind, "Pod", m.pod(p, *r)))
 	}

@@ -65,7 +65,10 @@ func swamp(ctx context.Context, nodes int) (r swamped, _ error) {
 		return r, err
 	}
 	defer s.stop()
-	w, spent, watches, began := cluster.nextWave(nodes), s.spending(cluster), cluster.podWatches.Load(), time.Now()
+	w := cluster.nextWave(nodes)
+	spent := s.spending(cluster)
+	watches := cluster.podWatches.Load()
+	began := time.Now()
 	w.begin()
 	w.end(0)
 	_, last, err := w.outcomes(ctx, s.listener)

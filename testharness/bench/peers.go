@@ -29,7 +29,8 @@ func unthrottledClient(kubeconfig string) (*kubernetes.Clientset, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
+	config.QPS = -1
+	config.ContentType = runtime.ContentTypeProtobuf
 	return kubernetes.NewForConfig(config)
 }
 
@@ -56,7 +57,8 @@ func holdInformers(ctx context.Context, kubeconfig string, proves bool) error {
 		return err
 	}
 	factory := informers.NewSharedInformerFactory(client, 0)
-	nodes, pods := factory.Core().V1().Nodes().Informer(), factory.Core().V1().Pods().Informer()
+	nodes := factory.Core().V1().Nodes().Informer()
+	pods := factory.Core().V1().Pods().Informer()
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
 	if proves {

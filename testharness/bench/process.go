@@ -26,7 +26,8 @@ func scratch(name string) string { return filepath.Join(os.Getenv("RIG_DIR"), na
 func timed(ctx context.Context, program string, args ...string) ([]byte, time.Duration, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	began := time.Now()
 	if err := cmd.Run(); err != nil {
 		return nil, 0, fmt.Errorf("%s %v: %w: %s", filepath.Base(program), args, err, stderr.Bytes()[max(0, stderr.Len()-1000):])
@@ -62,7 +63,8 @@ func startService(ctx context.Context, folder, kubeconfig string, flags ...strin
 		return nil, err
 	}
 	err := await(ctx, "serve to be ready", ready)
-	if s.startUp = time.Since(began); err == nil {
+	s.startUp = time.Since(began)
+	if err == nil {
 		s.listener, err = listen()
 	}
 	if err != nil {

@@ -66,7 +66,8 @@ func rollPool(ctx context.Context, pool string, roll func(kubeconfig string, nod
 		if err != nil {
 			return r, err
 		}
-		nodes, kubelets = append(nodes, k.node), append(kubelets, k)
+		nodes = append(nodes, k.node)
+		kubelets = append(kubelets, k)
 	}
 	counted, err := frontRealServer(ctx, pool)
 	if err != nil {

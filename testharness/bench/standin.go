@@ -103,9 +103,11 @@ func (s *standIn) collection(resource string, list func(w http.ResponseWriter, r
 
 // page returns the indexes that a list's page covers, of those on a node or with "" on all. It needs the lock held.
 func (s *standIn) page(r *http.Request, node string, perNode int) (from, to int, meta metav1.ListMeta) {
-	from, to = 0, len(s.nodes)*perNode
+	from = 0
+	to = len(s.nodes) * perNode
 	if node != "" {
-		from, to = index(node)*perNode, (index(node)+1)*perNode
+		from = index(node) * perNode
+		to = (index(node) + 1) * perNode
 	}
 	meta.ResourceVersion = strconv.FormatUint(s.rev, 10)
 	if token := r.URL.Query().Get("continue"); token != "" {
@@ -113,7 +115,8 @@ func (s *standIn) page(r *http.Request, node string, perNode int) (from, to int,
 		from = index(token)
 	}
 	if limit, _ := strconv.Atoi(r.URL.Query().Get("limit")); limit > 0 && from+limit < to {
-		to, meta.Continue = from+limit, fmt.Sprintf("%s-%d", meta.ResourceVersion, from+limit)
+		to = from + limit
+		meta.Continue = fmt.Sprintf("%s-%d", meta.ResourceVersion, from+limit)
 	}
 	return from, to, meta
 }

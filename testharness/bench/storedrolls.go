@@ -46,7 +46,8 @@ func measureStoredRolls(ctx context.Context, results *table) error {
 	if err != nil {
 		return err
 	}
-	few, many := &storedRolls{count: 100}, &storedRolls{count: 1000}
+	few := &storedRolls{count: 100}
+	many := &storedRolls{count: 1000}
 	both := []*storedRolls{few, many}
 	for _, s := range both {
 		if err := s.fill(ctx, sample); err != nil {
@@ -62,7 +63,8 @@ func measureStoredRolls(ctx context.Context, results *table) error {
 		}
 	}
 	compare := func(measure string, fewTimes, manyTimes []time.Duration) {
-		base, took := median(fewTimes), median(manyTimes)
+		base := median(fewTimes)
+		took := median(manyTimes)
 		results.add(row{measure + ", 1,000 stored rolls", "at most 1.2× that with 100", fmt.Sprintf("%s (%s)", span(took), times(took, base)),
 			"100 rolls: " + span(base), 5*took <= 6*base, realServer})
 	}
@@ -81,7 +83,8 @@ func runSampleRoll(ctx context.Context) (sample sampleRoll, _ error) {
 	if err != nil {
 		return sample, err
 	}
-	folder, file := "--data-dir="+scratch(storedRollPool), scratch(storedRollPool+".jsonl")
+	folder := "--data-dir=" + scratch(storedRollPool)
+	file := scratch(storedRollPool + ".jsonl")
 	drain := []string{"drain", "--post-drain", "true", "--restore", folder}
 	for i := range storedRollNodes {
 		k, err := newKubelet(ctx, client, fmt.Sprint(storedRollPool, "-", i), 0)
@@ -95,7 +98,8 @@ func runSampleRoll(ctx context.Context) (sample sampleRoll, _ error) {
 			return sample, err
 		}
 	}
-	if sample.id, _, err = timeRollStatus(ctx, folder); err != nil {
+	sample.id, _, err = timeRollStatus(ctx, folder)
+	if err != nil {
 		return sample, err
 	}
 	sample.backup, err = os.ReadFile(file)

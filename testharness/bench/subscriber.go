@@ -30,7 +30,8 @@ func measureSubscriber(ctx context.Context, results *table) error {
 
 	kubelets := make([]*kubelet, subscriberDrains)
 	for i := range kubelets {
-		if kubelets[i], err = newKubelet(ctx, client, fmt.Sprint("single-", i), 1); err != nil {
+		kubelets[i], err = newKubelet(ctx, client, fmt.Sprint("single-", i), 1)
+		if err != nil {
 			return err
 		}
 		if err := cordonAndEvict(ctx, kubelets[i]); err != nil {
@@ -45,12 +46,14 @@ func measureSubscriber(ctx context.Context, results *table) error {
 	time.Sleep(time.Second) // a pod takes at least this long to stop in the other sections too
 	lags := make([]time.Duration, len(kubelets))
 	for i, k := range kubelets {
-		if lags[i], err = lagBehindWatch(ctx, k, l); err != nil {
+		lags[i], err = lagBehindWatch(ctx, k, l)
+		if err != nil {
 			return err
 		}
 	}
 	const peer = "a bare watch is zero"
-	p50, p99 := median(lags), percentile(lags, 99)
+	p50 := median(lags)
+	p99 := percentile(lags, 99)
 	results.add(row{"Last pod gone to a subscriber, median", "within 10 ms", span(p50), peer, p50 <= 10*time.Millisecond, realServer})
 	results.add(row{"The same, p99", "within 50 ms", span(p99), peer, p99 <= 50*time.Millisecond, realServer})
 	return nil
@@ -61,7 +64,8 @@ func cordonAndEvict(ctx context.Context, k *kubelet) error {
 	if err := k.watch(ctx, func(*corev1.Pod) {}); err != nil {
 		return err
 	}
-	core, pod := k.client.CoreV1(), k.pods[0]
+	core := k.client.CoreV1()
+	pod := k.pods[0]
 	if _, err := core.Nodes().Patch(ctx, k.node, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{}); err != nil {
 		return err
 	}

@@ -68,7 +68,8 @@ func (w wave) outcomes(ctx context.Context, l *listener) (lags []time.Duration, 
 		if err != nil {
 			return nil, last, err
 		}
-		if lags = append(lags, outcome.at.Sub(w.cluster.node(n).lastGone)); outcome.at.After(last) {
+		lags = append(lags, outcome.at.Sub(w.cluster.node(n).lastGone))
+		if outcome.at.After(last) {
 			last = outcome.at
 		}
 	}
@@ -92,13 +93,15 @@ func (w wave) watchBarely(ctx context.Context, window time.Duration) (time.Durat
 		return 0, err
 	}
 	defer watcher.Stop()
-	began, left := time.Now(), w.size*podsPerWaveNode
+	began := time.Now()
+	left := w.size * podsPerWaveNode
 	go w.end(window)
 	for event := range watcher.ResultChan() {
 		if event.Type != watch.Deleted {
 			continue
 		}
-		if left--; left == 0 {
+		left--
+		if left == 0 {
 			return time.Since(began), nil
 		}
 	}

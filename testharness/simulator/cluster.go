@@ -100,7 +100,8 @@ func (c *cluster) advance(w *workload) {
 		w.running = false
 	case w.deleted:
 	case !w.Reported:
-		w.Reported, w.WrittenOff = true, false
+		w.Reported = true
+		w.WrittenOff = false
 		c.update(w)
 	case !w.Released:
 		w.Released = true

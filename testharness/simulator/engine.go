@@ -41,7 +41,10 @@ func (e *engine) observe(observations ...events.Event) {
 
 // restart loses all but the log.
 func (e *engine) restart() {
-	e.drain, e.known, e.pending, e.listed = &fsm.Drain{}, 0, nil, false
+	e.drain = &fsm.Drain{}
+	e.known = 0
+	e.pending = nil
+	e.listed = false
 	e.sync()
 	memory := e.drain.Memory()
 	e.position, e.logic = memory.Position, e.Watcher(memory, e.observe)
@@ -64,7 +67,8 @@ func (e *engine) watch() {
 	c := &e.cluster
 	if !e.listed {
 		e.logic.List(c.list(), c.rev, e.position == 0)
-		if e.listed = true; e.position == 0 {
+		e.listed = true
+		if e.position == 0 {
 			e.position = c.rev
 		}
 		e.seeNode()
@@ -77,7 +81,8 @@ func (e *engine) watch() {
 		return
 	}
 	if e.position < c.compacted {
-		e.position, e.listed = 0, false
+		e.position = 0
+		e.listed = false
 		e.observe(events.Event{Type: events.TypeView, View: &events.View{Stale: "the watch expired"}})
 		return
 	}
@@ -96,7 +101,8 @@ func (e *engine) commit(answerLost bool) {
 	for _, observation := range e.pending {
 		recorded, err := e.drain.Record(observation, e.cluster.now.Add(e.skew))
 		e.must(err)
-		e.log, e.known = append(e.log, recorded...), e.known+len(recorded)
+		e.log = append(e.log, recorded...)
+		e.known = e.known + len(recorded)
 		e.inspect(e.drain, recorded)
 	}
 	if !answerLost {
@@ -106,7 +112,8 @@ func (e *engine) commit(answerLost bool) {
 
 // act works from stored events that may be out of date.
 func (e *engine) act() {
-	c, work := &e.cluster, e.drain.Work()
+	c := &e.cluster
+	work := e.drain.Work()
 	if !e.listed {
 		return
 	}

@@ -54,7 +54,8 @@ func (c Config) Run(seed uint64) (events.Verdict, error) {
 		r.cluster.start(fmt.Sprint("app-", i))
 	}
 	if r.random.IntN(8) == 0 { // a sick node, on which something runs that has no record
-		r.cluster.cutOff, r.cluster.unrecorded = true, true
+		r.cluster.cutOff = true
+		r.cluster.unrecorded = true
 	}
 	var err error
 	r.log, err = new(fsm.Drain).Record(events.Event{Type: events.TypeOpened, Rules: fsm.Rules, Opened: &events.Opened{
@@ -91,7 +92,8 @@ func (r *run) must(err error) {
 }
 
 func (r *run) step() {
-	c, e := &r.cluster, r.engines[r.random.IntN(len(r.engines))]
+	c := &r.cluster
+	e := r.engines[r.random.IntN(len(r.engines))]
 	c.now = c.now.Add(100 * time.Millisecond)
 	var w *workload
 	if len(c.workloads) > 0 {
@@ -128,7 +130,8 @@ func (r *run) step() {
 		w.WrittenOff = true
 		c.update(w)
 	case n >= 195 && n < 199 && (c.cutOff || n == 195):
-		c.cutOff, c.unrecorded = !c.cutOff, false // a node that returns stops what has no record
+		c.cutOff = !c.cutOff
+		c.unrecorded = false // a node that returns stops what has no record
 		c.touchNode()
 	}
 }
@@ -140,9 +143,11 @@ func (r *run) logged(uid string) bool {
 // calm stops the faults and leaves one engine. If the drain then waits on proof that cannot come, an
 // operator does what its blocker says: switches the machine off, and attests.
 func (r *run) calm() {
-	c, e := &r.cluster, r.engines[0]
+	c := &r.cluster
+	e := r.engines[0]
 	if c.cutOff {
-		c.cutOff, c.unrecorded = false, false
+		c.cutOff = false
+		c.unrecorded = false
 		c.touchNode()
 	}
 	for round := 0; round < calmRounds && r.outcomes == 0 && r.fault == nil; round++ {
@@ -157,7 +162,8 @@ func (r *run) calm() {
 		e.commit(false)
 		work := e.drain.Work()
 		e.act()
-		if e.commit(false); work.CheckAfter > 0 && !c.anyRunning() && r.outcomes == 0 && e.drain.Work().CheckAfter == work.CheckAfter {
+		e.commit(false)
+		if work.CheckAfter > 0 && !c.anyRunning() && r.outcomes == 0 && e.drain.Work().CheckAfter == work.CheckAfter {
 			r.must(errors.New("everything had stopped, and one read did not complete it"))
 		}
 		unproven := len(work.Open) > 0 && !slices.ContainsFunc(work.Open, func(w events.Workload) bool { return !fsm.Unaccounted(w) })
@@ -189,7 +195,8 @@ func (r *run) inspect(drain *fsm.Drain, recorded []events.Event) {
 		if event.Decision == nil || !event.Decision.State.Ended() {
 			continue
 		}
-		if r.outcomes++; r.outcomes > 1 {
+		r.outcomes++
+		if r.outcomes > 1 {
 			r.must(errors.New("it ended twice"))
 		}
 		if ran, checked := r.ranAtCheck[recorded[0].Check]; event.Decision.State == events.Complete && (ran || !checked) {
@@ -210,12 +217,14 @@ func (r *run) conclude() events.Verdict {
 	for _, e := range r.engines {
 		e.sync()
 		own, err := projectors.Announce(e.drain.Verdict(), e.known)
-		if r.must(err); !reflect.DeepEqual(own, announcement) {
+		r.must(err)
+		if !reflect.DeepEqual(own, announcement) {
 			r.must(errors.New("an engine's verdict is not the one that the log replays to"))
 		}
 	}
 	timeline, err := projectors.NewTimeline(r.log, verdict.EndedAt)
-	if r.must(err); timeline.Spent(events.Draining)+timeline.Spent(events.Waiting) != verdict.EndedAt.Sub(verdict.StartedAt) {
+	r.must(err)
+	if timeline.Spent(events.Draining)+timeline.Spent(events.Waiting) != verdict.EndedAt.Sub(verdict.StartedAt) {
 		r.must(errors.New("the timeline leaves time unexplained"))
 	}
 	return verdict

@@ -50,7 +50,8 @@ func (v *View) Set(source string, fault error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if fault != nil {
-		if v.faults[source] = fault; !v.stale {
+		v.faults[source] = fault
+		if !v.stale {
 			v.stale = true
 			v.report(fault)
 		}
@@ -72,7 +73,8 @@ func (v *View) Reassert() {
 
 func (v *View) reportFresh() {
 	if len(v.faults) == 0 && len(v.starting) == 0 {
-		v.stale, v.reported = false, true
+		v.stale = false
+		v.reported = true
 		v.report(nil)
 	}
 }

@@ -47,7 +47,9 @@ func (j *Journal) stranded(record port.Record, batch []events.Event) bool {
 		return false
 	}
 	if record.After != j.Last && j.damage.from == 0 {
-		j.damage.from, j.damage.to, j.damage.open = j.Count+1, batch[0].N-1, !j.Drain.State().Ended()
+		j.damage.from = j.Count + 1
+		j.damage.to = batch[0].N - 1
+		j.damage.open = !j.Drain.State().Ended()
 	}
 	for _, event := range batch {
 		if j.damage.from > 0 && event.Decision != nil && event.Decision.State.Ended() {
@@ -65,7 +67,8 @@ func (j *Journal) Inspect(ctx context.Context, claims port.Claims, target events
 	}
 	status, err := j.store.StatusTrace(ctx, j.id)
 	traces := []port.Trace{status}
-	if target = j.opening(target, traces); err == nil && claims != nil && target.Target.Kind != "" && !status.Verdict.State.Ended() {
+	target = j.opening(target, traces)
+	if err == nil && claims != nil && target.Target.Kind != "" && !status.Verdict.State.Ended() {
 		var outcome port.Trace
 		outcome, err = claims.OutcomeTrace(ctx, target)
 		traces = append(traces, outcome)
@@ -105,7 +108,8 @@ func (j *Journal) ahead() (furthest *events.Verdict) {
 
 // Loss returns what the log has lost and does not yet say so itself, or nil.
 func (j *Journal) Loss() *events.Loss {
-	d, trace := &j.damage, j.ahead()
+	d := &j.damage
+	trace := j.ahead()
 	var loss events.Loss
 	switch {
 	case d.from > 0 && d.from == d.to:
@@ -120,14 +124,16 @@ func (j *Journal) Loss() *events.Loss {
 		loss.What = fmt.Sprintf("the events after %d are lost", j.Count)
 	}
 	if j.Drain.State().Ended() {
-		loss.Outcome, loss.MayHideWork = j.Drain.State(), d.open
+		loss.Outcome = j.Drain.State()
+		loss.MayHideWork = d.open
 		return &loss
 	}
 	outcome := d.outcome
 	if trace != nil && trace.State.Ended() {
 		outcome = events.Decision{State: trace.State, Evidence: trace.Evidence}
 	}
-	loss.Outcome, loss.MayHideWork = outcome.State, outcome.Evidence != events.Confirmed
+	loss.Outcome = outcome.State
+	loss.MayHideWork = outcome.Evidence != events.Confirmed
 	return &loss
 }
 
@@ -144,10 +150,13 @@ func (j *Journal) opening(target events.Opened, traces []port.Trace) events.Open
 	if j.Count > 0 {
 		return j.Drain.Opened()
 	}
-	target.ID, target.Terms = j.id, events.Terms{}
+	target.ID = j.id
+	target.Terms = events.Terms{}
 	for _, trace := range traces {
 		if seen := trace.Verdict; seen.ID == j.id {
-			target.Cluster, target.Target, target.By = cmp.Or(target.Cluster, seen.Cluster), cmp.Or(target.Target, seen.Target), seen.By
+			target.Cluster = cmp.Or(target.Cluster, seen.Cluster)
+			target.Target = cmp.Or(target.Target, seen.Target)
+			target.By = seen.By
 		}
 	}
 	return target
@@ -173,7 +182,8 @@ func (j *Journal) Seal(ctx context.Context, target events.Opened, now time.Time)
 		now = trace.EndedAt
 	}
 	if j.Count == 0 {
-		if target = j.opening(target, j.damage.traces); target.Target.Kind == "" {
+		target = j.opening(target, j.damage.traces)
+		if target.Target.Kind == "" {
 			return port.Permanent(j.Damaged())
 		}
 		if began, ok := startOf(j.id); ok {

@@ -38,7 +38,8 @@ func (t *Tail) Behind(j *Journal) bool { return t.newest.Load() > j.Last }
 // Follow reads a drain until it ends or the context does, and returns the latest verdict either way.
 // It calls back after each change, and with the fault while the store cannot be read or the log is damaged.
 func Follow(ctx context.Context, store port.Log, id string, changed func(*Journal, error)) (events.Verdict, error) {
-	j, signal := New(store, id), pace.NewSignal()
+	j := New(store, id)
+	signal := pace.NewSignal()
 	tail, err := j.Tail(signal)
 	if err != nil {
 		return events.Verdict{}, err
@@ -58,7 +59,8 @@ func Follow(ctx context.Context, store port.Log, id string, changed func(*Journa
 		}
 		if fault := cmp.Or(err, j.Damaged()); ctx.Err() == nil && (fault != nil || faulty || len(j.Log) > seen) {
 			began := time.Now()
-			if changed(j, fault); !j.Drain.State().Ended() {
+			changed(j, fault)
+			if !j.Drain.State().Ended() {
 				pace.Yield(ctx, began)
 			}
 			faulty = fault != nil

@@ -48,7 +48,8 @@ func New(store port.Log, id string) *Journal {
 // Brief returns a journal whose memory follows the drain's workloads, and not its events. It hands each of those to the function.
 func Brief(store port.Log, id string, each func(*events.Event)) *Journal {
 	j := New(store, id)
-	if j.each = each; each == nil {
+	j.each = each
+	if each == nil {
 		j.each = func(*events.Event) {}
 	}
 	return j
@@ -97,7 +98,8 @@ func (j *Journal) Take(ctx context.Context, record port.Record) error {
 	case err == nil && j.stranded(record, batch):
 	case err == nil:
 		for i := 0; i < len(batch) && err == nil; i++ {
-			if err = j.Drain.Apply(&batch[i]); err != nil && i > 0 {
+			err = j.Drain.Apply(&batch[i])
+			if err != nil && i > 0 {
 				if err := j.refold(ctx); err != nil {
 					return err
 				}
@@ -134,7 +136,8 @@ func (j *Journal) parse(lines []byte) (batch []events.Event, _ error) {
 func (j *Journal) keep(batch []events.Event) {
 	for i := range batch {
 		event := &batch[i]
-		if j.Count = event.N; event.Loss != nil {
+		j.Count = event.N
+		if event.Loss != nil {
 			j.damage = damage{}
 		}
 		if j.each == nil || event.Type == events.TypeOpened || event.Decision != nil && event.Decision.State.Ended() {
@@ -147,7 +150,8 @@ func (j *Journal) keep(batch []events.Event) {
 }
 
 func (j *Journal) advance(sequence uint64) {
-	if j.Last = sequence; j.First == 0 && j.Count > 0 {
+	j.Last = sequence
+	if j.First == 0 && j.Count > 0 {
 		j.First = sequence
 	}
 }
@@ -191,7 +195,8 @@ func (j *Journal) Append(ctx context.Context, observations []events.Event, now t
 func (j *Journal) append(ctx context.Context, observations []events.Event, now time.Time) (int, error) {
 	var lines bytes.Buffer
 	var batch []events.Event
-	encoder, done := json.NewEncoder(&lines), 0
+	encoder := json.NewEncoder(&lines)
+	done := 0
 	for i, observation := range observations {
 		recorded, err := j.Drain.Record(observation, now)
 		batch = append(batch, recorded...)
@@ -216,7 +221,8 @@ func (j *Journal) append(ctx context.Context, observations []events.Event, now t
 		j.advance(sequence)
 		j.shelve(ctx, port.Record{Sequence: sequence, After: after, Lines: lines.Bytes()})
 		lines.Reset()
-		done, batch = i+1, nil
+		done = i + 1
+		batch = nil
 	}
 	return len(observations), nil
 }

@@ -41,7 +41,8 @@ func newRoll(store port.RollStore, id string) *Roll {
 
 // inspect reads the trace before the log, so that a roll which goes on meanwhile leaves none ahead of it.
 func (j *Roll) inspect(ctx context.Context) (err error) {
-	if j.trace, err = j.store.Trace(ctx, j.id); err != nil {
+	j.trace, err = j.store.Trace(ctx, j.id)
+	if err != nil {
 		return err
 	}
 	for tries := range 3 {

@@ -44,7 +44,8 @@ func (r *Rolls) catalog(ctx context.Context) (entries []entry, last uint64, _ er
 		if err != nil {
 			return nil, 0, err
 		}
-		byID[trace.ID], traced[trace.ID] = entry{RollTrace: trace}, true
+		byID[trace.ID] = entry{RollTrace: trace}
+		traced[trace.ID] = true
 	}
 	for record, err := range r.store.Facts(ctx, indexLog, 0) {
 		if errors.Is(err, port.ErrUnreadable) {
@@ -88,7 +89,8 @@ func (r *Rolls) hasLog(ctx context.Context, id string) (bool, error) {
 func (r *Rolls) FindRolls(ctx context.Context, query wire.RollQuery) (found []events.RollIdentity, _ error) {
 	err := r.locked(ctx, func() (err error) {
 		if query == (wire.RollQuery{Limit: 1}) {
-			if found, err = r.newest(ctx); err != nil || len(found) > 0 {
+			found, err = r.newest(ctx)
+			if err != nil || len(found) > 0 {
 				return err
 			}
 		}

@@ -30,7 +30,8 @@ type firstFormat struct {
 
 func (f *firstFormat) sync(ctx context.Context, store port.RollStore) error {
 	if f.openedAt == nil {
-		f.openedAt, f.announced = map[string]uint64{}, map[string]int{}
+		f.openedAt = map[string]uint64{}
+		f.announced = map[string]int{}
 	}
 	for more := true; more; {
 		page, err := store.ReadRolls(ctx, f.last)
@@ -45,7 +46,8 @@ func (f *firstFormat) sync(ctx context.Context, store port.RollStore) error {
 				f.openedAt[roll.ID] = record.Sequence
 			}
 		}
-		f.leases, more = page.Leases, page.More
+		f.leases = page.Leases
+		more = page.More
 	}
 	return nil
 }
@@ -73,7 +75,9 @@ func (f *firstFormat) append(ctx context.Context, store port.RollStore, event ev
 	if err := f.rolls.Permits(event); err != nil {
 		return port.Permanent(err)
 	}
-	event.Format, event.N, event.At = events.RollFormat, 1, time.Now().UTC()
+	event.Format = events.RollFormat
+	event.N = 1
+	event.At = time.Now().UTC()
 	if roll := f.rolls.Get(event.Roll); roll != nil {
 		event.N = roll.Count + 1
 	}

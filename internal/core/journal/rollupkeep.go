@@ -23,7 +23,8 @@ func (r *Rolls) Prune(ctx context.Context, cutoff time.Time) (removed int, _ err
 		keptFrom := last + 1
 		for _, e := range entries {
 			if e.OpenedAt.Before(cutoff) {
-				if expired[e.ID], err = r.hasExpired(ctx, e.ID, cutoff); err != nil {
+				expired[e.ID], err = r.hasExpired(ctx, e.ID, cutoff)
+				if err != nil {
 					return err
 				}
 			}

@@ -43,7 +43,8 @@ func (j *Journal) shelve(ctx context.Context, last port.Record) {
 		return
 	}
 	last.Lines = bytes.Clone(last.Lines)
-	entry, id := &shelved{log: slices.Clip(j.Log), first: j.First, last: last}, j.id
+	entry := &shelved{log: slices.Clip(j.Log), first: j.First, last: last}
+	id := j.id
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if earlier := s.logs[id]; earlier != nil {
@@ -73,7 +74,11 @@ func (j *Journal) unshelve(ctx context.Context) {
 			return
 		}
 		if drain, err := fsm.Fold(entry.log); err == nil {
-			j.Log, j.Drain, j.Count, j.First, j.Last = entry.log, drain, len(entry.log), entry.first, stored.Sequence
+			j.Log = entry.log
+			j.Drain = drain
+			j.Count = len(entry.log)
+			j.First = entry.first
+			j.Last = stored.Sequence
 		}
 		return
 	}

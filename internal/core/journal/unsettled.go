@@ -56,7 +56,8 @@ func NoteUnsettled(ctx context.Context, claims port.Claims, drain *fsm.Drain) er
 	target := opened.Target
 	own := unsettled{Target: targetKey(opened), ID: opened.ID}
 	if target.Kind.IsMachine() {
-		if own.Until = drain.UpdatedAt().Add(namesakeWindow); !drain.State().Ended() {
+		own.Until = drain.UpdatedAt().Add(namesakeWindow)
+		if !drain.State().Ended() {
 			return nil
 		}
 	}
@@ -71,7 +72,9 @@ func NoteUnsettled(ctx context.Context, claims port.Claims, drain *fsm.Drain) er
 	// A doubt that is only handed on must not go round the targets for ever.
 	doubting := attestation == nil && (doubted == opened.ID || drain.UpdatedAt().Sub(began) < namesakeWindow)
 	if doubting && drain.State().Ended() {
-		if own.Hosts, own.Until = nil, drain.UpdatedAt().Add(namesakeWindow); target.Kind.IsMachine() {
+		own.Hosts = nil
+		own.Until = drain.UpdatedAt().Add(namesakeWindow)
+		if target.Kind.IsMachine() {
 			own.Hosts = []string{target.Name}
 		}
 	}
@@ -119,7 +122,8 @@ func LeftByOthers(ctx context.Context, log port.Log, claims port.Claims, opened 
 		if err := j.Inspect(ctx, nil, events.Opened{}); err != nil {
 			return nil, "", err
 		}
-		other, ended := j.Drain.Opened(), j.Drain.State().Ended()
+		other := j.Drain.Opened()
+		ended := j.Drain.State().Ended()
 		if other.UID != "" && !other.Site.Same(opened.Site) || id == opened.ID || last != nil && id == last.id || targetKey(other) == targetKey(opened) || ended && j.Drain.UpdatedAt().Before(before.StartedAt) {
 			continue
 		}
@@ -132,10 +136,12 @@ func LeftByOthers(ctx context.Context, log port.Log, claims port.Claims, opened 
 		}
 		for _, w := range unaccounted(j.Drain) {
 			if alias := opened.Target.Alias; alias != "" && alias == other.Target.Alias {
-				w.Host, w.Untracked = opened.Target.Name, true // its client has lost its ID, and with it all that it ran
+				w.Host = opened.Target.Name
+				w.Untracked = true // its client has lost its ID, and with it all that it ran
 			}
 			if fsm.Belongs(w, opened.Target) && !taken[w.UID] {
-				left, taken[w.UID] = append(left, w), true
+				left = append(left, w)
+				taken[w.UID] = true
 			}
 		}
 	}
@@ -149,7 +155,8 @@ func otherDrains(ctx context.Context, claims port.Claims, opened events.Opened) 
 	case target.Kind == events.KindPod || target.Kind == events.KindPods || target.Old:
 		return nil, nil // a pod that has gone has no labels left to select it by
 	case !target.Kind.IsMachine():
-		if ids, err = claims.Claimed(ctx, opened.Cluster, target.Kind.Orchestrator()); err != nil {
+		ids, err = claims.Claimed(ctx, opened.Cluster, target.Kind.Orchestrator())
+		if err != nil {
 			return nil, err
 		}
 	}

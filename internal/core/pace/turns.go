@@ -112,7 +112,8 @@ func (t *Turns) Take(ctx context.Context) (done func(), _ error) {
 		case <-w.granted:
 		case <-ctx.Done():
 			t.change(func() {
-				if w.abandoned = true; w.isGranted() {
+				w.abandoned = true
+				if w.isGranted() {
 					t.inUse--
 				}
 			})
@@ -155,11 +156,16 @@ func (t *Turns) enqueue(w *waiter) {
 
 func (t *Turns) dequeue() (w *waiter) {
 	if len(t.urgent) > 0 && (t.passed < urgentRun || len(t.rotation) == 0) {
-		w, t.urgent, t.passed = t.urgent[0], t.urgent[1:], t.passed+min(len(t.rotation), 1)
+		w = t.urgent[0]
+		t.urgent = t.urgent[1:]
+		t.passed = t.passed + min(len(t.rotation), 1)
 		return w
 	}
 	party := t.rotation[0]
-	w, t.waiting[party], t.rotation, t.passed = t.waiting[party][0], t.waiting[party][1:], t.rotation[1:], 0
+	w = t.waiting[party][0]
+	t.waiting[party] = t.waiting[party][1:]
+	t.rotation = t.rotation[1:]
+	t.passed = 0
 	if len(t.waiting[party]) > 0 {
 		t.rotation = append(t.rotation, party)
 	} else {
@@ -181,7 +187,8 @@ func (t *Turns) change(edit func()) {
 			return
 		}
 		if w := t.dequeue(); !w.abandoned {
-			t.inUse, t.nextAt = t.inUse+1, now.Add(t.interval-min(now.Sub(t.nextAt), burst))
+			t.inUse = t.inUse + 1
+			t.nextAt = now.Add(t.interval - min(now.Sub(t.nextAt), burst))
 			close(w.granted)
 		}
 	}

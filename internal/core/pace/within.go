@@ -63,7 +63,8 @@ func StopClocks(ctx context.Context) (restart func()) {
 func (c *clock) stop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.stops++; c.stops == 1 {
+	c.stops++
+	if c.stops == 1 {
 		c.timer.Stop()
 		c.left -= time.Since(c.startedAt)
 	}
@@ -72,7 +73,8 @@ func (c *clock) stop() {
 func (c *clock) restart() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.stops--; c.stops == 0 {
+	c.stops--
+	if c.stops == 0 {
 		c.startedAt = time.Now()
 		c.timer.Reset(c.left)
 	}

@@ -46,8 +46,11 @@ func Intent(action events.Action) events.Event {
 
 // Result wraps how an action went as an event.
 func Result(action events.Action, err error) events.Event {
-	if action.Stage, action.Undo = events.ActionDone, ""; err != nil {
-		action.Stage, action.Detail = events.ActionFailed, fmt.Sprintf("%.1000s", err)
+	action.Stage = events.ActionDone
+	action.Undo = ""
+	if err != nil {
+		action.Stage = events.ActionFailed
+		action.Detail = fmt.Sprintf("%.1000s", err)
 	}
 	return events.Event{Type: events.TypeTick, Action: &action}
 }

@@ -70,7 +70,8 @@ func ParseQuery(values url.Values, now time.Time) (q Query, err error) {
 		Before: values.Get("before"), Limit: 100,
 	}
 	for name, flag := range map[string]*bool{"killed": &q.Killed, "harmed": &q.Harmed} {
-		if *flag, err = strconv.ParseBool(cmp.Or(values.Get(name), "false")); err != nil {
+		*flag, err = strconv.ParseBool(cmp.Or(values.Get(name), "false"))
+		if err != nil {
 			return q, Usagef("%s %q: use true or false", name, values.Get(name))
 		}
 	}
@@ -79,17 +80,20 @@ func ParseQuery(values url.Values, now time.Time) (q Query, err error) {
 	}
 	if name := values.Get("zone"); name != "" {
 		zone, err := time.LoadLocation(name)
-		if now = now.In(cmp.Or(zone, time.UTC)); err != nil {
+		now = now.In(cmp.Or(zone, time.UTC))
+		if err != nil {
 			return q, Usagef("zone %q is not a time zone, such as Europe/Berlin", name)
 		}
 	}
 	if text := values.Get("since"); text != "" {
-		if q.Since, _, err = when.Time(text, now); err != nil {
+		q.Since, _, err = when.Time(text, now)
+		if err != nil {
 			return q, Usagef("since: %v", err)
 		}
 	}
 	if text := values.Get("until"); text != "" {
-		if _, q.Until, err = when.Time(text, now); err != nil {
+		_, q.Until, err = when.Time(text, now)
+		if err != nil {
 			return q, Usagef("until: %v", err)
 		}
 		if q.Until.Before(q.Since) {
@@ -110,7 +114,8 @@ func ParseQuery(values url.Values, now time.Time) (q Query, err error) {
 		return q, Usagef("evidence %q: use confirmed, attested or presumed", q.Evidence)
 	}
 	if text := values.Get("target"); text != "" {
-		if q.Target, err = events.ParseTarget(text); err != nil {
+		q.Target, err = events.ParseTarget(text)
+		if err != nil {
 			return q, Usagef("%v", err)
 		}
 		if !strings.Contains(text, "/") {
@@ -119,7 +124,8 @@ func ParseQuery(values url.Values, now time.Time) (q Query, err error) {
 	}
 	q.Target.Namespace = values.Get("namespace")
 	if text := values.Get("limit"); text != "" {
-		if q.Limit, err = strconv.Atoi(text); err != nil || q.Limit < 0 {
+		q.Limit, err = strconv.Atoi(text)
+		if err != nil || q.Limit < 0 {
 			return q, Usagef("limit %q is not a count", text)
 		}
 	}
@@ -179,11 +185,13 @@ type Cost struct {
 // FindAll pages up to the query's limit, or with none to the end, and reports whether there are more.
 func FindAll(ctx context.Context, auditor Auditor, query Query) (ids []string, more bool, err error) {
 	for wanted := query.Limit; ; query.Before = ids[len(ids)-1] {
-		if query.Limit = MaxPage; wanted > 0 {
+		query.Limit = MaxPage
+		if wanted > 0 {
 			query.Limit = min(wanted-len(ids), MaxPage-1) + 1
 		}
 		page, err := auditor.Find(ctx, query)
-		if ids = append(ids, page...); wanted > 0 && len(ids) > wanted {
+		ids = append(ids, page...)
+		if wanted > 0 && len(ids) > wanted {
 			return ids[:wanted], true, nil
 		}
 		if err != nil || len(page) < query.Limit {

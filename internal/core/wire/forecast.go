@@ -63,7 +63,10 @@ func (f *Forecast) AddStop(name, uid string) {
 }
 
 // SetClosed records whether the target admits work.
-func (f *Forecast) SetClosed(closed bool) { f.Presence.Open, f.Presence.Closed = !closed, closed }
+func (f *Forecast) SetClosed(closed bool) {
+	f.Presence.Open = !closed
+	f.Presence.Closed = closed
+}
 
 // Fit says whether a pod would find a place.
 type Fit string

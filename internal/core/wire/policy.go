@@ -32,7 +32,8 @@ func Flags(p events.Policy) map[string]string {
 
 // Conflicts describes each named flag whose value is not the open drain's.
 func (r *Request) Conflicts(open events.Policy) []string {
-	wanted, actual := Flags(r.Policy), Flags(open)
+	wanted := Flags(r.Policy)
+	actual := Flags(open)
 	var conflicts []string
 	for _, flag := range slices.Sorted(slices.Values(r.Named)) {
 		switch {
@@ -50,7 +51,8 @@ func (r *Request) Conflicts(open events.Policy) []string {
 
 // Differences returns the flags that the policy has and the other does not, as they would be typed.
 func Differences(policy, other events.Policy) []string {
-	have, others := Flags(policy), Flags(other)
+	have := Flags(policy)
+	others := Flags(other)
 	var flags []string
 	for _, flag := range slices.Sorted(maps.Keys(have)) {
 		if have[flag] != others[flag] {
@@ -63,7 +65,8 @@ func Differences(policy, other events.Policy) []string {
 // Shortchanged reports whether the drain completed without a gate that the caller counted on,
 // because another command switched that off. The caller must then ask again.
 func (r Reply) Shortchanged(verdict events.Verdict) bool {
-	then, now := r.Policy, verdict.Policy
+	then := r.Policy
+	now := verdict.Policy
 	return then != nil && verdict.State == events.Complete && (verdict.Evidence == events.Presumed && !then.AcceptPresumed ||
 		now.SkipVolumes && !then.SkipVolumes || now.SkipData && !then.SkipData && verdict.Target.Kind == events.KindNomadNode)
 }

@@ -194,7 +194,8 @@ func (e *Engine) current(ctx context.Context, id string, seals func(*events.Loss
 			return err
 		}
 		seen = len(j.Log)
-		now, deadline := e.Clock.Now(), j.Drain.Opened().Deadline
+		now := e.Clock.Now()
+		deadline := j.Drain.Opened().Deadline
 		switch damage := j.Damaged(); {
 		case damage != nil && seals(j.Loss()):
 			return j.Seal(ctx, events.Opened{}, now)

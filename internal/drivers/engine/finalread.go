@@ -22,11 +22,13 @@ const (
 
 // finalRead starts one if it is due, and returns how long the loop may rest.
 func (r *runner) finalRead(ctx context.Context) time.Duration {
-	in, after := r.inbox, r.work.CheckAfter
+	in := r.inbox
+	after := r.work.CheckAfter
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if after == 0 && !r.work.Gated {
-		in.heldReads, in.nextReadAt = 0, time.Time{}
+		in.heldReads = 0
+		in.nextReadAt = time.Time{}
 	}
 	if after == 0 || in.reading || len(in.pending) > 0 {
 		return journal.Recheck
@@ -36,7 +38,8 @@ func (r *runner) finalRead(ctx context.Context) time.Duration {
 		return rest
 	}
 	if rest := r.timers.beforeFinalRead(); rest > 0 {
-		if in.nextReadAt = now.Add(rest); rest > time.Second {
+		in.nextReadAt = now.Add(rest)
+		if rest > time.Second {
 			in.add(pauseAsCheck(after, now, rest))
 		}
 		return rest
@@ -50,7 +53,8 @@ func (r *runner) finalRead(ctx context.Context) time.Duration {
 		fresh := !froze()
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		if in.reading = false; err == nil && fresh {
+		in.reading = false
+		if err == nil && fresh {
 			in.add(events.Event{Type: events.TypeCheck, At: endedAt, Check: &check})
 		}
 		in.nextReadAt = in.clock.Now().Add(pace.BackOff(in.heldReads, maxReadPause))
@@ -63,7 +67,8 @@ func (r *runner) finalRead(ctx context.Context) time.Duration {
 // watchForFreeze returns a function, to be called once, that reports whether the process has stood
 // still since for longer than a read keeps. A read's length cannot tell, since it may rightly wait.
 func watchForFreeze(clock port.Clock) (froze func() bool) {
-	asked, answer := make(chan struct{}), make(chan bool)
+	asked := make(chan struct{})
+	answer := make(chan bool)
 	go func(last time.Time) {
 		ticker := time.NewTicker(readShelfLife / 4)
 		defer ticker.Stop()
@@ -75,7 +80,8 @@ func watchForFreeze(clock port.Clock) (froze func() bool) {
 				watching = false
 			}
 			now := clock.Now()
-			stoodStill, last = stoodStill || clock.Since(last) > readShelfLife, now
+			stoodStill = stoodStill || clock.Since(last) > readShelfLife
+			last = now
 		}
 		answer <- stoodStill
 	}(clock.Now())

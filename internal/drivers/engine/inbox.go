@@ -47,13 +47,16 @@ func newInbox(clock port.Clock) *inbox {
 func (in *inbox) observe(observations ...events.Event) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.add(observations...); len(observations) == 0 {
-		in.heldReads, in.nextReadAt = 0, time.Time{}
+	in.add(observations...)
+	if len(observations) == 0 {
+		in.heldReads = 0
+		in.nextReadAt = time.Time{}
 	}
 }
 
 func (in *inbox) add(observations ...events.Event) {
-	in.pending, in.arrivals = append(in.pending, observations...), in.arrivals+uint64(len(observations))
+	in.pending = append(in.pending, observations...)
+	in.arrivals = in.arrivals + uint64(len(observations))
 	in.wake.Raise()
 }
 
@@ -61,7 +64,8 @@ func (in *inbox) add(observations ...events.Event) {
 func (in *inbox) take(batch []events.Event) ([]events.Event, uint64) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	batch, in.pending = append(batch, in.pending...), nil
+	batch = append(batch, in.pending...)
+	in.pending = nil
 	return batch, in.arrivals
 }
 
@@ -70,7 +74,9 @@ func (in *inbox) passed(stored uint64, readAt time.Time) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	close(in.nextPass)
-	in.stored, in.readAt, in.nextPass = stored, readAt, make(chan struct{})
+	in.stored = stored
+	in.readAt = readAt
+	in.nextPass = make(chan struct{})
 }
 
 // intend implements port.Intend. If the drain has ended, the runner ends the context instead.

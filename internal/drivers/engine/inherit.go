@@ -25,7 +25,8 @@ func inherit(earlier *journal.Journal, policy events.Policy, first []events.Even
 	if loss := cmp.Or(earlier.Loss(), last.Loss()); loss != nil && !loss.MayHideWork && last.State() != loss.Outcome && loss.Outcome == events.Complete {
 		return first // its node's word for all that the log still shows is on record
 	}
-	verdict, memory := last.Verdict(), last.Memory()
+	verdict := last.Verdict()
+	memory := last.Memory()
 	retry := now.Sub(verdict.UpdatedAt) < retryWindow
 	known := map[string]events.WorkloadVerdict{}
 	for _, w := range verdict.Workloads {
@@ -51,7 +52,10 @@ func inherit(earlier *journal.Journal, policy events.Policy, first []events.Even
 	gatesLeft := verdict.State != events.Complete || withGates(verdict.Policy, policy, nil) != verdict.Policy
 	if retry && gatesLeft && memory.Target.Closed {
 		for _, w := range memory.Workloads {
-			if w.Failure, w.Copy, w.Earlier = "", nil, true; known[w.UID].Evidence == events.Confirmed {
+			w.Failure = ""
+			w.Copy = nil
+			w.Earlier = true
+			if known[w.UID].Evidence == events.Confirmed {
 				first = append([]events.Event{port.Workload(w)}, first...)
 			}
 		}
@@ -60,7 +64,10 @@ func inherit(earlier *journal.Journal, policy events.Policy, first []events.Even
 		if event.Workload != nil {
 			w := *event.Workload
 			if before := known[w.UID]; before.Evidence == events.Confirmed {
-				w.Phase, w.Detail, w.Exit, event.Heard = events.PhaseStopped, "stopped in an earlier drain", events.Exit{HistoryCut: before.HistoryCut}, ""
+				w.Phase = events.PhaseStopped
+				w.Detail = "stopped in an earlier drain"
+				w.Exit = events.Exit{HistoryCut: before.HistoryCut}
+				event.Heard = ""
 			} else if before.Evidence == events.Presumed && !retry || before.Detail == presumedEarlier {
 				w.Ignored = presumedEarlier
 			}
@@ -76,8 +83,10 @@ func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry b
 	verdict := last.Verdict()
 	var vouched, unproven []events.Event
 	for _, w := range last.Leftovers() {
-		evidence, daemon := known[w.UID].Evidence, w.Last
-		switch w = asInherited(w); {
+		evidence := known[w.UID].Evidence
+		daemon := w.Last
+		w = asInherited(w)
+		switch {
 		case evidence == events.Confirmed:
 		case w.Phase == events.PhaseRunning && (!retry || daemon || !verdict.Target.Kind.IsMachine()):
 			// Never asked to stop, so by now it is like any workload that no drain has seen.
@@ -101,6 +110,12 @@ func leftovers(last *fsm.Drain, known map[string]events.WorkloadVerdict, retry b
 
 // asInherited leaves out what was an earlier drain's own: its failure, its flags and its rollout.
 func asInherited(w events.Workload) events.Workload {
-	w.Inherited, w.Failure, w.Copy, w.Protected, w.Last, w.Revision, w.Marks = true, "", nil, "", false, "", events.Marks{}
+	w.Inherited = true
+	w.Failure = ""
+	w.Copy = nil
+	w.Protected = ""
+	w.Last = false
+	w.Revision = ""
+	w.Marks = events.Marks{}
 	return w
 }

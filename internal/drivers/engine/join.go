@@ -33,12 +33,14 @@ func takesOver(request wire.Request, j *journal.Journal) bool {
 // It fails with errEnded if the drain ends first, since that verdict may not have passed them.
 func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, asked events.Terms) (wire.Reply, error) {
 	var reply wire.Reply
-	seen, tookOver := len(j.Log), false
+	seen := len(j.Log)
+	tookOver := false
 	err := j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
 		terms := j.Drain.Opened().Terms
 		open := terms.Policy
 		if takesOver(request, j) {
-			terms, tookOver = asked, true
+			terms = asked
+			tookOver = true
 			terms.Policy = withGates(asked.Policy, open, request.Named)
 		} else if conflicts := request.Conflicts(open); len(conflicts) > 0 && !tookOver {
 			return nil, wire.Usagef("drain %s is open with another policy: %s; leave that out to join it, or end it with allclear drain --replace",
@@ -47,7 +49,8 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 			// What a joiner leaves unsaid is the open drain's to say, but a batch asks for gates without naming them.
 			terms.Policy = withGates(open, request.Policy, []string{"accept", "wait-volumes", "wait-data"})
 		}
-		if reply.Policy = new(terms.Policy); terms.Policy == open {
+		reply.Policy = new(terms.Policy)
+		if terms.Policy == open {
 			return nil, nil
 		} else if j.Drain.State().Ended() {
 			return nil, errEnded
@@ -61,7 +64,8 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 		reply.Policy.SkipVolumes = reply.Policy.SkipVolumes && request.Policy.SkipVolumes
 		reply.Policy.SkipData = reply.Policy.SkipData && request.Policy.SkipData
 	}
-	reply.ID, reply.Joined = j.Drain.Opened().ID, !tookOver
+	reply.ID = j.Drain.Opened().ID
+	reply.Joined = !tookOver
 	if target := request.Target; target.Kind == events.KindPods && target.Node == "" {
 		reply.Notes = []string{"warning: it covers only the pods that matched at " + j.Log[0].At.Format(time.RFC3339) +
 			"; cancel it to start afresh"}

@@ -31,7 +31,8 @@ func (e *Engine) Notice(ctx context.Context, machine port.MachineState) (port.St
 	var standing port.Standing
 	// It is asked again under the claim, because another replica may run this very drain to its end meanwhile.
 	needed := func() (err error) {
-		if standing, err = e.standing(ctx, machine, opened); err == nil && standing != port.InProgress {
+		standing, err = e.standing(ctx, machine, opened)
+		if err == nil && standing != port.InProgress {
 			return port.Permanent(errNotNeeded)
 		}
 		return err
@@ -55,7 +56,8 @@ func (e *Engine) openNoticed(ctx context.Context, machine port.MachineState, nee
 	if err != nil {
 		return err
 	}
-	opened.By, opened.Policy = "allclear serve", e.effective(wire.Request{Target: opened.Target})
+	opened.By = "allclear serve"
+	opened.Policy = e.effective(wire.Request{Target: opened.Target})
 	if last, err := e.latest(ctx, opened); err != nil {
 		return err
 	} else if last != nil && last.Drain.State() == events.TimedOut && !closedAgain(machine, last.Drain) {

@@ -49,7 +49,8 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 	}
 	var notes []string
 	if j == nil || j.Drain.State().Ended() || j.Damaged() != nil || takesOver(request, j) || request.Replace {
-		if notes, err = vet(ctx, adapter, resolved, request.Policy); err != nil {
+		notes, err = vet(ctx, adapter, resolved, request.Policy)
+		if err != nil {
 			return wire.Reply{}, err
 		}
 	}
@@ -107,7 +108,8 @@ func vet(ctx context.Context, adapter port.Cluster, resolved port.Resolved, poli
 func (e *Engine) holder(ctx context.Context, opened events.Opened) (j *journal.Journal, err error) {
 	err = journal.Retry(ctx, func() error {
 		id, err := e.Store.Holder(ctx, opened)
-		if j = nil; id == "" {
+		j = nil
+		if id == "" {
 			return err
 		}
 		j = journal.New(e.Store, id)
@@ -125,19 +127,24 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 	ownID := opened.ID
 	err = journal.Retry(ctx, func() error {
 		id, err := e.Store.Holder(ctx, opened)
-		if opened.ID = ownID; err == nil && id == "" {
-			if err = needed(); err == nil {
-				id, err = ownID, e.Store.Claim(ctx, opened)
+		opened.ID = ownID
+		if err == nil && id == "" {
+			err = needed()
+			if err == nil {
+				id = ownID
+				err = e.Store.Claim(ctx, opened)
 			}
 		}
 		if err != nil {
 			return err
 		}
 		j = journal.New(e.Store, id)
-		if created = id == ownID; created {
+		created = id == ownID
+		if created {
 			err = j.Sync(ctx)
 		} else if err = j.Inspect(ctx, e.Store, opened); err == nil && j.Damaged() != nil {
-			if err = j.Seal(ctx, opened, e.Clock.Now()); err == nil && j.Drain.Loss().Outcome == "" {
+			err = j.Seal(ctx, opened, e.Clock.Now())
+			if err == nil && j.Drain.Loss().Outcome == "" {
 				return e.publish(ctx, j, len(j.Log))
 			}
 		}
@@ -155,7 +162,8 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, first []event
 			return err
 		}
 		// A claim with no log is ours, or was left by a crash. The guard lets one opener use it.
-		opened.ID, created = id, true
+		opened.ID = id
+		created = true
 		last, err := e.retired(ctx, opened)
 		if err != nil {
 			return err

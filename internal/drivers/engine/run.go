@@ -31,7 +31,8 @@ func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
 	defer e.running.Add(-1)
 	// An observer and an actor apply one policy, so a takeover needs new ones.
 	for err == nil {
-		if err = e.publish(ctx, j, len(j.Log)); err != nil || j.Drain.State().Ended() {
+		err = e.publish(ctx, j, len(j.Log))
+		if err != nil || j.Drain.State().Ended() {
 			break
 		}
 		err = (&runner{engine: e, journal: j, inbox: newInbox(e.Clock), timers: timers{clock: e.Clock}}).run(ctx)
@@ -67,12 +68,14 @@ type runner struct {
 }
 
 func (r *runner) run(parent context.Context) error {
-	e, j := r.engine, r.journal
+	e := r.engine
+	j := r.journal
 	adapter, err := e.adapterFor(parent, j.Drain.Opened())
 	if err != nil {
 		return err
 	}
-	if r.observer, r.actor, err = adapter.Attach(j.Drain.Memory(), r.inbox.observe); err != nil {
+	r.observer, r.actor, err = adapter.Attach(j.Drain.Memory(), r.inbox.observe)
+	if err != nil {
 		return err
 	}
 	tail, err := j.Tail(r.inbox.wake)
@@ -91,7 +94,8 @@ func (r *runner) run(parent context.Context) error {
 	} else {
 		r.actor = nil
 	}
-	r.refreshed, r.refreshedAt = j.Last, e.Clock.Now()
+	r.refreshed = j.Last
+	r.refreshedAt = e.Clock.Now()
 	for {
 		stored, err := r.store(parent, tail.Behind(j))
 		if err != nil || j.Drain.State().Ended() || j.Drain.Opened().Policy != policy {
@@ -117,7 +121,8 @@ func (r *runner) run(parent context.Context) error {
 // makes. Each try takes up those that have come since, so a final read is never stored ahead of an
 // observation that was already known to contradict it.
 func (r *runner) store(ctx context.Context, behind bool) (arrivals uint64, err error) {
-	j, clock := r.journal, r.engine.Clock
+	j := r.journal
+	clock := r.engine.Clock
 	if !r.work.WakeAt.IsZero() && !clock.Now().Before(r.work.WakeAt) {
 		r.inbox.observe(events.Event{Type: events.TypeTick})
 	}
@@ -129,15 +134,18 @@ func (r *runner) store(ctx context.Context, behind bool) (arrivals uint64, err e
 			if err := j.Sync(ctx); err != nil {
 				return err
 			}
-			r.readAt, r.steered = began, -1
+			r.readAt = began
+			r.steered = -1
 		}
 		batch, arrivals = r.inbox.take(batch)
-		batch, stale = finalReadLast(slices.DeleteFunc(batch, r.timers.premature), clock), true
+		batch = finalReadLast(slices.DeleteFunc(batch, r.timers.premature), clock)
+		stale = true
 		own := len(j.Log)
 		writing, cancel := hurryIfFinal(ctx, batch)
 		defer cancel()
 		done, err := j.Append(writing, batch, clock.Now())
-		if batch = batch[done:]; len(j.Log) > own {
+		batch = batch[done:]
+		if len(j.Log) > own {
 			r.readAt = began // the guard has shown that nothing was missed
 			r.engine.Publisher.Announce(ctx, j, own)
 		}
@@ -151,9 +159,11 @@ func (r *runner) steer(ctx context.Context) {
 		return
 	}
 	began := time.Now()
-	r.steered, r.work = len(r.journal.Log), r.journal.Drain.Work()
+	r.steered = len(r.journal.Log)
+	r.work = r.journal.Drain.Work()
 	r.timers.start(r.work.Pauses)
-	if r.observer.Steer(r.work); r.actor != nil {
+	r.observer.Steer(r.work)
+	if r.actor != nil {
 		r.actor.Steer(r.work)
 	}
 	if len(r.work.Open) > largeDrain {
@@ -164,7 +174,8 @@ func (r *runner) steer(ctx context.Context) {
 // refresh keeps the status current.
 func (r *runner) refresh(ctx context.Context) {
 	if r.refreshed != r.journal.Last && r.engine.Clock.Since(r.refreshedAt) >= statusInterval {
-		r.refreshed, r.refreshedAt = r.journal.Last, r.engine.Clock.Now()
+		r.refreshed = r.journal.Last
+		r.refreshedAt = r.engine.Clock.Now()
 		r.engine.Publisher.Refresh(ctx, r.journal)
 	}
 }

@@ -29,13 +29,16 @@ func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
 	if j.Drain.Opened().Cluster != e.Cluster {
 		return wire.Reply{}, fmt.Errorf("drain %s belongs to the cluster %q", word.ID, j.Drain.Opened().Cluster)
 	}
-	reply, seen, tried := wire.Reply{ID: word.ID}, len(j.Log), false
+	reply := wire.Reply{ID: word.ID}
+	seen := len(j.Log)
+	tried := false
 	err = j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
 		event, err := wordEvent(word, j)
 		if tried && stored(j.Log[seen:], event) {
 			return nil, nil // an earlier try was stored, though its answer was lost
 		}
-		if tried = true; word.Attest != nil {
+		tried = true
+		if word.Attest != nil {
 			reply.Notes = vouchedFor(j.Drain, word.Attest)
 		}
 		return []events.Event{event}, err

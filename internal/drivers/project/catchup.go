@@ -32,7 +32,9 @@ func CatchUp(ctx context.Context, log port.Log, model Model) error {
 		if err != nil {
 			return err
 		}
-		if changed[record.ID], position = record.Sequence, record.Sequence; len(changed) == drainsPerStep {
+		changed[record.ID] = record.Sequence
+		position = record.Sequence
+		if len(changed) == drainsPerStep {
 			if err := model.Apply(ctx, changed, position); err != nil {
 				return err
 			}

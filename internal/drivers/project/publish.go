@@ -45,7 +45,10 @@ func (p Publisher) Refresh(ctx context.Context, j *journal.Journal) {
 
 // refresh returns a channel that closes once it is over.
 func (p Publisher) refresh(parent context.Context, j *journal.Journal, verdict events.Verdict) <-chan struct{} {
-	opened, first, last, over := j.Drain.Opened(), j.First, j.Last, make(chan struct{})
+	opened := j.Drain.Opened()
+	first := j.First
+	last := j.Last
+	over := make(chan struct{})
 	go func() {
 		defer close(over)
 		ctx, cancel := context.WithTimeout(parent, statusPatience)

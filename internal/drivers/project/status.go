@@ -91,10 +91,12 @@ func (s Status) Verdicts(ctx context.Context, ids []string) ([]events.Verdict, e
 			case errors.Is(err, journal.ErrUnknown):
 				continue // removed meanwhile
 			case errors.As(err, &damage):
-				if zerolog.Ctx(ctx).Warn().Msg(err.Error()); verdict.ID == "" {
+				zerolog.Ctx(ctx).Warn().Msg(err.Error())
+				if verdict.ID == "" {
 					verdict = j.Drain.Verdict()
 				}
-				verdict.ID, verdict.Damage = id, damage.What
+				verdict.ID = id
+				verdict.Damage = damage.What
 			case err != nil:
 				return nil, err
 			default:

@@ -23,14 +23,16 @@ type lease struct {
 func (l *lease) show(waits []string, stalled time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.waits, l.stalled = waits, stalled
+	l.waits = waits
+	l.stalled = stalled
 }
 
 func (l *lease) fill(lease *wire.RollLease) {
 	const most = 20
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	lease.Stalled, lease.WaitsFor = events.Duration(l.stalled), nil
+	lease.Stalled = events.Duration(l.stalled)
+	lease.WaitsFor = nil
 	for _, wait := range l.waits[:min(len(l.waits), most)] {
 		lease.WaitsFor = append(lease.WaitsFor, fmt.Sprintf("%.1000s", wait))
 	}

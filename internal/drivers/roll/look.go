@@ -72,7 +72,8 @@ func (l *looking) pool(ctx context.Context) (err error) {
 	if !l.needs.Pool {
 		return nil
 	}
-	if l.sight.Nodes, err = l.nodes(ctx, l.Selection); err != nil {
+	l.sight.Nodes, err = l.nodes(ctx, l.Selection)
+	if err != nil {
 		return err
 	}
 	strays := map[string]bool{}
@@ -125,13 +126,19 @@ func (l *looking) machine(ctx context.Context) error {
 	if err != nil || len(machines) == 0 {
 		return err
 	}
-	machine, sight := machines[0], &l.sight
-	sight.Found, sight.UID, sight.Ready = true, machine.UID, machine.Ready
-	sight.Closed, sight.Foreign = machine.Closed, machine.Foreign
+	machine := machines[0]
+	sight := &l.sight
+	sight.Found = true
+	sight.UID = machine.UID
+	sight.Ready = machine.Ready
+	sight.Closed = machine.Closed
+	sight.Foreign = machine.Foreign
 	sight.Open = !machine.Closed && machine.UID != "" // the first release's service gives neither
-	sight.Boot, sight.Rebooted = machine.Boot, machine.BootedSince(l.target.Boot)
+	sight.Boot = machine.Boot
+	sight.Rebooted = machine.BootedSince(l.target.Boot)
 	sight.Uptime = machine.Uptime
-	sight.Daemons, sight.Removed = machine.Daemons, machine.Removed
+	sight.Daemons = machine.Daemons
+	sight.Removed = machine.Removed
 	return nil
 }
 
@@ -152,8 +159,10 @@ func (l *looking) forecast(ctx context.Context) error {
 		l.sight.Found = false
 		return nil
 	}
-	presence, sight := forecast.Presence, &l.sight
-	sight.Found, sight.UID = true, forecast.UID
+	presence := forecast.Presence
+	sight := &l.sight
+	sight.Found = true
+	sight.UID = forecast.UID
 	isKnown := presence.Open || presence.Closed // an older service cannot ask
 	sight.Unlisted = wasListed && isKnown && !presence.Listed
 	sight.Open = sight.Open || presence.Open
@@ -210,7 +219,8 @@ func (l *looking) askWhoClosed(ctx context.Context, id string) (told bool, _ err
 	if err != nil || j.Drain.Opened().UID != l.sight.UID || !fsm.ClosedItsTarget(j.Log) {
 		return false, err
 	}
-	l.sight.ClosedBy, l.sight.ClosedByOpenedAt = id, j.Began()
+	l.sight.ClosedBy = id
+	l.sight.ClosedByOpenedAt = j.Began()
 	return true, nil
 }
 

@@ -106,13 +106,16 @@ func (r *Roll) noted(fresh events.RollTarget, drain string, log []events.Event) 
 		case note.Error != "":
 			target.Error = note.Error
 		case note.Stage == events.Cleared:
-			target.Drain, target.Boot = drain, note.Boot
+			target.Drain = drain
+			target.Boot = note.Boot
 			target.Step = fsm.StepAfter(r.Terms, events.StepDrain)
 		case note.Stage == events.Finished:
-			target.Drain, target.LeftEmpty = drain, note.LeftEmpty
+			target.Drain = drain
+			target.LeftEmpty = note.LeftEmpty
 			target.Step = events.StepDone
 		case note.Stage == stageOf[target.Step]:
-			target.Step, target.Error = fsm.StepAfter(r.Terms, target.Step), ""
+			target.Step = fsm.StepAfter(r.Terms, target.Step)
+			target.Error = ""
 		}
 	}
 	return target

@@ -99,7 +99,8 @@ func (r *Roll) requestAt(i int) wire.Request {
 
 // Rehearse returns the forecast of the target at that index, with those before it that would still be closed.
 func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
-	request, closed := r.requestAt(i), r.Targets[:i]
+	request := r.requestAt(i)
+	closed := r.Targets[:i]
 	if r.comesBack() {
 		closed = closed[max(i-r.Terms.AtOnce+1, 0):]
 	}
@@ -117,7 +118,8 @@ func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
 func (r *Roll) Vet(ctx context.Context, show func(wire.Forecast) error) error {
 	for i := range r.Targets {
 		forecast, err := r.Service.Predict(ctx, r.requestAt(i))
-		if err = cmp.Or(err, forecast.Refusal()); err == nil {
+		err = cmp.Or(err, forecast.Refusal())
+		if err == nil {
 			err = show(forecast)
 		}
 		if err != nil {
@@ -131,7 +133,8 @@ func (r *Roll) Vet(ctx context.Context, show func(wire.Forecast) error) error {
 // not about one target, it makes no more.
 func (r *Roll) predictAll(ctx context.Context, targets []events.Target) ([]wire.Forecast, []error) {
 	const atOnce = 8
-	forecasts, errs := make([]wire.Forecast, len(targets)), make([]error, len(targets))
+	forecasts := make([]wire.Forecast, len(targets))
+	errs := make([]error, len(targets))
 	var predictions errgroup.Group
 	var failed atomic.Bool
 	predictions.SetLimit(atOnce)

@@ -136,7 +136,9 @@ func (r Rolls) Amend(ctx context.Context, id string, choose func(*fsm.RollMachin
 
 // append stores a fact as the roll's next, and folds it.
 func (r Rolls) append(ctx context.Context, roll *fsm.RollMachine, fact events.RollFact) error {
-	fact.Format, fact.N, fact.At = events.RollFactFormat, roll.Count+1, r.Clock.Now().UTC()
+	fact.Format = events.RollFactFormat
+	fact.N = roll.Count + 1
+	fact.At = r.Clock.Now().UTC()
 	if roll.Count > 0 {
 		fact.Roll = roll.ID
 	}
@@ -168,7 +170,8 @@ func (r Rolls) TidyAfter(ctx context.Context, id string, order events.RollFact, 
 		return nil, err
 	}
 	if order.Type == events.TargetSkip {
-		roll.Targets, roll.Tainted = roll.Targets[order.Target:order.Target+1], false // the roll goes on with the rest
+		roll.Targets = roll.Targets[order.Target : order.Target+1]
+		roll.Tainted = false // the roll goes on with the rest
 		return nil, r.abandon(ctx, roll, service, drains, events.Statement{By: order.By, Reason: "its roll skipped it"}, anyDrain)
 	}
 	closed := slices.DeleteFunc(slices.Clone(roll.Targets), func(t events.RollTarget) bool { return !t.Closed || t.Step == events.StepDone })

@@ -33,7 +33,8 @@ func (r *Roll) begin(ctx context.Context) (b beginning, _ error) {
 		return b, err
 	}
 	if earlier != nil && !live { // its command may have written more until its lease ran out
-		if earlier, err = r.Rolls.Load(ctx, earlier.ID); err != nil {
+		earlier, err = r.Rolls.Load(ctx, earlier.ID)
+		if err != nil {
 			return b, err
 		}
 	}
@@ -121,7 +122,8 @@ func (r *Roll) beginAfresh(ctx context.Context, earlier *fsm.RollMachine, live b
 	}
 	recalls := earlier == nil && r.Identity.Name == "" && fsm.FollowsUp(r.Terms)
 	if recalls {
-		if targets, err = r.recall(ctx, targets); err != nil {
+		targets, err = r.recall(ctx, targets)
+		if err != nil {
 			return b, err
 		}
 	}
@@ -142,7 +144,8 @@ func (r *Roll) beginAfresh(ctx context.Context, earlier *fsm.RollMachine, live b
 			return b, err
 		}
 	}
-	if b.debts, err = r.unfinished(ctx, draft, r.sayOverlap); err != nil {
+	b.debts, err = r.unfinished(ctx, draft, r.sayOverlap)
+	if err != nil {
 		return b, err
 	}
 	b.roll, err = r.store(ctx, &fsm.RollMachine{}, slices.Concat([]events.RollFact{opening}, facts))
@@ -157,7 +160,8 @@ func (r *Roll) identify(ctx context.Context) ([]events.RollTarget, error) {
 	var members []events.RollTarget
 	var err error
 	if r.BySelector || r.Terms.ByZone {
-		if members, err = r.members(ctx); err != nil {
+		members, err = r.members(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -207,7 +211,8 @@ func (r *Roll) opening(ctx context.Context, earlier *fsm.RollMachine, targets []
 	if !journal.IsID(identity.Name) {
 		return fact, nil
 	}
-	identity.Name, fact.Other = earlier.Name, ""
+	identity.Name = earlier.Name
+	fact.Other = ""
 	latest, err := r.Rolls.Log.FindRolls(ctx, wire.RollQuery{Like: &identity, Limit: 1})
 	if len(latest) > 0 {
 		fact.Other = latest[0].ID
@@ -220,7 +225,8 @@ func (r *Roll) opening(ctx context.Context, earlier *fsm.RollMachine, targets []
 func (r *Roll) rehearse(ctx context.Context, draft *fsm.RollMachine) (facts []events.RollFact, _ error) {
 	fold := func(more ...events.RollFact) error {
 		for _, fact := range more {
-			fact.N, fact.Run = draft.Count+1, r.Run
+			fact.N = draft.Count + 1
+			fact.Run = r.Run
 			if err := draft.Apply(fact); err != nil {
 				return err
 			}
@@ -342,15 +348,19 @@ func (r *Roll) sayOverlap(own, other *fsm.RollMachine) {
 // resume takes the earlier roll over, or copies it under a new ID.
 func (r *Roll) resume(ctx context.Context, earlier *fsm.RollMachine, how fsm.RollStart) (b beginning, _ error) {
 	b.how = how
-	roll, draft := earlier, earlier.Clone()
+	roll := earlier
+	draft := earlier.Clone()
 	var facts []events.RollFact
 	if how == fsm.StartCarriedOn {
 		opening, err := r.opening(ctx, earlier, earlier.Targets)
 		if err != nil {
 			return b, err
 		}
-		opening.Identity.Resumes, opening.Terms = earlier.ID, &earlier.Terms
-		roll, draft, facts = &fsm.RollMachine{}, &fsm.RollMachine{}, []events.RollFact{opening}
+		opening.Identity.Resumes = earlier.ID
+		opening.Terms = &earlier.Terms
+		roll = &fsm.RollMachine{}
+		draft = &fsm.RollMachine{}
+		facts = []events.RollFact{opening}
 		if earlier.Pause != "" {
 			facts = append(facts, events.RollFact{N: 2, Type: events.RollPause, Run: r.Run, Reason: earlier.Pause})
 		}
@@ -364,10 +374,12 @@ func (r *Roll) resume(ctx context.Context, earlier *fsm.RollMachine, how fsm.Rol
 	if err != nil {
 		return b, err
 	}
-	if b.debts, err = r.unfinished(ctx, draft, func(_, _ *fsm.RollMachine) {}); err != nil {
+	b.debts, err = r.unfinished(ctx, draft, func(_, _ *fsm.RollMachine) {})
+	if err != nil {
 		return b, err
 	}
-	if b.roll, err = r.store(ctx, roll, append(facts, more...)); err != nil {
+	b.roll, err = r.store(ctx, roll, append(facts, more...))
+	if err != nil {
 		return b, err
 	}
 	r.handOn(ctx, b.roll)

@@ -62,7 +62,8 @@ func (d *driver) perform(ctx context.Context, task fsm.RollTask, result *fsm.Rol
 // present returns the target as the node that has taken its place, if one has.
 func present(target events.RollTarget) events.RollTarget {
 	if target.Replacement != nil {
-		target.Target, target.UID = target.Replacement.Target, target.Replacement.UID
+		target.Target = target.Replacement.Target
+		target.UID = target.Replacement.UID
 	}
 	return target
 }
@@ -98,7 +99,8 @@ func (d *driver) open(ctx context.Context, task fsm.RollTask, result *fsm.RollRe
 	}
 	d.opened.Store(task.Index, openedDrain{request, reply})
 	opened := j.Drain.Opened()
-	result.Drain, result.AwaitsHook = reply.ID, j.Drain.AwaitsHook()
+	result.Drain = reply.ID
+	result.AwaitsHook = j.Drain.AwaitsHook()
 	result.Joined = reply.Joined
 	result.Node = events.RollNode{Target: opened.Target, UID: opened.UID}
 	if d.Terms.Taints {

@@ -75,9 +75,11 @@ func (u User) account() string {
 	// NATS itself would answer a consumer's info with "JetStream not enabled", so that request takes a detour.
 	var mappings []string
 	for _, name := range slices.Sorted(maps.Keys(u.Consumers)) {
-		info, detour := quote("$JS.API.CONSUMER.INFO.DRAIN."+name), quote("allclear.consumer."+name)
+		info := quote("$JS.API.CONSUMER.INFO.DRAIN." + name)
+		detour := quote("allclear.consumer." + name)
 		imports = append(imports, fmt.Sprintf("{service: {account: %s, subject: %s}, to: %s}", account, info, detour))
-		mappings, allowed = append(mappings, info+": "+detour), append(allowed, info, detour)
+		mappings = append(mappings, info+": "+detour)
+		allowed = append(allowed, info, detour)
 	}
 	return fmt.Sprintf("  %s {\n    users: [{user: %s, password: %s, permissions: {publish: %s}}]\n    imports: %s\n    mappings: {%s}\n  }\n",
 		quote(account+"_"+u.Name), quote(u.Name), quote(u.Password), list(allowed), list(imports), strings.Join(mappings, ", "))

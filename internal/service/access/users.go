@@ -112,6 +112,7 @@ func Accepts(users []User, name, password string) bool {
 	if _, err := bcrypt.Cost(stored); err == nil {
 		return bcrypt.CompareHashAndPassword(stored, []byte(password)) == nil
 	}
-	have, want := sha256.Sum256([]byte(password)), sha256.Sum256(stored)
+	have := sha256.Sum256([]byte(password))
+	want := sha256.Sum256(stored)
 	return subtle.ConstantTimeCompare(have[:], want[:]) == 1
 }

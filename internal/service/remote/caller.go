@@ -47,7 +47,9 @@ func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 		return err != nil && strings.Contains(err.Error(), `unknown field "`+field+`"`)
 	}
 	if request.Rehearsal != nil && unknown("rehearsal") || request.Glance && unknown("glance") {
-		request.Rehearsal, request.Glance, request.Recordless = nil, false, false // an older service still has the rest to say
+		request.Rehearsal = nil
+		request.Glance = false
+		request.Recordless = false // an older service still has the rest to say
 		return c.Predict(ctx, request)
 	}
 	answer.Forecast.Presence = answer.Presence
@@ -99,7 +101,8 @@ func call[T wire.Request | wire.Word | wire.RollWord | auditRequest](ctx context
 	var msg *nats.Msg
 	// Another replica answers when the one that got the request is frozen or has just died.
 	for try := 1; ; try++ {
-		if msg, err = c.request(ctx, subject, body); err == nil {
+		msg, err = c.request(ctx, subject, body)
+		if err == nil {
 			break
 		}
 		if errors.Is(err, nats.ErrPermissionViolation) {

@@ -20,7 +20,8 @@ func Dial(urls string, options ...nats.Option) (conn *nats.Conn, user string, er
 	}
 	var hosts []string
 	for text := range strings.SplitSeq(urls, ",") {
-		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = strings.TrimSpace(text)
+		if !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}
 		address, err := url.Parse(text)
@@ -30,10 +31,12 @@ func Dial(urls string, options ...nats.Option) (conn *nats.Conn, user string, er
 		if _, hasPassword := address.User.Password(); hasPassword { // without one it is a token, and secret
 			user = address.User.Username()
 		}
-		hosts, config.Servers = append(hosts, address.Host), append(config.Servers, text)
+		hosts = append(hosts, address.Host)
+		config.Servers = append(config.Servers, text)
 	}
 	user = cmp.Or(user, config.User)
-	if conn, err = config.Connect(); err != nil {
+	conn, err = config.Connect()
+	if err != nil {
 		return nil, "", fmt.Errorf("cannot connect to NATS at %s: %w", strings.Join(hosts, ", "), err)
 	}
 	return conn, user, nil

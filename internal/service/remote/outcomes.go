@@ -57,7 +57,8 @@ func outcomeConsumer(ctx context.Context, js natsjs.JetStream, durable string) (
 	consumer, err := js.Consumer(ctx, events.OutcomeStream, durable)
 	if errors.Is(err, natsjs.ErrConsumerNotFound) {
 		config := SubscriberConfig(durable, "drain.>")
-		config.DeliverPolicy, config.AckWait = natsjs.DeliverNewPolicy, 5*time.Second
+		config.DeliverPolicy = natsjs.DeliverNewPolicy
+		config.AckWait = 5 * time.Second
 		return js.CreateConsumer(ctx, events.OutcomeStream, config)
 	}
 	return consumer, err
@@ -75,7 +76,8 @@ func subscribeToOutcomes(ctx context.Context, conn *nats.Conn, ready func(), han
 	for last := ""; ; {
 		msg, err := subscription.NextMsgWithContext(ctx)
 		if err == nil && msg.Header.Get("ce-id") != last {
-			last, err = msg.Header.Get("ce-id"), handle(msg.Data)
+			last = msg.Header.Get("ce-id")
+			err = handle(msg.Data)
 		}
 		if err != nil {
 			return err

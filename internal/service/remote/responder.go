@@ -95,7 +95,9 @@ func answer(ctx context.Context, msg *nats.Msg, result envelope, err error) {
 
 func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result envelope, err error) {
 	tokens := strings.Split(msg.Subject, ".")
-	user, orchestrator, verb := tokens[2], events.Orchestrator(tokens[4]), Verb(tokens[5])
+	user := tokens[2]
+	orchestrator := events.Orchestrator(tokens[4])
+	verb := Verb(tokens[5])
 	if verb == Cancel || verb == Attest || verb == Hook {
 		word, err := decode[wire.Word](msg.Data)
 		if err != nil {

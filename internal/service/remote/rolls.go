@@ -97,7 +97,8 @@ func (c *Caller) Hold(ctx context.Context, revision uint64, holds []fsm.RollHold
 func RespondToRolls(ctx context.Context, conn *nats.Conn, cluster string, rolls *journal.Rolls, refusal func() error) error {
 	return respond(ctx, conn, Subject("*", events.Token(cluster), anyOrchestrator, Hook), func(ctx context.Context, msg *nats.Msg) (envelope, error) {
 		word, err := decode[wire.RollWord](msg.Data)
-		if err = cmp.Or(err, refusal()); err != nil {
+		err = cmp.Or(err, refusal())
+		if err != nil {
 			return envelope{}, err
 		}
 		user := strings.Split(msg.Subject, ".")[2]

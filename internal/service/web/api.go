@@ -34,7 +34,8 @@ type api struct {
 
 // Routes returns the API's routes.
 func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor, rolls roll.Rolls) *http.ServeMux {
-	a, routes := &api{conn, store, auditor}, http.NewServeMux()
+	a := &api{conn, store, auditor}
+	routes := http.NewServeMux()
 	routes.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI)

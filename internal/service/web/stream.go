@@ -47,7 +47,8 @@ func (a *api) stream(w http.ResponseWriter, r *http.Request) {
 			text = ": alive\n\n"
 		case msg := <-messages:
 			var line bytes.Buffer
-			if text = ""; json.Compact(&line, msg.Data) == nil {
+			text = ""
+			if json.Compact(&line, msg.Data) == nil {
 				text = "data: " + line.String() + "\n\n"
 			}
 		}

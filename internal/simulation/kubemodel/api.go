@@ -29,16 +29,22 @@ type call struct {
 }
 
 func parse(request *http.Request) call {
-	parts, prefix := strings.Split(strings.Trim(request.URL.Path, "/"), "/"), 2
+	parts := strings.Split(strings.Trim(request.URL.Path, "/"), "/")
+	prefix := 2
 	if parts[0] == "apis" {
 		prefix = 3
 	}
-	c, parts := call{Request: request}, parts[min(prefix, len(parts)):]
+	c := call{Request: request}
+	parts = parts[min(prefix, len(parts)):]
 	if len(parts) > 2 && parts[0] == namespaces {
-		c.namespace, parts = parts[1], parts[2:]
+		c.namespace = parts[1]
+		parts = parts[2:]
 	}
 	parts = append(parts, "", "", "", "")
-	c.resource, c.name, c.subresource, c.rest = parts[0], parts[1], parts[2], parts[3]
+	c.resource = parts[0]
+	c.name = parts[1]
+	c.subresource = parts[2]
+	c.rest = parts[3]
 	return c
 }
 
@@ -114,7 +120,8 @@ func (c *Cluster) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	code := http.StatusOK
 	if err != nil {
 		status := statusOf(err)
-		answer, code = status, int(status.Code)
+		answer = status
+		code = int(status.Code)
 	}
 	if answer != nil {
 		w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)

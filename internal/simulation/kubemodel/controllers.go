@@ -110,13 +110,17 @@ func (c *Cluster) syncApp(app *model.App) {
 		if set.Status.ObservedGeneration < set.Generation {
 			update(&c.storage, replicaSets, set, func(s *appsv1.ReplicaSet) { s.Status.ObservedGeneration = s.Generation })
 		} else if d := get[*appsv1.Deployment](&c.storage, deployments, Namespace, app.Name); d.Status.ObservedGeneration < d.Generation {
-			update(&c.storage, replicaSets, set, func(s *appsv1.ReplicaSet) { s.Spec.Replicas, s.Generation = d.Spec.Replicas, s.Generation+1 })
+			update(&c.storage, replicaSets, set, func(s *appsv1.ReplicaSet) {
+				s.Spec.Replicas = d.Spec.Replicas
+				s.Generation = s.Generation + 1
+			})
 			update(&c.storage, deployments, d, func(d *appsv1.Deployment) { d.Status.ObservedGeneration = d.Generation })
 		}
 	case model.Single:
 	}
 	if budget := get[*policyv1.PodDisruptionBudget](&c.storage, budgets, Namespace, app.Name); budget != nil {
-		healthy, needed := int32(len(c.ready(app))), int32(app.MinAvailable)
+		healthy := int32(len(c.ready(app)))
+		needed := int32(app.MinAvailable)
 		if budget.Status.CurrentHealthy != healthy || budget.Status.DesiredHealthy != needed {
 			update(&c.storage, budgets, budget, func(b *policyv1.PodDisruptionBudget) {
 				b.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: b.Generation, ExpectedPods: int32(app.Replicas),
@@ -142,7 +146,8 @@ func (c *Cluster) makePod(app *model.App, node string) {
 		ObjectMeta: appMeta(app, p.name), Status: corev1.PodStatus{Phase: corev1.PodPending},
 		Spec: corev1.PodSpec{TerminationGracePeriodSeconds: new(int64(app.Grace / time.Second)), Containers: []corev1.Container{{Name: "main"}}},
 	}
-	record.UID, record.ManagedFields = types.UID(p.ID), managedBy("controller", "containers")
+	record.UID = types.UID(p.ID)
+	record.ManagedFields = managedBy("controller", "containers")
 	switch app.Kind {
 	case model.Service:
 		record.OwnerReferences = ownedBy("ReplicaSet", replicaSets, replicaSetName(app))
@@ -151,7 +156,9 @@ func (c *Cluster) makePod(app *model.App, node string) {
 	case model.Single:
 	}
 	if app.Pinned || app.Kind == model.Daemon {
-		p.Node, record.Spec.NodeName, record.ManagedFields = node, node, managedBy("controller", "nodeName")
+		p.Node = node
+		record.Spec.NodeName = node
+		record.ManagedFields = managedBy("controller", "nodeName")
 	}
 	record.Annotations = map[string]string{"allclear.io/drain-order": strconv.Itoa(app.Order), "karpenter.sh/do-not-disrupt": strconv.FormatBool(app.Protected)}
 	if app.Tolerant {
@@ -213,11 +220,13 @@ func (p *pod) attachmentName() string {
 // setMounted keeps the node's volumesInUse in step.
 func (c *Cluster) setMounted(p *pod, mounted bool) {
 	name := corev1.UniqueVolumeName("kubernetes.io/csi/" + csiDriver + "^" + p.name)
-	if p.mounted = mounted; p.app.ISCSI {
+	p.mounted = mounted
+	if p.app.ISCSI {
 		name = corev1.UniqueVolumeName("kubernetes.io/iscsi/san:" + p.name + ":0")
 	}
 	update(&c.storage, Nodes, c.node(p.Node), func(node *corev1.Node) {
-		if node.Status.VolumesInUse = slices.DeleteFunc(node.Status.VolumesInUse, func(n corev1.UniqueVolumeName) bool { return n == name }); mounted {
+		node.Status.VolumesInUse = slices.DeleteFunc(node.Status.VolumesInUse, func(n corev1.UniqueVolumeName) bool { return n == name })
+		if mounted {
 			node.Status.VolumesInUse = append(node.Status.VolumesInUse, name)
 		}
 	})
@@ -227,7 +236,8 @@ func (c *Cluster) mount(p *pod) {
 	if p.app.DetachIn == 0 || p.mounted {
 		return
 	}
-	if c.setMounted(p, true); !p.app.ISCSI {
+	c.setMounted(p, true)
+	if !p.app.ISCSI {
 		p.attached = true
 		c.create(Attachments, &storagev1.VolumeAttachment{
 			ObjectMeta: metav1.ObjectMeta{Name: p.attachmentName()}, Status: storagev1.VolumeAttachmentStatus{Attached: true},

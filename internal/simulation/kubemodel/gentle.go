@@ -14,13 +14,15 @@ import (
 // relabel has the pod's ReplicaSet release it, or adopt it again.
 func (c *Cluster) relabel(ctx context.Context, record *corev1.Pod) {
 	p := c.pods[slices.IndexFunc(c.pods, func(p *pod) bool { return p.ID == string(record.UID) })]
-	if p.detached = record.Labels[appsv1.DefaultDeploymentUniqueLabelKey] == ""; !p.detached {
+	p.detached = record.Labels[appsv1.DefaultDeploymentUniqueLabelKey] == ""
+	if !p.detached {
 		record.OwnerReferences = ownedBy("ReplicaSet", replicaSets, replicaSetName(p.app))
 		c.Report(ctx, model.Change{Kind: "put back", UID: p.ID})
 		return
 	}
 	change := model.Change{Kind: "detach", UID: p.ID}
-	if record.OwnerReferences = nil; p.app.Recreate || p.app.DetachIn > 0 {
+	record.OwnerReferences = nil
+	if p.app.Recreate || p.app.DetachIn > 0 {
 		change.Hurts = "its owner allows no second pod"
 	}
 	c.Report(ctx, change)
@@ -36,7 +38,8 @@ func (c *Cluster) hurtByEvicting(p *pod) string {
 	if p.app.Protected {
 		return "it asks not to be disrupted"
 	}
-	serving, steady := false, p.app.Kind == model.Service && p.ready && time.Since(p.StartedAt) > p.app.ReadyIn+lag
+	serving := false
+	steady := p.app.Kind == model.Service && p.ready && time.Since(p.StartedAt) > p.app.ReadyIn+lag
 	for _, other := range c.pods {
 		if other.Node == p.Node && !other.Daemon && !p.Daemon && other.app.Order < p.app.Order && other.AskedAt.IsZero() && time.Since(other.madeAt) > lag {
 			return other.ID + " comes before it"

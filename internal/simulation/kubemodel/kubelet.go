@@ -32,13 +32,15 @@ type kubelet struct {
 }
 
 func (c *Cluster) syncNode(k *kubelet) {
-	node, ready := c.node(k.Name), corev1.ConditionTrue
+	node := c.node(k.Name)
+	ready := corev1.ConditionTrue
 	boot := node.Status.NodeInfo.BootID
 	if k.Unreachable {
 		ready = corev1.ConditionUnknown
 	}
 	if k.Responsive() && time.Since(k.renewedAt) >= leaseInterval || k.Responsive() && k.renewedAt.Before(k.BootedAt) {
-		k.renewedAt, boot = time.Now(), strconv.FormatInt(k.BootedAt.UnixNano(), 36)
+		k.renewedAt = time.Now()
+		boot = strconv.FormatInt(k.BootedAt.UnixNano(), 36)
 		update(&c.storage, leases, get[*coordinationv1.Lease](&c.storage, leases, corev1.NamespaceNodeLease, k.Name),
 			func(lease *coordinationv1.Lease) { lease.Spec.RenewTime = new(metav1.NowMicro()) })
 	}
@@ -54,11 +56,14 @@ func (c *Cluster) syncNode(k *kubelet) {
 	if shown.Status == ready && boot == node.Status.NodeInfo.BootID {
 		return
 	}
-	if shown.Type, shown.Status = corev1.NodeReady, ready; k.Responsive() {
+	shown.Type = corev1.NodeReady
+	shown.Status = ready
+	if k.Responsive() {
 		shown.LastHeartbeatTime = now()
 	}
 	update(&c.storage, Nodes, node, func(node *corev1.Node) {
-		node.Status.Conditions, node.Status.NodeInfo.BootID = append(others, shown), boot
+		node.Status.Conditions = append(others, shown)
+		node.Status.NodeInfo.BootID = boot
 	})
 }
 
@@ -67,7 +72,9 @@ func (c *Cluster) syncPod(p *pod) {
 	if p.Node == "" {
 		return
 	}
-	m, record, asked := c.Machines[p.Node], c.record(p), !p.AskedAt.IsZero()
+	m := c.Machines[p.Node]
+	record := c.record(p)
+	asked := !p.AskedAt.IsZero()
 	edit := func(edit func(*corev1.Pod)) { update(&c.storage, Pods, record, edit) }
 	switch {
 	case record != nil && !p.reported && !p.Daemon && record.Status.Phase != corev1.PodFailed && time.Since(p.madeAt) > collectorLag && c.fenced(m):
@@ -100,12 +107,15 @@ func (c *Cluster) syncPod(p *pod) {
 
 func (p *pod) reportEnd(pod *corev1.Pod) {
 	end := &corev1.ContainerStateTerminated{ContainerID: "containerd://" + p.ID, FinishedAt: metav1.NewTime(p.EndedAt).Rfc3339Copy()}
-	phase, reason := corev1.PodSucceeded, "PodCompleted"
+	phase := corev1.PodSucceeded
+	reason := "PodCompleted"
 	if p.StartedAt.IsZero() {
 		end = &corev1.ContainerStateTerminated{Reason: "ContainerStatusUnknown"}
 	}
 	if p.Killed || p.StartedAt.IsZero() {
-		phase, reason, end.ExitCode = corev1.PodFailed, "PodFailed", 137
+		phase = corev1.PodFailed
+		reason = "PodFailed"
+		end.ExitCode = 137
 	}
 	pod.Status.Phase = phase
 	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Terminated: end}}}
@@ -145,7 +155,9 @@ func (c *Cluster) askKubelet(call call) ([]byte, error) {
 		case k.RuntimeHung:
 			return nil, apierrors.NewInternalError(errors.New("the container runtime does not answer"))
 		default:
-			k.cache, k.cachedAt, k.ListedAt = c.podList(k, func(p *pod) bool { return p.Alive() }), time.Now(), time.Now()
+			k.cache = c.podList(k, func(p *pod) bool { return p.Alive() })
+			k.cachedAt = time.Now()
+			k.ListedAt = time.Now()
 			return k.cache, nil
 		}
 	}

@@ -19,7 +19,8 @@ func (c *Cluster) editNode(edit func(*corev1.Node)) {
 // Drain is kubectl drain: it cordons Node, and evicts its pods until all have been.
 func (c *Cluster) Drain() {
 	defer c.Locked()()
-	if c.draining = true; !c.node(model.Node).Spec.Unschedulable {
+	c.draining = true
+	if !c.node(model.Node).Spec.Unschedulable {
 		c.editNode(func(node *corev1.Node) { c.cordon(node, "kubectl", true) })
 	}
 }
@@ -59,7 +60,9 @@ func (c *Cluster) Unblock() {
 		}
 	}
 	for _, app := range c.apps {
-		app.MinAvailable, app.Pinned, app.Protected = 0, false, false
+		app.MinAvailable = 0
+		app.Pinned = false
+		app.Protected = false
 		app.Tolerant = false
 	}
 	for _, p := range c.pods {
@@ -88,7 +91,8 @@ func (c *Cluster) SetOutOfService(tainted bool) {
 		return
 	}
 	c.editNode(func(node *corev1.Node) {
-		if node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isOutOfService); tainted {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isOutOfService)
+		if tainted {
 			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute})
 		}
 	})

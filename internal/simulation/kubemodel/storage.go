@@ -104,9 +104,11 @@ func (s *storage) commit(resource string, o object, deleted bool) {
 	s.revision++
 	o.SetResourceVersion(strconv.FormatUint(s.revision, 10))
 	o.GetObjectKind().SetGroupVersionKind(kinds[resource])
-	k, h := keyOf(resource, o), s.history(resource)
+	k := keyOf(resource, o)
+	h := s.history(resource)
 	h.changes = append(h.changes, change{s.revision, s.objects[k], o, deleted})
-	if s.objects[k] = o; deleted {
+	s.objects[k] = o
+	if deleted {
 		delete(s.objects, k)
 	}
 	h.notify()

@@ -40,7 +40,8 @@ func (c *Cluster) serveWatch(w http.ResponseWriter, call call) error {
 	if err != nil {
 		return err
 	}
-	query, timeout := call.URL.Query(), defaultTimeout
+	query := call.URL.Query()
+	timeout := defaultTimeout
 	position, _ := strconv.ParseUint(query.Get("resourceVersion"), 10, 64)
 	if seconds, _ := strconv.Atoi(query.Get("timeoutSeconds")); seconds > 0 {
 		timeout = time.Duration(seconds) * time.Second
@@ -64,7 +65,8 @@ func (c *Cluster) serveWatch(w http.ResponseWriter, call call) error {
 		}
 		position = c.revision
 	}
-	breaks, expired := h.breaks, position < h.compacted
+	breaks := h.breaks
+	expired := position < h.compacted
 	c.Unlock()
 	if expired { // as from the real server, this comes in the stream, after a 200
 		_, _ = w.Write(frame(nil, watch.Error, statusOf(apierrors.NewResourceExpired("too old resource version"))))
@@ -73,7 +75,9 @@ func (c *Cluster) serveWatch(w http.ResponseWriter, call call) error {
 
 	for timedOut, bookmarkDue, marking := time.After(timeout), nextBookmark(), false; ; frames = frames[:0] {
 		c.Lock()
-		changes, wake, broken := h.changes[:h.delivered], h.wake, h.breaks != breaks
+		changes := h.changes[:h.delivered]
+		wake := h.wake
+		broken := h.breaks != breaks
 		for _, change := range changes[sort.Search(len(changes), func(i int) bool { return changes[i].revision > position }):] {
 			if kind, seen := wanted.event(change); seen {
 				frames = frame(frames, kind, change.after)
@@ -85,7 +89,8 @@ func (c *Cluster) serveWatch(w http.ResponseWriter, call call) error {
 		}
 		c.Unlock()
 		if marking {
-			frames, marking = frame(frames, watch.Bookmark, bookmark(call.resource, position)), false
+			frames = frame(frames, watch.Bookmark, bookmark(call.resource, position))
+			marking = false
 		}
 		if broken {
 			return nil
@@ -97,7 +102,8 @@ func (c *Cluster) serveWatch(w http.ResponseWriter, call call) error {
 		select {
 		case <-wake:
 		case <-bookmarkDue:
-			marking, bookmarkDue = true, nextBookmark()
+			marking = true
+			bookmarkDue = nextBookmark()
 		case <-timedOut:
 			return nil
 		case <-call.Context().Done():
@@ -122,7 +128,9 @@ func (c *Cluster) LagWatches(resource string, lag time.Duration) {
 func (c *Cluster) ExpireWatches() {
 	defer c.Locked()()
 	for _, h := range c.histories {
-		h.compacted, h.changes, h.delivered = c.revision, nil, 0
+		h.compacted = c.revision
+		h.changes = nil
+		h.delivered = 0
 		h.breaks++
 		h.notify()
 	}

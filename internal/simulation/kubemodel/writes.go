@@ -39,7 +39,8 @@ func (c *Cluster) servePatch(call call, stored object) (runtime.Object, error) {
 	}
 	empty, _ := scheme.Scheme.New(kinds[call.resource])
 	patched := empty.(object)
-	if err = errors.Join(err, json.Unmarshal(data, patched)); err != nil {
+	err = errors.Join(err, json.Unmarshal(data, patched))
+	if err != nil {
 		return nil, err
 	}
 	if patched.GetResourceVersion() != stored.GetResourceVersion() || patched.GetUID() != stored.GetUID() {
@@ -104,22 +105,27 @@ func managedBy(manager, field string) []metav1.ManagedFieldsEntry {
 }
 
 func (c *Cluster) cordon(node *corev1.Node, manager string, closed bool) {
-	node.Spec.Unschedulable, node.ManagedFields, c.Machines[node.Name].ClosedAt = closed, nil, time.Time{}
+	node.Spec.Unschedulable = closed
+	node.ManagedFields = nil
+	c.Machines[node.Name].ClosedAt = time.Time{}
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnschedulable })
 	if closed {
-		node.ManagedFields, c.Machines[node.Name].ClosedAt = managedBy(manager, "unschedulable"), time.Now()
+		node.ManagedFields = managedBy(manager, "unschedulable")
+		c.Machines[node.Name].ClosedAt = time.Now()
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule, TimeAdded: new(now())})
 	}
 }
 
 func scale(deployment *appsv1.Deployment, manager string, replicas int32) {
-	deployment.Spec.Replicas, deployment.ManagedFields = &replicas, managedBy(manager, "replicas")
+	deployment.Spec.Replicas = &replicas
+	deployment.ManagedFields = managedBy(manager, "replicas")
 	deployment.Generation++
 }
 
 func (c *Cluster) serveDeletion(call call, stored object) error {
 	eviction := policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{}}
-	evicts, body := call.subresource != "", runtime.Object(eviction.DeleteOptions)
+	evicts := call.subresource != ""
+	body := runtime.Object(eviction.DeleteOptions)
 	if evicts {
 		body = &eviction
 	}
@@ -171,7 +177,8 @@ func (c *Cluster) deletePod(p *pod, grace int64, evicted bool) {
 		p.Grace = time.Duration(grace) * time.Second
 	}
 	update(&c.storage, Pods, record, func(pod *corev1.Pod) {
-		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(now().Add(time.Duration(grace)*time.Second))), &grace
+		pod.DeletionTimestamp = new(metav1.NewTime(now().Add(time.Duration(grace) * time.Second)))
+		pod.DeletionGracePeriodSeconds = &grace
 		if evicted {
 			setCondition(pod, corev1.DisruptionTarget, corev1.ConditionTrue, "EvictionByEvictionAPI")
 		}

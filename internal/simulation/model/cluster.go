@@ -85,7 +85,8 @@ type Base struct {
 
 // Boot makes the machines.
 func (b *Base) Boot() {
-	b.Machines, b.denied = map[string]*Machine{}, map[string]bool{}
+	b.Machines = map[string]*Machine{}
+	b.denied = map[string]bool{}
 	for _, name := range []string{Node, Spare} {
 		b.Machines[name] = &Machine{Name: name, AliveAt: time.Now(), BootedAt: time.Now().Add(-time.Hour)}
 	}

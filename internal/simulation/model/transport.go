@@ -32,7 +32,8 @@ func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(request.Context())
 	reader, writer := io.Pipe()
 	stop := context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
-	w.body, w.begun = writer, make(chan struct{})
+	w.body = writer
+	w.begun = make(chan struct{})
 	go func() {
 		defer cancel()
 		t.Handler.ServeHTTP(w, request.WithContext(ctx))

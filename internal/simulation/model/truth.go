@@ -26,12 +26,17 @@ func (p *Process) Alive() bool { return !p.StartedAt.IsZero() && p.EndedAt.IsZer
 // Terminate signals it, unless it has been. It needs so long to exit, and gets no more than the grace period.
 func (p *Process) Terminate(needs, grace time.Duration) {
 	if p.Alive() && !p.Lost && p.exitAt.IsZero() {
-		p.exitAt, p.Killed = time.Now().Add(min(needs, grace)), needs > grace
+		p.exitAt = time.Now().Add(min(needs, grace))
+		p.Killed = needs > grace
 	}
 }
 
 // Start starts it, also again after a reboot.
-func (p *Process) Start() { p.StartedAt, p.EndedAt, p.exitAt = time.Now(), time.Time{}, time.Time{} }
+func (p *Process) Start() {
+	p.StartedAt = time.Now()
+	p.EndedAt = time.Time{}
+	p.exitAt = time.Time{}
+}
 
 // Machine is a node's hardware and its agent, which is a kubelet or a Nomad client.
 type Machine struct {
@@ -57,7 +62,9 @@ func (m *Machine) revive() {
 	if m.Off {
 		m.BootedAt = time.Now()
 	}
-	m.Off, m.Frozen, m.RuntimeHung = false, false, false
+	m.Off = false
+	m.Frozen = false
+	m.RuntimeHung = false
 	m.bootsAt = time.Time{}
 }
 

@@ -208,7 +208,8 @@ func (c *Cluster) awaitNodes(request *http.Request) {
 	defer cancel()
 	for ctx.Err() == nil {
 		c.Lock()
-		changed, wake := max(c.nodes[0].ModifyIndex, c.nodes[1].ModifyIndex) > index, c.wake
+		changed := max(c.nodes[0].ModifyIndex, c.nodes[1].ModifyIndex) > index
+		wake := c.wake
 		c.Unlock()
 		if changed {
 			return
@@ -233,7 +234,8 @@ func (c *Cluster) serveEvents(w http.ResponseWriter, request *http.Request) {
 		}{c.index, c.events[sent:]}
 		wake := c.wake
 		c.Unlock()
-		if sent += len(batch.Events); len(batch.Events) > 0 {
+		sent += len(batch.Events)
+		if len(batch.Events) > 0 {
 			_ = json.NewEncoder(w).Encode(batch)
 			_ = http.NewResponseController(w).Flush()
 		}

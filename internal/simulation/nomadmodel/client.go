@@ -4,7 +4,8 @@ import "time"
 
 // syncAlloc is the client's work on one allocation, and the release of its volume.
 func (c *Cluster) syncAlloc(a *alloc) {
-	p, app := a.process, a.Job.app
+	p := a.process
+	app := a.Job.app
 	if a.claimed && !a.reportedAt.IsZero() && time.Since(a.reportedAt) >= app.DetachIn {
 		a.claimed = false
 	}
@@ -15,12 +16,14 @@ func (c *Cluster) syncAlloc(a *alloc) {
 	case !a.wanted():
 		end := taskEvent{Type: "Terminated"}
 		if p.Killed {
-			end.Signal, end.ExitCode = 9, 137
+			end.Signal = 9
+			end.ExitCode = 137
 		}
 		c.reportDead(a, "complete", taskEvent{Type: "Killing"}, end)
 	case !p.Alive() && !c.awaitsDisk(a):
 		p.Start()
-		a.ClientStatus, a.claimed = "running", app.DetachIn > 0
+		a.ClientStatus = "running"
+		a.claimed = app.DetachIn > 0
 		a.TaskStates = map[string]*taskState{"main": {State: "running", StartedAt: p.StartedAt, Events: []taskEvent{{Type: "Started", Time: p.StartedAt.UnixNano()}}}}
 		c.allocChanged(a)
 	case p.Alive() && !a.DeploymentStatus.Healthy && time.Since(p.StartedAt) >= app.ReadyIn:
@@ -41,7 +44,8 @@ func (c *Cluster) awaitsDisk(a *alloc) bool {
 }
 
 func (c *Cluster) reportDead(a *alloc, status string, events ...taskEvent) {
-	a.ClientStatus, a.reportedAt = status, time.Now()
+	a.ClientStatus = status
+	a.reportedAt = time.Now()
 	if a.previous != nil {
 		a.previous.copying = false
 	}
@@ -50,7 +54,8 @@ func (c *Cluster) reportDead(a *alloc, status string, events ...taskEvent) {
 			event.Time = a.reportedAt.UnixNano()
 			state.Events = append(state.Events, event)
 		}
-		state.State, state.FinishedAt = "dead", a.reportedAt
+		state.State = "dead"
+		state.FinishedAt = a.reportedAt
 	}
 	c.allocChanged(a)
 }

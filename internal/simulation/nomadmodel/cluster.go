@@ -140,7 +140,8 @@ func (c *Cluster) Run(ctx context.Context) {
 
 // publish returns the index of a change.
 func (c *Cluster) publish(e event) uint64 {
-	c.index, c.events = c.index+1, append(c.events, e)
+	c.index = c.index + 1
+	c.events = append(c.events, e)
 	close(c.wake)
 	c.wake = make(chan struct{})
 	return c.index
@@ -152,7 +153,8 @@ func (c *Cluster) jobChanged(j *job) { j.ModifyIndex = c.publish(event{Topic: "J
 
 func (c *Cluster) allocChanged(a *alloc) {
 	if !a.collected {
-		a.ModifyTime, a.ModifyIndex = time.Now().UnixNano(), c.publish(event{Topic: "Allocation", Key: a.ID, FilterKeys: []string{a.JobID},
+		a.ModifyTime = time.Now().UnixNano()
+		a.ModifyIndex = c.publish(event{Topic: "Allocation", Key: a.ID, FilterKeys: []string{a.JobID},
 			Payload: map[string]struct{ NodeID string }{"Allocation": {a.NodeID}}})
 	}
 }

@@ -42,8 +42,11 @@ func (c *Cluster) DropRecords(app string) {
 		if a.JobID != app || a.NodeID != model.Node || a.collected {
 			continue
 		}
-		a.collected, a.claimed, a.copying = true, false, false
-		if c.stop(a, ""); a.process.WrittenOffAt.IsZero() {
+		a.collected = true
+		a.claimed = false
+		a.copying = false
+		c.stop(a, "")
+		if a.process.WrittenOffAt.IsZero() {
 			a.process.WrittenOffAt = time.Now()
 		}
 	}
@@ -54,7 +57,8 @@ func (c *Cluster) LoseTask(app string) {
 	defer c.Locked()()
 	for _, a := range c.allocs {
 		if a.JobID == app && a.NodeID == model.Node && a.process.Alive() && a.reportedAt.IsZero() && c.Machines[model.Node].Responsive() {
-			if a.process.Lost = true; a.wanted() {
+			a.process.Lost = true
+			if a.wanted() {
 				a.process.AskedAt = time.Now()
 			}
 			c.reportDead(a, "failed", taskEvent{Type: "Terminated", Message: "executor: error waiting on process: rpc error"})

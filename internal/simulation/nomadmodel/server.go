@@ -14,7 +14,8 @@ const migrated = "alloc is being migrated"
 func (c *Cluster) Deploy(app model.App) {
 	defer c.Locked()()
 	g := group{Name: "group", Count: app.Replicas, Tasks: []task{{"main", app.Grace}}}
-	if g.EphemeralDisk.Migrate = app.CopyIn > 0; app.DetachIn > 0 {
+	g.EphemeralDisk.Migrate = app.CopyIn > 0
+	if app.DetachIn > 0 {
 		g.Volumes = map[string]volumeRequest{"data": {"csi", app.Name}}
 	}
 	j := &job{ID: app.Name, Datacenters: []string{"dc1"}, TaskGroups: []group{g}, app: &app,
@@ -51,7 +52,8 @@ func (c *Cluster) schedule(j *job) {
 func (c *Cluster) place(j *job) *alloc {
 	n := c.nodes[0]
 	if n.SchedulingEligibility != "eligible" || n.Status != "ready" || slices.ContainsFunc(c.active(j), func(a *alloc) bool { return a.NodeID == n.ID }) {
-		if n = c.nodes[1]; c.Full || j.app.Kind == model.Daemon {
+		n = c.nodes[1]
+		if c.Full || j.app.Kind == model.Daemon {
 			return nil
 		}
 	}
@@ -70,7 +72,8 @@ func (c *Cluster) stop(a *alloc, why string) {
 	if a.wanted() {
 		a.process.AskedAt = time.Now()
 	}
-	a.DesiredStatus, a.DesiredDescription = "stop", why
+	a.DesiredStatus = "stop"
+	a.DesiredDescription = why
 	c.allocChanged(a)
 }
 
@@ -83,11 +86,13 @@ func (c *Cluster) syncNode(n *node) {
 	if n.Status == status {
 		return
 	}
-	n.Status, n.StatusUpdatedAt = status, time.Now().Unix()
+	n.Status = status
+	n.StatusUpdatedAt = time.Now().Unix()
 	c.nodeChanged(n)
 	for _, a := range c.allocs {
 		if status == "down" && a.NodeID == n.ID && a.reportedAt.IsZero() && !a.collected && a.ClientStatus != "lost" {
-			a.ClientStatus, a.process.WrittenOffAt = "lost", time.Now()
+			a.ClientStatus = "lost"
+			a.process.WrittenOffAt = time.Now()
 			c.stop(a, "alloc is lost since its node is down")
 		}
 	}
@@ -127,7 +132,8 @@ func (c *Cluster) syncDrain(n *node) {
 
 func (c *Cluster) migrate(a *alloc) {
 	a.DesiredTransition.Migrate = true
-	if c.stop(a, migrated); a.Job.app.Kind != model.Service || a.Job.Stop {
+	c.stop(a, migrated)
+	if a.Job.app.Kind != model.Service || a.Job.Stop {
 		return
 	}
 	if next := c.place(a.Job); next != nil {
@@ -143,7 +149,9 @@ func (c *Cluster) startDrain(n *node, strategy drainStrategy, meta map[string]st
 	if n.DrainStrategy == nil {
 		n.LastDrain = &drainMetadata{StartedAt: now, Status: "draining"}
 	}
-	if n.DrainStrategy, n.LastDrain.UpdatedAt = &strategy, now; meta != nil {
+	n.DrainStrategy = &strategy
+	n.LastDrain.UpdatedAt = now
+	if meta != nil {
 		n.LastDrain.Meta = meta
 	}
 	c.setEligible(n, false, nodeEvent{"Drain", "Node drain strategy set"})
@@ -151,7 +159,9 @@ func (c *Cluster) startDrain(n *node, strategy drainStrategy, meta map[string]st
 
 func (c *Cluster) endDrain(n *node, status string) {
 	if n.DrainStrategy != nil {
-		n.DrainStrategy, n.LastDrain.Status, n.LastDrain.UpdatedAt = nil, status, time.Now().Truncate(time.Second)
+		n.DrainStrategy = nil
+		n.LastDrain.Status = status
+		n.LastDrain.UpdatedAt = time.Now().Truncate(time.Second)
 		c.setEligible(n, false, nodeEvent{"Drain", "Node drain " + status})
 	}
 }
@@ -163,9 +173,11 @@ func (c *Cluster) reopen(n *node) {
 
 func (c *Cluster) setEligible(n *node, eligible bool, why nodeEvent) {
 	if m := c.Machines[n.ID]; eligible {
-		n.SchedulingEligibility, m.ClosedAt = "eligible", time.Time{}
+		n.SchedulingEligibility = "eligible"
+		m.ClosedAt = time.Time{}
 	} else if m.ClosedAt.IsZero() {
-		n.SchedulingEligibility, m.ClosedAt = "ineligible", time.Now()
+		n.SchedulingEligibility = "ineligible"
+		m.ClosedAt = time.Now()
 	}
 	n.Events = append(n.Events[max(len(n.Events)-2, 0):], why)
 	c.nodeChanged(n)
@@ -173,7 +185,8 @@ func (c *Cluster) setEligible(n *node, eligible bool, why nodeEvent) {
 
 func (c *Cluster) setStopped(j *job, stopped bool) {
 	if j.Stop != stopped {
-		j.Stop, j.Version = stopped, j.Version+1
+		j.Stop = stopped
+		j.Version = j.Version + 1
 		c.jobChanged(j)
 	}
 }

@@ -32,7 +32,8 @@ func (a Archive) Prune(ctx context.Context, cluster string, cutoff time.Time, ke
 		if err != nil {
 			return removed, err
 		}
-		verdict, opened := j.Drain.Verdict(), j.Drain.Opened()
+		verdict := j.Drain.Verdict()
+		opened := j.Drain.Opened()
 		if !verdict.StartedAt.Before(cutoff) {
 			break
 		}

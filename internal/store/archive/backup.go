@@ -29,7 +29,8 @@ func (a Archive) Backup(ctx context.Context, w io.Writer) (Findings, error) {
 		j, err := c.read(ctx, id, func(event *events.Event) { refused = cmp.Or(refused, encoder.Encode(event)) })
 		if err == nil && j != nil {
 			findings.addLoss(j)
-			if err = sealCopy(ctx, j); j.Count > 0 {
+			err = sealCopy(ctx, j)
+			if j.Count > 0 {
 				findings.Drains++
 			}
 		}
@@ -46,7 +47,8 @@ func (a Archive) Backup(ctx context.Context, w io.Writer) (Findings, error) {
 // sealCopy hands a brief journal's function the end that a damaged log would get. Of a drain whose target
 // nothing names any more, there is nothing to hand on.
 func sealCopy(ctx context.Context, j *journal.Journal) error {
-	if j.Detach(); j.Target().Kind == "" {
+	j.Detach()
+	if j.Target().Kind == "" {
 		return nil
 	}
 	return j.Seal(ctx, events.Opened{}, time.Now())

@@ -30,7 +30,8 @@ func (a Archive) count(ctx context.Context) (*census, error) {
 			} else if err != nil {
 				return nil, err
 			} else if id := trace.Verdict.ID; journal.IsID(id) {
-				traces[id], unlogged[id] = trace, true
+				traces[id] = trace
+				unlogged[id] = true
 			}
 		}
 	}

@@ -110,7 +110,8 @@ func (a Archive) project(ctx context.Context, announce bool, rebuilt *Rebuilt) e
 	if err := errors.Join(err, a.Store.Invalidate(ctx)); err != nil {
 		return err
 	}
-	status, newest := project.Status{Store: a.Store}, map[lineage]latest{}
+	status := project.Status{Store: a.Store}
+	newest := map[lineage]latest{}
 	for id, err := range journal.IDs(ctx, a.Store) {
 		j := journal.Brief(a.Store, id, nil)
 		if err == nil {
@@ -166,7 +167,8 @@ func (a Archive) reclaim(ctx context.Context, j *journal.Journal, rebuilt *Rebui
 		return err
 	}
 	word := events.Event{Type: events.TypeTakeOver, TakeOver: &opened.Terms}
-	if opened.Policy.Act = false; holder != "" {
+	opened.Policy.Act = false
+	if holder != "" {
 		word = events.Event{Type: events.TypeCancel, Cancel: &events.Statement{By: "rebuild", Reason: "drain " + holder + " has its target"}}
 	}
 	acted := j.Drain.Opened().Policy.Act

@@ -47,7 +47,9 @@ func (a Archive) restore(ctx context.Context, how Rebuilding, rolls *savedRolls)
 		return err
 	}
 	if rewrite {
-		if stored, err = nil, a.evacuate(ctx, s, kept); err != nil {
+		stored = nil
+		err = a.evacuate(ctx, s, kept)
+		if err != nil {
 			return err
 		}
 	}
@@ -79,13 +81,15 @@ func (a Archive) plan(ctx context.Context, s *spool) (stored map[string]end, rew
 		var wholeAt time.Time
 		j := journal.Brief(a.Store, id, func(event *events.Event) {
 			if event.N == whole+1 && event.Loss == nil {
-				whole, wholeAt = event.N, event.At
+				whole = event.N
+				wholeAt = event.At
 			}
 		})
 		if err := journal.Retry(ctx, func() error { return j.Sync(ctx) }); err != nil {
 			return nil, false, err
 		}
-		if stored[id] = (end{j.Count, j.Last}); j.Last == 0 {
+		stored[id] = (end{j.Count, j.Last})
+		if j.Last == 0 {
 			continue
 		} else if log.whole <= whole {
 			delete(s.copies, id) // the store's is as good
@@ -198,7 +202,8 @@ func (a Archive) write(ctx context.Context, s *spool, log *logCopy, stored end) 
 	for lines, err := range s.records(log, stored.count) {
 		if err == nil && first {
 			// Without its claim nothing runs it, and the rebuild takes its orders away.
-			err, first = a.unclaim(ctx, s, log), false
+			err = a.unclaim(ctx, s, log)
+			first = false
 		}
 		if err == nil {
 			err = journal.Retry(ctx, func() error { return a.appendOnce(ctx, log.id, &stored.sequence, lines) })

@@ -103,8 +103,10 @@ func (a Archive) joinRolls(ctx context.Context, saved *savedRolls, acceptedBy st
 		if acceptedBy == "" || accepted.Type != events.RollLose || accepted.By != "" {
 			continue
 		}
-		accepted.N, accepted.By = accepted.N+1, acceptedBy
-		saved.copies[id], stale[id] = rollCopy{roll.cluster, append(slices.Clip(roll.facts), accepted)}, true
+		accepted.N = accepted.N + 1
+		accepted.By = acceptedBy
+		saved.copies[id] = rollCopy{roll.cluster, append(slices.Clip(roll.facts), accepted)}
+		stale[id] = true
 	}
 	return stale, damaged, err
 }

@@ -59,8 +59,10 @@ func (s *spool) add(event *events.Event) {
 		_, err = s.writer.Write(append(line, '\n'))
 	}
 	log := s.writing
-	s.fault, s.size = cmp.Or(s.fault, err), s.size+int64(len(line))+1
-	if log.size = s.size - log.offset; log.whole == log.count && event.Loss == nil {
+	s.fault = cmp.Or(s.fault, err)
+	s.size = s.size + int64(len(line)) + 1
+	log.size = s.size - log.offset
+	if log.whole == log.count && event.Loss == nil {
 		log.whole++
 	}
 	log.count++
@@ -77,7 +79,8 @@ func (s *spool) load(backup io.Reader, rolls *savedRolls) error {
 			return err
 		}
 		if event.Type == events.TypeOpened {
-			if drain = (fsm.Drain{}); !journal.IsID(event.Opened.ID) {
+			drain = (fsm.Drain{})
+			if !journal.IsID(event.Opened.ID) {
 				return fmt.Errorf("%.80q is not a drain's ID", event.Opened.ID)
 			}
 		}

@@ -100,7 +100,8 @@ func (a Archive) Verify(ctx context.Context, audit wire.Auditor) (Findings, erro
 		} else if err != nil {
 			return findings, err
 		}
-		if findings.Drains++; findings.addLoss(j) || j.Drain.Loss() != nil {
+		findings.Drains++
+		if findings.addLoss(j) || j.Drain.Loss() != nil {
 			continue
 		}
 		if disagreement != nil && !errors.Is(disagreement, events.ErrNewerFormat) {
@@ -125,11 +126,13 @@ func (a Archive) Verify(ctx context.Context, audit wire.Auditor) (Findings, erro
 
 // compare holds a whole log against what is derived from it.
 func (f *Findings) compare(ctx context.Context, c *census, j *journal.Journal, rebuiltAt, checkpoint uint64) error {
-	verdict, opened := j.Drain.Verdict(), j.Drain.Opened()
+	verdict := j.Drain.Verdict()
+	opened := j.Drain.Opened()
 	differs := func(seen events.Verdict) bool {
 		return seen.State.Ended() && (seen.State != verdict.State || seen.Evidence != verdict.Evidence)
 	}
-	status, outcome := c.statuses[j.ID()].Verdict, c.outcomes[j.ID()].Verdict
+	status := c.statuses[j.ID()].Verdict
+	outcome := c.outcomes[j.ID()].Verdict
 	if differs(status) || j.Last <= checkpoint && (status.ID == "" || status.State.Ended() != verdict.State.Ended()) {
 		f.add(port.PartStatuses, j, "its status is %s, and its log says %s", cmp.Or(status.State, "missing"), verdict.State)
 	}

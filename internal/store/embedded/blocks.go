@@ -58,12 +58,14 @@ func defuse(path, key string) error {
 	} else if err != nil {
 		return err
 	}
-	hashKey, order := sha256.Sum256([]byte(key)), binary.LittleEndian
+	hashKey := sha256.Sum256([]byte(key))
+	order := binary.LittleEndian
 	hash, err := highwayhash.New64(hashKey[:])
 	var damaged []int
 	var near uint64
 	for at := 0; err == nil && at+recordHeader <= len(block); {
-		length, subject := int(order.Uint32(block[at:])&^hasHeaders), int(order.Uint16(block[at+20:]))
+		length := int(order.Uint32(block[at:]) &^ hasHeaders)
+		subject := int(order.Uint16(block[at+20:]))
 		body := recordHeader + subject
 		if order.Uint32(block[at:])&hasHeaders != 0 {
 			body += 4

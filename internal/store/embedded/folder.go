@@ -115,7 +115,8 @@ func (f *Folder) tryOwn(options *server.Options, users []access.User) (*server.S
 	}
 	locked, err := f.lock.TryLock()
 	if locked {
-		if err = f.serve(options, users); err != nil {
+		err = f.serve(options, users)
+		if err != nil {
 			_ = f.lock.Unlock()
 		}
 	}
@@ -128,7 +129,8 @@ func (f *Folder) tryOwn(options *server.Options, users []access.User) (*server.S
 
 func (f *Folder) serve(options *server.Options, users []access.User) error {
 	secret := rand.Text()
-	f.options, f.users = options.Clone(), users
+	f.options = options.Clone()
+	f.users = users
 	if err := os.WriteFile(filepath.Join(f.path, "secret"), []byte(secret), 0o600); err != nil {
 		return err
 	}
@@ -140,7 +142,8 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 	if err := options.ProcessConfigString(config); err != nil {
 		return err
 	}
-	options.StoreDir, options.SyncAlways = f.path, true
+	options.StoreDir = f.path
+	options.SyncAlways = true
 	// A start reads little but the newest blocks.
 	newest := 1
 	if f.ReadsAll {
@@ -166,7 +169,8 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 		Stop(running)
 		return err
 	}
-	f.server, f.listener = running, listener
+	f.server = running
+	f.listener = listener
 	f.wedged.Store(wedged)
 	go relay(listener, running)
 	go f.restartOnceWritable(running, wedged)
@@ -211,7 +215,8 @@ func relay(listener net.Listener, running *server.Server) {
 // for each reconnect, which is how a process takes over.
 func (f *Folder) InProcessConn() (net.Conn, error) {
 	f.mu.Lock()
-	options, users := cmp.Or(f.options.Clone(), &server.Options{DontListen: true}), f.users
+	options := cmp.Or(f.options.Clone(), &server.Options{DontListen: true})
+	users := f.users
 	f.mu.Unlock()
 	running, err := f.tryOwn(options, users)
 	switch {
@@ -252,12 +257,14 @@ func (f *Folder) ClientURL() string { return f.server.ClientURL() }
 func (f *Folder) Close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.closed = true; f.server != nil {
+	f.closed = true
+	if f.server != nil {
 		f.listener.Close()
 		Stop(f.server)
 		f.server = nil
 	}
-	if _ = f.lock.Close(); f.copied {
+	_ = f.lock.Close()
+	if f.copied {
 		_ = os.RemoveAll(f.path)
 	}
 }

@@ -27,7 +27,8 @@ func keepReserve(path string) {
 	if err != nil {
 		return
 	}
-	if _, err = file.Write(make([]byte, 2*reserveBytes)); errors.Join(err, file.Truncate(reserveBytes), file.Close()) != nil {
+	_, err = file.Write(make([]byte, 2*reserveBytes))
+	if errors.Join(err, file.Truncate(reserveBytes), file.Close()) != nil {
 		os.Remove(file.Name())
 	}
 }
@@ -60,7 +61,8 @@ func OpenToRead(path, scratch string, log zerolog.Logger) (*Folder, error) {
 	}
 	copied, err := os.MkdirTemp(scratch, ".allclear-copy-")
 	if err == nil {
-		if err = os.CopyFS(filepath.Join(copied, server.JetStreamStoreDir), os.DirFS(filepath.Join(path, server.JetStreamStoreDir))); err != nil {
+		err = os.CopyFS(filepath.Join(copied, server.JetStreamStoreDir), os.DirFS(filepath.Join(path, server.JetStreamStoreDir)))
+		if err != nil {
 			_ = os.RemoveAll(copied)
 		}
 	}
@@ -88,7 +90,8 @@ func (f *Folder) WriteFault() error {
 // stream, until it is started again.
 func (f *Folder) restartOnceWritable(running *server.Server, wedged *writeFault) {
 	for running.Running() {
-		if time.Sleep(time.Second); wedged.Load() == nil || probe(f.path) != nil {
+		time.Sleep(time.Second)
+		if wedged.Load() == nil || probe(f.path) != nil {
 			continue
 		}
 		f.mu.Lock()

@@ -29,7 +29,9 @@ func Start(options *server.Options, log zerolog.Logger) (*server.Server, error) 
 
 // start also returns where the server's first failure to write is kept.
 func start(options *server.Options, log zerolog.Logger) (*server.Server, *writeFault, error) {
-	options.JetStream, options.JetStreamMaxStore, options.NoSigs = true, noStoreLimit, true
+	options.JetStream = true
+	options.JetStreamMaxStore = noStoreLimit
+	options.NoSigs = true
 	running, err := server.NewServer(options)
 	if err != nil {
 		return nil, nil, err
@@ -92,11 +94,13 @@ func (l *serverLog) Errorf(format string, args ...any) {
 
 // Warnf passes on what may mean a loss. The rest includes what any crash leaves: an index that is out of date.
 func (l *serverLog) Warnf(format string, args ...any) {
-	text, level := fmt.Sprintf(format, args...), zerolog.DebugLevel
+	text := fmt.Sprintf(format, args...)
+	level := zerolog.DebugLevel
 	// Claims and leases are removed all the time, so after a crash their index names blocks that are rightly gone.
 	emptied := strings.Contains(text, "could not locate") && (strings.Contains(text, "[ALLCLEAR_OPEN]") || strings.Contains(text, "[ALLCLEAR_ROLL_LEASES]"))
 	if lossWarning.MatchString(text) && !emptied {
-		text, level = text+"; allclear verify says whether anything is lost", zerolog.WarnLevel
+		text = text + "; allclear verify says whether anything is lost"
+		level = zerolog.WarnLevel
 	}
 	l.log.WithLevel(level).Msg("nats: " + text)
 }

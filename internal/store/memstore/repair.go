@@ -15,7 +15,9 @@ import (
 // Lose removes the records of one log that the function picks, by their place in it, and returns how many.
 func (s *Store) Lose(id string, pick func(index, count int) bool) int {
 	defer s.lock()()
-	count, index, before := 0, -1, len(s.records)
+	count := 0
+	index := -1
+	before := len(s.records)
 	for _, record := range s.records {
 		if record.ID == id {
 			count++

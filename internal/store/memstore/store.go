@@ -92,8 +92,10 @@ func (s *Store) Append(_ context.Context, id string, after uint64, lines []byte)
 		return 0, port.ErrConflict
 	}
 	s.sequence++
-	sequence, listeners := s.sequence, slices.Collect(maps.Keys(s.listeners))
-	s.records, s.storedAt[sequence] = append(s.records, port.Record{ID: id, Sequence: sequence, After: after, Lines: bytes.Clone(lines)}), time.Now()
+	sequence := s.sequence
+	listeners := slices.Collect(maps.Keys(s.listeners))
+	s.records = append(s.records, port.Record{ID: id, Sequence: sequence, After: after, Lines: bytes.Clone(lines)})
+	s.storedAt[sequence] = time.Now()
 	s.mu.Unlock()
 	for _, l := range listeners {
 		if l.id == "" || l.id == id {

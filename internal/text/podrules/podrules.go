@@ -66,7 +66,8 @@ func Compile(file []byte) (string, error) {
 func (r *Rule) read(node *yaml.Node) error {
 	seen := map[string]bool{}
 	for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
-		key, value := node.Content[i], node.Content[i+1]
+		key := node.Content[i]
+		value := node.Content[i+1]
 		var err error
 		switch {
 		case seen[key.Value]:
@@ -76,7 +77,8 @@ func (r *Rule) read(node *yaml.Node) error {
 		default:
 			err = r.set(key.Value, value.Value)
 		}
-		if seen[key.Value] = true; err != nil {
+		seen[key.Value] = true
+		if err != nil {
 			return fmt.Errorf("line %d: %s: %w", key.Line, key.Value, err)
 		}
 	}
@@ -94,12 +96,14 @@ func (r *Rule) set(key, value string) (err error) {
 		r.Selector = value
 		_, err = labels.Parse(value)
 	case "drain":
-		if r.Drain = fsm.Treatment(value); r.Drain != fsm.Evict && r.Drain != fsm.Wait && r.Drain != fsm.Skip {
+		r.Drain = fsm.Treatment(value)
+		if r.Drain != fsm.Evict && r.Drain != fsm.Wait && r.Drain != fsm.Skip {
 			return fmt.Errorf("%q is not evict, wait or skip", value)
 		}
 	case "order":
 		order, err := strconv.Atoi(value)
-		if r.Order = &order; err != nil {
+		r.Order = &order
+		if err != nil {
 			return fmt.Errorf("%q is not an integer", value)
 		}
 	default:
@@ -113,7 +117,8 @@ func Load(compiled string) (rules Rules, err error) {
 	if compiled == "" {
 		return nil, nil
 	}
-	if compiled, err = Compile([]byte(compiled)); err == nil {
+	compiled, err = Compile([]byte(compiled))
+	if err == nil {
 		err = json.Unmarshal([]byte(compiled), &rules)
 	}
 	for i := 0; err == nil && i < len(rules); i++ {
@@ -130,10 +135,12 @@ func (rules Rules) Mark(marks *events.Marks, namespace string, podLabels labels.
 			continue
 		}
 		if rule.Drain != "" && marks.RuleDrain == "" {
-			marks.Rule, marks.RuleDrain = fmt.Sprintf("rule %d of --rules", i+1), string(rule.Drain)
+			marks.Rule = fmt.Sprintf("rule %d of --rules", i+1)
+			marks.RuleDrain = string(rule.Drain)
 		}
 		if rule.Order != nil && !ordered {
-			marks.RuleOrder, ordered = *rule.Order, true
+			marks.RuleOrder = *rule.Order
+			ordered = true
 		}
 	}
 }

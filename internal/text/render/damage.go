@@ -61,7 +61,8 @@ func Rebuilt(w io.Writer, rebuilt archive.Rebuilt) {
 	for _, id := range rebuilt.Unfinished {
 		Linef(w, "roll %s was unfinished in the backup; resuming it repeats any hook that has run since, so look at its nodes first", id)
 	}
-	if Faults(w, rebuilt.Faults); len(rebuilt.Faults) > 0 {
+	Faults(w, rebuilt.Faults)
+	if len(rebuilt.Faults) > 0 {
 		_, _ = io.WriteString(w, howToMendLog+"\n")
 	}
 	Linef(w, "rebuilt the projections of %s", Logs(rebuilt.Drains, rebuilt.Rolls))

@@ -83,7 +83,8 @@ func (l *lines) Update(verdict events.Verdict) {
 func (l *lines) showLingering() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.lingering = nil; !l.closed {
+	l.lingering = nil
+	if !l.closed {
 		l.write(l.latest, true)
 	}
 }
@@ -133,7 +134,8 @@ func (l *lines) write(verdict events.Verdict, ownSteps bool) {
 			continue
 		}
 		if !ownSteps && ownStep(verdict, blocker) {
-			if current[blocker] = false; l.lingering == nil {
+			current[blocker] = false
+			if l.lingering == nil {
 				l.lingering = time.AfterFunc(ownStepTime, l.showLingering)
 			}
 		} else if blocker.Workload != "" {
@@ -159,7 +161,8 @@ type live struct {
 func (l *live) Update(verdict events.Verdict) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.verdict = verdict; l.drawn == 0 {
+	l.verdict = verdict
+	if l.drawn == 0 {
 		l.timer.Reset(0)
 	}
 }
@@ -178,7 +181,8 @@ func (l *live) redraw() {
 	if l.closed {
 		return
 	}
-	counts, blockers := l.verdict.Counts, withTimeLeft(l.verdict, time.Now())
+	counts := l.verdict.Counts
+	blockers := withTimeLeft(l.verdict, time.Now())
 	if time.Since(l.verdict.UpdatedAt) < ownStepTime && Elapsed(l.verdict, time.Now()) < 2*ownStepTime {
 		blockers = slices.DeleteFunc(blockers, func(b events.Blocker) bool { return ownStep(l.verdict, b) })
 	}
@@ -192,7 +196,8 @@ func (l *live) redraw() {
 func (l *live) draw(lines []string) {
 	width, height, err := term.GetSize(int(l.file.Fd()))
 	if err != nil || width < 20 || height < 3 {
-		width, height = 80, 24
+		width = 80
+		height = 24
 	}
 	var out bytes.Buffer
 	if l.drawn > 0 {

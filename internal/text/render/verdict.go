@@ -71,7 +71,8 @@ func summary(verdict events.Verdict, now time.Time) string {
 			parts = append(parts, "0 "+what)
 		}
 	}
-	if count("killed", killed, true); len(killed) > 0 {
+	count("killed", killed, true)
+	if len(killed) > 0 {
 		parts[len(parts)-1] = "including " + parts[len(parts)-1]
 	}
 	count("not proven stopped", left, false)
@@ -166,7 +167,8 @@ func blockerLines(blockers []events.Blocker) []string {
 		workload := blocker.Workload
 		blocker.Workload = ""
 		if _, known := groups[blocker]; !known {
-			order, groups[blocker] = append(order, blocker), nil
+			order = append(order, blocker)
+			groups[blocker] = nil
 		}
 		if workload != "" {
 			groups[blocker] = append(groups[blocker], workload)
@@ -177,7 +179,8 @@ func blockerLines(blockers []events.Blocker) []string {
 		if i == maxGroups {
 			return append(lines, fmt.Sprintf("  and %d more causes, which -o json lists", len(order)-i))
 		}
-		if lines = append(lines, fmt.Sprintf("  %s: %s", cause.Reason, cause.Message)); len(groups[cause]) > 0 {
+		lines = append(lines, fmt.Sprintf("  %s: %s", cause.Reason, cause.Message))
+		if len(groups[cause]) > 0 {
 			lines = append(lines, "    "+names(groups[cause]))
 		}
 	}

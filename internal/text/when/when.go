@@ -17,7 +17,9 @@ func Duration(text string) (time.Duration, error) {
 	rest := text
 	if parts := daysPattern.FindStringSubmatch(text); parts != nil {
 		count, _ := strconv.Atoi(parts[1])
-		if days, rest = time.Duration(count)*24*time.Hour, parts[3]; parts[2] == "w" {
+		days = time.Duration(count) * 24 * time.Hour
+		rest = parts[3]
+		if parts[2] == "w" {
 			days *= 7
 		}
 		if rest == "" {
@@ -54,7 +56,8 @@ func Time(text string, now time.Time) (first, last time.Time, err error) {
 	for _, layout := range []string{time.DateTime, "2006-01-02 15:04"} {
 		if at, err := time.ParseInLocation(layout, local, now.Location()); err == nil {
 			typed, _ := time.Parse(layout, local) // the same, with no zone to move it
-			if local = typed.Format(layout); at.Format(layout) != local || at.Add(time.Hour).Format(layout) == local || at.Add(-time.Hour).Format(layout) == local {
+			local = typed.Format(layout)
+			if at.Format(layout) != local || at.Add(time.Hour).Format(layout) == local || at.Add(-time.Hour).Format(layout) == local {
 				return first, last, fmt.Errorf("%q is ambiguous: the clocks change then, so give an offset, as in RFC 3339", text)
 			}
 			return at, at, nil

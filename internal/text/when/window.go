@@ -31,7 +31,8 @@ func ParseWindow(text string) (w Window, err error) {
 	}
 	for part := range strings.SplitSeq(fields[0], ",") {
 		from, to, isRange := strings.Cut(part, "-")
-		first, last := weekday(from), weekday(to)
+		first := weekday(from)
+		last := weekday(to)
 		if !isRange {
 			last = first
 		}
@@ -44,12 +45,15 @@ func ParseWindow(text string) (w Window, err error) {
 	}
 	var h1, m1, h2, m2 int
 	_, err = fmt.Sscanf(fields[1], "%d:%d-%d:%d", &h1, &m1, &h2, &m2)
-	if w.from, w.to = h1*60+m1, h2*60+m2; err != nil || !hoursPattern.MatchString(fields[1]) || w.to > 24*60 {
+	w.from = h1*60 + m1
+	w.to = h2*60 + m2
+	if err != nil || !hoursPattern.MatchString(fields[1]) || w.to > 24*60 {
 		return w, fmt.Errorf("%q is not hours by the 24-hour clock, such as 22:00-05:00", fields[1])
 	} else if w.from == w.to {
 		return w, fmt.Errorf("%s could mean never or all day; for all day give 00:00-24:00", fields[1])
 	}
-	if w.zone, err = time.LoadLocation(fields[2]); err != nil || fields[2] != "UTC" && !strings.Contains(fields[2], "/") {
+	w.zone, err = time.LoadLocation(fields[2])
+	if err != nil || fields[2] != "UTC" && !strings.Contains(fields[2], "/") {
 		return w, fmt.Errorf("%q does not name one time zone: give UTC, or a place such as Europe/Berlin", fields[2])
 	}
 	return w, nil
@@ -66,7 +70,8 @@ func weekday(name string) int {
 
 func (w Window) holds(at time.Time) bool {
 	at = at.In(w.zone)
-	minute, day := at.Hour()*60+at.Minute(), at.Weekday()
+	minute := at.Hour()*60 + at.Minute()
+	day := at.Weekday()
 	if w.from < w.to {
 		return w.days[day] && minute >= w.from && minute < w.to
 	}

@@ -70,7 +70,8 @@ func (a *Actor) Act(ctx context.Context, intend port.Intend) error {
 		}
 		if state := a.observed.Target(); a.target.Evicts() && state.Closed && !state.Abandoned && a.observed.Prepared() && a.observed.Informed() {
 			evictor.want(work.Stop)
-			if a.detach(ctx, work, intend); work.Exclude {
+			a.detach(ctx, work, intend)
+			if work.Exclude {
 				a.exclude(ctx, intend)
 			}
 		} else {
@@ -83,12 +84,14 @@ func (a *Actor) Act(ctx context.Context, intend port.Intend) error {
 func (a *Actor) close(parent context.Context, intend port.Intend) bool {
 	ctx, cancel := pace.Within(parent, kubeapi.RequestTimeout)
 	defer cancel()
-	action, tried := events.Action{Kind: events.ActionClose}, false
+	action := events.Action{Kind: events.ActionClose}
+	tried := false
 	observations, err := a.target.Close(ctx, func(ctx context.Context) error {
 		tried = true
 		return intend(ctx, action)
 	})
-	if err = kubeapi.Explain(err); tried {
+	err = kubeapi.Explain(err)
+	if tried {
 		a.sink(port.Result(action, err))
 	}
 	if err != nil {
@@ -96,7 +99,8 @@ func (a *Actor) close(parent context.Context, intend port.Intend) bool {
 		state.Detail = err.Error()
 		observations = []events.Event{port.Target(state)}
 	}
-	if a.observed.ReportTarget(observations...); err != nil {
+	a.observed.ReportTarget(observations...)
+	if err != nil {
 		pace.Pause(parent, watching.MaxRetryPause)
 	}
 	return err == nil

@@ -140,7 +140,8 @@ func (e *evictor) try(ctx context.Context, uid string) {
 	})
 	recheck := func() error { _, err := e.conditions(uid); return err }
 	err = evict(pace.Rechecking(ctx, recheck), e.actor.cluster.Client, w, e.actor.opened.Policy, metav1.DeleteOptions{Preconditions: conditions})
-	switch slow.Stop(); {
+	slow.Stop()
+	switch {
 	case ctx.Err() != nil:
 	case err == nil, apierrors.IsNotFound(err):
 		e.mu.Lock()
@@ -150,7 +151,8 @@ func (e *evictor) try(ctx context.Context, uid string) {
 		e.queue.AddAfter(uid, evictionRest)
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
 		e.mu.Lock()
-		e.refusedAt[uid], e.spareTryAt = time.Now(), time.Now().Add(spareTryRest)
+		e.refusedAt[uid] = time.Now()
+		e.spareTryAt = time.Now().Add(spareTryRest)
 		e.mu.Unlock()
 		sink(port.Stall(uid, e.blame(ctx, w, err, events.ReasonDisruptionBudget)))
 		if _, unknown := e.budgets.List(watching.Scope{Namespace: w.Namespace}); unknown == nil {

@@ -49,7 +49,8 @@ func New(nodes []*corev1.Node, all []*corev1.Pod) *Cluster {
 	c := &Cluster{byName: map[string]*node{}, byNamespace: map[string][]*placed{}}
 	for _, record := range nodes {
 		n := &node{Node: record, closed: record.Spec.Unschedulable, free: thousandths(record.Status.Allocatable)}
-		c.nodes, c.byName[n.Name] = append(c.nodes, n), n
+		c.nodes = append(c.nodes, n)
+		c.byName[n.Name] = n
 	}
 	for _, pod := range all {
 		if n := c.byName[pod.Spec.NodeName]; n != nil {
@@ -131,19 +132,22 @@ func (c *Cluster) place(p *placed, volumes Volumes) wire.Placement {
 	filters, unknown := c.filtersFor(p, volumes)
 	var best *node
 	var bestRoom float64
-	refusals, preempts := map[string]int{}, false
+	refusals := map[string]int{}
+	preempts := false
 	for _, n := range c.nodes {
 		i := slices.IndexFunc(filters, func(f filter) bool { return !f.passes(n) })
 		if i >= 0 {
 			refusals[filters[i].refusal]++
 			preempts = preempts || filters[i].byPods && p.mayPreemptOn(n)
 		} else if room := n.roomWith(p); best == nil || room > bestRoom {
-			best, bestRoom = n, room
+			best = n
+			bestRoom = room
 		}
 	}
 	if best != nil {
 		c.put(p, best)
-		placement.Fits, placement.Node = wire.Fits, best.Name
+		placement.Fits = wire.Fits
+		placement.Node = best.Name
 	}
 	var reasons []string
 	for _, refusal := range slices.Sorted(maps.Keys(refusals)) {
@@ -151,9 +155,12 @@ func (c *Cluster) place(p *placed, volumes Volumes) wire.Placement {
 	}
 	switch {
 	case unknown != "" && (best != nil || !schedulesByDefault(p.Pod)): // what is not modelled can only rule out more nodes
-		placement.Fits, placement.Node, placement.Reason = wire.FitUnknown, "", unknown
+		placement.Fits = wire.FitUnknown
+		placement.Node = ""
+		placement.Reason = unknown
 	case best == nil && preempts:
-		placement.Fits, placement.Reason = wire.FitUnknown, "it has no room unless it preempts pods of lower priority"
+		placement.Fits = wire.FitUnknown
+		placement.Reason = "it has no room unless it preempts pods of lower priority"
 	case best == nil:
 		placement.Reason = fmt.Sprintf("of %d nodes, %s", len(c.nodes), strings.Join(reasons, ", "))
 	}
@@ -182,8 +189,10 @@ func SlimNode(node *corev1.Node) *corev1.Node {
 
 // SlimPod keeps what the model and a drain's rules read.
 func SlimPod(whole *corev1.Pod) *corev1.Pod {
-	pod, pinned := *whole, pods.Pinned(whole)
-	if pod.ManagedFields = nil; !pinned {
+	pod := *whole
+	pinned := pods.Pinned(whole)
+	pod.ManagedFields = nil
+	if !pinned {
 		pod.ManagedFields = unpinned
 	}
 	slim := func(containers []corev1.Container) (slimmed []corev1.Container) {
@@ -192,7 +201,8 @@ func SlimPod(whole *corev1.Pod) *corev1.Pod {
 		}
 		return slimmed
 	}
-	pod.Spec.Containers, pod.Spec.InitContainers = slim(pod.Spec.Containers), slim(pod.Spec.InitContainers)
+	pod.Spec.Containers = slim(pod.Spec.Containers)
+	pod.Spec.InitContainers = slim(pod.Spec.InitContainers)
 	pod.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(v corev1.Volume) bool { return v.Projected != nil })
 	return &pod
 }

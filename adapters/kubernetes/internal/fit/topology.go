@@ -37,7 +37,8 @@ func antiAffinity(pod *corev1.Pod) (terms []term) {
 		case required.NamespaceSelector != nil && selectorOf(required.NamespaceSelector).Empty():
 			t.namespaces = nil
 		case required.NamespaceSelector != nil:
-			t.namespaces, t.bySelector = append([]string{}, t.namespaces...), true
+			t.namespaces = append([]string{}, t.namespaces...)
+			t.bySelector = true
 		case len(t.namespaces) == 0:
 			t.namespaces = []string{pod.Namespace}
 		}
@@ -96,14 +97,16 @@ func (c *Cluster) spreadFilters(p *placed, matchesAffinity func(*node) bool) (fi
 				selector = selector.Add(same...)
 			}
 		}
-		counts, counted := map[string]int{}, map[*node]bool{}
+		counts := map[string]int{}
+		counted := map[*node]bool{}
 		for _, n := range c.nodes {
 			switch {
 			case slices.ContainsFunc(required, func(s corev1.TopologySpreadConstraint) bool { return !labels.Set(n.Labels).Has(s.TopologyKey) }):
 			case ptr.Deref(spread.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyHonor && !matchesAffinity(n):
 			case ptr.Deref(spread.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) == corev1.NodeInclusionPolicyHonor && (n.closed || !p.tolerates(n)):
 			default:
-				counted[n], counts[n.Labels[spread.TopologyKey]] = true, 0
+				counted[n] = true
+				counts[n.Labels[spread.TopologyKey]] = 0
 			}
 		}
 		for _, other := range c.byNamespace[p.Namespace] {

@@ -129,7 +129,8 @@ func (c *Cache) seeNode(node *corev1.Node, deleted bool) {
 	if n := c.nodes[node.Name]; n != nil && n.uid != "" && n.uid != string(node.UID) {
 		c.drop(node.Name)
 	}
-	n, rev := c.node(node.Name), kubeapi.Revision(node.ResourceVersion)
+	n := c.node(node.Name)
+	rev := kubeapi.Revision(node.ResourceVersion)
 	mark := targets.DrainMark(node)
 	closed := node.Spec.Unschedulable || mark.Tainted
 	switch {
@@ -137,16 +138,22 @@ func (c *Cache) seeNode(node *corev1.Node, deleted bool) {
 		maps.DeleteFunc(n.pods, func(_ string, p *cachedPod) bool { return p.end != nil && p.phase == events.PhaseStopped })
 		n.closedRev = 0
 	case closed && !n.closed && n.uid != "":
-		n.closedRev, n.askedIn = rev, c.lists
+		n.closedRev = rev
+		n.askedIn = c.lists
 	}
-	n.uid, n.rev, n.closed, n.marked, n.closedAt = string(node.UID), rev, closed, mark.Drains, time.Time{}
+	n.uid = string(node.UID)
+	n.rev = rev
+	n.closed = closed
+	n.marked = mark.Drains
+	n.closedAt = time.Time{}
 	n.unreachable = targets.DescribeHost(node).Unreachable
 	for _, taint := range node.Spec.Taints {
 		if taint.Key == corev1.TaintNodeUnschedulable && taint.TimeAdded != nil && !mark.Tainted {
 			n.closedAt = taint.TimeAdded.Time
 		}
 	}
-	if n.conditions = conditionsOf(node); closed || len(n.conditions.corrections(port.NotDrained)) > 0 {
+	n.conditions = conditionsOf(node)
+	if closed || len(n.conditions.corrections(port.NotDrained)) > 0 {
 		c.changed(node.Name)
 	}
 }
@@ -199,7 +206,11 @@ func (c *Cache) Machine(name string) port.MachineState {
 	if n == nil || c.position == 0 {
 		return machine
 	}
-	machine.UID, machine.Rev, machine.Closed, machine.ClosedRev, machine.ClosedAt = n.uid, n.rev, n.closed, n.closedRev, n.closedAt
+	machine.UID = n.uid
+	machine.Rev = n.rev
+	machine.Closed = n.closed
+	machine.ClosedRev = n.closedRev
+	machine.ClosedAt = n.closedAt
 	machine.Seen = make([]events.Event, 0, len(n.pods)+2)
 	for _, uid := range slices.Sorted(maps.Keys(n.pods)) {
 		p := n.pods[uid]

@@ -83,7 +83,9 @@ func (c *Cache) Publish(ctx context.Context, client clientset.Interface, machine
 	}
 	for i := range corrections {
 		condition := &corrections[i]
-		condition.LastTransitionTime, condition.LastHeartbeatTime, condition.Message = metav1.Now(), metav1.Now(), "see: allclear status "+machine.Target.String()
+		condition.LastTransitionTime = metav1.Now()
+		condition.LastHeartbeatTime = metav1.Now()
+		condition.Message = "see: allclear status " + machine.Target.String()
 	}
 	conditions, err := json.Marshal(corrections)
 	if err != nil {

@@ -88,7 +88,8 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 	var nodeRev uint64
 	var closed bool
 	if c.mayHaveOvertakenClosing(pod) {
-		if nodeRev, closed, err = c.readNode(ctx, pod.Spec.NodeName); err != nil {
+		nodeRev, closed, err = c.readNode(ctx, pod.Spec.NodeName)
+		if err != nil {
 			return err
 		}
 	}
@@ -100,7 +101,8 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 	if pod.Spec.NodeName == "" || pods.Exempt(pod) {
 		return nil
 	}
-	n, uid := c.node(pod.Spec.NodeName), string(pod.UID)
+	n := c.node(pod.Spec.NodeName)
+	uid := string(pod.UID)
 	p := n.pods[uid]
 	if p == nil {
 		p = &cachedPod{namespace: unique.Make(pod.Namespace), name: pod.Name}
@@ -112,10 +114,14 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 		previous = p.end.Workload
 	}
 	// A pod that runs untouched is by far the commonest, and needs no description.
-	p.rev, p.phase = kubeapi.Revision(pod.ResourceVersion), events.PhaseRunning
-	if p.grace = events.Duration(pods.OwnGrace(pod)); deleted || pod.DeletionTimestamp != nil || pods.Terminal(pod) {
+	p.rev = kubeapi.Revision(pod.ResourceVersion)
+	p.phase = events.PhaseRunning
+	p.grace = events.Duration(pods.OwnGrace(pod))
+	if deleted || pod.DeletionTimestamp != nil || pods.Terminal(pod) {
 		w := pods.Rules{OnNode: true}.Describe(pod, deleted, previous)
-		if p.phase, p.grace = w.Phase, w.Grace; deleted {
+		p.phase = w.Phase
+		p.grace = w.Grace
+		if deleted {
 			c.bury(n, p, w)
 		}
 	}
@@ -127,7 +133,8 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 	}
 	p.nodeRevAtChange = max(p.nodeRevAtChange, n.rev, nodeRev)
 	if !p.reported && pods.ReportedEnd(pod) {
-		if p.reported = true; watched {
+		p.reported = true
+		if watched {
 			p.nodeRevAtReport = p.nodeRevAtChange
 		}
 	}
@@ -148,16 +155,20 @@ func (c *Cache) bury(n *cachedNode, p *cachedPod, w events.Workload) {
 	if w.Phase != events.PhaseStopped {
 		keep += time.Duration(w.Grace)
 	}
-	p.phase, p.end, c.buried[n] = w.Phase, &podEnd{w, time.Now().Add(keep)}, true
+	p.phase = w.Phase
+	p.end = &podEnd{w, time.Now().Add(keep)}
+	c.buried[n] = true
 }
 
 func (c *Cache) sweep(listed map[string]bool, rev uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.position, c.lists = rev, c.lists+1
+	c.position = rev
+	c.lists = c.lists + 1
 	for name, n := range c.nodes {
 		for uid, p := range n.pods {
-			if p.nodeRevAtReport = 0; !listed[uid] && p.end == nil {
+			p.nodeRevAtReport = 0
+			if !listed[uid] && p.end == nil {
 				w := p.workload(uid, name)
 				if w.Phase != events.PhaseStopped {
 					w = pods.VanishedInGap(w, rev)

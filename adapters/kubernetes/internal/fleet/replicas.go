@@ -34,11 +34,13 @@ func (c *Cache) seeReplica(p *cachedPod, pod *corev1.Pod, deleted bool) {
 func (c *Cache) serve(p *cachedPod, group unique.Handle[string]) {
 	var none unique.Handle[string]
 	if p.serves != none {
-		if c.ready[p.serves]--; c.ready[p.serves] == 0 {
+		c.ready[p.serves]--
+		if c.ready[p.serves] == 0 {
 			delete(c.ready, p.serves)
 		}
 	}
-	if p.serves = group; group != none {
+	p.serves = group
+	if group != none {
 		c.ready[group]++
 	}
 }

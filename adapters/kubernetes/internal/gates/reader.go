@@ -61,14 +61,17 @@ func NewReader(cluster *watching.Cluster, memory fsm.Memory, observed targets.Ta
 		cluster: cluster, tracker: tracker, rules: pods.RulesFor(target, memory.Opened.Policy), scope: observed.Scope(), target: observed,
 		resumed: len(memory.Workloads) > 0, startedAt: memory.StartedAt, changed: pace.NewSignal(), bound: map[string]string{},
 	}
-	if r.forget(); target.Kind == events.KindNode {
+	r.forget()
+	if target.Kind == events.KindNode {
 		r.node = target.Name
 	}
 	return r
 }
 
 func (r *Reader) forget() {
-	r.claims, r.volumes, r.replicas = map[string]string{}, map[string]*corev1.PersistentVolume{}, map[replicasKey]*int{}
+	r.claims = map[string]string{}
+	r.volumes = map[string]*corev1.PersistentVolume{}
+	r.replicas = map[replicasKey]*int{}
 }
 
 // sources are where the facts come from: consistent lists, or caches.
@@ -122,8 +125,10 @@ func (r *Reader) read(ctx context.Context, from sources, afresh bool) (gates eve
 		r.forget()
 	}
 	if !r.rules.SkipVolumes {
-		if gates.Volumes, err = r.volumeFacts(ctx, from); apierrors.IsForbidden(err) {
-			gates.Volumes, err = []events.Volume{{State: events.VolumeUnknown, Fault: err.Error()}}, nil
+		gates.Volumes, err = r.volumeFacts(ctx, from)
+		if apierrors.IsForbidden(err) {
+			gates.Volumes = []events.Volume{{State: events.VolumeUnknown, Fault: err.Error()}}
+			err = nil
 		}
 	}
 	if err == nil && r.rules.WaitReplacements && r.node != "" && r.displaced == nil {
@@ -159,7 +164,8 @@ func (r *Reader) Follow(ctx context.Context, sink port.Sink) {
 	defer attachmentView.Close()
 	cached := sources{podView.List, nodeView.List, attachmentView.List}
 	for rest, lookedUpAt := lookupLife, time.Now(); r.changed.Await(ctx, rest); {
-		if rest = lookupLife; !r.gated.Load() {
+		rest = lookupLife
+		if !r.gated.Load() {
 			continue
 		}
 		began := time.Now()
@@ -169,7 +175,8 @@ func (r *Reader) Follow(ctx context.Context, sink port.Sink) {
 		}
 		patience, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 		gates, err := r.read(patience, cached, afresh)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			sink(port.Gates(gates))
 		}
 		// No watch says when a lookup that failed would work.

@@ -35,21 +35,24 @@ type replicasKey struct {
 
 // replicaGroups returns them in the order of their keys.
 func (r *Reader) replicaGroups(from sources) (groups []*replicaGroup, err error) {
-	byKey, namespaces := map[string]*replicaGroup{}, map[string]bool{}
+	byKey := map[string]*replicaGroup{}
+	namespaces := map[string]bool{}
 	for _, pod := range r.tracker.InScope() {
 		if key := pods.GroupKey(pod); key != "" {
 			group := cmp.Or(byKey[key], &replicaGroup{member: pod})
 			if !pod.DeletedAt.IsZero() && (group.since.IsZero() || pod.DeletedAt.Before(group.since)) {
 				group.since = pod.DeletedAt
 			}
-			byKey[key], group.drained = group, append(group.drained, pod)
+			byKey[key] = group
+			group.drained = append(group.drained, pod)
 		}
 	}
 	for key, group := range r.displaced {
 		byKey[key] = cmp.Or(byKey[key], &group)
 	}
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
-		groups, namespaces[byKey[key].member.Namespace] = append(groups, byKey[key]), true
+		groups = append(groups, byKey[key])
+		namespaces[byKey[key].member.Namespace] = true
 	}
 	for namespace := range namespaces {
 		all, err := from.pods(watching.Scope{Namespace: namespace})
@@ -108,7 +111,8 @@ func (g *replicaGroup) size() int {
 	var size, leaving, standIns int
 	var firstLeft time.Time
 	leaves := func(at time.Time) {
-		if leaving++; firstLeft.IsZero() || at.Before(firstLeft) {
+		leaving++
+		if firstLeft.IsZero() || at.Before(firstLeft) {
 			firstLeft = at
 		}
 	}
@@ -126,7 +130,8 @@ func (g *replicaGroup) size() int {
 	}
 	for _, pod := range g.others {
 		if pod.DeletionTimestamp == nil {
-			if size++; leaving > 0 && !pod.CreationTimestamp.Time.Before(firstLeft) {
+			size++
+			if leaving > 0 && !pod.CreationTimestamp.Time.Before(firstLeft) {
 				standIns++
 			}
 		}
@@ -137,7 +142,8 @@ func (g *replicaGroup) size() int {
 func (r *Reader) ownerFacts(ctx context.Context, from sources) (owners []events.Owner, err error) {
 	groups, err := r.replicaGroups(from)
 	for _, group := range groups {
-		owner, first := group.describe(), group.member
+		owner := group.describe()
+		first := group.member
 		key := replicasKey{owner.Name, owner.Placed}
 		if _, known := r.replicas[key]; !known {
 			wanted, err := targets.Replicas(ctx, r.cluster.Client, first.Namespace, first.Controller)
@@ -165,8 +171,10 @@ func (g *replicaGroup) describe() events.Owner {
 			continue
 		}
 		fresh := !pod.CreationTimestamp.Time.Before(g.since)
-		if owner.Placed++; pods.Ready(pod) {
-			if owner.Ready++; fresh {
+		owner.Placed++
+		if pods.Ready(pod) {
+			owner.Ready++
+			if fresh {
 				owner.Fresh++
 			}
 			continue
@@ -175,7 +183,8 @@ func (g *replicaGroup) describe() events.Owner {
 			owner.Starting++
 		}
 		if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }) && pod.Spec.NodeName == "" {
-			owner.Unplaced, owner.Group = owner.Unplaced+1, pods.GroupKey(g.member)
+			owner.Unplaced = owner.Unplaced + 1
+			owner.Group = pods.GroupKey(g.member)
 		}
 		if owner.Trouble == "" || pod.Spec.NodeName == "" {
 			owner.Trouble = pods.Trouble(pod)

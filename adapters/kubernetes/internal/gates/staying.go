@@ -55,7 +55,8 @@ func (s *stayingVolumes) addVolume(volume *corev1.PersistentVolume) {
 func (r *Reader) stays(pod *corev1.Pod) bool {
 	known, joined := r.tracker.Get(string(pod.UID))
 	if !joined && r.node != "" { // it has only just arrived
-		known.Workload, joined = r.rules.Describe(pod, false, events.Workload{}), true
+		known.Workload = r.rules.Describe(pod, false, events.Workload{})
+		joined = true
 	}
 	return !pods.Terminal(pod) && (!joined || known.Ignored != "")
 }
@@ -77,7 +78,8 @@ func (r *Reader) staying(ctx context.Context, from sources, attachments []*stora
 			if err != nil {
 				return staying, err
 			}
-			if staying.volumes[place{pod.Spec.NodeName, name}] = true; named && name != "" {
+			staying.volumes[place{pod.Spec.NodeName, name}] = true
+			if named && name != "" {
 				volume, err := r.volume(ctx, name)
 				if err != nil {
 					return staying, err

@@ -31,7 +31,8 @@ func (r *Reader) bind(ctx context.Context, workloads []events.Workload) error {
 				continue
 			}
 			volume, err := r.volumeOfClaim(ctx, w.Namespace, name)
-			if r.bound[w.Namespace+"/"+name] = volume; err != nil {
+			r.bound[w.Namespace+"/"+name] = volume
+			if err != nil {
 				return err
 			}
 		}
@@ -59,7 +60,8 @@ func (r *Reader) templateVolumes(ctx context.Context) (claimOf map[string]string
 	claimOf = map[string]string{}
 	bound := func(claim string) bool {
 		volume, fault := r.volumeOfClaim(ctx, r.scope.Namespace, claim)
-		if err = cmp.Or(err, fault); volume != "" {
+		err = cmp.Or(err, fault)
+		if volume != "" {
 			claimOf[volume] = claim
 		}
 		return volume != ""
@@ -122,18 +124,21 @@ func (r *Reader) volumeFacts(ctx context.Context, from sources) (facts []events.
 		return nil, err
 	}
 	staying, err := r.staying(ctx, from, attachments, len(node.Status.VolumesInUse) > 0)
-	if err = cmp.Or(err, r.bind(ctx, users)); err != nil {
+	err = cmp.Or(err, r.bind(ctx, users))
+	if err != nil {
 		return nil, err
 	}
 	for _, attachment := range attachments {
 		fact := events.Volume{Name: ptr.Deref(attachment.Spec.Source.PersistentVolumeName, attachment.Name), Host: attachment.Spec.NodeName, State: events.VolumeAttached}
-		if fact.Staying = staying.volumes[place{fact.Host, fact.Name}]; attachment.Status.DetachError != nil {
+		fact.Staying = staying.volumes[place{fact.Host, fact.Name}]
+		if attachment.Status.DetachError != nil {
 			fact.Fault = attachment.Status.DetachError.Message
 		}
 		if err := r.findUser(ctx, users, &fact); err != nil {
 			return nil, err
 		}
-		if fact.Claim = cmp.Or(fact.Claim, own[fact.Name]); r.node != "" || fact.Claim != "" {
+		fact.Claim = cmp.Or(fact.Claim, own[fact.Name])
+		if r.node != "" || fact.Claim != "" {
 			facts = append(facts, fact)
 		}
 	}
@@ -161,7 +166,8 @@ func (r *Reader) findUser(ctx context.Context, users []events.Workload, fact *ev
 				own = ref != nil && ref.Namespace == w.Namespace && ref.Name == name
 			}
 			if own {
-				fact.Workload, fact.Claim = pods.Label(w), name
+				fact.Workload = pods.Label(w)
+				fact.Claim = name
 				return nil
 			}
 		}

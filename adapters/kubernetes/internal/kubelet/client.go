@@ -63,7 +63,8 @@ func NewClient(client clientset.Interface, config *rest.Config) *Client {
 // even if the kubeconfig skips that for the API server, and follows no redirect.
 func directClient(config *rest.Config) (*http.Client, error) {
 	config = rest.CopyConfig(config)
-	config.Insecure, config.ServerName = false, ""
+	config.Insecure = false
+	config.ServerName = ""
 	transport, err := rest.TransportFor(config)
 	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}, err
 }
@@ -107,12 +108,14 @@ func (k *Client) route(ctx context.Context, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if route = (directRoute{until: time.Now().Add(routeLife)}); len(lacking) == 0 {
+	route = (directRoute{until: time.Now().Add(routeLife)})
+	if len(lacking) == 0 {
 		node, err := k.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return "", err
 		}
-		if route.address = kubeletAddress(node); route.address == "" {
+		route.address = kubeletAddress(node)
+		if route.address == "" {
 			return "", errors.New("the node has no address")
 		}
 	}

@@ -46,7 +46,8 @@ func (m *Monitor) findOrphans(ctx context.Context) {
 		if err != nil {
 			return
 		}
-		if m.reportOrphans(ctx, answer.running, false); round > 0 {
+		m.reportOrphans(ctx, answer.running, false)
+		if round > 0 {
 			m.sink(port.Heard(events.SignList))
 		} else if !pace.Pause(ctx, CacheAge) {
 			return
@@ -77,7 +78,9 @@ func (m *Monitor) reportOrphans(ctx context.Context, running runningPods, certai
 			Phase: events.PhaseStopping, Recordless: true, Disputed: certain && pod.containers, Detail: orphanDetail,
 		}
 		if m.tracker.Mirrors(uid) || static()[uid] {
-			if orphan.Ignored, orphan.Disputed = pods.IgnoredStatic, false; !tracked {
+			orphan.Ignored = pods.IgnoredStatic
+			orphan.Disputed = false
+			if !tracked {
 				continue // its mirror pod is listed in its place
 			}
 		}
@@ -180,7 +183,9 @@ func (m *Monitor) Describe(ctx context.Context, answer Answer, check *events.Che
 		return ""
 	case answer.fault == nil:
 		report, _ := answer.report()
-		check.NodeChecked, check.Unlisted, check.Uncounted = true, report.orphans, !report.counted
+		check.NodeChecked = true
+		check.Unlisted = report.orphans
+		check.Uncounted = !report.counted
 		return events.SignList
 	}
 	check.Unanswered = whyUnanswered(answer.fault)
@@ -222,7 +227,11 @@ func (m *Monitor) dispute(running runningPods, open []events.Workload, cutoff ti
 			undecided = undecided || !pod.InFull
 		default:
 			w := pod.Workload
-			w.Phase, w.Recordless, w.Disputed, w.Detail, w.Exit = events.PhaseStopping, true, true, disputedDetail, events.Exit{}
+			w.Phase = events.PhaseStopping
+			w.Recordless = true
+			w.Disputed = true
+			w.Detail = disputedDetail
+			w.Exit = events.Exit{}
 			disputed = append(disputed, w)
 		}
 	}

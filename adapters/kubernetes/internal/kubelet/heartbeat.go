@@ -51,10 +51,13 @@ func (m *Monitor) listen(ctx context.Context, host string) (mayReadLease bool) {
 	defer cancel()
 	m.beatMu.Lock()
 	defer m.beatMu.Unlock()
-	beat, client := heartbeat{readAt: time.Now()}, m.client
+	beat := heartbeat{readAt: time.Now()}
+	client := m.client
 	lease, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, host, metav1.GetOptions{})
-	if mayReadLease = !apierrors.IsForbidden(err); err == nil && lease.Spec.RenewTime != nil {
-		beat.value, beat.leased = lease.Spec.RenewTime.Time, true
+	mayReadLease = !apierrors.IsForbidden(err)
+	if err == nil && lease.Spec.RenewTime != nil {
+		beat.value = lease.Spec.RenewTime.Time
+		beat.leased = true
 	} else if node, err := client.CoreV1().Nodes().Get(ctx, host, metav1.GetOptions{}); err == nil {
 		beat.value = targets.Readiness(node).LastHeartbeatTime.Time // renewed only every five minutes
 	} else {

@@ -31,7 +31,8 @@ func (m *Monitor) lookAtHosts(ctx context.Context) {
 		}
 		looked := 0
 		for host := range hosts { // in random order, so that each gets its turn
-			if looked++; looked <= hostsPerRound {
+			looked++
+			if looked <= hostsPerRound {
 				m.sameMachine(ctx, host)
 			}
 		}
@@ -57,7 +58,8 @@ func (m *Monitor) sameMachine(ctx context.Context, name string) bool {
 	if same {
 		host = targets.DescribeHost(node)
 	} else {
-		host.Name, host.Unreachable = name, true
+		host.Name = name
+		host.Unreachable = true
 	}
 	m.hosts[name] = host
 	m.sink(port.Host(host))

@@ -81,7 +81,8 @@ func (m *Monitor) readWary(ctx context.Context, node string, timeout time.Durati
 	if err != nil {
 		return nil, err
 	}
-	if err = m.identify(node, answer); err != nil && m.whole && !errors.Is(err, errOtherNode) && slices.ContainsFunc(slices.Collect(maps.Keys(answer.running)), fromAPIServer) {
+	err = m.identify(node, answer)
+	if err != nil && m.whole && !errors.Is(err, errOtherNode) && slices.ContainsFunc(slices.Collect(maps.Keys(answer.running)), fromAPIServer) {
 		m.first.CompareAndSwap(nil, answer)
 		return answer, nil
 	}
@@ -92,7 +93,8 @@ func (m *Monitor) readWary(ctx context.Context, node string, timeout time.Durati
 func (k *Client) Running(ctx context.Context, node string) (running []events.Workload, _ error) {
 	items, err := k.pods(ctx, node, runningPodsPath, kubeapi.ContactTimeout)
 	if err == nil {
-		if _, err = k.report(ctx, node, kubeapi.ContactTimeout); errors.Is(err, errOtherNode) {
+		_, err = k.report(ctx, node, kubeapi.ContactTimeout)
+		if errors.Is(err, errOtherNode) {
 			return nil, err
 		}
 	}
@@ -137,7 +139,8 @@ func (m *Monitor) askKubelets(ctx context.Context) {
 // askEach reports whether any kubelet answered.
 func (m *Monitor) askEach(ctx context.Context, byHost map[string][]events.Workload, since map[string]time.Time) bool {
 	var group sync.WaitGroup
-	slots, answers := make(chan struct{}, fanOut), make(chan struct{}, len(byHost))
+	slots := make(chan struct{}, fanOut)
+	answers := make(chan struct{}, len(byHost))
 	for host, unproven := range byHost {
 		slots <- struct{}{}
 		group.Go(func() {
@@ -180,19 +183,25 @@ func afterKubeletRead(w events.Workload, running runningPods, fault error, after
 	_, listed := running[w.UID]
 	switch {
 	case listed:
-		if w.Phase, w.Recordless, w.Detail = events.PhaseStopping, true, orphanDetail; w.Disputed {
+		w.Phase = events.PhaseStopping
+		w.Recordless = true
+		w.Detail = orphanDetail
+		if w.Disputed {
 			w.Detail = disputedDetail
 		}
 	case fault != nil && w.Recordless:
 		// Last seen running, perhaps past its grace period, so nothing may be presumed.
-		w.Phase, w.Detail = events.PhaseLost, "the kubelet still ran it after its record had gone, and no longer answers"
+		w.Phase = events.PhaseLost
+		w.Detail = "the kubelet still ran it after its record had gone, and no longer answers"
 	case fault != nil && !apierrors.IsForbidden(fault):
 		w.Detail = "its record shows no stop, and " + whyUnanswered(fault)
 	case fault == nil && w.Unstarted && !w.Recordless && after <= CacheAge:
 		w.Detail = "its record went before it had started, and the kubelet may still be starting it"
 	case fault == nil && (w.Recordless && !w.Inherited || after > CacheAge):
 		// Unless it has been listed before, a cached list could be from before its containers started.
-		w.Phase, w.Recordless, w.Detail = events.PhaseStopped, false, "the kubelet no longer runs it"
+		w.Phase = events.PhaseStopped
+		w.Recordless = false
+		w.Detail = "the kubelet no longer runs it"
 	}
 	return w
 }

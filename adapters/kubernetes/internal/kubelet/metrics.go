@@ -37,7 +37,8 @@ func (k *Client) report(ctx context.Context, node string, timeout time.Duration)
 	for _, lifecycle := range []string{"sync", "terminating"} {
 		value, _ := between(body, `kubelet_working_pods{config="orphan",lifecycle="`+lifecycle+`",static=""} `, "\n")
 		if n, err := strconv.Atoi(value); err == nil {
-			report.orphans, report.counted = report.orphans+n, true
+			report.orphans = report.orphans + n
+			report.counted = true
 		}
 	}
 	return report, nil

@@ -51,7 +51,8 @@ func NewMonitor(api *Client, memory fsm.Memory, tracker *pods.Tracker, sink port
 		}
 	}
 	if target.Kind == events.KindNode {
-		m.node, m.whole = target.Name, true
+		m.node = target.Name
+		m.whole = true
 	}
 	return m
 }

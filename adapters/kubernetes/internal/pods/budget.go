@@ -36,7 +36,8 @@ func BudgetBlocker(budgets []*Budget, pod Tracked, unhealthy func(*Budget) strin
 	}
 	slices.Sort(names)
 	blocker := events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: strings.Join(names, ",")}
-	b, status := matching[0], matching[0].Status
+	b := matching[0]
+	status := matching[0].Status
 	counts := fmt.Sprintf("budget %s allows no disruption: %d of %d pods are healthy and it needs %d",
 		blocker.Subject, status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)
 	condition := meta.FindStatusCondition(status.Conditions, policyv1.DisruptionAllowedCondition)
@@ -61,7 +62,8 @@ func BudgetBlocker(budgets []*Budget, pod Tracked, unhealthy func(*Budget) strin
 	case status.DesiredHealthy >= status.ExpectedPods && len(b.OwnerReferences) == 0:
 		blocker.Message = counts + "; waiting cannot help while that stands: add replicas or relax the budget"
 	default:
-		if blocker.Message = counts + "; it allows more once other pods become healthy"; unhealthy(b) != "" {
+		blocker.Message = counts + "; it allows more once other pods become healthy"
+		if unhealthy(b) != "" {
 			blocker.Message += ", and " + unhealthy(b)
 		}
 	}
@@ -86,7 +88,8 @@ func Selecting(budgets []*Budget, podLabels labels.Set) (matching []*Budget) {
 
 // AsksFirst reports whether the budget allows no disruption however many pods there are.
 func AsksFirst(b *Budget) bool {
-	most, least := b.Spec.MaxUnavailable, b.Spec.MinAvailable
+	most := b.Spec.MaxUnavailable
+	least := b.Spec.MinAvailable
 	return most != nil && (most.String() == "0" || most.String() == "0%") || least != nil && least.String() == "100%"
 }
 
@@ -111,7 +114,9 @@ func Unhealthy(ctx context.Context, cluster *watching.Cluster) func(*Budget) str
 		if trouble.revision == b.ResourceVersion && time.Since(trouble.at) < fresh {
 			return trouble.text
 		}
-		trouble.revision, trouble.text, trouble.at = b.ResourceVersion, "", time.Now()
+		trouble.revision = b.ResourceVersion
+		trouble.text = ""
+		trouble.at = time.Now()
 		ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 		defer cancel()
 		lister := cluster.Pods(watching.Scope{Namespace: b.Namespace})

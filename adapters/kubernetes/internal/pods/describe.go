@@ -40,12 +40,15 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	}
 	w.Phase, w.Detail = podPhase(pod, deleted)
 
-	if w.DeletedAt, w.Peers = previous.DeletedAt, previous.Peers; w.DeletedAt.IsZero() && pod.DeletionTimestamp != nil {
+	w.DeletedAt = previous.DeletedAt
+	w.Peers = previous.Peers
+	if w.DeletedAt.IsZero() && pod.DeletionTimestamp != nil {
 		askedAt, _ := AskedToStopAt(pod)
 		w.DeletedAt = cmp.Or(askedAt, pod.DeletionTimestamp.Time).UTC()
 	}
 	w.Unstarted = pod.Status.Phase == corev1.PodPending && w.Host != ""
-	if w.LostStart = lostStart(pod); previous.LostStart.After(w.LostStart) {
+	w.LostStart = lostStart(pod)
+	if previous.LostStart.After(w.LostStart) {
 		w.LostStart = previous.LostStart // a status keeps only a container's last two runs
 	}
 	own := OwnGrace(pod)
@@ -71,7 +74,8 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	if mark, marked := DetachmentOf(pod); marked {
 		w.DetachedBy = mark.Drain
 	}
-	w.Owner, w.Volumes = OwnerOf(pod), Claims(pod)
+	w.Owner = OwnerOf(pod)
+	w.Volumes = Claims(pod)
 	w.Controller = ControllerOf(pod)
 	w.Batch = isBatch(pod)
 	if !r.OnNode {
@@ -87,7 +91,9 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 		switch wish := fsm.WishOf(w); {
 		// A mark that comes once it has been asked to stop is too late to take it out of the scope.
 		case wish.Treatment == fsm.Skip && (w.Phase == events.PhaseRunning || previous.Ignored != ""):
-			w.Ignored, w.Exempt, w.Protected = "left running, as "+wish.Mark+" asks", true, ""
+			w.Ignored = "left running, as " + wish.Mark + " asks"
+			w.Exempt = true
+			w.Protected = ""
 		case wish.Treatment == fsm.Wait && wish.Until.IsZero():
 			w.Protected = "" // it is not evicted
 		}
@@ -114,7 +120,8 @@ const (
 
 func (r Rules) classify(w *events.Workload, pod *corev1.Pod, owner *metav1.OwnerReference) {
 	daemon := IsDaemonSet(KindOf(owner))
-	switch w.Last = daemon && r.EvictDaemons; {
+	w.Last = daemon && r.EvictDaemons
+	switch {
 	case daemon && !r.EvictDaemons:
 		w.Ignored = IgnoredDaemon
 	case w.Phase != events.PhaseRunning:

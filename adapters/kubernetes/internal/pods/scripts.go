@@ -24,7 +24,8 @@ func podScripts(pod *corev1.Pod, deletedAt time.Time) []events.Script {
 			continue
 		}
 		for _, script := range report.Parse(container.State.Terminated.Message) {
-			if script.Container = container.Name; script.Outcome == events.ScriptDone {
+			script.Container = container.Name
+			if script.Outcome == events.ScriptDone {
 				done = append(done, script)
 			} else {
 				bad = append(bad, script)
@@ -42,7 +43,8 @@ func silentHooks(pod *corev1.Pod, deletedAt time.Time) (failures []events.Script
 	for _, container := range containers(pod) {
 		if end := container.State.Terminated; end != nil {
 			written, always := report.Marked(end.Message)
-			anyWritten, allWrite = anyWritten || written, allWrite || always
+			anyWritten = anyWritten || written
+			allWrite = allWrite || always
 			silent[container.Name] = !written && !deletedAt.IsZero() && !end.FinishedAt.Time.Before(deletedAt)
 		}
 	}

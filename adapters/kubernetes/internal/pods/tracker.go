@@ -61,12 +61,14 @@ func NewTracker(memory fsm.Memory, sink port.Sink) *Tracker {
 	}
 	for _, w := range memory.Workloads {
 		if w.Ignored == IgnoredDaemon && t.rules.EvictDaemons { // a takeover has brought it into scope
-			if w.Ignored = ""; w.Phase != events.PhaseVanished {
+			w.Ignored = ""
+			if w.Phase != events.PhaseVanished {
 				continue // the log does not follow an ignored pod, so it is found afresh
 			}
 			sink(port.Workload(w))
 		}
-		if t.remember(w); w.Inherited && !memory.Synced {
+		t.remember(w)
+		if w.Inherited && !memory.Synced {
 			t.hearsAfter = 0 // the position is an earlier drain's
 		}
 	}
@@ -106,7 +108,8 @@ func (t *Tracker) InScope() (pods []events.Workload) {
 func (t *Tracker) LastToServe() map[string][]Tracked {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	lost, serving := map[string][]Tracked{}, map[string]bool{}
+	lost := map[string][]Tracked{}
+	serving := map[string]bool{}
 	for _, pod := range t.known {
 		switch key := GroupKey(pod.Workload); {
 		case key == "" || pod.Ignored != "":
@@ -124,7 +127,8 @@ func (t *Tracker) LastToServe() map[string][]Tracked {
 func (t *Tracker) see(pod *corev1.Pod, deleted, watched bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	previous, rev := t.known[string(pod.UID)], kubeapi.Revision(pod.ResourceVersion)
+	previous := t.known[string(pod.UID)]
+	rev := kubeapi.Revision(pod.ResourceVersion)
 	if watched {
 		t.position = max(t.position, rev)
 	}
@@ -132,16 +136,19 @@ func (t *Tracker) see(pod *corev1.Pod, deleted, watched bool) {
 		return
 	}
 	w := t.rules.Describe(pod, deleted, previous.Workload)
-	next, event := Track(pod, w), port.Workload(w)
+	next := Track(pod, w)
+	event := port.Workload(w)
 	// Its readiness outlasts the request for a moment. One that the drain inherits was not this drain's loss.
 	next.Served = pod.DeletionTimestamp != nil && !previous.Inherited && (previous.Served || previous.Ready && previous.Phase == events.PhaseRunning || next.Ready && previous.Phase == "")
 	if ReportedEnd(pod) && w.Host != "" {
-		next.ReportedAt, next.InFull = cmp.Or(previous.ReportedAt, time.Now()), reportedInFull(pod)
+		next.ReportedAt = cmp.Or(previous.ReportedAt, time.Now())
+		next.InFull = reportedInFull(pod)
 		if previous.ReportedAt.IsZero() && t.hearsAfter > 0 && rev > t.hearsAfter {
 			event.Heard = events.SignStop
 		}
 	}
-	if t.known[w.UID] = next; watched {
+	t.known[w.UID] = next
+	if watched {
 		event.Position = rev
 	}
 	if uid, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
@@ -175,7 +182,8 @@ func (t *Tracker) Count(own []events.Workload, peers int) {
 func (t *Tracker) listed(shown map[string]bool, rev uint64, gap bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.overdue, t.overdueRev = nil, rev
+	t.overdue = nil
+	t.overdueRev = rev
 	for uid := range t.known {
 		if !shown[uid] {
 			t.overdue = append(t.overdue, uid)
@@ -254,14 +262,18 @@ func unexplained(w events.Workload, rev uint64) bool {
 
 // VanishedInGap is the rule for a pod that a list no longer shows, and whose end no watch saw.
 func VanishedInGap(w events.Workload, rev uint64) events.Workload {
-	w.Rev, w.Protected = rev, ""
+	w.Rev = rev
+	w.Protected = ""
 	switch {
 	case w.Host == "":
-		w.Phase, w.Detail = events.PhaseVanished, "its record went while allclear was not watching, and it may have been placed on a node first"
+		w.Phase = events.PhaseVanished
+		w.Detail = "its record went while allclear was not watching, and it may have been placed on a node first"
 	case w.Killed != nil:
-		w.Phase, w.Detail = events.PhaseStopped, "" // the kubelet had reported its end, and only the release was missed
+		w.Phase = events.PhaseStopped
+		w.Detail = "" // the kubelet had reported its end, and only the release was missed
 	default:
-		w.Phase, w.Detail = events.PhaseVanished, "its record went while allclear was not watching; "+proxyHint
+		w.Phase = events.PhaseVanished
+		w.Detail = "its record went while allclear was not watching; " + proxyHint
 		w.Grace += events.Duration(kubeletSlack)
 	}
 	return w

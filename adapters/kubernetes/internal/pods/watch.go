@@ -59,7 +59,8 @@ func (w *Watch) Run(ctx context.Context, health func(error)) {
 func (w *Watch) advance(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if change(); w.progress != nil {
+	change()
+	if w.progress != nil {
 		close(w.progress)
 		w.progress = nil
 	}
@@ -118,7 +119,8 @@ func (w *Watch) await(ctx context.Context, also func() bool) error {
 		if w.progress == nil {
 			w.progress = make(chan struct{})
 		}
-		progress, caughtUp := w.progress, w.caughtUp
+		progress := w.progress
+		caughtUp := w.caughtUp
 		w.mu.Unlock()
 		if caughtUp && also() {
 			break

@@ -29,7 +29,8 @@ func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracke
 	defer podView.Close()
 	defer budgetView.Close()
 	for changed.Await(ctx, rereadInterval) {
-		began, now := time.Now(), work()
+		began := time.Now()
+		now := work()
 		reading := Reading{Client: cluster.Client, Pods: podView.List, Budgets: budgetView.List, Closed: map[string]bool{}}
 		patience, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 		var observations []events.Event
@@ -39,7 +40,8 @@ func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracke
 			if !known || pod.Phase != events.PhaseRunning {
 				continue
 			}
-			if reading.Closed[pod.Host] = true; !now.Closed { // the caches fill meanwhile
+			reading.Closed[pod.Host] = true
+			if !now.Closed { // the caches fill meanwhile
 				_, _ = podView.List(watching.Scope{Namespace: pod.Namespace})
 				_, _ = budgetView.List(watching.Scope{Namespace: pod.Namespace})
 				continue
@@ -58,7 +60,8 @@ func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracke
 				observations = append(observations, port.Replicas(facts))
 			}
 		}
-		if cancel(); len(observations) > 0 {
+		cancel()
+		if len(observations) > 0 {
 			sink(observations...)
 		}
 		if whole {
@@ -98,7 +101,8 @@ func (o *Outages) Report(ctx context.Context, sink port.Sink) {
 		var pod pods.Tracked
 		for _, one := range lost[key] {
 			if !o.looked[one.UID] {
-				o.looked[one.UID], pod = true, one
+				o.looked[one.UID] = true
+				pod = one
 			}
 		}
 		if pod.UID == "" {

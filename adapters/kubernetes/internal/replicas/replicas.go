@@ -42,7 +42,10 @@ func (r *Reading) Of(ctx context.Context, pod pods.Tracked) (events.Replicas, er
 		return events.Replicas{}, nil
 	}
 	facts, err := r.owner(ctx, pod.Workload)
-	if facts.UID, facts.Owner, facts.Serving = pod.UID, fsm.OwnerName(pod.Workload), pod.Ready; err != nil {
+	facts.UID = pod.UID
+	facts.Owner = fsm.OwnerName(pod.Workload)
+	facts.Serving = pod.Ready
+	if err != nil {
 		return facts, err
 	}
 	if facts.Surge > 0 {
@@ -50,7 +53,8 @@ func (r *Reading) Of(ctx context.Context, pod pods.Tracked) (events.Replicas, er
 		if err != nil {
 			return facts, err
 		} else if claim != "" {
-			facts.Surge, facts.Single = 0, "only one node at a time can use its volume "+claim+" (ReadWriteOnce)"
+			facts.Surge = 0
+			facts.Single = "only one node at a time can use its volume " + claim + " (ReadWriteOnce)"
 		}
 	}
 	if err := r.addPeers(ctx, &facts, pod.Namespace, key); err != nil {
@@ -58,12 +62,15 @@ func (r *Reading) Of(ctx context.Context, pod pods.Tracked) (events.Replicas, er
 	}
 	budgets, err := r.Budgets(watching.Scope{Namespace: pod.Namespace})
 	if matching := pods.Selecting(budgets, pod.Labels); len(matching) == 1 && matching[0].Status.DisruptionsAllowed <= 0 {
-		budget, status := matching[0], matching[0].Status
-		facts.Budget, facts.AsksFirst = budget.Namespace+"/"+budget.Name, pods.AsksFirst(budget)
+		budget := matching[0]
+		status := matching[0].Status
+		facts.Budget = budget.Namespace + "/" + budget.Name
+		facts.AsksFirst = pods.AsksFirst(budget)
 		// Others are merely waited for: the budget allows one again once all the pods that it expects are healthy.
 		facts.WantsSpare = !facts.AsksFirst && status.CurrentHealthy == status.DesiredHealthy && (status.DesiredHealthy >= status.ExpectedPods || pod.DetachedBy != "")
 	} else if len(matching) == 1 && pods.AsksFirst(matching[0]) { // a detached pod would get round it
-		facts.Budget, facts.AsksFirst = matching[0].Namespace+"/"+matching[0].Name, true
+		facts.Budget = matching[0].Namespace + "/" + matching[0].Name
+		facts.AsksFirst = true
 	}
 	return facts, err
 }
@@ -93,7 +100,8 @@ func (r *Reading) addPeers(ctx context.Context, facts *events.Replicas, namespac
 			facts.Trouble = cmp.Or(facts.Trouble, pods.Trouble(peer))
 		case !facts.Elsewhere:
 			closed, err := r.closed(ctx, peer.Spec.NodeName)
-			if facts.Elsewhere = !closed; err != nil {
+			facts.Elsewhere = !closed
+			if err != nil {
 				return err
 			}
 		}
@@ -127,8 +135,10 @@ func (r *Reading) owner(ctx context.Context, w events.Workload) (facts events.Re
 	if facts, known := r.owners[key]; known {
 		return facts, nil
 	}
-	if facts, err = r.deployment(ctx, w); apierrors.IsNotFound(err) {
-		facts, err = events.Replicas{Gone: true}, nil
+	facts, err = r.deployment(ctx, w)
+	if apierrors.IsNotFound(err) {
+		facts = events.Replicas{Gone: true}
+		err = nil
 	}
 	if r.owners == nil {
 		r.owners = map[string]events.Replicas{}
@@ -161,7 +171,8 @@ func (r *Reading) deployment(ctx context.Context, w events.Workload) (facts even
 		return facts, err
 	}
 	wanted := int(ptr.Deref(deployment.Spec.Replicas, 1))
-	facts.Gone, facts.MinReady = wanted == 0 || deployment.DeletionTimestamp != nil, events.Duration(kubeapi.Seconds(int64(deployment.Spec.MinReadySeconds)))
+	facts.Gone = wanted == 0 || deployment.DeletionTimestamp != nil
+	facts.MinReady = events.Duration(kubeapi.Seconds(int64(deployment.Spec.MinReadySeconds)))
 	if strategy := deployment.Spec.Strategy; strategy.Type == appsv1.RecreateDeploymentStrategyType {
 		facts.Single = "its Deployment's strategy is Recreate"
 	} else if facts.Surge, _ = intstr.GetScaledValueFromIntOrPercent(
@@ -180,7 +191,8 @@ func (r *Reading) exclusiveClaim(ctx context.Context, w events.Workload) (string
 		} else if err != nil {
 			return "", err
 		}
-		owner, modes := metav1.GetControllerOfNoCopy(claim), claim.Spec.AccessModes
+		owner := metav1.GetControllerOfNoCopy(claim)
+		modes := claim.Spec.AccessModes
 		ephemeral := owner != nil && string(owner.UID) == w.UID
 		if !ephemeral && !slices.Contains(modes, corev1.ReadWriteMany) && (!slices.Contains(modes, corev1.ReadOnlyMany) || len(modes) > 1) {
 			return name, nil

@@ -68,7 +68,8 @@ func newController(meta metav1.ObjectMeta, replicas *int32, observedGeneration i
 		c.replicas = *replicas
 	}
 	var err error
-	if c.selector, err = metav1.LabelSelectorAsSelector(selector); err != nil || selector == nil {
+	c.selector, err = metav1.LabelSelectorAsSelector(selector)
+	if err != nil || selector == nil {
 		c.selector = labels.Everything()
 	}
 	return c
@@ -76,7 +77,8 @@ func newController(meta metav1.ObjectMeta, replicas *int32, observedGeneration i
 
 func fromDeployment(d *appsv1.Deployment) *controller {
 	c := newController(d.ObjectMeta, d.Spec.Replicas, d.Status.ObservedGeneration, d.Spec.Selector)
-	c.template, c.paused = &d.Spec.Template, d.Spec.Paused
+	c.template = &d.Spec.Template
+	c.paused = d.Spec.Paused
 	return c
 }
 
@@ -94,7 +96,8 @@ func fromStatefulSet(s *appsv1.StatefulSet) *controller {
 		c.claims.Numbered = append(c.claims.Numbered, claim.Name+"-"+s.Name+"-")
 	}
 	strategy := s.Spec.UpdateStrategy
-	c.template, c.onDelete = &s.Spec.Template, strategy.Type == appsv1.OnDeleteStatefulSetStrategyType
+	c.template = &s.Spec.Template
+	c.onDelete = strategy.Type == appsv1.OnDeleteStatefulSetStrategyType
 	c.heldByUnready = s.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement && s.Status.ReadyReplicas+1 < s.Status.Replicas
 	if c.replicas > 0 && s.Status.CurrentRevision != c.revision && strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
 		if rolling := strategy.RollingUpdate; rolling == nil {
@@ -164,7 +167,8 @@ func newControllerAPI[T watching.Object, L runtime.Object](group, resource, kind
 
 // controllerAPIs returns the target's own resource, and that of the objects which make pods for it, if any.
 func controllerAPIs(client clientset.Interface, target events.Target) (own controllerAPI, makers *controllerAPI) {
-	apps, namespace := client.AppsV1(), target.Namespace
+	apps := client.AppsV1()
+	namespace := target.Namespace
 	if target.Kind == events.KindDeployment {
 		return newControllerAPI("apps", "deployments", "Deployment", apps.Deployments(namespace), fromDeployment),
 			new(newControllerAPI("apps", "replicasets", "ReplicaSet", apps.ReplicaSets(namespace), fromReplicaSet))

@@ -18,7 +18,8 @@ import (
 func (s *nodeTarget) leaveEvent(ctx context.Context) {
 	ctx, cancel := pace.Within(ctx, time.Second)
 	defer cancel()
-	now, who := metav1.Now(), s.opened.By
+	now := metav1.Now()
+	who := s.opened.By
 	if s.opened.Actor != "" {
 		who += " as " + s.opened.Actor
 	}

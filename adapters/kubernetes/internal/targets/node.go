@@ -101,7 +101,8 @@ func (s *nodeTarget) observe(node *corev1.Node, rev uint64) []events.Event {
 		state := events.TargetState{Rev: rev, Closed: true, Gone: true, Detail: "the node was deleted"}
 		if node != nil {
 			// An all-clear under this name would be read as one for the new machine.
-			state.Abandoned, state.Detail = true, "the node was replaced by another of the same name"
+			state.Abandoned = true
+			state.Detail = "the node was replaced by another of the same name"
 		}
 		return []events.Event{port.Target(state), port.Host(events.Host{Name: s.name, UID: s.uid, Rev: rev, Unreachable: true})}
 	}
@@ -111,7 +112,8 @@ func (s *nodeTarget) observe(node *corev1.Node, rev uint64) []events.Event {
 	state.Excluded = labelled && s.excludes
 	switch cordonedAt := s.cordonedAt.Load(); {
 	case node.Spec.Unschedulable && s.evictsDaemons && !slices.ContainsFunc(node.Spec.Taints, isDaemonTaint):
-		state.Closing, state.Detail = true, "the node lacks the taint "+pods.DaemonTaint+", which keeps DaemonSet pods away"
+		state.Closing = true
+		state.Detail = "the node lacks the taint " + pods.DaemonTaint + ", which keeps DaemonSet pods away"
 	case node.Spec.Unschedulable:
 		state.Closed = true
 		s.cordonedAt.CompareAndSwap(0, rev)
@@ -119,7 +121,8 @@ func (s *nodeTarget) observe(node *corev1.Node, rev uint64) []events.Event {
 		state.Closed = true
 	case mark.Tainted && (cordonedAt == 0 || rev < cordonedAt):
 		// Its tool can take the taint back, so allclear's own drain cordons as well.
-		state.Closing, state.Detail = true, "the node has a drain taint, and is about to be cordoned"
+		state.Closing = true
+		state.Detail = "the node has a drain taint, and is about to be cordoned"
 	default:
 		state.Detail = "the node is not cordoned"
 	}
@@ -146,7 +149,8 @@ func (s *nodeTarget) setDaemonTaint(ctx context.Context, wanted bool, intend Int
 			taints = append(taints, corev1.Taint{Key: pods.DaemonTaint, Effect: corev1.TaintEffectNoSchedule})
 		}
 		list, err := json.Marshal(taints)
-		if err = cmp.Or(err, intend(ctx)); err == nil {
+		err = cmp.Or(err, intend(ctx))
+		if err == nil {
 			_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), `"taints":`+string(list))
 		}
 		return err

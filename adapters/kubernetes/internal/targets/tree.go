@@ -79,12 +79,15 @@ func (f *controllerTree) state() events.TargetState {
 	var pending string
 	switch {
 	case f.replaced:
-		state.Closed, state.Abandoned, state.Detail = true, true, "it was replaced by another of the same name"
+		state.Closed = true
+		state.Abandoned = true
+		state.Detail = "it was replaced by another of the same name"
 		return state
 	case state.Gone:
 		pending = f.busyMaker("")
 	case !f.target.Old && f.head.replicas > 0:
-		if state.Detail = fmt.Sprintf("%s has %d replicas and is not scaled to zero", f.target, f.head.replicas); !f.acting {
+		state.Detail = fmt.Sprintf("%s has %d replicas and is not scaled to zero", f.target, f.head.replicas)
+		if !f.acting {
 			state.Detail += "; to wait for a rollout's old pods, use wait --old"
 		}
 		return state
@@ -95,14 +98,17 @@ func (f *controllerTree) state() events.TargetState {
 	case f.head.remakesOld:
 		pending = "its update strategy or partition would recreate a pod at the old revision"
 	default:
-		if pending = f.busyMaker(f.current()); pending == "" && f.current() == "" && len(f.makers) > 0 {
+		pending = f.busyMaker(f.current())
+		if pending == "" && f.current() == "" && len(f.makers) > 0 {
 			pending = "the newest template has no ReplicaSet yet, so scaling up would start old pods"
 		}
 		if pending != "" && f.head.paused {
 			pending = "the rollout is paused, and waiting cannot help until it is resumed: " + pending
 		}
 	}
-	state.Closed, state.Closing, state.Detail = pending == "", pending != "", pending
+	state.Closed = pending == ""
+	state.Closing = pending != ""
+	state.Detail = pending
 	return state
 }
 

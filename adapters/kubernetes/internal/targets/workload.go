@@ -109,7 +109,8 @@ func (s *workloadTarget) refresh(ctx context.Context) error {
 	selector := ""
 	f.replaced = head != nil && string(head.UID) != f.uid
 	if head != nil && !f.replaced {
-		f.head, selector = head, head.selector.String()
+		f.head = head
+		selector = head.selector.String()
 	}
 	if s.makers != nil {
 		candidates, err := s.makers.list(ctx, selector)
@@ -118,7 +119,8 @@ func (s *workloadTarget) refresh(ctx context.Context) error {
 		}
 		for _, maker := range candidates {
 			if uid := string(maker.UID); s.makes(f, maker) {
-				s.ours[uid], f.makers = true, append(f.makers, maker)
+				s.ours[uid] = true
+				f.makers = append(f.makers, maker)
 			} else {
 				f.strangers[uid] = true
 			}
@@ -214,12 +216,15 @@ func (s *workloadTarget) observe(ctx context.Context) ([]events.Event, string, e
 		return nil, "", err
 	}
 	f := s.tree
-	state, basis := f.state(), ""
+	state := f.state()
+	basis := ""
 	state.Abrupt = f.abrupt()
 	if f.target.Old {
 		settled := f.head != nil && f.head.observed
-		if basis = fmt.Sprint(f.current(), settled); settled && f.current() != "" && s.superseded[f.current()] {
-			state.Abandoned, state.Detail = true, "the rollout was rolled back, so the old pods are current again"
+		basis = fmt.Sprint(f.current(), settled)
+		if settled && f.current() != "" && s.superseded[f.current()] {
+			state.Abandoned = true
+			state.Detail = "the rollout was rolled back, so the old pods are current again"
 		}
 	}
 	return []events.Event{port.Target(state)}, basis, nil
@@ -250,7 +255,8 @@ func (s *workloadTarget) Follow(ctx context.Context, to Reporter) {
 		}
 		rest := watching.MaxRetryPause
 		if err == nil {
-			listedOn, rest = basis, time.Minute
+			listedOn = basis
+			rest = time.Minute
 			to.Report(observations...)
 		}
 		if ctx.Err() == nil {

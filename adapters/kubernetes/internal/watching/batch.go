@@ -45,7 +45,8 @@ func (b *Batch[T]) run(ctx context.Context, before, list *sharedList[T]) {
 		<-before.over
 	}
 	b.mu.Lock()
-	b.running, b.next = list, nil
+	b.running = list
+	b.next = nil
 	b.mu.Unlock()
 	list.items, _, list.err = b.Lister.All(ctx)
 	b.mu.Lock()

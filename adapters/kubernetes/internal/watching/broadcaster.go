@@ -45,7 +45,8 @@ func (b *Broadcaster[T]) Expect() {
 func (b *Broadcaster[T]) Tee(r Reflector[T]) Reflector[T] {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.source, b.fed = r.Lister, true
+	b.source = r.Lister
+	b.fed = true
 	fed := r
 	fed.List = func(ctx context.Context, gap bool) (uint64, error) {
 		rev, err := r.List(ctx, gap)
@@ -85,13 +86,16 @@ func (b *Broadcaster[T]) Keep(node string) {
 func (b *Broadcaster[T]) setHandling(handling bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.handling, b.suspectAt = handling, time.Time{}
+	b.handling = handling
+	b.suspectAt = time.Time{}
 }
 
 func (b *Broadcaster[T]) setLive(live bool, fault error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.live, b.fault = live, fault; !live {
+	b.live = live
+	b.fault = fault
+	if !live {
 		b.dismiss()
 	}
 	b.tell()
@@ -107,7 +111,8 @@ func (b *Broadcaster[T]) dismiss() {
 			s.wake.Raise()
 		}
 	}
-	b.live, b.subscribers = false, nil
+	b.live = false
+	b.subscribers = nil
 }
 
 func (b *Broadcaster[T]) tell() {
@@ -132,7 +137,8 @@ func (b *Broadcaster[T]) restart(rev uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.dismiss()
-	b.history, b.suspectAt = history{since: rev, latest: rev}, time.Time{}
+	b.history = history{since: rev, latest: rev}
+	b.suspectAt = time.Time{}
 }
 
 func (b *Broadcaster[T]) publish(item T, deleted bool) {
@@ -169,7 +175,8 @@ func (b *Broadcaster[T]) subscribe(ctx context.Context, scope Scope, from uint64
 	for _, c := range missed {
 		s.offer(c)
 	}
-	if delete(b.kept, node); b.subscribers == nil {
+	delete(b.kept, node)
+	if b.subscribers == nil {
 		b.subscribers = map[string]map[*subscription]bool{}
 	}
 	if b.subscribers[node] == nil {
@@ -180,7 +187,8 @@ func (b *Broadcaster[T]) subscribe(ctx context.Context, scope Scope, from uint64
 		b.deliver(ctx, s)
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if delete(b.subscribers[node], s); len(b.subscribers[node]) == 0 {
+		delete(b.subscribers[node], s)
+		if len(b.subscribers[node]) == 0 {
 			delete(b.subscribers, node)
 		}
 	}()
@@ -195,7 +203,8 @@ func (b *Broadcaster[T]) deliver(ctx context.Context, s *subscription) {
 			s.bookmark(b.last)
 		}
 		queue := s.queue
-		s.queue, over = nil, s.over
+		s.queue = nil
+		over = s.over
 		b.mu.Unlock()
 		for _, event := range queue {
 			select {
@@ -226,13 +235,15 @@ func (s *subscription) ResultChan() <-chan watch.Event { return s.out }
 
 func (s *subscription) offer(c change) {
 	if c.rev > s.position && s.scope.has(c.Object.(Object)) {
-		s.queue, s.position = append(s.queue, c.Event), c.rev
+		s.queue = append(s.queue, c.Event)
+		s.position = c.rev
 		s.wake.Raise()
 	}
 }
 
 func (s *subscription) bookmark(last change) {
 	if last.rev > s.position {
-		s.queue, s.position = append(s.queue, watch.Event{Type: watch.Bookmark, Object: last.Object}), last.rev
+		s.queue = append(s.queue, watch.Event{Type: watch.Bookmark, Object: last.Object})
+		s.position = last.rev
 	}
 }

@@ -65,7 +65,8 @@ func (v *View[T]) Close() {
 	v.caches.mu.Lock()
 	defer v.caches.mu.Unlock()
 	for scope, held := range v.caches.byScope {
-		if delete(held.views, v); len(held.views) == 0 {
+		delete(held.views, v)
+		if len(held.views) == 0 {
 			held.stop()
 			delete(v.caches.byScope, scope)
 		}
@@ -74,7 +75,8 @@ func (v *View[T]) Close() {
 
 func (c *Caches[T]) start(scope Scope) {
 	ctx, stop := context.WithCancel(context.Background())
-	held, lister := &cache[T]{stop: stop, views: map[*View[T]]bool{}, fault: ErrNotSynced}, c.Lister(scope)
+	held := &cache[T]{stop: stop, views: map[*View[T]]bool{}, fault: ErrNotSynced}
+	lister := c.Lister(scope)
 	if c.byScope == nil {
 		c.byScope = map[Scope]*cache[T]{}
 	}
@@ -97,14 +99,16 @@ func (c *Caches[T]) start(scope Scope) {
 			update(*new(T), true, func() bool {
 				same := (err == nil) == (held.fault == nil) && !errors.Is(held.fault, ErrNotSynced) &&
 					maps.EqualFunc(items, held.items, func(a, b T) bool { return a.GetResourceVersion() == b.GetResourceVersion() })
-				held.items, held.fault = items, err
+				held.items = items
+				held.fault = err
 				return !same
 			})
 			return rev, err
 		},
 		Changed: func(item T, deleted bool) error {
 			update(item, false, func() bool {
-				if held.items[key(item)] = item; deleted {
+				held.items[key(item)] = item
+				if deleted {
 					delete(held.items, key(item))
 				}
 				return true

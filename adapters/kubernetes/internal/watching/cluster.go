@@ -36,7 +36,8 @@ type Cluster struct {
 // NewCluster makes no request. Quiet says for how long the client has had no answer.
 func NewCluster(client clientset.Interface, quiet func() time.Duration) *Cluster {
 	c := &Cluster{Client: client, Slim: client.CoreV1(), Probe: Probe{client: client, quiet: quiet}}
-	c.PodCaches.Lister, c.NodeCaches.Lister = c.Pods, c.Nodes
+	c.PodCaches.Lister = c.Pods
+	c.NodeCaches.Lister = c.Nodes
 	c.BudgetCaches.Lister = func(scope Scope) Lister[*policyv1.PodDisruptionBudget] {
 		return ListerOf[*policyv1.PodDisruptionBudget](client.PolicyV1().PodDisruptionBudgets(scope.Namespace), scope)
 	}

@@ -70,12 +70,15 @@ func (h *history) keep(node string, since uint64) {
 }
 
 func (h *history) add(c change) {
-	h.latest, h.last, h.recent = c.rev, c, append(h.recent, c)
+	h.latest = c.rev
+	h.last = c
+	h.recent = append(h.recent, c)
 	for len(h.recent) > maxHistory || c.at.Sub(h.recent[0].at) > maxHistoryAge {
 		if kept := h.kept[h.recent[0].node]; kept != nil && h.recent[0].rev > kept.since {
 			kept.changes = append(kept.changes, h.recent[0])
 		}
-		h.since, h.recent[0] = h.recent[0].rev, change{}
+		h.since = h.recent[0].rev
+		h.recent[0] = change{}
 		h.recent = h.recent[1:]
 	}
 	if c.at.Sub(h.prunedAt) > maxHistoryAge {
@@ -86,9 +89,11 @@ func (h *history) add(c change) {
 
 // after returns the scope's changes since a revision, and whether those are all.
 func (h *history) after(node string, scope Scope, from uint64) (changes []change, whole bool) {
-	since, older := h.since, []change(nil)
+	since := h.since
+	older := []change(nil)
 	if kept := h.kept[node]; kept != nil {
-		since, older = min(since, kept.since), kept.changes
+		since = min(since, kept.since)
+		older = kept.changes
 	}
 	for _, part := range [][]change{older, h.recent} {
 		first, _ := slices.BinarySearchFunc(part, from+1, func(c change, rev uint64) int { return cmp.Compare(c.rev, rev) })

@@ -105,7 +105,9 @@ func (l Lister[T]) each(ctx context.Context, firstPage int64, visit func(T) erro
 			return 0, err
 		}
 		list := page.(metav1.ListInterface)
-		if options.Continue, options.Limit = list.GetContinue(), pageSize; options.Continue == "" {
+		options.Continue = list.GetContinue()
+		options.Limit = pageSize
+		if options.Continue == "" {
 			return kubeapi.Revision(list.GetResourceVersion()), nil
 		}
 	}

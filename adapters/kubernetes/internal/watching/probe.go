@@ -39,7 +39,8 @@ func (p *Probe) Subscribe(listener func(error)) (unsubscribe func()) {
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if delete(p.listeners, &listener); len(p.listeners) == 0 {
+		delete(p.listeners, &listener)
+		if len(p.listeners) == 0 {
 			p.stop()
 		}
 	}
@@ -47,15 +48,18 @@ func (p *Probe) Subscribe(listener func(error)) (unsubscribe func()) {
 
 func (p *Probe) run(ctx context.Context) {
 	for pause, faulty := probeInterval, false; pace.Pause(ctx, pause); {
-		if pause = probeInterval - p.quiet(); pause > 0 && !faulty {
+		pause = probeInterval - p.quiet()
+		if pause > 0 && !faulty {
 			continue
 		}
 		began := time.Now()
 		probe, cancel := pace.Within(pace.Urgent(ctx), kubeapi.ContactTimeout)
 		err := p.client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(probe).Error()
 		cancel()
-		if pause = MaxRetryPause / 4; err == nil || p.quiet() < time.Since(began) { // even a refusal, or another request's, is an answer
-			pause, err = probeInterval, nil
+		pause = MaxRetryPause / 4
+		if err == nil || p.quiet() < time.Since(began) { // even a refusal, or another request's, is an answer
+			pause = probeInterval
+			err = nil
 		}
 		faulty = err != nil
 		p.mu.Lock()

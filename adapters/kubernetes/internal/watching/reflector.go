@@ -43,30 +43,38 @@ type Reflector[T Object] struct {
 
 // Run works until the context ends.
 func (r Reflector[T]) Run(ctx context.Context) {
-	position, listedAt := r.From, uint64(0)
-	listed, behind := false, false
+	position := r.From
+	listedAt := uint64(0)
+	listed := false
+	behind := false
 	setBehind := func(now bool) {
-		if behind = now && r.Behind != nil; r.Behind != nil {
+		behind = now && r.Behind != nil
+		if r.Behind != nil {
 			r.Behind(behind)
 		}
 	}
 	for failures := 0; ctx.Err() == nil; failures++ {
 		var err error
 		if !listed {
-			if listedAt, err = r.List(ctx, position == 0); err == nil {
-				position, listed = min(cmp.Or(position, listedAt), listedAt), true
+			listedAt, err = r.List(ctx, position == 0)
+			if err == nil {
+				position = min(cmp.Or(position, listedAt), listedAt)
+				listed = true
 				setBehind(position < listedAt)
 			}
 			if err == nil && behind {
-				if err = r.catchUp(ctx, &position, listedAt); position >= listedAt {
+				err = r.catchUp(ctx, &position, listedAt)
+				if position >= listedAt {
 					setBehind(false)
 				}
 			}
 		}
 		for progressed := true; err == nil && progressed && ctx.Err() == nil; {
-			began, before := time.Now(), position
+			began := time.Now()
+			before := position
 			err = r.stream(ctx, &position, behind)
-			if progressed = position > before || behind || time.Since(began) > time.Second; err == nil && progressed {
+			progressed = position > before || behind || time.Since(began) > time.Second
+			if err == nil && progressed {
 				failures = 0
 			}
 			if err == nil && behind && ctx.Err() == nil && (position == before || position >= listedAt) {
@@ -75,7 +83,9 @@ func (r Reflector[T]) Run(ctx context.Context) {
 		}
 		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) ||
 			apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
-			position, listed, err = 0, false, fmt.Errorf("the watch expired: %w", err)
+			position = 0
+			listed = false
+			err = fmt.Errorf("the watch expired: %w", err)
 		}
 		if err != nil && ctx.Err() == nil {
 			// The next list says how far the backlog reaches, or stands in for a watch that is not allowed.

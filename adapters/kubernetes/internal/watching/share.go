@@ -28,7 +28,8 @@ const (
 
 // Share returns a lister whose watches the broadcaster serves when it can. Their objects must not be changed.
 func (b *Broadcaster[T]) Share(l Lister[T]) Lister[T] {
-	direct, turnEnds := l.watch, time.Time{}
+	direct := l.watch
+	turnEnds := time.Time{}
 	l.watch = func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 		// The end of a backlog's watch must mean "caught up", and the shared watch may itself be behind.
 		if *options.TimeoutSeconds != backlogSeconds {
@@ -37,14 +38,16 @@ func (b *Broadcaster[T]) Share(l Lister[T]) Lister[T] {
 			}
 		}
 		b.mu.Lock()
-		fed, fault := b.fed, b.fault
+		fed := b.fed
+		fault := b.fault
 		b.mu.Unlock()
 		if fed {
 			options.TimeoutSeconds = new(min(*options.TimeoutSeconds, detourSeconds))
 		}
 		if fault != nil && time.Now().After(turnEnds) {
 			turn := b.detours.reserve()
-			if turnEnds = time.Now().Add(turn.Delay() + detourSeconds*time.Second); turn.Delay() > 0 {
+			turnEnds = time.Now().Add(turn.Delay() + detourSeconds*time.Second)
+			if turn.Delay() > 0 {
 				return nil, &crowdedError{fault, func(ctx context.Context) { b.awaitTurn(ctx, turn) }}
 			}
 		}
@@ -102,7 +105,8 @@ func (b *Broadcaster[T]) backlog(ctx context.Context, scope Scope, from, until u
 		case !b.suspectAt.IsZero() && time.Since(b.suspectAt) >= deadSilence:
 			return nil, false
 		case time.Since(b.last.at) >= lull && time.Since(b.askedAt) >= backlogSeconds*time.Second:
-			b.asking, b.askedAt = true, time.Now()
+			b.asking = true
+			b.askedAt = time.Now()
 			go b.settle(pace.Urgent(pace.Apart(ctx)), b.source, b.latest)
 		}
 		if !b.awaitNews(ctx, lull) {
@@ -126,8 +130,10 @@ func (b *Broadcaster[T]) settle(ctx context.Context, source Lister[T], latest ui
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.asking = false; nothing {
-		b.settledAt, b.suspectAt = b.askedAt, time.Time{}
+	b.asking = false
+	if nothing {
+		b.settledAt = b.askedAt
+		b.suspectAt = time.Time{}
 	} else if b.latest == latest && !b.handling && b.suspectAt.IsZero() {
 		b.suspectAt = time.Now()
 	}

@@ -24,7 +24,8 @@ import (
 // SlimClient returns a client whose pods lack the parts that say how to run them, which is most of the cost of decoding one.
 func SlimClient(config *rest.Config, client *http.Client) (coreclient.PodsGetter, error) {
 	config = rest.CopyConfig(config)
-	config.GroupVersion, config.APIPath = &corev1.SchemeGroupVersion, "/api"
+	config.GroupVersion = &corev1.SchemeGroupVersion
+	config.APIPath = "/api"
 	config.NegotiatedSerializer = slimCodecs{scheme.Codecs.WithoutConversion()}
 	restClient, err := rest.RESTClientForConfigAndClient(config, client)
 	return coreclient.New(restClient), err
@@ -65,7 +66,8 @@ func fieldsOf[T any](how trim, names ...string) fieldTrims {
 func ofKind(kind string, how trim) trim {
 	const magic = "k8s\x00"
 	header, _ := (&runtime.TypeMeta{APIVersion: "v1", Kind: kind}).Marshal() // it cannot fail
-	start, inside := protowire.AppendBytes([]byte(magic+"\n"), header), only(fieldsOf[runtime.Unknown](how, "Raw"))
+	start := protowire.AppendBytes([]byte(magic+"\n"), header)
+	inside := only(fieldsOf[runtime.Unknown](how, "Raw"))
 	return func(out, message []byte) []byte {
 		if !bytes.HasPrefix(message, start) {
 			return append(out, message...)
@@ -87,7 +89,8 @@ func only(sets ...fieldTrims) trim {
 	var trims [64]trim
 	for _, set := range sets {
 		for number, how := range set {
-			named[number], trims[number] = true, how
+			named[number] = true
+			trims[number] = how
 		}
 	}
 	return func(out, message []byte) []byte {
@@ -97,7 +100,8 @@ func only(sets ...fieldTrims) trim {
 				return append(out, message...) // for the decoder to refuse
 			}
 			field := message[:size]
-			if message = message[size:]; int(number) >= len(named) || !named[number] || kind != protowire.BytesType {
+			message = message[size:]
+			if int(number) >= len(named) || !named[number] || kind != protowire.BytesType {
 				out = append(out, field...)
 			} else if how := trims[number]; how != nil {
 				_, _, tag := protowire.ConsumeTag(field)
@@ -126,7 +130,8 @@ func (c slimCodecs) SupportedMediaTypes() []runtime.SerializerInfo {
 	for i, info := range infos {
 		if info.MediaType == runtime.ContentTypeProtobuf {
 			stream := *info.StreamSerializer
-			stream.Serializer, stream.Framer = slimDecoder{stream.Serializer, slimEvent}, bufferedFramer{stream.Framer}
+			stream.Serializer = slimDecoder{stream.Serializer, slimEvent}
+			stream.Framer = bufferedFramer{stream.Framer}
 			infos[i].Serializer, infos[i].StreamSerializer = slimDecoder{info.Serializer, slimList}, &stream
 		}
 	}

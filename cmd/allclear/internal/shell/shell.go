@@ -14,6 +14,8 @@ func Run(ctx context.Context, command string, variables []string, output io.Writ
 		return err
 	}
 	defer done()
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), variables...), output, output
+	cmd.Env = append(os.Environ(), variables...)
+	cmd.Stdout = output
+	cmd.Stderr = output
 	return cmd.Run()
 }

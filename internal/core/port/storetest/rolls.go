@@ -22,7 +22,9 @@ func (s suite) appendFacts(rolls port.RollStore, log string, after uint64, text 
 
 func (s suite) rollLogs() {
 	cluster := s.Name() + "~a.b *" // a name stays text in a subject
-	ctx, rolls, elsewhere := s.Context(), s.Rolls(cluster), s.Rolls(s.Name())
+	ctx := s.Context()
+	rolls := s.Rolls(cluster)
+	elsewhere := s.Rolls(s.Name())
 	first := s.appendFacts(rolls, "one", 0, "a")
 	s.appendFacts(rolls, "other", 0, "x")
 	s.appendFacts(elsewhere, "one", 0, "y")
@@ -45,7 +47,8 @@ func (s suite) rollLogs() {
 }
 
 func (s suite) rollTraces() {
-	ctx, rolls := s.Context(), s.Rolls(s.Name())
+	ctx := s.Context()
+	rolls := s.Rolls(s.Name())
 	trace := port.RollTrace{RollIdentity: events.RollIdentity{ID: "one"}, Cluster: s.Name(), Count: 7}
 	s.must(rolls.PutTrace(ctx, "one", trace))
 	s.must(rolls.PutTrace(ctx, "alias", trace))
@@ -72,7 +75,8 @@ func (s suite) rollTraces() {
 }
 
 func (s suite) rollLeases() {
-	ctx, rolls := s.Context(), s.Rolls(s.Name())
+	ctx := s.Context()
+	rolls := s.Rolls(s.Name())
 	renew := func(run string, left bool) {
 		s.must(rolls.Renew(ctx, wire.RollLease{Format: events.RollFactFormat, Roll: "one", Run: run, Left: left}))
 	}

@@ -52,7 +52,8 @@ func Run(t *testing.T, subject Subject) {
 }
 
 func (s suite) must(err error) {
-	if s.Helper(); err != nil {
+	s.Helper()
+	if err != nil {
 		s.Fatal(err)
 	}
 }
@@ -64,7 +65,8 @@ func (s suite) write(step func() error) {
 }
 
 func (s suite) conflicts(err error) {
-	if s.Helper(); !errors.Is(err, port.ErrConflict) {
+	s.Helper()
+	if !errors.Is(err, port.ErrConflict) {
 		s.Fatalf("got %v, want a conflict", err)
 	}
 }
@@ -97,7 +99,8 @@ func (s suite) append(id string, after uint64, text string) uint64 {
 func joined(records iter.Seq2[port.Record, error]) func() (string, error) {
 	return func() (text string, _ error) {
 		for record, err := range records {
-			if text += string(record.Lines); err != nil {
+			text += string(record.Lines)
+			if err != nil {
 				return "", err
 			}
 		}
@@ -131,7 +134,8 @@ func (s suite) race() {
 				}
 			})
 		}
-		if writers.Wait(); len(won) != 1 {
+		writers.Wait()
+		if len(won) != 1 {
 			s.Fatalf("%d writers won", len(won))
 		}
 		last = <-won
@@ -143,7 +147,8 @@ func (s suite) notices() {
 	one, other := s.drains()
 	var heard atomic.Uint64
 	stop, err := s.Notify(one.ID, func(id string, sequence uint64) {
-		if heard.Store(sequence); id != one.ID {
+		heard.Store(sequence)
+		if id != one.ID {
 			heard.Store(0)
 		}
 	})
@@ -154,7 +159,8 @@ func (s suite) notices() {
 		if own > 0 && heard.Load() == own {
 			return true, nil
 		}
-		own, others = s.append(one.ID, own, "a"), s.append(other.ID, others, "x")
+		own = s.append(one.ID, own, "a")
+		others = s.append(other.ID, others, "x")
 		return false, nil
 	})
 }
@@ -243,7 +249,8 @@ func (s suite) outcomes() {
 
 func (s suite) removal() {
 	drain, _ := s.drains()
-	ctx, before := s.Context(), s.Outcomes()
+	ctx := s.Context()
+	before := s.Outcomes()
 	sequence := s.append(drain.ID, 0, "a")
 	s.write(func() error {
 		return errors.Join(s.Retire(ctx, drain, sequence), s.Point(ctx, drain, sequence), s.PutStatus(ctx, events.Verdict{ID: drain.ID}, sequence))
