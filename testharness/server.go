@@ -106,7 +106,7 @@ func (played) Machines(context.Context, wire.Request) ([]wire.Machine, error) {
 	return nil, errNoCluster
 }
 
-func (played) Tell(context.Context, wire.Word) (wire.Reply, error) {
+func (played) Tell(context.Context, wire.Instruction) (wire.Reply, error) {
 	return wire.Reply{}, errNoCluster
 }
 

@@ -53,7 +53,7 @@ type memory struct {
 	ensured sync.Map
 	inbox   inbox
 	link    link
-	turns   *pace.Turns
+	turns   *pace.Limiter
 
 	mu sync.Mutex
 	// refusals holds each stream's last write, if the server refused it.
@@ -71,7 +71,7 @@ var _ port.Store = (*Store)(nil)
 // New wraps a connection, and makes no request.
 func New(conn *nats.Conn) (*Store, error) {
 	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(requestTimeout))
-	return &Store{conn: conn, js: js, memory: &memory{turns: pace.NewTurns(requestsAtOnce), refusals: map[string]refusal{}}}, err
+	return &Store{conn: conn, js: js, memory: &memory{turns: pace.NewLimiter(requestsAtOnce), refusals: map[string]refusal{}}}, err
 }
 
 func streamConfigs(replicas int) []jetstream.StreamConfig {

@@ -36,12 +36,12 @@ Exit code 0 says that it was recorded; gate on drain or wait.`,
 			if err != nil {
 				return err
 			}
-			word := wire.Word{ID: id, Attest: &events.Statement{By: remote.Self(), Reason: reason, Workload: workload}}
-			reply, err := s.service.Tell(ctx, word)
+			instruction := wire.Instruction{ID: id, Attest: &events.Statement{By: remote.Self(), Reason: reason, Workload: workload}}
+			reply, err := s.service.Tell(ctx, instruction)
 			if errors.Is(err, engine.ErrNothingToAttest) {
 				// The log may be out of date, if no command was attached when the node went.
 				a.attendBriefly(ctx, s, id, time.Second)
-				reply, err = s.service.Tell(ctx, word)
+				reply, err = s.service.Tell(ctx, instruction)
 			}
 			if err != nil {
 				return err

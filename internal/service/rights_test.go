@@ -64,9 +64,9 @@ func TestEachRightIsRefusedToWhoeverLacksIt(t *testing.T) {
 	}
 	reply, err := f.as(t, "request").Open(ctx, node("down"))
 	must(t, err)
-	_, err = f.as(t, "attest").Tell(ctx, wire.Word{ID: reply.ID, Cancel: &events.Statement{}})
+	_, err = f.as(t, "attest").Tell(ctx, wire.Instruction{ID: reply.ID, Cancel: &events.Statement{}})
 	refused(t, "a cancellation as attest", err)
-	attestation := wire.Word{ID: reply.ID, Attest: &events.Statement{By: "someone", Reason: "off"}}
+	attestation := wire.Instruction{ID: reply.ID, Attest: &events.Statement{By: "someone", Reason: "off"}}
 	_, err = f.as(t, "request").Tell(ctx, attestation)
 	refused(t, "an attestation as request", err)
 

@@ -77,7 +77,7 @@ type writable struct {
 	fault func() error
 }
 
-func refusing[R wire.Request | wire.Word](ctx context.Context, writeFault func() error, request R, do func(context.Context, R) (wire.Reply, error)) (wire.Reply, error) {
+func refusing[R wire.Request | wire.Instruction](ctx context.Context, writeFault func() error, request R, do func(context.Context, R) (wire.Reply, error)) (wire.Reply, error) {
 	if fault := writeFault(); fault != nil {
 		return wire.Reply{}, fmt.Errorf("allclear serve cannot write to its log: %w", fault)
 	}
@@ -88,8 +88,8 @@ func (w writable) Open(ctx context.Context, request wire.Request) (wire.Reply, e
 	return refusing(ctx, w.fault, request, w.Service.Open)
 }
 
-func (w writable) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
-	return refusing(ctx, w.fault, word, w.Service.Tell)
+func (w writable) Tell(ctx context.Context, instruction wire.Instruction) (wire.Reply, error) {
+	return refusing(ctx, w.fault, instruction, w.Service.Tell)
 }
 
 func (w writable) Restore(ctx context.Context, request wire.Request) (wire.Reply, error) {

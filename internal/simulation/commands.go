@@ -120,7 +120,7 @@ func (p *process) endHook(id string, fails bool) {
 	} else {
 		p.world.oracle.hookSucceeded(id)
 	}
-	_, err := p.engine.Tell(p.ctx, wire.Word{ID: id, Hook: hook})
+	_, err := p.engine.Tell(p.ctx, wire.Instruction{ID: id, Hook: hook})
 	p.world.oracle.note("%s: the hook ends, failing %t: error %v", p.name, fails, err)
 }
 
@@ -152,18 +152,18 @@ func (w *World) briefly(role string, run func(*process) error) error {
 	return err
 }
 
-func (w *World) tell(role string, word wire.Word) error {
+func (w *World) tell(role string, instruction wire.Instruction) error {
 	open := w.oracle.openDrains()
 	if len(open) == 0 {
 		return errors.New("no drain is open")
 	}
-	word.ID = open[0].ID
-	return w.tellDrain(role, word)
+	instruction.ID = open[0].ID
+	return w.tellDrain(role, instruction)
 }
 
-func (w *World) tellDrain(role string, word wire.Word) error {
+func (w *World) tellDrain(role string, instruction wire.Instruction) error {
 	return w.briefly(role, func(p *process) error {
-		_, err := p.engine.Tell(p.ctx, word)
+		_, err := p.engine.Tell(p.ctx, instruction)
 		return err
 	})
 }
@@ -171,11 +171,11 @@ func (w *World) tellDrain(role string, word wire.Word) error {
 // attest gives the word, true or not.
 func (w *World) attest() error {
 	w.oracle.vouched()
-	return w.tell("attest", wire.Word{Attest: &events.Statement{By: "operator", Reason: "it is off"}})
+	return w.tell("attest", wire.Instruction{Attest: &events.Statement{By: "operator", Reason: "it is off"}})
 }
 
 func (w *World) cancel() error {
-	return w.tell("cancel", wire.Word{Cancel: &events.Statement{By: "operator"}})
+	return w.tell("cancel", wire.Instruction{Cancel: &events.Statement{By: "operator"}})
 }
 
 func (w *World) restore() error { return w.restoreTarget(w.target) }

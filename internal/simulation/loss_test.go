@@ -46,7 +46,7 @@ func TestAPersonCanSpeakForLostRecords(t *testing.T) {
 		next := s.start(drainCommand)
 		s.heldAfter(longEnough, events.ReasonUnverified)
 		s.oracle.vouched()
-		s.must(s.tell("attest", wire.Word{Attest: &events.Statement{By: "operator", Reason: "nothing runs", Workload: "lost-records"}}))
+		s.must(s.tell("attest", wire.Instruction{Attest: &events.Statement{By: "operator", Reason: "nothing runs", Workload: "lost-records"}}))
 		s.ends(next, events.Complete, events.Attested)
 		s.ends(s.start(waitCommand), events.Complete, events.Attested)
 	})

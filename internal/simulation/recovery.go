@@ -141,7 +141,7 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 	case events.ReasonUnverified:
 		if strings.Contains(blocker.Message, "lost-records") {
 			w.oracle.vouched()
-			_ = w.tell("attest", wire.Word{Attest: &events.Statement{By: "operator", Reason: "nothing runs", Workload: "lost-records"}})
+			_ = w.tell("attest", wire.Instruction{Attest: &events.Statement{By: "operator", Reason: "nothing runs", Workload: "lost-records"}})
 		} else if strings.Contains(blocker.Message, "look on the node") {
 			do(c.KillLost)
 			_ = w.attest()

@@ -194,11 +194,11 @@ type watchedService struct {
 	process *process
 }
 
-func (s watchedService) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
-	if word.Hook != nil && word.Hook.Stage == events.PreDrain {
-		s.process.world.rolls.released(s.process, word.ID)
+func (s watchedService) Tell(ctx context.Context, instruction wire.Instruction) (wire.Reply, error) {
+	if instruction.Hook != nil && instruction.Hook.Stage == events.PreDrain {
+		s.process.world.rolls.released(s.process, instruction.ID)
 	}
-	return s.Service.Tell(ctx, word)
+	return s.Service.Tell(ctx, instruction)
 }
 
 func (s watchedService) Restore(ctx context.Context, request wire.Request) (wire.Reply, error) {

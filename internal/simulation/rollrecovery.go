@@ -172,11 +172,11 @@ func (w *World) reviveAll() {
 
 func (w *World) attestOff(drain string) {
 	w.oracle.vouched()
-	_ = w.tellDrain("attest", wire.Word{ID: drain, Attest: &events.Statement{By: "operator", Reason: "it is off"}})
+	_ = w.tellDrain("attest", wire.Instruction{ID: drain, Attest: &events.Statement{By: "operator", Reason: "it is off"}})
 }
 
 func (w *World) cancelDrain(drain string) {
-	_ = w.tellDrain("cancel", wire.Word{ID: drain, Cancel: &events.Statement{By: "operator"}})
+	_ = w.tellDrain("cancel", wire.Instruction{ID: drain, Cancel: &events.Statement{By: "operator"}})
 }
 
 func (w *World) standings() model.Standings {

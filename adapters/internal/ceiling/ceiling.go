@@ -21,13 +21,13 @@ const (
 
 // Ceiling paces all requests to one API server.
 type Ceiling struct {
-	*pace.Turns
+	*pace.Limiter
 	answeredAt atomic.Pointer[time.Time]
 }
 
 // New returns one that has no limit on the rate.
 func New() *Ceiling {
-	c := &Ceiling{Turns: pace.NewTurns(requestsAtOnce)}
+	c := &Ceiling{Limiter: pace.NewLimiter(requestsAtOnce)}
 	c.answeredAt.Store(&time.Time{})
 	return c
 }

@@ -94,8 +94,8 @@ type RollLease struct {
 	Stalled events.Duration `json:"stalled,omitempty"`
 }
 
-// RollWord is a write to the rolls. It has an event of format 1, a fact, a lease, or holds.
-type RollWord struct {
+// RollWrite is a write to the rolls. It has an event of format 1, a fact, a lease, or holds.
+type RollWrite struct {
 	After uint64              `json:"after,omitempty"`
 	Event *events.RollEvent   `json:"event,omitempty"`
 	Lease *RollLease          `json:"lease,omitempty"`

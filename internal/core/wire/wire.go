@@ -18,7 +18,7 @@ type Service interface {
 	// Machines returns the nodes that the target's name or selector picks.
 	Machines(ctx context.Context, request Request) ([]Machine, error)
 	// Tell adds a person's or a hook's word to a drain.
-	Tell(ctx context.Context, word Word) (Reply, error)
+	Tell(ctx context.Context, instruction Instruction) (Reply, error)
 	// Restore undoes allclear's own closing of the target.
 	Restore(ctx context.Context, request Request) (Reply, error)
 }
@@ -53,8 +53,8 @@ type Rehearsal struct {
 	After []string `json:"after,omitempty"`
 }
 
-// Word is a cancellation, an attestation, a hook's outcome or a roll's taint. Exactly one is set.
-type Word struct {
+// Instruction is a cancellation, an attestation, a hook's outcome or a roll's taint. Exactly one is set.
+type Instruction struct {
 	ID     string            `json:"id"`
 	Cancel *events.Statement `json:"cancel,omitempty"`
 	Attest *events.Statement `json:"attest,omitempty"`

@@ -72,8 +72,8 @@ func (e *Engine) Restore(ctx context.Context, request wire.Request) (wire.Reply,
 	}
 	var reply wire.Reply
 	if j.Drain.Opened().Policy.Act && !j.Drain.State().Ended() {
-		word := wire.Word{ID: j.Drain.Opened().ID, Cancel: &events.Statement{By: request.By, Reason: "restore"}}
-		reply, err = e.Tell(ctx, word)
+		instruction := wire.Instruction{ID: j.Drain.Opened().ID, Cancel: &events.Statement{By: request.By, Reason: "restore"}}
+		reply, err = e.Tell(ctx, instruction)
 		if err != nil && !errors.Is(err, errEnded) {
 			return wire.Reply{}, err
 		}

@@ -238,7 +238,7 @@ func TestARetryInheritsWhatTheLastDrainCouldNotProve(t *testing.T) {
 			_, err = j.Append(t.Context(), []events.Event{port.Workload(events.Workload{UID: "u", Phase: events.PhaseVanished})}, time.Now())
 			must(t, err)
 		}
-		_, err = p.Tell(t.Context(), wire.Word{ID: j.Drain.Opened().ID, Cancel: &events.Statement{}})
+		_, err = p.Tell(t.Context(), wire.Instruction{ID: j.Drain.Opened().ID, Cancel: &events.Statement{}})
 		must(t, err)
 	}
 	j, err := journal.Load(t.Context(), p.Store, p.open(t, node).ID)
@@ -264,7 +264,7 @@ func TestInheritanceNeedsNoReadModel(t *testing.T) {
 	must(t, err)
 	_, err = j.Append(t.Context(), []events.Event{port.Workload(events.Workload{UID: "u", Phase: events.PhaseVanished})}, time.Now())
 	must(t, err)
-	_, err = p.Tell(t.Context(), wire.Word{ID: j.Drain.Opened().ID, Cancel: &events.Statement{}})
+	_, err = p.Tell(t.Context(), wire.Instruction{ID: j.Drain.Opened().ID, Cancel: &events.Statement{}})
 	must(t, err)
 
 	js, err := natsjs.New(p.conn)

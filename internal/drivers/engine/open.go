@@ -56,7 +56,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 	}
 	if request.Replace && request.Policy.Act && j != nil && j.Damaged() == nil && !j.Drain.State().Ended() {
 		id := j.Drain.Opened().ID
-		if _, err := e.Tell(ctx, wire.Word{ID: id, Cancel: &events.Statement{By: request.By, Reason: "--replace"}}); err != nil && !errors.Is(err, errEnded) {
+		if _, err := e.Tell(ctx, wire.Instruction{ID: id, Cancel: &events.Statement{By: request.By, Reason: "--replace"}}); err != nil && !errors.Is(err, errEnded) {
 			return wire.Reply{}, err
 		}
 		notes = append(notes, "replaces drain "+id+", and inherits what that had not proven stopped")

@@ -18,28 +18,28 @@ var errEnded = errors.New("has already ended")
 var ErrNothingToAttest = errors.New("waits on no unreachable node and no lost task, and an attestation counts only for those")
 
 // Tell implements wire.Service.
-func (e *Engine) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
-	if word.Taint != nil {
-		return wire.Reply{}, e.taint(ctx, *word.Taint)
+func (e *Engine) Tell(ctx context.Context, instruction wire.Instruction) (wire.Reply, error) {
+	if instruction.Taint != nil {
+		return wire.Reply{}, e.taint(ctx, *instruction.Taint)
 	}
-	j, err := e.Current(ctx, word.ID)
+	j, err := e.Current(ctx, instruction.ID)
 	if err != nil {
 		return wire.Reply{}, err
 	}
 	if j.Drain.Opened().Cluster != e.Cluster {
-		return wire.Reply{}, fmt.Errorf("drain %s belongs to the cluster %q", word.ID, j.Drain.Opened().Cluster)
+		return wire.Reply{}, fmt.Errorf("drain %s belongs to the cluster %q", instruction.ID, j.Drain.Opened().Cluster)
 	}
-	reply := wire.Reply{ID: word.ID}
+	reply := wire.Reply{ID: instruction.ID}
 	seen := len(j.Log)
 	tried := false
 	err = j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
-		event, err := wordEvent(word, j)
+		event, err := eventFor(instruction, j)
 		if tried && stored(j.Log[seen:], event) {
 			return nil, nil // an earlier try was stored, though its answer was lost
 		}
 		tried = true
-		if word.Attest != nil {
-			reply.Notes = vouchedFor(j.Drain, word.Attest)
+		if instruction.Attest != nil {
+			reply.Notes = vouchedFor(j.Drain, instruction.Attest)
 		}
 		return []events.Event{event}, err
 	})
@@ -69,27 +69,27 @@ func stored(log []events.Event, event events.Event) bool {
 	return false
 }
 
-func wordEvent(word wire.Word, j *journal.Journal) (events.Event, error) {
+func eventFor(instruction wire.Instruction, j *journal.Journal) (events.Event, error) {
 	var event events.Event
 	switch {
-	case word.Hook != nil:
-		return events.Event{Type: events.TypeHook, Hook: word.Hook}, nil
-	case word.Cancel != nil:
-		event = events.Event{Type: events.TypeCancel, Cancel: word.Cancel}
-	case word.Attest != nil && word.Attest.Reason != "":
-		event = events.Event{Type: events.TypeAttest, Attest: word.Attest}
+	case instruction.Hook != nil:
+		return events.Event{Type: events.TypeHook, Hook: instruction.Hook}, nil
+	case instruction.Cancel != nil:
+		event = events.Event{Type: events.TypeCancel, Cancel: instruction.Cancel}
+	case instruction.Attest != nil && instruction.Attest.Reason != "":
+		event = events.Event{Type: events.TypeAttest, Attest: instruction.Attest}
 	default:
 		return event, wire.Usagef("the request holds no cancellation, hook, or attestation with a reason")
 	}
 	if state := j.Drain.State(); state.Ended() {
-		return event, fmt.Errorf("drain %s %w: %s", word.ID, errEnded, state)
+		return event, fmt.Errorf("drain %s %w: %s", instruction.ID, errEnded, state)
 	}
-	if word.Attest != nil && len(vouchedFor(j.Drain, word.Attest)) == 0 {
-		if word.Attest.Workload != "" {
-			return event, fmt.Errorf("drain %s waits on no lost task of %q; --workload takes one of %q", word.ID, word.Attest.Workload, j.Drain.AttestableWorkloads())
+	if instruction.Attest != nil && len(vouchedFor(j.Drain, instruction.Attest)) == 0 {
+		if instruction.Attest.Workload != "" {
+			return event, fmt.Errorf("drain %s waits on no lost task of %q; --workload takes one of %q", instruction.ID, instruction.Attest.Workload, j.Drain.AttestableWorkloads())
 		}
 		return event, fmt.Errorf("drain %s %w; a node that is off shows as unreachable within about a minute",
-			word.ID, ErrNothingToAttest)
+			instruction.ID, ErrNothingToAttest)
 	}
 	return event, nil
 }

@@ -20,7 +20,7 @@ var stageOf = map[events.RollStep]events.HookStage{
 
 func (r *Roll) tell(ctx context.Context, drain string, note events.Hook) error {
 	note.By = r.By
-	_, err := r.Service.Tell(ctx, wire.Word{ID: drain, Hook: &note})
+	_, err := r.Service.Tell(ctx, wire.Instruction{ID: drain, Hook: &note})
 	return err
 }
 

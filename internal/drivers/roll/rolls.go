@@ -222,7 +222,7 @@ func endDrain(ctx context.Context, service wire.Service, drains Drains, id strin
 	if open, err := isOpen(); !open {
 		return err
 	}
-	_, err := service.Tell(ctx, wire.Word{ID: id, Cancel: &why})
+	_, err := service.Tell(ctx, wire.Instruction{ID: id, Cancel: &why})
 	if open, readErr := isOpen(); !open && readErr == nil { // it may have ended by itself meanwhile
 		return nil
 	}
@@ -237,7 +237,7 @@ func isUnreadable(err error) bool {
 func setTaints(ctx context.Context, service wire.Service, id string, targets []events.RollTarget, on bool) error {
 	nodes := slices.DeleteFunc(slices.Clone(targets), func(t events.RollTarget) bool { return t.Target.Kind != events.KindNode })
 	for _, node := range nodes {
-		if _, err := service.Tell(ctx, wire.Word{Taint: &wire.Taint{Node: node.Target.Name, Roll: id, On: on}}); err != nil {
+		if _, err := service.Tell(ctx, wire.Instruction{Taint: &wire.Taint{Node: node.Target.Name, Roll: id, On: on}}); err != nil {
 			return fmt.Errorf("the roll's taint on %s: %w", node.Target, err)
 		}
 	}

@@ -69,30 +69,30 @@ func (c *Caller) Restore(ctx context.Context, request wire.Request) (wire.Reply,
 }
 
 // Tell implements wire.Service.
-func (c *Caller) Tell(ctx context.Context, word wire.Word) (wire.Reply, error) {
-	if word.Taint != nil {
-		_, err := call(ctx, c, events.Kubernetes, Hook, word)
+func (c *Caller) Tell(ctx context.Context, instruction wire.Instruction) (wire.Reply, error) {
+	if instruction.Taint != nil {
+		_, err := call(ctx, c, events.Kubernetes, Hook, instruction)
 		return wire.Reply{}, err
 	}
-	j, err := journal.Load(ctx, c.Store, word.ID)
+	j, err := journal.Load(ctx, c.Store, instruction.ID)
 	if err != nil {
 		return wire.Reply{}, err
 	}
-	answer, err := call(ctx, c, j.Drain.Opened().Target.Kind.Orchestrator(), verbOf(word), word)
+	answer, err := call(ctx, c, j.Drain.Opened().Target.Kind.Orchestrator(), verbOf(instruction), instruction)
 	return answer.Reply, err
 }
 
-func verbOf(word wire.Word) Verb {
+func verbOf(instruction wire.Instruction) Verb {
 	switch {
-	case word.Hook != nil, word.Taint != nil:
+	case instruction.Hook != nil, instruction.Taint != nil:
 		return Hook
-	case word.Cancel != nil:
+	case instruction.Cancel != nil:
 		return Cancel
 	}
 	return Attest
 }
 
-func call[T wire.Request | wire.Word | wire.RollWord | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (envelope, error) {
+func call[T wire.Request | wire.Instruction | wire.RollWrite | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (envelope, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return envelope{}, err

@@ -99,22 +99,22 @@ func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result 
 	orchestrator := events.Orchestrator(tokens[4])
 	verb := Verb(tokens[5])
 	if verb == Cancel || verb == Attest || verb == Hook {
-		word, err := decode[wire.Word](msg.Data)
+		instruction, err := decode[wire.Instruction](msg.Data)
 		if err != nil {
 			return envelope{}, err
 		}
-		if verbOf(word) != verb {
+		if verbOf(instruction) != verb {
 			return envelope{}, wire.Usagef("the request is not a %s", verb)
 		}
-		for _, statement := range []*events.Statement{word.Cancel, word.Attest} {
+		for _, statement := range []*events.Statement{instruction.Cancel, instruction.Attest} {
 			if statement != nil {
 				statement.By = signed(user, statement.By)
 			}
 		}
-		if word.Hook != nil {
-			word.Hook.By = signed(user, word.Hook.By)
+		if instruction.Hook != nil {
+			instruction.Hook.By = signed(user, instruction.Hook.By)
 		}
-		result.Reply, err = service.Tell(ctx, word)
+		result.Reply, err = service.Tell(ctx, instruction)
 		return result, err
 	}
 	request, err := decode[wire.Request](msg.Data)
@@ -151,10 +151,10 @@ func signed(userToken, claimed string) string {
 	return user + " (" + claimed + ")"
 }
 
-func decode[T wire.Request | wire.Word | wire.RollWord | auditRequest](body []byte) (T, error) {
+func decode[T wire.Request | wire.Instruction | wire.RollWrite | auditRequest](body []byte) (T, error) {
 	var request T
 	// A roll lists all its targets, and only NATS limits that.
-	if len(body) > maxRequestBytes && reflect.TypeFor[T]() != reflect.TypeFor[wire.RollWord]() {
+	if len(body) > maxRequestBytes && reflect.TypeFor[T]() != reflect.TypeFor[wire.RollWrite]() {
 		return request, wire.Usagef("the request has %d bytes, and the limit is %d", len(body), maxRequestBytes)
 	}
 	// A newer caller's gate must be refused, not skipped.

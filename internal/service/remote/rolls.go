@@ -73,54 +73,54 @@ func readRolls(ctx context.Context, rolls *journal.Rolls, request rollsRequest) 
 	return result, err
 }
 
-func (c *Caller) writeRolls(ctx context.Context, word wire.RollWord) error {
-	_, err := call(ctx, c, anyOrchestrator, Hook, word)
+func (c *Caller) writeRolls(ctx context.Context, write wire.RollWrite) error {
+	_, err := call(ctx, c, anyOrchestrator, Hook, write)
 	return err
 }
 
 // AppendFact implements wire.Rolls.
 func (c *Caller) AppendFact(ctx context.Context, fact events.RollFact) error {
-	return c.writeRolls(ctx, wire.RollWord{Fact: &fact})
+	return c.writeRolls(ctx, wire.RollWrite{Fact: &fact})
 }
 
 // Renew implements wire.Rolls.
 func (c *Caller) Renew(ctx context.Context, lease wire.RollLease) error {
-	return c.writeRolls(ctx, wire.RollWord{Lease: &lease})
+	return c.writeRolls(ctx, wire.RollWrite{Lease: &lease})
 }
 
 // Hold implements wire.Rolls.
 func (c *Caller) Hold(ctx context.Context, revision uint64, holds []fsm.RollHold) error {
-	return c.writeRolls(ctx, wire.RollWord{Holds: &fsm.RollAdmissions{Revision: revision, Holds: holds}})
+	return c.writeRolls(ctx, wire.RollWrite{Holds: &fsm.RollAdmissions{Revision: revision, Holds: holds}})
 }
 
 // RespondToRolls takes one cluster's writes to its rolls, until the context ends. Each fails while refusal gives an error.
 func RespondToRolls(ctx context.Context, conn *nats.Conn, cluster string, rolls *journal.Rolls, refusal func() error) error {
 	return respond(ctx, conn, Subject("*", events.Token(cluster), anyOrchestrator, Hook), func(ctx context.Context, msg *nats.Msg) (envelope, error) {
-		word, err := decode[wire.RollWord](msg.Data)
+		write, err := decode[wire.RollWrite](msg.Data)
 		err = cmp.Or(err, refusal())
 		if err != nil {
 			return envelope{}, err
 		}
 		user := strings.Split(msg.Subject, ".")[2]
-		return envelope{}, writeRolls(ctx, rolls, word, user)
+		return envelope{}, writeRolls(ctx, rolls, write, user)
 	})
 }
 
-func writeRolls(ctx context.Context, rolls *journal.Rolls, word wire.RollWord, user string) error {
+func writeRolls(ctx context.Context, rolls *journal.Rolls, write wire.RollWrite, user string) error {
 	switch {
-	case word.Lease != nil:
-		return rolls.Renew(ctx, *word.Lease)
-	case word.Holds != nil:
-		return rolls.Hold(ctx, word.Holds.Revision, word.Holds.Holds)
-	case word.Fact != nil:
-		isPersons := word.Fact.By != "" || word.Fact.Run == ""
+	case write.Lease != nil:
+		return rolls.Renew(ctx, *write.Lease)
+	case write.Holds != nil:
+		return rolls.Hold(ctx, write.Holds.Revision, write.Holds.Holds)
+	case write.Fact != nil:
+		isPersons := write.Fact.By != "" || write.Fact.Run == ""
 		if isPersons {
-			word.Fact.By = signed(user, word.Fact.By)
+			write.Fact.By = signed(user, write.Fact.By)
 		}
-		return rolls.AppendFact(ctx, *word.Fact)
-	case word.Event != nil && journal.IsID(word.Event.Roll):
-		word.Event.By = signed(user, word.Event.By)
-		return rolls.AppendRoll(ctx, word.After, *word.Event)
+		return rolls.AppendFact(ctx, *write.Fact)
+	case write.Event != nil && journal.IsID(write.Event.Roll):
+		write.Event.By = signed(user, write.Event.By)
+		return rolls.AppendRoll(ctx, write.After, *write.Event)
 	}
 	return wire.Usagef("the request holds nothing for a roll")
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // served queues one taker for each letter, of which a capital is urgent, and returns the order of their turns.
-func served(t *testing.T, turns *Turns, takers string) string {
+func served(t *testing.T, turns *Limiter, takers string) string {
 	turns.HoldOff(time.Second)
 	var order []rune
 	var mu sync.Mutex
@@ -42,7 +42,7 @@ func TestTheOrderOfTurns(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				if got := served(t, NewTurns(1), c.takers); got != c.want {
+				if got := served(t, NewLimiter(1), c.takers); got != c.want {
 					t.Fatalf("got %s, want %s", got, c.want)
 				}
 			})
@@ -52,7 +52,7 @@ func TestTheOrderOfTurns(t *testing.T) {
 
 func TestTurnsKeepToTheirRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, began := NewTurns(64), time.Now()
+		turns, began := NewLimiter(64), time.Now()
 		turns.Limit(10)
 		served(t, turns, strings.Repeat("a", 51))
 		if took := time.Since(began); took != 6*time.Second {
@@ -63,7 +63,7 @@ func TestTurnsKeepToTheirRate(t *testing.T) {
 
 func TestATurnThatHangsOrIsGivenUpHoldsUpNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, began := NewTurns(1), time.Now()
+		turns, began := NewLimiter(1), time.Now()
 		_, _ = turns.Take(t.Context())
 		impatient, cancel := context.WithTimeout(t.Context(), turnLife/2)
 		defer cancel()
@@ -78,7 +78,7 @@ func TestATurnThatHangsOrIsGivenUpHoldsUpNobody(t *testing.T) {
 
 func TestWaitingForATurnUsesUpNoTimeLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, began := NewTurns(1), time.Now()
+		turns, began := NewLimiter(1), time.Now()
 		turns.HoldOff(time.Minute)
 		outer, cancelOuter := Within(t.Context(), 2*time.Second)
 		defer cancelOuter()
@@ -95,7 +95,7 @@ func TestWaitingForATurnUsesUpNoTimeLimit(t *testing.T) {
 
 func TestOnlyATurnThatWasWaitedForIsRechecked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, unwanted := NewTurns(1), errors.New("unwanted")
+		turns, unwanted := NewLimiter(1), errors.New("unwanted")
 		ctx := Rechecking(Rechecking(t.Context(), func() error { return unwanted }), func() error { return nil })
 		turns.HoldOff(time.Second)
 		if _, err := turns.Take(ctx); !errors.Is(err, unwanted) {

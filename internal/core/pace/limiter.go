@@ -17,9 +17,9 @@ const (
 	burst = 100 * time.Millisecond
 )
 
-// Turns shares something scarce: urgent work goes first, oldest first, and the rest by party in rotation.
+// Limiter shares something scarce: urgent work goes first, oldest first, and the rest by party in rotation.
 // Work that waits here costs nothing and cannot time out, so a backlog does not make itself longer.
-type Turns struct {
+type Limiter struct {
 	atOnce int
 
 	mu       sync.Mutex
@@ -78,18 +78,20 @@ func recheck(ctx context.Context) error {
 	return nil
 }
 
-// NewTurns lets so many be in use at once, at any rate.
-func NewTurns(atOnce int) *Turns { return &Turns{atOnce: atOnce, waiting: map[string][]*waiter{}} }
+// NewLimiter lets so many be in use at once, at any rate.
+func NewLimiter(atOnce int) *Limiter {
+	return &Limiter{atOnce: atOnce, waiting: map[string][]*waiter{}}
+}
 
 // Limit sets the most turns in a second.
-func (t *Turns) Limit(perSecond int) {
+func (t *Limiter) Limit(perSecond int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.interval = time.Second / time.Duration(perSecond)
 }
 
 // HoldOff gives no turn for that long.
-func (t *Turns) HoldOff(pause time.Duration) {
+func (t *Limiter) HoldOff(pause time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if until := time.Now().Add(pause); until.After(t.nextAt) {
@@ -97,8 +99,8 @@ func (t *Turns) HoldOff(pause time.Duration) {
 	}
 }
 
-// Take waits for a turn, and fails only if the context ends or its recheck does. With a nil Turns there is no wait.
-func (t *Turns) Take(ctx context.Context) (done func(), _ error) {
+// Take waits for a turn, and fails only if the context ends or its recheck does. With a nil Limiter there is no wait.
+func (t *Limiter) Take(ctx context.Context) (done func(), _ error) {
 	if t == nil {
 		return func() {}, nil
 	}
@@ -145,7 +147,7 @@ func (w *waiter) isGranted() bool {
 	}
 }
 
-func (t *Turns) enqueue(w *waiter) {
+func (t *Limiter) enqueue(w *waiter) {
 	if !w.since.IsZero() {
 		i, _ := slices.BinarySearchFunc(t.urgent, w.since.Add(1), func(other *waiter, after time.Time) int { return other.since.Compare(after) })
 		t.urgent = slices.Insert(t.urgent, i, w)
@@ -154,7 +156,7 @@ func (t *Turns) enqueue(w *waiter) {
 	}
 }
 
-func (t *Turns) dequeue() (w *waiter) {
+func (t *Limiter) dequeue() (w *waiter) {
 	if len(t.urgent) > 0 && (t.passed < urgentRun || len(t.rotation) == 0) {
 		w = t.urgent[0]
 		t.urgent = t.urgent[1:]
@@ -175,7 +177,7 @@ func (t *Turns) dequeue() (w *waiter) {
 }
 
 // change edits the state, and gives the turns that are then due.
-func (t *Turns) change(edit func()) {
+func (t *Limiter) change(edit func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for edit(); t.inUse < t.atOnce && len(t.urgent)+len(t.rotation) > 0; {
