@@ -34,7 +34,6 @@ func (f *drainFlags) register(flags *pflag.FlagSet) {
 	terms := &f.plan.Terms
 	flags.StringVar(&f.maxUnavailable, "max-unavailable", "1", "how many targets are worked on at once: a count, or a percentage of them")
 	flags.DurationVar(&plan.Interval, "interval", 0, "a delay: pause this long after finishing one target, before starting the next")
-	flags.StringVar(&plan.Hooks.PreDrain, "pre-drain", "", "shell command to run here before each target is touched; if it fails, the drain fails")
 	flags.StringVar(&plan.Hooks.PostDrain, "post-drain", "", "shell command to run here once a target is complete; if it fails, the roll stops")
 	flags.BoolVar(&terms.Restore, "restore", false, "reopen each target after its post-drain hook")
 	flags.BoolVar(&terms.ExpectReboot, "expect-reboot", false, "after the post-drain hook, wait until the node has booted anew and is ready")
@@ -79,8 +78,8 @@ func (f *drainFlags) guarded() bool {
 // checked returns a plan that has no targets yet.
 func (f *drainFlags) checked() (plan roll.Plan, err error) {
 	plan = f.plan
+	plan.Hooks.PreDrain, _ = f.terms.given(wire.OptionPreDrain)
 	plan.PreDrain = plan.Hooks.PreDrain != ""
-	f.terms.policy.PreDrain = plan.PreDrain
 	plan.Request, err = f.terms.request()
 	if err != nil {
 		return plan, err

@@ -1,8 +1,8 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,54 +10,139 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
+// Option is a row of Options: a flag that sets part of a drain's policy.
+type Option struct {
+	Name, Help string
+	// Acting is set if a command that only waits does not take it.
+	Acting bool
+	Value
+	// applies says why a policy that uses the option makes no sense for the target. Without it, any target will do.
+	applies func(events.Target, events.Policy) error
+	// adapt, if set, fits the request's policy to its target.
+	adapt func(*Request)
+}
+
+// Value ties an option to its field in the policy.
+type Value struct {
+	Type ValueType
+	// Default is the text that leaves the policy as it is.
+	Default string
+	// Get returns the field as messages show it.
+	Get func(events.Policy) string
+	// Set takes the text that was given, or says what is wrong with it.
+	Set func(*events.Policy, string) error
+}
+
+// ValueType is what a flag takes.
+type ValueType int
+
+// The types.
+const (
+	Switch ValueType = iota
+	Duration
+	Integer
+	Text
+	// RulesFile is a path. Set takes the rules that were compiled from that file.
+	RulesFile
+)
+
+// onIf is a switch that is on if the field is set.
+func onIf(field func(*events.Policy) *bool) Value { return newSwitch(field, false) }
+
+// onUnless is a switch that is on by default. Its field says that it is off, so that the zero policy has the defaults.
+func onUnless(field func(*events.Policy) *bool) Value { return newSwitch(field, true) }
+
+func newSwitch(field func(*events.Policy) *bool, byDefault bool) Value {
+	return Value{
+		Type:    Switch,
+		Default: strconv.FormatBool(byDefault),
+		Get:     func(p events.Policy) string { return strconv.FormatBool(*field(&p) != byDefault) },
+		Set: func(p *events.Policy, text string) error {
+			on, err := strconv.ParseBool(text)
+			*field(p) = on != byDefault
+			return err
+		},
+	}
+}
+
+func (o Option) differs(a, b events.Policy) bool { return o.Get(a) != o.Get(b) }
+
+// differing returns the options in which two policies differ, by name.
+func differing(a, b events.Policy) []Option {
+	var options []Option
+	for _, option := range Options {
+		if option.differs(a, b) {
+			options = append(options, option)
+		}
+	}
+	slices.SortFunc(options, func(x, y Option) int { return cmp.Compare(x.Name, y.Name) })
+	return options
+}
+
 // Flags returns the policy as the values of the flags that set it.
 func Flags(p events.Policy) map[string]string {
-	accept := events.Attested
-	if p.AcceptPresumed {
-		accept = events.Presumed
+	values := map[string]string{}
+	for _, option := range Options {
+		values[option.Name] = option.Get(p)
 	}
-	on := strconv.FormatBool
-	return map[string]string{
-		"accept": string(accept), "fail-on-killed": on(p.FailOnKilled),
-		"wait-volumes": on(!p.SkipVolumes), "wait-data": on(!p.SkipData),
-		"wait-replacements": on(p.WaitReplacements), "settle": p.Settle.String(), "pre-drain": on(p.PreDrain),
-		"require-node-check": on(p.RequireNodeCheck),
-		"force":              on(p.Force), "delete-emptydir-data": on(p.DeleteEmptyDir), "disable-eviction": on(p.DisableEviction),
-		"evict-daemonsets": on(p.EvictDaemons), "ignore-daemonsets": on(!p.RefuseDaemons),
-		"gentle": on(p.Gentle), "rules": p.PodRules, "exclude-from-load-balancers": on(p.ExcludeFromBalancers),
-		"grace-period": p.GracePeriod.String(),
-		"deadline":     p.KillAfter.String(), "no-deadline": on(p.KillAfter < 0), "ignore-system": on(p.IgnoreSystem),
+	return values
+}
+
+// Names reports whether the caller gave the option.
+func (r *Request) Names(option string) bool { return slices.Contains(r.Named, option) }
+
+// Misuse returns why the policy makes no sense for the target, or nil.
+func (r *Request) Misuse() error {
+	for _, option := range Options {
+		used := option.differs(r.Policy, events.Policy{})
+		if !used || option.applies == nil {
+			continue
+		}
+		if err := option.applies(r.Target, r.Policy); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// Effective returns the policy with the defaults that depend on the target.
+func (r *Request) Effective() events.Policy {
+	adapted := *r
+	for _, option := range Options {
+		if option.adapt != nil {
+			option.adapt(&adapted)
+		}
+	}
+	return adapted.Policy
 }
 
 // Conflicts describes each named flag whose value is not the open drain's.
 func (r *Request) Conflicts(open events.Policy) []string {
-	wanted := Flags(r.Policy)
-	actual := Flags(open)
 	var conflicts []string
-	for _, flag := range slices.Sorted(slices.Values(r.Named)) {
-		switch {
-		case wanted[flag] == actual[flag]:
-		case wanted[flag] == "true":
-			conflicts = append(conflicts, "it runs without --"+flag)
-		case flag == "rules":
-			conflicts = append(conflicts, "it has other --rules")
-		default:
-			conflicts = append(conflicts, fmt.Sprintf("it has --%s=%s where you gave %s", flag, actual[flag], wanted[flag]))
+	for _, option := range differing(r.Policy, open) {
+		if r.Names(option.Name) {
+			conflicts = append(conflicts, option.conflict(r.Policy, open))
 		}
 	}
 	return conflicts
 }
 
+func (o Option) conflict(wanted, open events.Policy) string {
+	switch {
+	case o.Get(wanted) == "true":
+		return "it runs without --" + o.Name
+	case o.Type == RulesFile:
+		return "it has other --" + o.Name
+	}
+	return fmt.Sprintf("it has --%s=%s where you gave %s", o.Name, o.Get(open), o.Get(wanted))
+}
+
 // Differences returns the flags that the policy has and the other does not, as they would be typed.
 func Differences(policy, other events.Policy) []string {
-	have := Flags(policy)
-	others := Flags(other)
 	var flags []string
-	for _, flag := range slices.Sorted(maps.Keys(have)) {
-		if have[flag] != others[flag] {
-			flags = append(flags, strings.TrimSuffix("--"+flag+"="+have[flag], "=true"))
-		}
+	for _, option := range differing(policy, other) {
+		flag := "--" + option.Name + "=" + option.Get(policy)
+		flags = append(flags, strings.TrimSuffix(flag, "=true"))
 	}
 	return flags
 }
@@ -65,8 +150,12 @@ func Differences(policy, other events.Policy) []string {
 // Shortchanged reports whether the drain completed without a gate that the caller counted on,
 // because another command switched that off. The caller must then ask again.
 func (r Reply) Shortchanged(verdict events.Verdict) bool {
-	then := r.Policy
-	now := verdict.Policy
-	return then != nil && verdict.State == events.Complete && (verdict.Evidence == events.Presumed && !then.AcceptPresumed ||
-		now.SkipVolumes && !then.SkipVolumes || now.SkipData && !then.SkipData && verdict.Target.Kind == events.KindNomadNode)
+	promised := r.Policy
+	if promised == nil || verdict.State != events.Complete {
+		return false
+	}
+	weakerEvidence := verdict.Evidence == events.Presumed && !promised.AcceptPresumed
+	skippedVolumes := verdict.Policy.SkipVolumes && !promised.SkipVolumes
+	skippedData := verdict.Policy.SkipData && !promised.SkipData && verdict.Target.Kind == events.KindNomadNode
+	return weakerEvidence || skippedVolumes || skippedData
 }

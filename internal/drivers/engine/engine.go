@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/allclear-io/allclear/events"
@@ -49,25 +48,6 @@ type Engine struct {
 	running atomic.Int64
 }
 
-// misuse returns why the policy makes no sense for the target, or nil.
-func misuse(request wire.Request) error {
-	switch p, kind := request.Policy, request.Target.Kind; {
-	case p.RequireNodeCheck && kind != events.KindNode:
-		return wire.Usagef("--require-node-check needs a whole Kubernetes node, since only that has a list of its own")
-	case p.ExcludeFromBalancers && kind != events.KindNode:
-		return wire.Usagef("--exclude-from-load-balancers needs a whole Kubernetes node")
-	case p.PodRules != "" && (!p.Gentle || kind.Orchestrator() != events.Kubernetes):
-		return wire.Usagef("--rules needs --gentle, and a Kubernetes node")
-	case p.Gentle && !kind.IsMachine() && request.Target.Node == "":
-		return wire.Usagef("--gentle needs a node, since only that has workloads which can move elsewhere")
-	case p.Gentle && p.DisableEviction:
-		return wire.Usagef("--gentle keeps to disruption budgets, and --disable-eviction gets round them; give one")
-	case p.Gentle && kind == events.KindNomadNode && (p.Force || p.KillAfter > 0):
-		return wire.Usagef("on Nomad --gentle means no deadline, so it cannot go with --force or --deadline")
-	}
-	return nil
-}
-
 // ErrObserveOnly refuses a change where the engine may not act.
 var ErrObserveOnly = errors.New("this service only observes: use allclear wait, or start serve with --allow-drain")
 
@@ -107,7 +87,7 @@ func Site(ctx context.Context, adapter port.Cluster) (events.Site, error) {
 
 // Predict implements wire.Service.
 func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
-	if err := misuse(request); err != nil {
+	if err := request.Misuse(); err != nil {
 		return wire.Forecast{}, err
 	}
 	adapter, resolved, err := e.resolve(ctx, request.Target)
@@ -130,18 +110,13 @@ func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 	return forecast, err
 }
 
-// effective applies the defaults that depend on the target: only nodes wait for volumes, or have a kubelet.
+// effective returns the request's policy as this engine runs it.
 func (e *Engine) effective(request wire.Request) events.Policy {
+	policy := request.Effective()
 	if e.RequireNodeCheck && request.Target.Kind == events.KindNode {
-		request.Policy.RequireNodeCheck = true
+		policy.RequireNodeCheck = true
 	}
-	if !request.Target.Kind.IsMachine() && !slices.Contains(request.Named, "wait-volumes") {
-		request.Policy.SkipVolumes = true
-	}
-	if request.Policy.Gentle && request.Target.Kind == events.KindNomadNode {
-		request.Policy.KillAfter = -1
-	}
-	return request.Policy
+	return policy
 }
 
 // Machines implements wire.Service.

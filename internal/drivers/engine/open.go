@@ -21,7 +21,7 @@ func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 	if request.Policy.Act && request.Target.Old {
 		return wire.Reply{}, wire.Usagef("--old only waits: use allclear wait")
 	}
-	if err := misuse(request); err != nil {
+	if err := request.Misuse(); err != nil {
 		return wire.Reply{}, err
 	}
 	request.Policy = e.effective(request)

@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -83,7 +82,7 @@ func (r *Roll) RequestFor(target events.Target, last bool) wire.Request {
 	request := r.Request
 	request.Target = target
 	// The next node must not lose its workloads while this one's are still missing.
-	if target.Kind.IsMachine() && !last && !slices.Contains(request.Named, "wait-replacements") {
+	if target.Kind.IsMachine() && !last && !request.Names(wire.OptionWaitReplacements) {
 		request.Policy.WaitReplacements = true
 		request.Policy.Reopens = r.comesBack() && !r.Unrecorded
 	}
