@@ -74,18 +74,23 @@ func (n *noticer) enqueueAll() {
 }
 
 func (n *noticer) watch(ctx context.Context) error {
-	return n.fleet.WatchMachines(ctx, n.changed, func(fault error) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		if fault == nil && !n.staleSince.IsZero() {
-			n.staleSince = time.Time{}
-			n.synced = true
-			n.enqueueAll()
-		} else if fault != nil && ctx.Err() == nil && (n.staleSince.IsZero() || !n.synced) {
-			zerolog.Ctx(ctx).Warn().Err(fault).Msg("cannot see the cluster")
-			n.staleSince = time.Now()
-		}
-	})
+	return n.fleet.WatchMachines(ctx, n.changed, func(fault error) { n.setHealth(ctx, fault) })
+}
+
+func (n *noticer) setHealth(ctx context.Context, fault error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	wasFresh := n.staleSince.IsZero()
+	if fault == nil && !wasFresh {
+		n.staleSince = time.Time{}
+		n.synced = true
+		n.enqueueAll()
+	}
+	worthWarning := wasFresh || !n.synced
+	if fault != nil && ctx.Err() == nil && worthWarning {
+		zerolog.Ctx(ctx).Warn().Err(fault).Msg("cannot see the cluster")
+		n.staleSince = time.Now()
+	}
 }
 
 func (n *noticer) closedMachines() []string {
@@ -114,25 +119,32 @@ func (n *noticer) act(ctx context.Context) {
 
 	var workers sync.WaitGroup
 	for range noticeWorkers {
-		workers.Go(func() {
-			for key, over := queue.Get(); !over; key, over = queue.Get() {
-				switch standing, err := n.look(ctx, key); {
-				case err != nil:
-					queue.AddRateLimited(key)
-				case standing == port.InProgress:
-					queue.AddAfter(key, noticeRecheck)
-					fallthrough
-				default:
-					queue.Forget(key)
-				}
-				queue.Done(key)
-			}
-		})
+		workers.Go(func() { n.work(ctx, queue) })
 	}
 	workers.Wait()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.queue = nil
+}
+
+// work looks at machines until the queue is shut down.
+func (n *noticer) work(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string]) {
+	for {
+		key, shutDown := queue.Get()
+		if shutDown {
+			return
+		}
+		standing, err := n.look(ctx, key)
+		if err != nil {
+			queue.AddRateLimited(key)
+		} else {
+			queue.Forget(key)
+		}
+		if err == nil && standing == port.InProgress {
+			queue.AddAfter(key, noticeRecheck)
+		}
+		queue.Done(key)
+	}
 }
 
 // look opens a drain of the machine if it needs one, and shows its standing in the cluster.
@@ -147,7 +159,9 @@ func (n *noticer) look(ctx context.Context, key string) (standing port.Standing,
 		return standing, nil
 	}
 	machine, err := n.fleet.Machine(ctx, key)
-	machine.Marked = machine.Marked || n.everyClosing && machine.Closed
+	if n.everyClosing && machine.Closed {
+		machine.Marked = true
+	}
 	if err == nil {
 		standing, err = n.engine.Notice(ctx, machine)
 	}

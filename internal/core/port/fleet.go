@@ -37,6 +37,8 @@ type MachineState struct {
 	// Live lists the workloads in scope that have not stopped, and Evicted the UIDs of those asked to since the closing.
 	Live    []events.Workload
 	Evicted []string
+	// LikelyEvicted holds those that only a clock of whole seconds puts after the closing. They do not set Marked.
+	LikelyEvicted []string
 }
 
 // Standing is what can be said of a machine now.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strconv"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,12 +19,14 @@ type splitCluster struct {
 	unwatched []*corev1.Node
 	readFault error
 	closed    bool
+	// now is the API server's clock.
+	now metav1.Time
 }
 
 func newSplitCluster(podRev uint64) *splitCluster {
-	c := &splitCluster{nodeRev: 1000, podRev: podRev}
+	c := &splitCluster{nodeRev: 1000, podRev: podRev, now: metav1.Unix(1_000_000, 0)}
 	c.Cache = &Cache{
-		changed: func(string) {}, nodes: map[string]*cachedNode{}, buried: map[*cachedNode]bool{},
+		changed: func(string) {}, nodes: map[string]*cachedNode{}, withGonePods: map[*cachedNode]bool{},
 		readNode: func(context.Context, string) (uint64, bool, error) { return c.nodeRev, c.closed, c.readFault },
 	}
 	c.cordon(false)
@@ -36,6 +39,9 @@ func (c *splitCluster) cordon(closed bool) {
 		ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "n", ResourceVersion: strconv.FormatUint(c.nodeRev, 10)},
 		Spec:       corev1.NodeSpec{Unschedulable: closed},
 	})
+	if closed {
+		c.unwatched[len(c.unwatched)-1].Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeUnschedulable, TimeAdded: new(c.now)}}
+	}
 }
 
 func (c *splitCluster) watchNode() {
@@ -50,7 +56,7 @@ func (c *splitCluster) endPod(ctx context.Context, byEviction bool) error {
 	pod := &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodSucceeded}}
 	pod.UID, pod.Spec.NodeName, pod.ResourceVersion = "p", "n", strconv.FormatUint(c.podRev, 10)
 	if byEviction {
-		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "EvictionByEvictionAPI"}}
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "EvictionByEvictionAPI", LastTransitionTime: c.now}}
 	}
 	return c.seePod(ctx, pod, true, true)
 }
@@ -63,19 +69,23 @@ func TestTheCacheOrdersPodsAndClosingsWithUnrelatedRevisions(t *testing.T) {
 		watch
 		evict
 		stop
+		wait
 	)
 	for name, want := range map[string]struct {
-		steps           []step
-		marked, inScope bool
+		steps                   []step
+		marked, likely, inScope bool
 	}{
-		"evicted after the cordon":          {[]step{watch, cordon, watch, evict}, true, true},
-		"the eviction overtakes the cordon": {[]step{watch, cordon, evict}, true, true},
-		"the node is not known yet":         {[]step{cordon, evict}, true, true},
-		"evicted before the cordon":         {[]step{watch, evict, cordon}, false, false},
-		"evicted before anything was known": {[]step{evict, cordon}, false, false},
-		"evicted under an earlier cordon":   {[]step{watch, cordon, evict, uncordon, cordon}, false, false},
-		"stopped after the cordon":          {[]step{watch, cordon, watch, stop}, false, true},
-		"stopped before the cordon":         {[]step{watch, stop, cordon}, false, false},
+		"evicted after the cordon":                 {[]step{watch, cordon, watch, evict}, true, false, true},
+		"the eviction overtakes the cordon":        {[]step{watch, cordon, evict}, true, false, true},
+		"the node is not known yet":                {[]step{cordon, evict}, true, false, true},
+		"evicted before the cordon":                {[]step{watch, evict, cordon}, false, false, false},
+		"evicted before anything was known":        {[]step{evict, cordon}, false, false, false},
+		"evicted under an earlier cordon":          {[]step{watch, cordon, evict, uncordon, cordon}, false, false, false},
+		"evicted under an earlier, watched cordon": {[]step{watch, cordon, watch, evict, wait, uncordon, cordon}, false, false, false},
+		"the eviction overtakes a second cordon":   {[]step{watch, cordon, watch, uncordon, cordon, evict}, false, true, true},
+		"the node watch lags for long":             {[]step{watch, cordon, evict, wait}, true, false, true},
+		"stopped after the cordon":                 {[]step{watch, cordon, watch, stop}, false, false, true},
+		"stopped before the cordon":                {[]step{watch, stop, cordon}, false, false, false},
 	} {
 		for _, podRev := range []uint64{1, 1_000_000} {
 			c := newSplitCluster(podRev)
@@ -83,6 +93,9 @@ func TestTheCacheOrdersPodsAndClosingsWithUnrelatedRevisions(t *testing.T) {
 				switch step {
 				case cordon, uncordon:
 					c.cordon(step == cordon)
+				case wait:
+					c.now.Time = c.now.Add(time.Minute)
+					c.forget(time.Now().Add(time.Minute))
 				case watch:
 					c.watchNode()
 				case evict, stop:
@@ -92,8 +105,10 @@ func TestTheCacheOrdersPodsAndClosingsWithUnrelatedRevisions(t *testing.T) {
 				}
 			}
 			machine := c.Machine("n")
-			if inScope := machine.Seen[0].Workload != nil; machine.Marked != want.marked || inScope != want.inScope {
-				t.Errorf("%s, at pod revision %d: marked is %t, and in scope %t", name, podRev, machine.Marked, inScope)
+			likely := len(machine.LikelyEvicted) > 0
+			inScope := machine.Seen[0].Workload != nil
+			if machine.Marked != want.marked || likely != want.likely || inScope != want.inScope {
+				t.Errorf("%s, at pod revision %d: marked is %t, likely evicted %t, and in scope %t", name, podRev, machine.Marked, likely, inScope)
 			}
 		}
 	}

@@ -39,11 +39,12 @@ type shownConditions [len(keptConditions)]struct {
 func conditionsOf(node *corev1.Node) (shown shownConditions) {
 	for i, kept := range keptConditions {
 		for _, condition := range node.Status.Conditions {
-			switch {
-			case condition.Type != kept.kind:
-			case condition.Type == conditionOwn || condition.Reason == targets.ConditionReason:
+			if condition.Type != kept.kind {
+				continue
+			}
+			if condition.Type == conditionOwn || condition.Reason == targets.ConditionReason {
 				shown[i].status = condition.Status
-			default:
+			} else {
 				shown[i].foreign = true
 			}
 		}
@@ -74,7 +75,7 @@ func (shown shownConditions) corrections(standing port.Standing) (conditions []c
 func (c *Cache) Publish(ctx context.Context, client clientset.Interface, machine port.MachineState, standing port.Standing) error {
 	var corrections []corev1.NodeCondition
 	c.mu.Lock()
-	if n := c.nodes[machine.Target.Name]; n != nil && n.deletedAt.IsZero() {
+	if n := c.nodes[machine.Target.Name]; n != nil && !n.deleted() {
 		corrections = n.conditions.corrections(standing)
 	}
 	c.mu.Unlock()

@@ -11,8 +11,10 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/fsm"
 )
+
+// nodeWatchLag is how long a stopped pod of an open node is kept, for the node watch to deliver a closing that came before.
+const nodeWatchLag = 5 * time.Second
 
 // cachedPod holds only what a later drain's log needs.
 type cachedPod struct {
@@ -23,18 +25,20 @@ type cachedPod struct {
 	// was first seen evicted, if it was. They place it before or after the node's closing. Its own
 	// revision cannot, because pods and nodes may be in different stores.
 	nodeRevAtChange, nodeRevAtEviction uint64
-	grace                              events.Duration
-	phase                              events.Phase
+	// presumedEvictionAt is the API server's time for the eviction, in Unix seconds. It is set only if no read of the node placed that.
+	presumedEvictionAt int64
+	grace              events.Duration
+	phase              events.Phase
 	// reported is set once the kubelet has reported its end, and nodeRevAtReport only if the watch showed that happen.
 	reported        bool
 	nodeRevAtReport uint64
 	// serves is its group while it is ready and has not been asked to stop.
 	serves unique.Handle[string]
-	// end is set once its record is gone.
-	end *podEnd
+	// gone is set once its record is.
+	gone *gonePod
 }
 
-type podEnd struct {
+type gonePod struct {
 	events.Workload
 	// forgetAt applies while its node is open.
 	forgetAt time.Time
@@ -49,29 +53,40 @@ func (c *Cache) followPods(ctx context.Context, cluster *watching.Cluster, healt
 	defer cluster.PodEvents.Stop()
 	cluster.PodEvents.Tee(watching.Reflector[*corev1.Pod]{
 		Lister: lister, Health: health,
+		List:    func(ctx context.Context, _ bool) (uint64, error) { return c.listPods(ctx, lister) },
 		Changed: func(pod *corev1.Pod, deleted bool) error { return c.seePod(ctx, pod, deleted, true) },
-		List: func(ctx context.Context, _ bool) (uint64, error) {
-			listed := map[string]bool{}
-			rev, err := lister.Each(ctx, func(pod *corev1.Pod) error {
-				listed[string(pod.UID)] = true
-				return c.seePod(ctx, pod, false, false)
-			})
-			if err == nil {
-				c.sweep(listed, rev)
-			}
-			return rev, err
-		},
 	}).Run(ctx)
 }
 
-func evicted(pod *corev1.Pod) bool {
-	return pods.HasCondition(pod, corev1.DisruptionTarget, "EvictionByEvictionAPI")
+func (c *Cache) listPods(ctx context.Context, lister watching.Lister[*corev1.Pod]) (uint64, error) {
+	listed := map[string]bool{}
+	rev, err := lister.Each(ctx, func(pod *corev1.Pod) error {
+		listed[string(pod.UID)] = true
+		return c.seePod(ctx, pod, false, false)
+	})
+	if err == nil {
+		c.sweep(listed, rev)
+	}
+	return rev, err
+}
+
+// counts reports whether the pod is one that a node's drain would stop.
+func counts(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !pods.Exempt(pod) }
+
+// eviction returns the condition that an eviction leaves, or nil.
+func eviction(pod *corev1.Pod) *corev1.PodCondition {
+	for i, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.DisruptionTarget && condition.Reason == "EvictionByEvictionAPI" {
+			return &pod.Status.Conditions[i]
+		}
+	}
+	return nil
 }
 
 // mayHaveOvertakenClosing reports whether the pod brings news of an eviction from a node that is not
 // known to be closed. The node watch may be the slower of the two.
 func (c *Cache) mayHaveOvertakenClosing(pod *corev1.Pod) bool {
-	if pod.Spec.NodeName == "" || pods.Exempt(pod) || !evicted(pod) {
+	if !counts(pod) || eviction(pod) == nil {
 		return false
 	}
 	c.mu.Lock()
@@ -81,117 +96,121 @@ func (c *Cache) mayHaveOvertakenClosing(pod *corev1.Pod) bool {
 		return true
 	}
 	p := n.pods[string(pod.UID)]
-	return !n.closed && n.readClosedRev <= n.rev && (p == nil || p.nodeRevAtEviction == 0)
+	isNews := p == nil || p.nodeRevAtEviction == 0
+	return isNews && !n.closed && !n.closingOnItsWay()
 }
 
-func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bool) (err error) {
-	var nodeRev uint64
-	var closed bool
+// nodeRead is what a consistent read found of a pod's node. It is zero if none was made.
+type nodeRead struct {
+	rev    uint64
+	closed bool
+}
+
+func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bool) error {
+	var read nodeRead
 	if c.mayHaveOvertakenClosing(pod) {
-		nodeRev, closed, err = c.readNode(ctx, pod.Spec.NodeName)
+		rev, closed, err := c.readNode(ctx, pod.Spec.NodeName)
 		if err != nil {
 			return err
 		}
+		read = nodeRead{rev, closed}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if watched {
 		c.position = kubeapi.Revision(pod.ResourceVersion)
 	}
-	if pod.Spec.NodeName == "" || pods.Exempt(pod) {
+	if !counts(pod) {
 		return nil
 	}
 	n := c.node(pod.Spec.NodeName)
-	uid := string(pod.UID)
-	p := n.pods[uid]
+	p := n.pods[string(pod.UID)]
 	if p == nil {
 		p = &cachedPod{namespace: unique.Make(pod.Namespace), name: pod.Name}
-		n.pods[uid] = p
+		n.pods[string(pod.UID)] = p
 	}
 	c.seeReplica(p, pod, deleted)
-	previous := p.workload(uid, pod.Spec.NodeName)
-	if p.end != nil {
-		previous = p.end.Workload
-	}
-	// A pod that runs untouched is by far the commonest, and needs no description.
-	p.rev = kubeapi.Revision(pod.ResourceVersion)
-	p.phase = events.PhaseRunning
-	p.grace = events.Duration(pods.OwnGrace(pod))
-	if deleted || pod.DeletionTimestamp != nil || pods.Terminal(pod) {
-		w := pods.Rules{OnNode: true}.Describe(pod, deleted, previous)
-		p.phase = w.Phase
-		p.grace = w.Grace
-		if deleted {
-			c.bury(n, p, w)
-		}
-	}
-	if closed {
-		n.readClosedRev = nodeRev
-	}
-	if evicted(pod) {
-		nodeRev = max(nodeRev, n.readClosedRev)
-	}
-	p.nodeRevAtChange = max(p.nodeRevAtChange, n.rev, nodeRev)
-	if !p.reported && pods.ReportedEnd(pod) {
-		p.reported = true
-		if watched {
-			p.nodeRevAtReport = p.nodeRevAtChange
-		}
-	}
-	if p.nodeRevAtEviction == 0 && evicted(pod) {
-		p.nodeRevAtEviction = p.nodeRevAtChange
-	}
+	c.seePhase(n, p, pod, deleted)
+	n.place(p, pod, read, watched)
 	if n.closed {
 		c.changed(pod.Spec.NodeName)
 	}
 	return nil
 }
 
-func (c *Cache) bury(n *cachedNode, p *cachedPod, w events.Workload) {
-	c.serve(p, unique.Handle[string]{})
-	delete(c.detached, w.UID)
-	// A stop is kept only until the node watch has caught up; a vanished pod may run for its grace period.
-	keep := 5 * time.Second
-	if w.Phase != events.PhaseStopped {
-		keep += time.Duration(w.Grace)
+func (c *Cache) seePhase(n *cachedNode, p *cachedPod, pod *corev1.Pod, deleted bool) {
+	previous := p.workload(string(pod.UID), pod.Spec.NodeName)
+	if p.gone != nil {
+		previous = p.gone.Workload
 	}
+	p.rev = kubeapi.Revision(pod.ResourceVersion)
+	if !deleted && pod.DeletionTimestamp == nil && !pods.Terminal(pod) {
+		// A pod that runs untouched is by far the commonest, and needs no description.
+		p.phase = events.PhaseRunning
+		p.grace = events.Duration(pods.OwnGrace(pod))
+		return
+	}
+	w := pods.Rules{OnNode: true}.Describe(pod, deleted, previous)
 	p.phase = w.Phase
-	p.end = &podEnd{w, time.Now().Add(keep)}
-	c.buried[n] = true
+	p.grace = w.Grace
+	if deleted {
+		c.markGone(n, p, w)
+	}
 }
 
+// place notes where the pod's change falls among the node's revisions.
+func (n *cachedNode) place(p *cachedPod, pod *corev1.Pod, read nodeRead, watched bool) {
+	if read.closed {
+		n.readClosedRev = read.rev
+	}
+	p.nodeRevAtChange = max(p.nodeRevAtChange, n.rev, read.rev)
+	evicted := eviction(pod)
+	if evicted != nil {
+		p.nodeRevAtChange = max(p.nodeRevAtChange, n.readClosedRev)
+	}
+	if evicted != nil && p.nodeRevAtEviction == 0 {
+		p.nodeRevAtEviction = p.nodeRevAtChange
+		if read.rev == 0 {
+			p.presumedEvictionAt = evicted.LastTransitionTime.Unix()
+		}
+	}
+	if !p.reported && pods.ReportedEnd(pod) {
+		p.reported = true
+		if watched {
+			p.nodeRevAtReport = p.nodeRevAtChange
+		}
+	}
+}
+
+func (c *Cache) markGone(n *cachedNode, p *cachedPod, w events.Workload) {
+	c.serve(p, noGroup)
+	delete(c.detached, w.UID)
+	keep := nodeWatchLag
+	if w.Phase != events.PhaseStopped {
+		keep += time.Duration(w.Grace) // it may run for that long
+	}
+	p.phase = w.Phase
+	p.gone = &gonePod{w, time.Now().Add(keep)}
+	c.withGonePods[n] = true
+}
+
+// sweep ends a list, which follows a time that no watch covers.
 func (c *Cache) sweep(listed map[string]bool, rev uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.position = rev
-	c.lists = c.lists + 1
+	c.lists++
 	for name, n := range c.nodes {
 		for uid, p := range n.pods {
 			p.nodeRevAtReport = 0
-			if !listed[uid] && p.end == nil {
-				w := p.workload(uid, name)
-				if w.Phase != events.PhaseStopped {
-					w = pods.VanishedInGap(w, rev)
-				}
-				c.bury(n, p, w)
+			if listed[uid] || p.gone != nil {
+				continue
 			}
+			w := p.workload(uid, name)
+			if w.Phase != events.PhaseStopped {
+				w = pods.VanishedInGap(w, rev)
+			}
+			c.markGone(n, p, w)
 		}
 	}
-}
-
-// Vanished returns the target's pods whose records have just gone without a stop. A nil cache knows none.
-func (c *Cache) Vanished(target events.Target) (gone []events.Workload) {
-	if c == nil {
-		return nil
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for n := range c.buried {
-		for _, p := range n.pods {
-			if p.end != nil && fsm.Unaccounted(p.end.Workload) && fsm.Belongs(p.end.Workload, target) {
-				gone = append(gone, p.end.Workload)
-			}
-		}
-	}
-	return gone
 }

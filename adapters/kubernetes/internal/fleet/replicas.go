@@ -16,42 +16,40 @@ type detachedPod struct {
 	seenAt time.Time
 }
 
+// noGroup is the group of a pod that does not serve.
+var noGroup unique.Handle[string]
+
 func (c *Cache) seeReplica(p *cachedPod, pod *corev1.Pod, deleted bool) {
-	var group unique.Handle[string]
 	running := !deleted && pod.DeletionTimestamp == nil
+	group := noGroup
 	if running && pods.Ready(pod) {
 		group = unique.Make(pods.GroupKeyOf(pod))
 	}
 	c.serve(p, group)
-	if mark, marked := pods.DetachmentOf(pod); !marked || !running {
-		delete(c.detached, string(pod.UID))
-	} else if c.detached[string(pod.UID)].mark != mark {
-		c.detached[string(pod.UID)] = detachedPod{pod.Spec.NodeName, mark, time.Now()}
+
+	uid := string(pod.UID)
+	mark, marked := pods.DetachmentOf(pod)
+	if !marked || !running {
+		delete(c.detached, uid)
+		return
+	}
+	if c.detached[uid].mark != mark {
+		c.detached[uid] = detachedPod{pod.Spec.NodeName, mark, time.Now()}
 	}
 }
 
-// serve moves a pod to a group's count, or with the zero value to none.
+// serve moves a pod to a group's count.
 func (c *Cache) serve(p *cachedPod, group unique.Handle[string]) {
-	var none unique.Handle[string]
-	if p.serves != none {
+	if p.serves != noGroup {
 		c.ready[p.serves]--
 		if c.ready[p.serves] == 0 {
 			delete(c.ready, p.serves)
 		}
 	}
 	p.serves = group
-	if group != none {
+	if group != noGroup {
 		c.ready[group]++
 	}
-}
-
-func (c *Cache) drop(name string) {
-	if n := c.nodes[name]; n != nil {
-		for _, p := range n.pods {
-			c.serve(p, unique.Handle[string]{})
-		}
-	}
-	delete(c.nodes, name)
 }
 
 // Ready reports whether the owner with that pods.GroupKey has a pod that serves. A nil cache knows nothing.
