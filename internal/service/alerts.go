@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/projectors"
@@ -34,17 +35,21 @@ func newAlerter(s *Service, ofRolls bool) *alerter {
 }
 
 func (a *alerter) run(ctx context.Context) {
+	a.repeat(ctx, 30*time.Second, "could not look for stuck drains", a.lookAtDrains)
+}
+
+// repeat catches up and looks, a few times within StuckAfter and at least once within the longest pause.
+func (a *alerter) repeat(ctx context.Context, longestPause time.Duration, warning string, look func(context.Context) error) {
+	pause := min(max(a.service.StuckAfter/4, 250*time.Millisecond), longestPause)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		err := a.catchUp(ctx)
-		for _, replica := range a.service.replicas {
-			if err == nil && replica.acting.Load() && replica.ready() == nil {
-				err = a.look(ctx, replica)
-			}
+		if err == nil {
+			err = look(ctx)
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, port.ErrConflict) {
-			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not look for stuck drains")
+			zerolog.Ctx(ctx).Warn().Err(err).Msg(warning)
 		}
-	}, min(max(a.service.StuckAfter/4, 250*time.Millisecond), 30*time.Second))
+	}, pause)
 }
 
 func (a *alerter) catchUp(ctx context.Context) error {
@@ -65,33 +70,70 @@ func (a *alerter) raised() (alerts []projectors.Alert) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, subject := range slices.Sorted(maps.Keys(a.last)) {
-		if alert := a.last[subject].Alert; alert.State == projectors.Stuck && (alert.Roll != "") == a.ofRolls {
+		alert := a.last[subject].Alert
+		ofRoll := alert.Roll != ""
+		if alert.State == projectors.Stuck && ofRoll == a.ofRolls {
 			alerts = append(alerts, alert)
 		}
 	}
 	return alerts
 }
 
-// look clears an alert only when it has seen that nothing is stuck.
-func (a *alerter) look(ctx context.Context, replica *Replica) error {
-	held, unknown, err := a.held(ctx, replica)
-	if err != nil {
-		return err
+// findings are what one look has found, by subject.
+type findings struct {
+	// held has the alert that each would get.
+	held    map[string]projectors.Alert
+	unknown map[string]bool
+}
+
+func newFindings() findings {
+	return findings{held: map[string]projectors.Alert{}, unknown: map[string]bool{}}
+}
+
+func (f findings) hold(alert projectors.Alert) { f.held[alert.Subject()] = alert }
+
+// caseOf puts a subject's last alert beside what has been found of it.
+func (a *alerter) caseOf(subject string, found findings) fsm.AlertCase {
+	last := a.last[subject].Alert
+	alert, held := found.held[subject]
+	return fsm.AlertCase{
+		OfRoll:     a.ofRolls,
+		Held:       held,
+		Since:      alert.Since,
+		Reason:     firstReason(alert),
+		Unknown:    found.unknown[subject],
+		Raised:     last.State == projectors.Stuck,
+		LastSince:  last.Since,
+		LastReason: firstReason(last),
 	}
-	var changes []projectors.Alert
-	for subject, alert := range held {
-		if a.last[subject].Alert.State != projectors.Stuck && time.Since(alert.Since) >= a.service.StuckAfter {
-			changes = append(changes, alert)
+}
+
+func firstReason(alert projectors.Alert) events.Reason {
+	if len(alert.Blockers) == 0 {
+		return ""
+	}
+	return alert.Blockers[0].Reason
+}
+
+func (a *alerter) raises(subject string, found findings) bool {
+	return a.caseOf(subject, found).Raises(a.service.StuckAfter, time.Now())
+}
+
+// changes returns the alerts that are due, and the clearings of those among the raised that are over.
+func (a *alerter) changes(found findings, raised []projectors.Alert) (changes []projectors.Alert) {
+	for _, subject := range slices.Sorted(maps.Keys(found.held)) {
+		if a.raises(subject, found) {
+			changes = append(changes, found.held[subject])
 		}
 	}
-	for _, alert := range a.raised() {
-		if _, still := held[alert.Subject()]; !still && !unknown[alert.Subject()] && alert.Target.Kind.Orchestrator() == replica.orchestrator {
+	for _, alert := range raised {
+		if a.caseOf(alert.Subject(), found).Clears() {
 			alert.State = projectors.Cleared
 			alert.Blockers = nil
 			changes = append(changes, alert)
 		}
 	}
-	return a.announce(ctx, changes)
+	return changes
 }
 
 func (a *alerter) announce(ctx context.Context, changes []projectors.Alert) error {
@@ -109,35 +151,73 @@ func (a *alerter) announce(ctx context.Context, changes []projectors.Alert) erro
 	return a.catchUp(ctx)
 }
 
-// held returns, by subject, the open drains and the cordoned nodes that a budget holds, and the nodes that could not be read.
-func (a *alerter) held(ctx context.Context, replica *Replica) (held map[string]projectors.Alert, unknown map[string]bool, _ error) {
+// lookAtDrains looks at each orchestrator for which this process acts.
+func (a *alerter) lookAtDrains(ctx context.Context) error {
+	for _, replica := range a.service.replicas {
+		if !replica.acting.Load() || replica.ready() != nil {
+			continue
+		}
+		found := newFindings()
+		if err := a.findOpenDrains(ctx, replica, found); err != nil {
+			return err
+		}
+		if err := a.findCordonedNodes(ctx, replica, found); err != nil {
+			return err
+		}
+		own := slices.DeleteFunc(a.raised(), func(alert projectors.Alert) bool {
+			return alert.Target.Kind.Orchestrator() != replica.orchestrator
+		})
+		if err := a.announce(ctx, a.changes(found, own)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *alerter) findOpenDrains(ctx context.Context, replica *Replica, found findings) error {
 	s := a.service
-	held = map[string]projectors.Alert{}
-	unknown = map[string]bool{}
 	ids, err := s.Store.Claimed(ctx, s.Engine.Cluster, replica.orchestrator)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
 	for _, id := range ids {
-		v, _, err := s.Store.Status(ctx, id)
+		status, _, err := s.Store.Status(ctx, id)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
-		alert := projectors.Alert{State: projectors.Stuck, Cluster: s.Engine.Cluster, Target: v.Target, Drain: id, Since: v.StartedAt, Blockers: v.Blockers}
-		if a.last[alert.Subject()].Alert.State != projectors.Stuck && v.ID != "" && time.Since(v.StartedAt) >= s.StuckAfter {
-			if j, err := journal.Load(ctx, s.Store, id); err == nil { // the status may be behind
-				v = j.Drain.Verdict()
-				alert.Blockers = v.Blockers
-			}
-		}
-		if v.ID != "" && !v.State.Ended() {
-			held[alert.Subject()] = alert
+		if status.ID != "" && !status.State.Ended() {
+			a.holdDrain(ctx, status, found)
 		}
 	}
+	return nil
+}
+
+// holdDrain reads the drain's log before an alert is raised, since its status may be behind.
+func (a *alerter) holdDrain(ctx context.Context, status events.Verdict, found findings) {
+	alert := projectors.Alert{
+		State: projectors.Stuck, Cluster: a.service.Engine.Cluster,
+		Target: status.Target, Drain: status.ID, Since: status.StartedAt, Blockers: status.Blockers,
+	}
+	alone := newFindings()
+	alone.hold(alert)
+	if a.raises(alert.Subject(), alone) {
+		if j, err := journal.Load(ctx, a.service.Store, status.ID); err == nil {
+			status = j.Drain.Verdict()
+		}
+	}
+	if !status.State.Ended() {
+		alert.Blockers = status.Blockers
+		found.hold(alert)
+	}
+}
+
+// findCordonedNodes adds those that have no open drain, and that a budget holds.
+func (a *alerter) findCordonedNodes(ctx context.Context, replica *Replica, found findings) error {
+	s := a.service
 	adapter, err := s.Engine.Adapter(replica.orchestrator)
 	budgeted, hasBudgets := adapter.(port.Budgeted)
 	if !hasBudgets || replica.noticer == nil {
-		return held, unknown, err
+		return err
 	}
 	nodes := replica.noticer.closedMachines()
 	for _, alert := range a.raised() {
@@ -147,16 +227,18 @@ func (a *alerter) held(ctx context.Context, replica *Replica) (held map[string]p
 	}
 	for _, node := range nodes {
 		alert := projectors.Alert{State: projectors.Stuck, Cluster: s.Engine.Cluster, Target: events.Target{Kind: events.KindNode, Name: node}}
-		if _, drained := held[alert.Subject()]; drained {
+		if _, drained := found.held[alert.Subject()]; drained {
 			continue
 		}
 		alert.Since, alert.Blockers, err = budgeted.HeldByBudgets(ctx, node)
 		if err != nil {
-			unknown[alert.Subject()] = true
+			found.unknown[alert.Subject()] = true
 			zerolog.Ctx(ctx).Warn().Err(err).Str("node", node).Msg("cannot tell whether a budget holds a cordoned node")
-		} else if len(alert.Blockers) > 0 {
-			held[alert.Subject()] = alert
+			continue
+		}
+		if len(alert.Blockers) > 0 {
+			found.hold(alert)
 		}
 	}
-	return held, unknown, nil
+	return nil
 }

@@ -7,9 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rs/zerolog"
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/port"
@@ -25,18 +22,14 @@ type rollAlerter struct {
 }
 
 func (a *rollAlerter) run(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		err := a.catchUp(ctx)
-		if err == nil && slices.ContainsFunc(a.service.replicas, func(r *Replica) bool { return r.acting.Load() }) {
-			err = a.look(ctx)
-		}
-		if err != nil && ctx.Err() == nil && !errors.Is(err, port.ErrConflict) {
-			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not look for stuck rolls")
-		}
-	}, min(max(a.service.StuckAfter/4, 250*time.Millisecond), 5*time.Second))
+	a.repeat(ctx, 5*time.Second, "could not look for stuck rolls", a.lookAtRolls)
 }
 
-func (a *rollAlerter) look(ctx context.Context) error {
+func (a *rollAlerter) lookAtRolls(ctx context.Context) error {
+	acts := slices.ContainsFunc(a.service.replicas, func(r *Replica) bool { return r.acting.Load() })
+	if !acts {
+		return nil
+	}
 	rolls := a.service.ownRolls()
 	unsettled, err := rolls.All(ctx, wire.RollQuery{Unsettled: true})
 	if err != nil {
@@ -46,42 +39,34 @@ func (a *rollAlerter) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	raised := map[string]projectors.Alert{}
-	for _, alert := range a.raised() {
-		raised[alert.Roll] = alert
-	}
-	var changes []projectors.Alert
+	found := newFindings()
 	commands := a.commands(unsettled, admissions)
 	for _, roll := range unsettled {
-		command := commands[roll.ID]
-		last, isRaised := raised[roll.ID]
-		command.Alerted = isRaised
-		command.Succeeded, err = a.hasSuccessor(ctx, roll, command)
-		if err != nil {
+		if err := a.holdIfStuck(ctx, roll, commands[roll.ID], found); err != nil {
 			return err
 		}
-		stuck := roll.Stuck(command, a.service.StuckAfter, time.Now(), func(t events.RollTarget) bool { return a.isClosed(ctx, t) })
-		if len(stuck.Blockers) == 0 {
-			continue
-		}
-		delete(raised, roll.ID)
-		sameCause := isRaised && len(last.Blockers) > 0 && last.Blockers[0].Reason == stuck.Blockers[0].Reason
-		alert := projectors.Alert{
-			State: projectors.Stuck, Cluster: rolls.Cluster, Roll: roll.ID,
-			Target: stuck.Target.Target, Drain: stuck.Target.Drain, Since: stuck.Since.UTC(), Blockers: stuck.Blockers,
-		}
-		// Once a failed roll's nodes have been open, a closing is someone else's.
-		wasCleared := !isRaised && a.last[alert.Subject()].Alert.Since.Equal(alert.Since)
-		if !sameCause && !wasCleared {
-			changes = append(changes, alert)
-		}
 	}
-	for _, alert := range raised {
-		alert.State = projectors.Cleared
-		alert.Blockers = nil
-		changes = append(changes, alert)
+	return a.announce(ctx, a.changes(found, a.raised()))
+}
+
+func (a *rollAlerter) holdIfStuck(ctx context.Context, roll *fsm.RollMachine, command fsm.RollCommandState, found findings) (err error) {
+	alert := projectors.Alert{State: projectors.Stuck, Cluster: a.service.Engine.Cluster, Roll: roll.ID}
+	command.Alerted = a.caseOf(alert.Subject(), found).Raised
+	command.Succeeded, err = a.hasSuccessor(ctx, roll, command)
+	if err != nil {
+		return err
 	}
-	return a.announce(ctx, changes)
+	isDown := func(t events.RollTarget) bool { return a.isClosed(ctx, t) }
+	stuck := roll.Stuck(command, a.service.StuckAfter, time.Now(), isDown)
+	if len(stuck.Blockers) == 0 {
+		return nil
+	}
+	alert.Target = stuck.Target.Target
+	alert.Drain = stuck.Target.Drain
+	alert.Since = stuck.Since.UTC()
+	alert.Blockers = stuck.Blockers
+	found.hold(alert)
+	return nil
 }
 
 // hasSuccessor looks among the newest rolls. An open one with no command is all that it matters for.
@@ -109,7 +94,7 @@ func (a *rollAlerter) commands(rolls []*fsm.RollMachine, admissions wire.Admissi
 	return commands
 }
 
-// isClosed takes the log's word for a target that it cannot read.
+// isClosed goes by the log for a target that it cannot read.
 func (a *rollAlerter) isClosed(ctx context.Context, target events.RollTarget) bool {
 	if !target.Target.Kind.IsMachine() {
 		forecast, err := a.service.Engine.Predict(ctx, wire.Request{Target: target.Target, Policy: events.Policy{Act: true}})
