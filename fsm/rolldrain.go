@@ -81,29 +81,28 @@ func (r *RollRun) inherit(i int) {
 }
 
 func (r *RollRun) open(i int, t events.RollTarget) {
+	task := RollTask{Kind: TaskOpen, Index: i, Last: r.roll.Tally(events.StepPending) == 0}
+	started := r.startPermitted(task, func(result RollResult) { r.takeOpening(i, t, result) })
+	if started {
+		r.show(i, "the drain of "+r.name(i)+" to open")
+	}
+}
+
+func (r *RollRun) takeOpening(i int, t events.RollTarget, result RollResult) {
 	a := r.attempt(i)
-	until, permitted := a.permit.use(r.now)
-	if !permitted {
+	if result.Err != nil && !a.seen {
+		result.Err = fmt.Errorf("%w; %s", result.Err, wayPastDeleted)
+	}
+	if result.Err != nil {
+		r.tryAgain(i, result.Err)
 		return
 	}
-	r.show(i, "the drain of "+r.name(i)+" to open")
-	r.start(RollTask{Kind: TaskOpen, Index: i, NotAfter: until, Last: r.roll.Tally(events.StepPending) == 0}, func(result RollResult) {
-		switch {
-		case result.Late:
-			a.permit.misses++
-		case result.Err != nil && !a.seen:
-			r.tryAgain(i, fmt.Errorf("%w; %s", result.Err, wayPastDeleted))
-		case result.Err != nil:
-			r.tryAgain(i, result.Err)
-		default:
-			a.drain.opened = true
-			a.drain.resumed = slices.Contains(t.Drains, result.Drain)
-			a.drain.created = !result.Joined
-			a.drain.orphaned = result.AwaitsHook && !r.command.PreDrain && a.drain.resumed
-			a.drain.awaitsHook = result.AwaitsHook && r.command.PreDrain
-			r.log(events.RollFact{Type: events.TargetDrain, Target: i, Drain: result.Drain, Node: &result.Node})
-		}
-	})
+	a.drain.opened = true
+	a.drain.resumed = slices.Contains(t.Drains, result.Drain)
+	a.drain.created = !result.Joined
+	a.drain.orphaned = result.AwaitsHook && !r.command.PreDrain && a.drain.resumed
+	a.drain.awaitsHook = result.AwaitsHook && r.command.PreDrain
+	r.log(events.RollFact{Type: events.TargetDrain, Target: i, Drain: result.Drain, Node: &result.Node})
 }
 
 // follow runs beside the pre-drain hook, so that the drain's deadline or its cancellation ends that too.
@@ -159,25 +158,20 @@ func (r *RollRun) preDrain(i int) {
 
 // release lets the drain go on. The hook may have taken long, so the limits have been counted again.
 func (r *RollRun) release(i int) {
-	a := r.attempt(i)
-	task := RollTask{Kind: TaskRelease, Index: i, Note: *a.drain.preDrain}
-	if a.drain.takesDownNext() {
-		until, permitted := a.permit.use(r.now)
-		if !permitted {
+	d := &r.attempt(i).drain
+	task := RollTask{Kind: TaskRelease, Index: i, Note: *d.preDrain}
+	released := func(result RollResult) {
+		if result.Err != nil {
+			r.tryAgain(i, result.Err)
 			return
 		}
-		task.NotAfter = until
+		d.awaitsHook = false
 	}
-	r.start(task, func(result RollResult) {
-		switch {
-		case result.Late:
-			a.permit.misses++
-		case result.Err != nil:
-			r.tryAgain(i, result.Err)
-		default:
-			a.drain.awaitsHook = false
-		}
-	})
+	if d.takesDownNext() {
+		r.startPermitted(task, released)
+		return
+	}
+	r.start(task, released)
 }
 
 // endTimedOut sets the target aside, if the roll can afford one more.

@@ -47,7 +47,7 @@ func BackAtWork(t events.RollTarget, sight RollSight) string {
 }
 
 // accountedFor reports whether the verdict has the workload as stopped, although its record says otherwise. A
-// person's word that a machine is off does not outlast that machine's return.
+// person's statement that a machine is off does not outlast that machine's return.
 func accountedFor(workload RollWorkload, sight RollSight) bool {
 	machineIsBack := sight.Ready && sight.Verdict.Target.Kind == events.KindNode
 	return slices.ContainsFunc(sight.Verdict.Workloads, func(w events.WorkloadVerdict) bool {
@@ -58,18 +58,9 @@ func accountedFor(workload RollWorkload, sight RollSight) bool {
 
 // postDrain starts the hook only on a fresh read that finds the target still closed, clear and this command's.
 func (r *RollRun) postDrain(i int, t events.RollTarget) {
-	a := r.attempt(i)
-	until, permitted := a.permit.use(r.now)
-	if !permitted {
-		needs := RollNeeds{Target: true, Workloads: true, Admissions: true}
-		r.look(i, needs, "a fresh read", r.timeout(), func(sight RollSight, readAt time.Time) { r.permitHook(i, t, sight, readAt) })
-		return
-	}
-	r.show(i, "the step post-drain of "+r.name(i))
-	r.start(RollTask{Kind: TaskPostDrain, Index: i, NotAfter: until, Limit: r.command.HookTimeout}, func(result RollResult) {
+	task := RollTask{Kind: TaskPostDrain, Index: i, Limit: r.command.HookTimeout}
+	started := r.startPermitted(task, func(result RollResult) {
 		switch {
-		case result.Late:
-			a.permit.misses++
 		case result.TimedOut:
 			r.fail(i, r.hookTimeout().passed("the hook was ended"))
 		case result.Err != nil:
@@ -78,6 +69,12 @@ func (r *RollRun) postDrain(i int, t events.RollTarget) {
 			r.pass(i)
 		}
 	})
+	if started {
+		r.show(i, "the step post-drain of "+r.name(i))
+		return
+	}
+	needs := RollNeeds{Target: true, Workloads: true, Admissions: true}
+	r.look(i, needs, "a fresh read", r.timeout(), func(sight RollSight, readAt time.Time) { r.permitHook(i, t, sight, readAt) })
 }
 
 func (r *RollRun) permitHook(i int, t events.RollTarget, sight RollSight, readAt time.Time) {
@@ -94,7 +91,7 @@ func (r *RollRun) permitHook(i int, t events.RollTarget, sight RollSight, readAt
 		a.held = false
 	case r.roll.Terms.ExpectReboot && sight.Boot == "":
 		r.tryAgain(i, fmt.Errorf("%s reports no boot ID, so a reboot could not be seen", r.name(i)))
-	case a.permit.misses > maxTries && !r.outlasts(&a.patience, r.timeout()):
+	case r.isTooSlow(a, r.timeout()):
 		r.fail(i, r.timeout().passed(tooSlow))
 	default:
 		a.retryAt = time.Time{}

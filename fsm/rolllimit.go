@@ -42,8 +42,8 @@ func (r *RollMachine) holdsOfOthers(admissions RollAdmissions) (live []RollHold)
 	return live
 }
 
-// IsInOtherHands reports whether another roll's command has the target, and so may share its drain.
-func (r *RollMachine) IsInOtherHands(t events.RollTarget, admissions RollAdmissions) bool {
+// isInOtherHands reports whether another roll's command has the target, and so may share its drain.
+func (r *RollMachine) isInOtherHands(t events.RollTarget, admissions RollAdmissions) bool {
 	return slices.ContainsFunc(r.holdsOfOthers(admissions), func(hold RollHold) bool { return hold.UID == t.UID })
 }
 

@@ -188,18 +188,31 @@ func (r *RollMachine) SpeaksFor(t events.RollTarget) bool {
 	return r.Terms.PostDrain == "" || t.LeftEmpty && r.State != events.RollComplete
 }
 
-// Undone names the members of the selector that the roll has not done.
-func (r *RollMachine) Undone(members []events.RollTarget, describe func(events.Target) string) string {
-	var names []string
+// Confirm is the rule for "is a complete roll still all that the selector picks?". Without a hook, the caller would
+// switch off a node that has joined, so that is an error. With one, it gets a notice.
+func (c RollCommand) Confirm(complete *RollMachine, members []events.RollTarget) (notice string, _ error) {
+	var undone []string
 	for _, member := range members {
-		isDone := func(t events.RollTarget) bool {
-			return t.Step == events.StepDone && keyOf(t.Target) == keyOf(member.Target) || t.Replacement != nil && t.Replacement.UID == member.UID
-		}
-		if !slices.ContainsFunc(r.Targets, isDone) {
-			names = append(names, describe(member.Target))
+		if !complete.hasDone(member) {
+			undone = append(undone, c.Describe(member.Target))
 		}
 	}
-	return fewOf(names)
+	if len(undone) == 0 {
+		return "", nil
+	}
+	if c.Terms.PostDrain == "" {
+		return "", fmt.Errorf("roll %s is complete, but the selector picks more now: %s; choose another --name, or give --restart", complete.ID, fewOf(undone))
+	}
+	return fmt.Sprintf("not done, since they joined the selector after roll %s began: %s", complete.ID, fewOf(undone)), nil
+}
+
+// hasDone reports whether the roll has finished the node, or that has taken the place of one of its targets.
+func (r *RollMachine) hasDone(node events.RollTarget) bool {
+	return slices.ContainsFunc(r.Targets, func(t events.RollTarget) bool {
+		finished := t.Step == events.StepDone && keyOf(t.Target) == keyOf(node.Target)
+		replaced := t.Replacement != nil && t.Replacement.UID == node.UID
+		return finished || replaced
+	})
 }
 
 // Shared returns the roll's targets that the other has too.

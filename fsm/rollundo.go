@@ -21,29 +21,29 @@ func (r *RollRun) reopen(i int, t events.RollTarget, done func(reopened bool)) {
 		done(true)
 		return
 	}
-	a := r.attempt(i)
-	until, permitted := a.permit.use(r.now)
-	if permitted {
-		r.start(RollTask{Kind: TaskRestore, Index: i, NotAfter: until}, func(result RollResult) {
-			switch {
-			case result.Late:
-				a.permit.misses++
-			case result.Err != nil:
-				r.tryAgain(i, result.Err)
-			default:
-				done(result.Reopened)
-			}
-		})
-		return
+	started := r.startPermitted(RollTask{Kind: TaskRestore, Index: i}, func(result RollResult) {
+		if result.Err != nil {
+			r.tryAgain(i, result.Err)
+			return
+		}
+		done(result.Reopened)
+	})
+	if !started {
+		r.permitReopening(i, t, done)
 	}
+}
+
+// permitReopening reads the target, and grants a permit unless there is nothing for the roll to reopen.
+func (r *RollRun) permitReopening(i int, t events.RollTarget, done func(reopened bool)) {
 	const what = "the reopening"
+	a := r.attempt(i)
 	r.look(i, RollNeeds{Target: true, Closer: true}, what, r.eitherTimeout(), func(sight RollSight, readAt time.Time) {
 		sameTarget := sight.UID == t.UID || sight.UID == "" || t.UID == ""
 		switch {
 		case !sight.Found:
 			r.sayf("%s has been deleted; nothing to reopen", r.name(i))
 			done(true)
-		case a.permit.misses > maxTries && !r.outlasts(&a.patience, r.eitherTimeout()):
+		case r.isTooSlow(a, r.eitherTimeout()):
 			r.fail(i, r.eitherTimeout().passed(tooSlow))
 		// A restore leaves another tool's closing alone, and takes off only the marks that the roll's drain has added.
 		case !sight.Closed, sight.Foreign, sameTarget && ownsClosing(t, sight):

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// freshFor is how old a read may be when something is done on its word.
+// freshFor is how old a read may be when something is done on the strength of it.
 const freshFor = 2 * time.Second
 
 // IsFresh reports whether what was read at one time may still be acted on.
@@ -50,7 +50,7 @@ func (r *RollRun) eitherTimeout() limit {
 // tooSlow is why a step fails whose permits keep running out.
 const tooSlow = "the cluster or the store answers too slowly for a fresh read"
 
-// permit is the word of a read that something may be done, for as long as that read is fresh.
+// permit lets something be done after a read, for as long as that read is fresh.
 type permit struct {
 	until time.Time
 	// misses counts the permits in a row that ran out unused.
@@ -75,6 +75,33 @@ func (p *permit) use(now time.Time) (until time.Time, holds bool) {
 		return until, false
 	}
 	return until, true
+}
+
+// startPermitted uses up the target's permit on the task, and reports whether there was a fresh one. A task that
+// comes too late to begin is a miss, and has no result to handle: its step reads again.
+func (r *RollRun) startPermitted(task RollTask, handle func(RollResult)) bool {
+	permit := &r.attempt(task.Index).permit
+	until, permitted := permit.use(r.now)
+	if !permitted {
+		return false
+	}
+	task.NotAfter = until
+	r.start(task, func(result RollResult) {
+		if result.Late {
+			permit.misses++
+			return
+		}
+		handle(result)
+	})
+	return true
+}
+
+// isTooSlow reports whether the step's permits have kept running out for longer than the limit allows.
+func (r *RollRun) isTooSlow(a *attempt, l limit) bool {
+	if a.permit.misses <= maxTries {
+		return false
+	}
+	return !r.outlasts(&a.patience, l)
 }
 
 // isDue reports whether a pause is over, and else has the driver wake when it is.

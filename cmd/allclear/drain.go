@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/drivers/roll"
@@ -45,11 +42,12 @@ Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and a
 			}
 			if dryRun == "server" {
 				return a.dryRunOnServer(cmd.Context(), r)
-			} else if predictOnly {
+			}
+			if predictOnly {
 				return r.Vet(cmd.Context(), a.printForecast)
 			}
-			if !flags.isRoll(&r.Plan) {
-				return drainOne(cmd.Context(), r)
+			if !r.IsRoll() {
+				return r.DrainOne(cmd.Context())
 			}
 			return a.rollOutcome(r.Drive(cmd.Context(), func(status projectors.RollStatus) {
 				if !r.Unrecorded {
@@ -64,50 +62,37 @@ Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and a
 	return cmd
 }
 
-// drainOne drains a target that needs no roll. A command that was suspended does not exit 0 on an old verdict.
-func drainOne(ctx context.Context, r *roll.Roll) error {
-	request := r.RequestFor(r.Targets[0], true)
-	reply, err := r.Operator.Open(ctx, request)
-	if err == nil {
-		err = r.Operator.Follow(ctx, request, reply)
-	}
-	if err != nil {
-		return err
-	}
-	j, err := r.Drains.Load(context.WithoutCancel(ctx), reply.ID)
-	if err != nil {
-		return err
-	}
-	verdict := j.Drain.Verdict()
-	if fsm.IsFresh(verdict.EndedAt, time.Now()) {
-		return nil
-	}
-	why, err := r.BackAtWork(ctx, events.RollTarget{Target: verdict.Target, UID: j.Drain.Opened().UID, Drain: verdict.ID})
-	if why != "" {
-		return fmt.Errorf("%s %s since drain %s was complete; run this again", render.Target(verdict.Target), why, verdict.ID)
-	}
-	return err
-}
-
 // rollOutcome gives the endings of a roll their exit codes.
 func (a *app) rollOutcome(err error) error {
-	var outcome *fsm.RollOutcome
-	code := exitError
-	switch {
-	case errors.Is(err, fsm.ErrRollMisused):
+	if errors.Is(err, fsm.ErrRollMisused) {
 		return wire.Usagef("%v", err)
-	case errors.Is(err, fsm.ErrRollAborted):
-		code = exitCancelled
-	case !errors.As(err, &outcome):
+	}
+	code, hasCode := exitForRoll(err)
+	if !hasCode {
 		return err
-	case errors.As(outcome.Fault, &code):
-	case outcome.Fault == nil, errors.Is(outcome.Fault, fsm.ErrRollOverdue):
-		code = exitTimedOut
 	}
 	for line := range strings.Lines(err.Error()) {
 		render.Linef(a.stderr, "allclear: %s", strings.TrimSpace(line))
 	}
 	return code
+}
+
+func exitForRoll(err error) (_ exitCode, hasCode bool) {
+	if errors.Is(err, fsm.ErrRollAborted) {
+		return exitCancelled, true
+	}
+	outcome, ended := errors.AsType[*fsm.RollOutcome](err)
+	if !ended {
+		return exitError, false
+	}
+	if ofDrain, found := errors.AsType[exitCode](outcome.Fault); found {
+		return ofDrain, true
+	}
+	onlySetAside := outcome.Fault == nil
+	if onlySetAside || errors.Is(outcome.Fault, fsm.ErrRollOverdue) {
+		return exitTimedOut, true
+	}
+	return exitError, true
 }
 
 // dryRunOnServer fails like the drain if that would be refused, and exits 6 if the server would deny a step.
@@ -121,10 +106,8 @@ func (a *app) dryRunOnServer(ctx context.Context, r *roll.Roll) (outcome error) 
 		if err != nil {
 			return err
 		}
-		for _, finding := range forecast.With(wire.Blocks) {
-			if finding.Reason == events.ReasonEvictionRefused || finding.Reason == events.ReasonTargetOpen {
-				outcome = exitOpen
-			}
+		if forecast.WouldBeDenied() {
+			outcome = exitOpen
 		}
 	}
 	return outcome

@@ -93,7 +93,9 @@ func (a *app) listCommand() *cobra.Command {
 			}
 			find := wire.FindAll
 			if cmd.Flags().Changed("roll") {
-				find = ofRoll{a.rolls(s), rollName}.find
+				find = func(ctx context.Context, auditor wire.Auditor, query wire.Query) ([]string, bool, error) {
+					return a.rolls(s).FindDrains(ctx, rollName, auditor, query)
+				}
 			}
 			ids, more, err := find(ctx, auditor, query)
 			if err != nil {

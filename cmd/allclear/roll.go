@@ -2,14 +2,11 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/drivers/roll"
@@ -122,7 +119,7 @@ func (a *app) rollOrder(use, short string, change events.RollChange) *cobra.Comm
 			rolls := a.rolls(s)
 			found, err := rolls.Find(ctx, args[0])
 			if err == nil && change == events.TargetSkip {
-				order.Target, err = indexOf(found, args[1])
+				order.Target, err = roll.IndexOf(found, args[1])
 			}
 			if err != nil {
 				return err
@@ -145,65 +142,4 @@ func (a *app) rollOrder(use, short string, change events.RollChange) *cobra.Comm
 		cmd.Flags().StringVar(&order.Reason, "reason", "", "why, for the log")
 	}
 	return cmd
-}
-
-// indexOf finds the one target that goes by NAME or KIND/NAME.
-func indexOf(of *fsm.RollMachine, typed string) (int, error) {
-	var found []int
-	for i, t := range of.Targets {
-		if goesBy(t.Target, typed) {
-			found = append(found, i)
-		}
-	}
-	switch len(found) {
-	case 0:
-		return 0, wire.Usagef("%q is no target of roll %s; allclear roll status %[2]s lists them", typed, of.ID)
-	case 1:
-		return found[0], nil
-	}
-	return 0, wire.Usagef("%d targets of roll %s go by %q; give KIND/NAME, or a Nomad node's ID", len(found), of.ID, typed)
-}
-
-func goesBy(target events.Target, typed string) bool {
-	names := []string{target.Name, target.Alias, target.Node}
-	if target.Kind == events.KindNomadNode {
-		names = append(names, fmt.Sprintf("%.8s", target.Name)) // as the report has it
-	}
-	kindName, name, hasKind := strings.Cut(typed, "/")
-	if !hasKind {
-		return typed != "" && slices.Contains(names, typed)
-	}
-	kind, _ := events.ParseKind(kindName)
-	ofItsKind := kind == target.Kind || kind == events.KindNode && target.Node != ""
-	return typed == target.String() || ofItsKind && name != "" && slices.Contains(names, name)
-}
-
-// ofRoll narrows a search for drains to those of one roll.
-type ofRoll struct {
-	rolls roll.Rolls
-	name  string
-}
-
-func (o ofRoll) find(ctx context.Context, auditor wire.Auditor, query wire.Query) (ids []string, more bool, _ error) {
-	if o.name == "" {
-		return nil, false, wire.Usagef("--roll needs a roll's ID or name")
-	}
-	found, err := o.rolls.Find(ctx, o.name)
-	if err != nil {
-		return nil, false, fmt.Errorf("--roll: %w", err)
-	}
-	own := map[string]bool{}
-	for _, target := range found.Targets {
-		for _, id := range target.Drains {
-			own[id] = true
-		}
-	}
-	limit := query.Limit
-	query.Limit = 0
-	ids, _, err = wire.FindAll(ctx, auditor, query)
-	ids = slices.DeleteFunc(ids, func(id string) bool { return !own[id] })
-	if limit > 0 && len(ids) > limit {
-		return ids[:limit], true, err
-	}
-	return ids, false, err
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/drivers/roll"
 	"github.com/allclear-io/allclear/internal/text/render"
@@ -50,78 +49,91 @@ func (f *drainFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&terms.MaxFailures, "max-failures", 0, "reopen and set aside up to this many targets whose drains time out, and go on")
 }
 
-// share reads a count, or a percentage.
-func share(flag, text string) (count int, percent bool, err error) {
+func parseShare(flag, text string) (roll.Share, error) {
 	digits, percent := strings.CutSuffix(text, "%")
-	count, err = strconv.Atoi(digits)
-	if err != nil || count < 1 || percent && count > 100 {
-		return 0, false, wire.Usagef("--%s %q: give a count of 1 or more, or 1%% to 100%%", flag, text)
+	count, err := strconv.Atoi(digits)
+	overAll := percent && count > 100
+	if err != nil || count < 1 || overAll {
+		return roll.Share{}, wire.Usagef("--%s %q: give a count of 1 or more, or 1%% to 100%%", flag, text)
 	}
-	return count, percent, nil
-}
-
-// atOnce rounds a percentage down, but to no less than one.
-func (f *drainFlags) atOnce(targets int) (int, error) {
-	count, percent, err := share("max-unavailable", f.maxUnavailable)
-	if percent {
-		count = targets * count / 100
-	}
-	return max(min(count, targets), 1), err
+	return roll.Share{Count: count, Percent: percent}, nil
 }
 
 func (f *drainFlags) guarded() bool {
 	return slices.ContainsFunc(guardFlags, func(name string) bool {
-		return f.terms.set.Changed(name) && f.terms.set.Lookup(name).Value.String() != "false"
+		text, typed := f.terms.given(name)
+		return typed && text != "false"
 	})
 }
 
 // checked returns a plan that has no targets yet.
-func (f *drainFlags) checked() (plan roll.Plan, err error) {
-	plan = f.plan
+func (f *drainFlags) checked() (roll.Plan, error) {
+	request, err := f.terms.request()
+	if err != nil {
+		return roll.Plan{}, err
+	}
+	plan := f.plan
+	plan.Request = request
+	plan.By = request.By
+	plan.Timeout = time.Duration(request.Timeout)
+	plan.Guarded = f.guarded()
+	plan.WaitDaemonsGiven = f.terms.set.Changed("wait-daemonsets")
+
 	plan.Hooks.PreDrain, _ = f.terms.given(wire.OptionPreDrain)
 	plan.PreDrain = plan.Hooks.PreDrain != ""
-	plan.Request, err = f.terms.request()
-	if err != nil {
-		return plan, err
+	plan.Terms.Verify = plan.Hooks.Verify != ""
+	if plan.Hooks.PostDrain != "" {
+		plan.Terms.PostDrain = wire.Digest(plan.Hooks.PostDrain)
 	}
-	plan.By = plan.Request.By
-	plan.Timeout = time.Duration(plan.Request.Timeout)
-	terms := &plan.Terms
-	if _, err := f.atOnce(1); err != nil {
-		return plan, err
+	if err := f.parseLimits(&plan); err != nil {
+		return roll.Plan{}, err
+	}
+	return plan, f.misuse(&plan)
+}
+
+// parseLimits reads the flags that say how many targets may begin, and when.
+func (f *drainFlags) parseLimits(plan *roll.Plan) (err error) {
+	plan.MaxUnavailable, err = parseShare("max-unavailable", f.maxUnavailable)
+	if err != nil {
+		return err
 	}
 	if f.terms.set.Changed("max-down") {
-		terms.MaxDown, terms.MaxDownPercent, err = share("max-down", f.maxDown)
+		maxDown, err := parseShare("max-down", f.maxDown)
 		if err != nil {
-			return plan, err
+			return err
 		}
+		plan.Terms.MaxDown = maxDown.Count
+		plan.Terms.MaxDownPercent = maxDown.Percent
 	}
 	if f.terms.set.Changed("window") {
-		window, err := when.ParseWindow(terms.Window)
-		plan.Opens = window.Opens
+		window, err := when.ParseWindow(plan.Terms.Window)
 		if err != nil {
-			return plan, wire.Usagef("--window %q: %v", terms.Window, err)
+			return wire.Usagef("--window %q: %v", plan.Terms.Window, err)
 		}
+		plan.Opens = window.Opens
 	}
-	terms.Verify = plan.Hooks.Verify != ""
-	if plan.Hooks.PostDrain != "" {
-		terms.PostDrain = wire.Digest(plan.Hooks.PostDrain)
-	}
+	return nil
+}
+
+// misuse returns why the flags do not go together, or nil.
+func (f *drainFlags) misuse(plan *roll.Plan) error {
+	terms := plan.Terms
+	canReplace := terms.PostDrain != "" && f.naming.selector != ""
 	switch {
-	case plan.Interval < 0 || plan.RebootTimeout < 0 || plan.HookTimeout < 0 || terms.MaxFailures < 0:
-		err = wire.Usagef("--interval, --reboot-timeout, --hook-timeout and --max-failures cannot be negative")
+	case min(plan.Interval, plan.RebootTimeout, plan.HookTimeout) < 0 || terms.MaxFailures < 0:
+		return wire.Usagef("--interval, --reboot-timeout, --hook-timeout and --max-failures cannot be negative")
 	case f.terms.set.Changed("name") && !isRollName(plan.Identity.Name):
-		err = wire.Usagef("--name %.100q: give 1 to %d bytes of printable text", plan.Identity.Name, maxRollName)
-	case terms.ExpectReplacement && (terms.PostDrain == "" || f.naming.selector == ""):
-		err = wire.Usagef("--expect-replacement needs a --post-drain hook that ends the machine, and -l to know a new node by")
+		return wire.Usagef("--name %.100q: give 1 to %d bytes of printable text", plan.Identity.Name, maxRollName)
+	case terms.ExpectReplacement && !canReplace:
+		return wire.Usagef("--expect-replacement needs a --post-drain hook that ends the machine, and -l to know a new node by")
 	case terms.ExpectReplacement && terms.ExpectReboot:
-		err = wire.Usagef("a node either reboots or is replaced: give --expect-reboot or --expect-replacement")
-	case terms.MaxFailures > 0 && plan.Request.Timeout == 0:
-		err = wire.Usagef("--max-failures counts drains that time out, so it needs --timeout")
+		return wire.Usagef("a node either reboots or is replaced: give --expect-reboot or --expect-replacement")
+	case terms.MaxFailures > 0 && plan.Timeout == 0:
+		return wire.Usagef("--max-failures counts drains that time out, so it needs --timeout")
 	case f.naming.old:
-		err = wire.Usagef("--old only waits: use allclear wait")
+		return wire.Usagef("--old only waits: use allclear wait")
 	}
-	return plan, err
+	return nil
 }
 
 const maxRollName = 253
@@ -129,31 +141,4 @@ const maxRollName = 253
 // isRollName refuses an empty name, which a script's unset variable would give.
 func isRollName(name string) bool {
 	return strings.TrimSpace(name) != "" && len(name) <= maxRollName && render.Plain(name) == name
-}
-
-// fit settles the terms that depend on the targets.
-func (f *drainFlags) fit(plan *roll.Plan) (err error) {
-	terms := &plan.Terms
-	policy := plan.Request.Policy
-	kind := plan.Selection.Kind
-	for flag, given := range map[string]bool{
-		"expect-reboot": terms.ExpectReboot, "expect-replacement": terms.ExpectReplacement,
-		"wait-daemonsets": terms.WaitDaemons, "max-down": terms.MaxDown > 0, "by-zone": terms.ByZone,
-	} {
-		if given && slices.ContainsFunc(plan.Targets, func(t events.Target) bool { return !t.Kind.IsMachine() || t.Kind != kind && flag != "expect-reboot" }) {
-			return wire.Usagef("--%s needs whole nodes, of one orchestrator", flag)
-		}
-	}
-	stopsDaemons := policy.EvictDaemons || kind == events.KindNomadNode && !policy.IgnoreSystem
-	terms.EvictsDaemons = stopsDaemons && !terms.ExpectReplacement // a new node is open from the start
-	canReturn := !terms.EvictsDaemons || terms.Restore
-	if !f.terms.set.Changed("wait-daemonsets") {
-		terms.WaitDaemons = (terms.ExpectReboot || terms.ExpectReplacement) && canReturn
-	} else if terms.WaitDaemons && !canReturn {
-		return wire.Usagef("--wait-daemonsets needs --restore here, since what the drain stops comes back only once the node is reopened")
-	}
-	terms.EvictsDaemons = terms.EvictsDaemons && terms.WaitDaemons
-	terms.Taints = policy.Gentle && kind == events.KindNode && len(plan.Targets) > 1
-	terms.AtOnce, err = f.atOnce(len(plan.Targets))
-	return err
 }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/allclear-io/allclear/events"
@@ -110,6 +111,13 @@ func NewForecast(target events.Target) Forecast {
 
 // WouldBlock reports whether a drain would be refused, or wait on something other than its workloads.
 func (f *Forecast) WouldBlock() bool { return len(f.With(Refuses))+len(f.With(Blocks)) > 0 }
+
+// WouldBeDenied reports whether the cluster's server would deny the closing or an eviction.
+func (f *Forecast) WouldBeDenied() bool {
+	return slices.ContainsFunc(f.With(Blocks), func(finding Finding) bool {
+		return finding.Reason == events.ReasonEvictionRefused || finding.Reason == events.ReasonTargetOpen
+	})
+}
 
 // String returns the finding as one line.
 func (f Finding) String() string {

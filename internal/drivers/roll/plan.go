@@ -34,6 +34,11 @@ type Plan struct {
 	Selection events.Target
 	Narrow    func(node events.Target) (events.Target, error)
 	Hooks     Hooks
+	// MaxUnavailable and WaitDaemonsGiven are flags that Fit turns into terms.
+	MaxUnavailable   Share
+	WaitDaemonsGiven bool
+	// Guarded is set if a flag was given that only a roll with a log can honour.
+	Guarded bool
 	// Unrecorded is set if the roll's log dies with the command, because the service is too old to keep it.
 	Unrecorded bool
 }

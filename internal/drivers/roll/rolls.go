@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -154,92 +153,4 @@ func (r Rolls) append(ctx context.Context, roll *fsm.RollMachine, fact events.Ro
 // Order pauses, resumes or aborts a roll, or skips a target. Giving an order twice is no error.
 func (r Rolls) Order(ctx context.Context, id string, order events.RollFact) error {
 	return r.Amend(ctx, id, func(roll *fsm.RollMachine) (events.RollFact, bool) { return order, !roll.Obeys(order) })
-}
-
-// TidyAfter does what an abort or a skip leaves to the roll's command, if that has died. It returns the unfinished
-// targets that an abort leaves closed.
-func (r Rolls) TidyAfter(ctx context.Context, id string, order events.RollFact, service wire.Service, drains Drains) ([]events.RollTarget, error) {
-	if order.Type != events.RollAbort && order.Type != events.TargetSkip {
-		return nil, nil
-	}
-	roll, err := r.Load(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	if lives, err := journal.CommandLives(ctx, r.Log, roll); lives || err != nil {
-		return nil, err
-	}
-	if order.Type == events.TargetSkip {
-		roll.Targets = roll.Targets[order.Target : order.Target+1]
-		roll.Tainted = false // the roll goes on with the rest
-		return nil, r.abandon(ctx, roll, service, drains, events.Statement{By: order.By, Reason: "its roll skipped it"}, anyDrain)
-	}
-	closed := slices.DeleteFunc(slices.Clone(roll.Targets), func(t events.RollTarget) bool { return !t.Closed || t.Step == events.StepDone })
-	return closed, r.abandon(ctx, roll, service, drains, events.Statement{By: order.By, Reason: "its roll was aborted"}, anyDrain)
-}
-
-// abandon undoes what it can for a roll that no command will carry on: it ends the open drains that the function
-// picks, which puts detached pods back, and takes the roll's taints off.
-func (r Rolls) abandon(ctx context.Context, roll *fsm.RollMachine, service wire.Service, drains Drains, why events.Statement, ends func(events.Policy) bool) error {
-	admissions, err := r.Log.Admissions(ctx)
-	if err != nil {
-		return err
-	}
-	for _, target := range roll.Targets {
-		if target.Step == events.StepDone || roll.IsInOtherHands(target, admissions.RollAdmissions) {
-			continue
-		}
-		if err := endDrain(ctx, service, drains, target.Drain, why, ends); err != nil {
-			return err
-		}
-	}
-	if !roll.Tainted {
-		return nil
-	}
-	if err := setTaints(ctx, service, roll.ID, roll.Targets, false); err != nil {
-		return err
-	}
-	return r.Amend(ctx, roll.ID, func(latest *fsm.RollMachine) (events.RollFact, bool) {
-		return events.RollFact{Type: events.RollUntaint}, latest.Tainted && latest.Damage == ""
-	})
-}
-
-// anyDrain picks every drain to end.
-func anyDrain(events.Policy) bool { return true }
-
-// endDrain cancels a drain, if there is one, it is open, and the function picks it.
-func endDrain(ctx context.Context, service wire.Service, drains Drains, id string, why events.Statement, ends func(events.Policy) bool) error {
-	isOpen := func() (bool, error) {
-		j, err := drains.Load(ctx, id)
-		if isUnreadable(err) {
-			return false, nil
-		}
-		return err == nil && !j.Drain.State().Ended() && ends(j.Drain.Opened().Policy), err
-	}
-	if id == "" {
-		return nil
-	}
-	if open, err := isOpen(); !open {
-		return err
-	}
-	_, err := service.Tell(ctx, wire.Instruction{ID: id, Cancel: &why})
-	if open, readErr := isOpen(); !open && readErr == nil { // it may have ended by itself meanwhile
-		return nil
-	}
-	return err
-}
-
-// isUnreadable reports whether a drain's log has been pruned or damaged.
-func isUnreadable(err error) bool {
-	return errors.Is(err, journal.ErrUnknown) || errors.As(err, new(*journal.DamageError))
-}
-
-func setTaints(ctx context.Context, service wire.Service, id string, targets []events.RollTarget, on bool) error {
-	nodes := slices.DeleteFunc(slices.Clone(targets), func(t events.RollTarget) bool { return t.Target.Kind != events.KindNode })
-	for _, node := range nodes {
-		if _, err := service.Tell(ctx, wire.Instruction{Taint: &wire.Taint{Node: node.Target.Name, Roll: id, On: on}}); err != nil {
-			return fmt.Errorf("the roll's taint on %s: %w", node.Target, err)
-		}
-	}
-	return nil
 }

@@ -82,14 +82,11 @@ func (r *Roll) confirm(ctx context.Context, complete *fsm.RollMachine) error {
 	if err != nil {
 		return err
 	}
-	undone := asked.Undone(members, r.Describe)
-	if undone != "" && r.Terms.PostDrain == "" {
-		return fmt.Errorf("roll %s is complete, but the selector picks more now: %s; choose another --name, or give --restart", complete.ID, undone)
+	notice, err := r.Confirm(complete, members)
+	if notice != "" {
+		r.Operator.Say(notice)
 	}
-	if undone != "" {
-		r.sayf("not done, since they joined the selector after roll %s began: %s", complete.ID, undone)
-	}
-	return nil
+	return err
 }
 
 func (r *Roll) requireStillClear(ctx context.Context, roll *fsm.RollMachine) error {
@@ -116,7 +113,7 @@ func (r *Roll) BackAtWork(ctx context.Context, target events.RollTarget) (string
 }
 
 func (r *Roll) beginAfresh(ctx context.Context, earlier *fsm.RollMachine, live bool) (b beginning, _ error) {
-	targets, err := r.identify(ctx)
+	targets, err := r.findTargets(ctx)
 	if err != nil {
 		return b, err
 	}
@@ -140,7 +137,7 @@ func (r *Roll) beginAfresh(ctx context.Context, earlier *fsm.RollMachine, live b
 		return b, err
 	}
 	if earlier != nil && !live {
-		if err := r.end(ctx, earlier); err != nil {
+		if err := r.replace(ctx, earlier, opening); err != nil {
 			return b, err
 		}
 	}
@@ -152,10 +149,10 @@ func (r *Roll) beginAfresh(ctx context.Context, earlier *fsm.RollMachine, live b
 	return b, err
 }
 
-// identify reads each target's UID and zone.
-func (r *Roll) identify(ctx context.Context) ([]events.RollTarget, error) {
+// findTargets reads each target's UID and zone.
+func (r *Roll) findTargets(ctx context.Context) ([]events.RollTarget, error) {
 	if len(r.Targets) == 0 {
-		return nil, fmt.Errorf("no %s matches %q", r.Selection.Kind, r.Selection.Selector)
+		return nil, r.NoTargets()
 	}
 	var members []events.RollTarget
 	var err error
@@ -301,9 +298,8 @@ func (r *Roll) sayMembership(roll *fsm.RollMachine, fact events.RollFact) {
 	}
 }
 
-// end aborts the roll that a fresh one replaces. Only its gentle drains are ended: the new roll may never reach
-// their nodes, and they have detached pods.
-func (r *Roll) end(ctx context.Context, earlier *fsm.RollMachine) error {
+// replace aborts the earlier roll, in favour of the one with that opening.
+func (r *Roll) replace(ctx context.Context, earlier *fsm.RollMachine, opening events.RollFact) error {
 	if !earlier.Resumable() {
 		return nil
 	}
@@ -313,8 +309,7 @@ func (r *Roll) end(ctx context.Context, earlier *fsm.RollMachine) error {
 			return err
 		}
 	}
-	isGentle := func(policy events.Policy) bool { return policy.Gentle }
-	return r.Rolls.abandon(ctx, earlier, r.Service, r.Drains, events.Statement{By: r.By, Reason: "its roll was aborted"}, isGentle)
+	return r.Rolls.abandon(ctx, earlier, opening, r.Service, r.Drains)
 }
 
 // unfinished returns what the rolls owe that share targets with this one, and that no command runs.
@@ -392,13 +387,13 @@ func (r *Roll) handOn(ctx context.Context, roll *fsm.RollMachine) {
 		return
 	}
 	var failed *fsm.RollMachine
+	fact := events.RollFact{Type: events.RollHandOn, Other: roll.ID}
 	err := r.Rolls.Amend(ctx, roll.Resumes, func(latest *fsm.RollMachine) (events.RollFact, bool) {
 		failed = latest
-		return events.RollFact{Type: events.RollHandOn, Other: roll.ID}, latest.CarriedOnAs == ""
+		return fact, latest.CarriedOnAs == ""
 	})
 	if err == nil && failed.Tainted {
-		keeps := func(events.Policy) bool { return false }
-		err = r.Rolls.abandon(ctx, failed, r.Service, r.Drains, events.Statement{}, keeps)
+		err = r.Rolls.abandon(ctx, failed, fact, r.Service, r.Drains)
 	}
 	if err != nil && !errors.Is(err, wire.ErrUnknownRoll) {
 		r.sayf("roll %s, which this one carries on, was not tidied: %v", roll.Resumes, err)
