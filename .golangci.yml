@@ -22,8 +22,6 @@ linters:
             - {pkg: github.com/nats-io, desc: the core reaches the store through a port}
             - {pkg: github.com/hashicorp, desc: the core reaches a cluster through a port}
             - {pkg: k8s.io, desc: the core reaches a cluster through a port}
-          allow:
-            - github.com/allclear-io/allclear/internal/quickjson$
         fsm:
           list-mode: lax
           files: ["${config-path}/fsm/*.go", "!$test"]

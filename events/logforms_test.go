@@ -2,8 +2,11 @@ package events_test
 
 import (
 	"encoding/json"
+	"errors"
+	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/testharness"
@@ -34,5 +37,32 @@ func TestLogsThatHaveBeenThroughJQ(t *testing.T) {
 		if _, err := events.ReadLog(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q gives %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestInAFormOfJQsAnErrorCountsEventsAsLines(t *testing.T) {
+	long := `{"v":1,"n":2,"more":"` + strings.Repeat("x", 2<<20) + `"}`
+	for text, want := range map[string]string{
+		"[\n" + opened + ",\n\n" + tick + ",\n" + tick + "]": "line 3: event 2 stands where event 3",
+		"[" + opened + "," + long + "]":                      "line 2: longer than 1 MiB",
+		"[" + opened + ",":                                   "line 2: the event is damaged or cut short",
+		"{\n" + opened[1:] + "\n]":                           "line 2: the event is damaged or cut short",
+		"[]":                                                 "the log is empty",
+	} {
+		if _, err := events.ReadLog(strings.NewReader(text)); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%.20q gives %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestScanLogYieldsAnEventBeforeItReadsOn(t *testing.T) {
+	broken := errors.New("the pipe broke")
+	var seen int
+	var last error
+	for _, last = range events.ScanLog(io.MultiReader(strings.NewReader(opened+"\n"+tick+"\n"), iotest.ErrReader(broken))) {
+		seen++
+	}
+	if seen != 3 || !errors.Is(last, broken) || !strings.HasPrefix(last.Error(), "line 3") {
+		t.Fatalf("got %d results, and last %v", seen, last)
 	}
 }

@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/port"
-	"github.com/allclear-io/allclear/internal/quickjson"
 )
 
 var streamOf = map[port.Part]string{
@@ -28,7 +28,8 @@ func traceOf(msg *jetstream.RawStreamMsg) (trace port.Trace) {
 	if msg == nil {
 		return trace
 	}
-	verdict, err := quickjson.Decode[events.Verdict](msg.Data)
+	var verdict events.Verdict
+	err := json.Unmarshal(msg.Data, &verdict)
 	if err != nil {
 		return trace
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
-	"github.com/allclear-io/allclear/internal/quickjson"
 	"github.com/allclear-io/allclear/projectors"
 )
 
@@ -109,7 +108,7 @@ func (s *Store) Status(ctx context.Context, id string) (verdict events.Verdict, 
 	var projected uint64
 	if msg != nil {
 		projected, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
-		verdict, err = quickjson.Decode[events.Verdict](msg.Data)
+		err = json.Unmarshal(msg.Data, &verdict)
 	}
 	if err != nil || verdict.State.Ended() {
 		return verdict, 0, err

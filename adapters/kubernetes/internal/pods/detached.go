@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"encoding/json"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -9,7 +10,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/quickjson"
 )
 
 // DetachedAnnotation marks a pod that a gentle drain has taken from its ReplicaSet. It holds a Detachment.
@@ -36,7 +36,7 @@ func DetachmentOf(pod *corev1.Pod) (mark Detachment, marked bool) {
 	if !marked || pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != "" {
 		return mark, false
 	}
-	mark, err := quickjson.Decode[Detachment]([]byte(text))
+	err := json.Unmarshal([]byte(text), &mark)
 	return mark, err == nil && mark.Hash != ""
 }
 
