@@ -120,14 +120,13 @@ func TestItFollowsPruningAndRebuilding(t *testing.T) {
 		must(t, err)
 		return len(ids)
 	}
-	keeper := archive.Archive{Store: audit.store}
 	counts := []int{count()}
-	_, err := keeper.Prune(t.Context(), "default", time.Now().Add(10*time.Minute), nil)
+	_, err := archive.Prune(t.Context(), audit.store, archive.Pruning{Cluster: "default", Cutoff: time.Now().Add(10 * time.Minute)})
 	must(t, err)
 	counts = append(counts, count())
 	_, err = audit.db.Exec("DELETE FROM drains")
 	must(t, err)
-	_, err = keeper.Rebuild(t.Context(), archive.Rebuilding{Folder: t.TempDir()})
+	_, err = archive.Rebuild(t.Context(), audit.store, archive.Rebuilding{Folder: t.TempDir()})
 	if must(t, err); !slices.Equal(append(counts, count()), []int{5, 2, 2}) {
 		t.Fatalf("got %v and then %d", counts, count())
 	}

@@ -21,7 +21,7 @@ const pullWait = 2 * time.Second
 
 // delivery sends one endpoint what a durable consumer holds for it.
 type delivery struct {
-	store         Store
+	store         deliveryStore
 	makeConsumer  func(context.Context, natsjs.ConsumerConfig) (natsjs.Consumer, error)
 	name, subject string
 	// label names the endpoint without its path, which may hold a token.

@@ -20,11 +20,17 @@ import (
 
 const pruneInterval = time.Hour
 
+// ReplicaStore is what a replica needs besides its engine's store.
+type ReplicaStore interface {
+	archive.PruneStore
+	LeaseCell(cluster string, orchestrator events.Orchestrator) port.Cell
+}
+
 // Replica is one process's duty for one orchestrator. While it holds the lease it runs every open
 // drain, and notices those of other tools. It needs no transport.
 type Replica struct {
 	engine       *engine.Engine
-	store        port.Store
+	store        ReplicaStore
 	orchestrator events.Orchestrator
 	noticer      *noticer // nil unless drains are noticed
 	acting       atomic.Bool
@@ -36,7 +42,7 @@ type Replica struct {
 }
 
 // NewReplica returns one that notices other tools' drains if it is asked to, and its cluster can show them.
-func NewReplica(e *engine.Engine, store port.Store, orchestrator events.Orchestrator, notice bool) (*Replica, error) {
+func NewReplica(e *engine.Engine, store ReplicaStore, orchestrator events.Orchestrator, notice bool) (*Replica, error) {
 	adapter, err := e.Adapter(orchestrator)
 	r := &Replica{engine: e, store: store, orchestrator: orchestrator, beforePruning: func() {}}
 	if fleet, ok := adapter.(port.Fleet); ok && notice {
@@ -102,7 +108,8 @@ func (r *Replica) putBack(ctx context.Context) {
 
 func (r *Replica) prune(ctx context.Context) {
 	r.beforePruning()
-	removed, err := archive.Archive{Store: r.store}.Prune(ctx, r.engine.Cluster, time.Now().Add(-r.Retain), r.engine.StillSpeaks)
+	pruning := archive.Pruning{Cluster: r.engine.Cluster, Cutoff: time.Now().Add(-r.Retain), Keep: r.engine.StillSpeaks}
+	removed, err := archive.Prune(ctx, r.store, pruning)
 	if ctx.Err() == nil && (removed > 0 || err != nil) {
 		zerolog.Ctx(ctx).Err(err).Int("drains", removed).Msg("removed finished drains past their retention")
 	}

@@ -32,14 +32,25 @@ import (
 // catchUpInterval keeps the catch-up before each query short.
 const catchUpInterval = 10 * time.Second
 
-// Store is a store that also has durable consumers of outcomes.
+// Store is what the parts of a service need, together.
 type Store interface {
-	port.Store
-	Consumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
+	ReplicaStore
+	deliveryStore
+	archive.VerifyStore
+	project.StatusStore
 	port.Alerts
+	Claimed(ctx context.Context, cluster string, orchestrator events.Orchestrator) ([]string, error)
+	BindingCell(cluster string, orchestrator events.Orchestrator) port.Cell
+	// Consumer and AlertConsumer make durable consumers of outcomes and of alerts.
+	Consumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
 	AlertConsumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
 	// WriteFault returns why writes are being refused, if they are.
 	WriteFault() error
+}
+
+// deliveryStore keeps how far each webhook has got.
+type deliveryStore interface {
+	DeliveredCell(consumer string) port.Cell
 }
 
 // Audit is the read model that answers queries.
@@ -120,7 +131,7 @@ func (s *Service) Run(parent context.Context) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	cluster := events.Token(s.Engine.Cluster)
-	sharing := journal.Sharing(ctx)
+	cached := journal.WithCache(ctx)
 	outcomes, err := s.Webhooks.start(ctx, group, s.Store, feed{"", s.Engine.Cluster, "drain.*." + cluster + ".>", s.Store.Consumer})
 	if err != nil {
 		return err
@@ -134,15 +145,15 @@ func (s *Service) Run(parent context.Context) error {
 		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, replica.orchestrator, writable{s.Engine, s.writeFault}); err != nil {
 			return err
 		}
-		group.Go(func() error { return replica.Run(sharing) })
+		group.Go(func() error { return replica.Run(cached) })
 	}
 	if err := cmp.Or(remote.RespondToAudits(ctx, s.Conn, s.Audit, s.rollsOf), remote.RespondToRolls(ctx, s.Conn, s.Engine.Cluster, s.rolls, s.refusesRolls)); err != nil {
 		return err
 	}
 	s.auditedAt.Store(new(time.Now()))
-	group.Go(func() error { awaitStart(); keepUp(sharing, "audit", s.Audit.CatchUp, &s.auditedAt); return nil })
+	group.Go(func() error { awaitStart(); keepUp(cached, "audit", s.Audit.CatchUp, &s.auditedAt); return nil })
 	group.Go(func() error {
-		keepUp(sharing, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
+		keepUp(cached, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
 		return nil
 	})
 	group.Go(func() error { keepUp(ctx, "rolls", s.tendRolls, new(atomic.Pointer[time.Time])); return nil })

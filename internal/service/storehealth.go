@@ -33,7 +33,7 @@ func (s *Service) keepVerifying(ctx context.Context) {
 	log := zerolog.Ctx(ctx)
 	for {
 		pause := time.Minute
-		findings, err := archive.Archive{Store: s.Store}.Verify(ctx, nil)
+		findings, err := archive.Verify(ctx, s.Store, nil)
 		if err != nil && ctx.Err() == nil {
 			log.Warn().Err(err).Msg("the store could not be checked for damage")
 		} else if err == nil {

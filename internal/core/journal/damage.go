@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -16,15 +15,28 @@ import (
 // replicaLag is how long a replica of the log gets to catch up with a trace, before its end counts as lost.
 const replicaLag = 50 * time.Millisecond
 
+// Outcomes are those that subscribers have been told.
+type Outcomes interface {
+	OutcomeTrace(ctx context.Context, opened events.Opened) (port.Trace, error)
+}
+
 // damage is the evidence that a log has lost events, since it last said so itself.
 type damage struct {
-	// from and to are the first events that are missing in the middle, and open whether the drain had not ended by then.
-	from, to int
-	open     bool
-	// outcome is the one among the records that follow them.
-	outcome    events.Decision
+	// gap is nil unless events are missing in the middle.
+	gap *gap
+	// unreadable is set if the store has the last record, and cannot read it.
 	unreadable bool
-	traces     []port.Trace
+	// traces show a lost end, if one is ahead of the log.
+	traces []port.Trace
+}
+
+// gap is the first run of events that are missing. No record after it is applied.
+type gap struct {
+	from, to int
+	// whileOpen is set if the drain had not ended before it.
+	whileOpen bool
+	// outcome is the one among the records that follow it, if any.
+	outcome events.Decision
 }
 
 // DamageError is a log that has lost events.
@@ -41,42 +53,49 @@ func (e *DamageError) Error() string {
 	return text + "; allclear verify says how to recover"
 }
 
-// stranded reports whether lost events lie between the log and a record. Its writer's guard tells that from a stray message.
-func (j *Journal) stranded(record port.Record, batch []events.Event) bool {
-	if len(batch) == 0 || batch[0].N <= j.Count+1 || record.After == 0 {
+// followsGap reports whether lost events lie between the log and a record. The sequence that its writer
+// named tells that from a stray message, which names none, or the very record before it.
+func (j *Journal) followsGap(record port.Record, batch []events.Event) bool {
+	skipsEvents := len(batch) > 0 && batch[0].N > j.Count+1
+	if !skipsEvents || record.After == 0 {
 		return false
 	}
-	if record.After != j.Last && j.damage.from == 0 {
-		j.damage.from = j.Count + 1
-		j.damage.to = batch[0].N - 1
-		j.damage.open = !j.Drain.State().Ended()
-	}
-	for _, event := range batch {
-		if j.damage.from > 0 && event.Decision != nil && event.Decision.State.Ended() {
-			j.damage.outcome = *event.Decision
-		}
-	}
-	return j.damage.from > 0
+	return j.damage.gap != nil || record.After != j.Last
 }
 
-// Inspect reads the log, and looks for traces of an end that it lacks. Claims, which may be nil, add the stored
-// outcome to those. Target says where to look for that if the log has lost its opening.
-func (j *Journal) Inspect(ctx context.Context, claims port.Claims, target events.Opened) error {
-	if err := j.Sync(ctx); err != nil || j.Drain.State().Ended() {
+// noteGap takes the events of a record that follows a gap.
+func (j *Journal) noteGap(batch []events.Event) {
+	if j.damage.gap == nil {
+		j.damage.gap = &gap{from: j.Count + 1, to: batch[0].N - 1, whileOpen: !j.ended()}
+	}
+	for i := range batch {
+		if isOutcome(&batch[i]) {
+			j.damage.gap.outcome = *batch[i].Decision
+		}
+	}
+}
+
+func (j *Journal) ended() bool { return j.Drain.State().Ended() }
+
+// Inspect reads the log, and looks for traces of an end that it lacks: in the drain's status, and among the
+// outcomes unless those are nil. Target says where to look there if the log has lost its opening.
+func (j *Journal) Inspect(ctx context.Context, outcomes Outcomes, target events.Opened) error {
+	if err := j.Sync(ctx); err != nil || j.ended() {
 		return err
 	}
 	status, err := j.store.StatusTrace(ctx, j.id)
-	traces := []port.Trace{status}
-	target = j.opening(target, traces)
-	if err == nil && claims != nil && target.Target.Kind != "" && !status.Verdict.State.Ended() {
-		var outcome port.Trace
-		outcome, err = claims.OutcomeTrace(ctx, target)
-		traces = append(traces, outcome)
-	}
 	if err != nil {
 		return err
 	}
-	return j.Compare(ctx, traces...)
+	target = j.opening(target, []port.Trace{status})
+	if outcomes == nil || target.Target.Kind == "" || status.Verdict.State.Ended() {
+		return j.Compare(ctx, status)
+	}
+	outcome, err := outcomes.OutcomeTrace(ctx, target)
+	if err != nil {
+		return err
+	}
+	return j.Compare(ctx, status, outcome)
 }
 
 // Compare holds the log against traces. It reads on if one is ahead, since the drain may have gone on meanwhile.
@@ -93,56 +112,77 @@ func (j *Journal) Compare(ctx context.Context, traces ...port.Trace) error {
 	return ctx.Err()
 }
 
-// ahead returns the trace that has got furthest beyond the log, or nil.
+// ahead returns a trace that is beyond the log, or nil. It prefers one that shows an outcome.
 func (j *Journal) ahead() (furthest *events.Verdict) {
-	ended := j.Drain.State().Ended()
-	for i, trace := range j.damage.traces {
-		seen := &j.damage.traces[i].Verdict
-		beyond := trace.Sequence > j.Last && j.Drain.Loss() == nil || !ended && (seen.State.Ended() || seen.UpdatedAt.After(j.Drain.UpdatedAt()))
-		if seen.ID == j.id && beyond && (furthest == nil || seen.State.Ended()) {
-			furthest = seen
+	for i := range j.damage.traces {
+		trace := &j.damage.traces[i]
+		if !j.isBehind(trace) {
+			continue
+		}
+		if furthest == nil || trace.Verdict.State.Ended() {
+			furthest = &trace.Verdict
 		}
 	}
 	return furthest
 }
 
+// isBehind reports whether the trace is of this drain, and has seen more of it than the log has.
+func (j *Journal) isBehind(trace *port.Trace) bool {
+	seen := &trace.Verdict
+	if seen.ID != j.id {
+		return false
+	}
+	sealed := j.Drain.Loss() != nil // its traces may still name the records that it has lost
+	if trace.Sequence > j.Last && !sealed {
+		return true
+	}
+	wentOn := seen.State.Ended() || seen.UpdatedAt.After(j.Drain.UpdatedAt())
+	return wentOn && !j.ended()
+}
+
 // Loss returns what the log has lost and does not yet say so itself, or nil.
 func (j *Journal) Loss() *events.Loss {
-	d := &j.damage
+	gap := j.damage.gap
 	trace := j.ahead()
-	var loss events.Loss
-	switch {
-	case d.from > 0 && d.from == d.to:
-		loss.What = fmt.Sprintf("event %d is lost", d.from)
-	case d.from > 0:
-		loss.What = fmt.Sprintf("events %d to %d are lost", d.from, d.to)
-	case trace == nil && !d.unreadable:
+	if gap == nil && trace == nil && !j.damage.unreadable {
 		return nil
-	case j.Count == 0:
-		loss.What = "all its events are lost"
-	default:
-		loss.What = fmt.Sprintf("the events after %d are lost", j.Count)
 	}
-	if j.Drain.State().Ended() {
-		loss.Outcome = j.Drain.State()
-		loss.MayHideWork = d.open
-		return &loss
+	if j.ended() {
+		return &events.Loss{What: j.whatIsLost(), Outcome: j.Drain.State(), MayHideWork: j.lostWhileOpen()}
 	}
-	outcome := d.outcome
+	var outcome events.Decision
+	if gap != nil {
+		outcome = gap.outcome
+	}
 	if trace != nil && trace.State.Ended() {
 		outcome = events.Decision{State: trace.State, Evidence: trace.Evidence}
 	}
-	loss.Outcome = outcome.State
-	loss.MayHideWork = outcome.Evidence != events.Confirmed
-	return &loss
+	return &events.Loss{What: j.whatIsLost(), Outcome: outcome.State, MayHideWork: outcome.Evidence != events.Confirmed}
 }
+
+func (j *Journal) whatIsLost() string {
+	gap := j.damage.gap
+	switch {
+	case gap != nil && gap.from == gap.to:
+		return fmt.Sprintf("event %d is lost", gap.from)
+	case gap != nil:
+		return fmt.Sprintf("events %d to %d are lost", gap.from, gap.to)
+	case j.Count == 0:
+		return "all its events are lost"
+	}
+	return fmt.Sprintf("the events after %d are lost", j.Count)
+}
+
+func (j *Journal) lostWhileOpen() bool { return j.damage.gap != nil && j.damage.gap.whileOpen }
 
 // Damaged returns the Loss as an error, unless that holds only notes which followed the outcome.
 func (j *Journal) Damaged() error {
-	if loss := j.Loss(); loss != nil && (!j.Drain.State().Ended() || j.damage.open) {
-		return &DamageError{j.id, *loss}
+	loss := j.Loss()
+	onlyNotes := j.ended() && !j.lostWhileOpen()
+	if loss == nil || onlyNotes {
+		return nil
 	}
-	return nil
+	return &DamageError{j.id, *loss}
 }
 
 // opening returns the log's own, or else what is known of it. Such a drain only observes.
@@ -160,15 +200,6 @@ func (j *Journal) opening(target events.Opened, traces []port.Trace) events.Open
 		}
 	}
 	return target
-}
-
-// Detach has later appends only handed to a brief journal's function, and not stored.
-func (j *Journal) Detach() { j.store = discard{j.store} }
-
-type discard struct{ port.Log }
-
-func (discard) Append(context.Context, string, uint64, []byte) (uint64, error) {
-	return math.MaxUint64, nil
 }
 
 // Seal writes the Loss into the log, if there is one, which ends an open drain. Target stands in for a lost opening.
@@ -197,10 +228,12 @@ func (j *Journal) Seal(ctx context.Context, target events.Opened, now time.Time)
 
 // Doubt is fsm.Drain.Doubt, also for a log that has yet to be sealed.
 func (j *Journal) Doubt() (drain string, attestation *events.Statement) {
-	if loss := j.Loss(); loss != nil && loss.MayHideWork {
+	loss := j.Loss()
+	if loss != nil && loss.MayHideWork {
 		return j.id, nil
-	} else if loss != nil && !j.Drain.State().Ended() {
-		return "", nil // it went on to complete on its node's word
+	}
+	if loss != nil && !j.ended() {
+		return "", nil // it went on to complete, and its node confirmed that
 	}
 	return j.Drain.Doubt()
 }

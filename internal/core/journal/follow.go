@@ -37,7 +37,7 @@ func (t *Tail) Behind(j *Journal) bool { return t.newest.Load() > j.Last }
 
 // Follow reads a drain until it ends or the context does, and returns the latest verdict either way.
 // It calls back after each change, and with the fault while the store cannot be read or the log is damaged.
-func Follow(ctx context.Context, store port.Log, id string, changed func(*Journal, error)) (events.Verdict, error) {
+func Follow(ctx context.Context, store Store, id string, changed func(*Journal, error)) (events.Verdict, error) {
 	j := New(store, id)
 	signal := pace.NewSignal()
 	tail, err := j.Tail(signal)
@@ -45,27 +45,24 @@ func Follow(ctx context.Context, store port.Log, id string, changed func(*Journa
 		return events.Verdict{}, err
 	}
 	defer tail.Stop()
-	for started, faulty := time.Now(), false; ; {
+	started := time.Now()
+	var wasFaulty bool
+	for {
 		seen := len(j.Log)
-		err := j.Sync(ctx)
-		if err == nil && len(j.Log) == 0 && time.Since(started) > patience {
-			err = port.Permanent(cmp.Or(j.Damaged(), fmt.Errorf("%w: %s", ErrUnknown, id)))
-		}
-		if err == nil && j.Drain.State().Ended() && j.Damaged() != nil {
-			return events.Verdict{}, port.Permanent(j.Damaged())
-		}
+		err := j.syncOrGiveUp(ctx, started)
 		if port.IsPermanent(err) {
 			return j.Drain.Verdict(), err
 		}
-		if fault := cmp.Or(err, j.Damaged()); ctx.Err() == nil && (fault != nil || faulty || len(j.Log) > seen) {
-			began := time.Now()
-			changed(j, fault)
-			if !j.Drain.State().Ended() {
-				pace.Yield(ctx, began)
-			}
-			faulty = fault != nil
+		if err == nil && j.ended() && j.Damaged() != nil {
+			return events.Verdict{}, port.Permanent(j.Damaged())
 		}
-		if j.Drain.State().Ended() {
+		fault := cmp.Or(err, j.Damaged())
+		hasNews := fault != nil || wasFaulty || len(j.Log) > seen
+		if hasNews && ctx.Err() == nil {
+			j.report(ctx, changed, fault)
+			wasFaulty = fault != nil
+		}
+		if j.ended() {
 			return j.Drain.Verdict(), nil
 		}
 		pause := Recheck
@@ -75,5 +72,23 @@ func Follow(ctx context.Context, store port.Log, id string, changed func(*Journa
 		if !signal.Await(ctx, pause) {
 			return j.Drain.Verdict(), ctx.Err()
 		}
+	}
+}
+
+// syncOrGiveUp fails for good once a log has stayed empty for longer than a replica can lag.
+func (j *Journal) syncOrGiveUp(ctx context.Context, started time.Time) error {
+	err := j.Sync(ctx)
+	if err == nil && len(j.Log) == 0 && time.Since(started) > patience {
+		return port.Permanent(cmp.Or(j.Damaged(), fmt.Errorf("%w: %s", ErrUnknown, j.id)))
+	}
+	return err
+}
+
+// report rests after a slow callback, so that more changes share the next.
+func (j *Journal) report(ctx context.Context, changed func(*Journal, error), fault error) {
+	began := time.Now()
+	changed(j, fault)
+	if !j.ended() {
+		pace.Yield(ctx, began)
 	}
 }

@@ -30,7 +30,8 @@ func startOf(id string) (time.Time, bool) {
 func (j *Journal) Began() time.Time {
 	if began, ok := startOf(j.id); ok && j.Drain.Opened().UID == "" {
 		return began.Add(time.Second - 1)
-	} else if j.Count == 0 {
+	}
+	if j.Count == 0 {
 		return time.Time{}
 	}
 	return j.Log[0].At

@@ -4,11 +4,9 @@ package journal
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -17,15 +15,25 @@ import (
 	"github.com/allclear-io/allclear/internal/core/port"
 )
 
-// maxRecordBytes ends a record well before NATS's limit of 1 MiB.
-const maxRecordBytes = 256 << 10
-
 // ErrUnknown marks an ID that has no log.
 var ErrUnknown = errors.New("no such drain")
 
+// Store is what a journal needs of the log. port.Log says what each method does.
+type Store interface {
+	Append(ctx context.Context, id string, after uint64, lines []byte) (uint64, error)
+	Records(ctx context.Context, id string, after uint64) iter.Seq2[port.Record, error]
+	StatusTrace(ctx context.Context, id string) (port.Trace, error)
+	Notify(id string, stored func(id string, sequence uint64)) (stop func(), err error)
+}
+
+// Scanner reads the logs of all drains together.
+type Scanner interface {
+	AllRecords(ctx context.Context, after uint64) iter.Seq2[port.Record, error]
+}
+
 // Journal is one drain's log, and the state folded from it. It is not safe for concurrent use.
 type Journal struct {
-	store port.Log
+	store Store
 	id    string
 
 	// Log and Drain hold only what is stored. A brief journal's Log has only the opening and the outcome.
@@ -41,12 +49,12 @@ type Journal struct {
 }
 
 // New returns a journal that has read nothing yet. Without a store it can only Take.
-func New(store port.Log, id string) *Journal {
+func New(store Store, id string) *Journal {
 	return &Journal{store: store, id: id, Drain: &fsm.Drain{}}
 }
 
 // Brief returns a journal whose memory follows the drain's workloads, and not its events. It hands each of those to the function.
-func Brief(store port.Log, id string, each func(*events.Event)) *Journal {
+func Brief(store Store, id string, each func(*events.Event)) *Journal {
 	j := New(store, id)
 	j.each = each
 	if each == nil {
@@ -55,24 +63,29 @@ func Brief(store port.Log, id string, each func(*events.Event)) *Journal {
 	return j
 }
 
+func (j *Journal) isBrief() bool { return j.each != nil }
+
 // ID returns the drain's, also if its log has no opening.
 func (j *Journal) ID() string { return j.id }
 
 // Load reads a whole log. One that has lost events, and does not yet say so itself, comes with a *DamageError.
-func Load(ctx context.Context, store port.Log, id string) (*Journal, error) {
+func Load(ctx context.Context, store Store, id string) (*Journal, error) {
 	j := New(store, id)
 	if err := Retry(ctx, func() error { return j.Inspect(ctx, nil, events.Opened{}) }); err != nil {
 		return nil, err
 	}
-	if j.Count == 0 && j.Loss() == nil {
+	if j.Absent() {
 		return nil, fmt.Errorf("%w: %s", ErrUnknown, id)
 	}
 	return j, j.Damaged()
 }
 
+// Absent reports whether there is no such drain: its log is empty, and nothing shows that it ever had events.
+func (j *Journal) Absent() bool { return j.Count == 0 && j.Loss() == nil }
+
 // Sync reads what others have stored.
 func (j *Journal) Sync(ctx context.Context) error {
-	j.unshelve(ctx)
+	j.startFromCache(ctx)
 	j.damage.unreadable = false
 	for record, err := range j.store.Records(ctx, j.id, j.Last) {
 		if errors.Is(err, port.ErrUnreadable) {
@@ -91,31 +104,43 @@ func (j *Journal) Sync(ctx context.Context) error {
 
 // Take applies the log's next record. One that is not valid there is set aside whole, by every reader alike.
 func (j *Journal) Take(ctx context.Context, record port.Record) error {
-	batch, err := j.parse(record.Lines)
-	switch {
-	case errors.Is(err, events.ErrNewerFormat):
-		return fmt.Errorf("drain %s: %w", j.id, err)
-	case err == nil && j.stranded(record, batch):
-	case err == nil:
-		for i := 0; i < len(batch) && err == nil; i++ {
-			err = j.Drain.Apply(&batch[i])
-			if err != nil && i > 0 {
-				if err := j.refold(ctx); err != nil {
-					return err
-				}
-			}
-		}
-		if err == nil {
-			j.keep(batch)
-			break
-		}
-		fallthrough
-	default:
-		zerolog.Ctx(ctx).Warn().Err(err).Str("drain", j.id).Uint64("sequence", record.Sequence).
-			Msg("set aside a message that is not a valid part of the log")
+	batch, invalid := j.parse(record.Lines)
+	if errors.Is(invalid, events.ErrNewerFormat) {
+		return fmt.Errorf("drain %s: %w", j.id, invalid)
 	}
+	if invalid == nil && j.followsGap(record, batch) {
+		j.noteGap(batch)
+		j.advance(record.Sequence)
+		return nil
+	}
+	var applied int
+	if invalid == nil {
+		applied, invalid = j.apply(batch)
+	}
+	if invalid == nil {
+		j.keep(batch)
+		j.advance(record.Sequence)
+		return nil
+	}
+	if applied > 0 {
+		if err := j.refold(ctx); err != nil {
+			return err
+		}
+	}
+	zerolog.Ctx(ctx).Warn().Err(invalid).Str("drain", j.id).Uint64("sequence", record.Sequence).
+		Msg("set aside a message that is not a valid part of the log")
 	j.advance(record.Sequence)
 	return nil
+}
+
+// apply stops at the first event that the rules refuse, and returns how many came before it.
+func (j *Journal) apply(batch []events.Event) (int, error) {
+	for i := range batch {
+		if err := j.Drain.Apply(&batch[i]); err != nil {
+			return i, err
+		}
+	}
+	return len(batch), nil
 }
 
 func (j *Journal) parse(lines []byte) (batch []events.Event, _ error) {
@@ -140,13 +165,17 @@ func (j *Journal) keep(batch []events.Event) {
 		if event.Loss != nil {
 			j.damage = damage{}
 		}
-		if j.each == nil || event.Type == events.TypeOpened || event.Decision != nil && event.Decision.State.Ended() {
+		if !j.isBrief() || event.Type == events.TypeOpened || isOutcome(event) {
 			j.Log = append(j.Log, *event)
 		}
-		if j.each != nil {
+		if j.isBrief() {
 			j.each(event)
 		}
 	}
+}
+
+func isOutcome(event *events.Event) bool {
+	return event.Decision != nil && event.Decision.State.Ended()
 }
 
 func (j *Journal) advance(sequence uint64) {
@@ -158,7 +187,7 @@ func (j *Journal) advance(sequence uint64) {
 
 // refold takes back the events that were applied and are not kept.
 func (j *Journal) refold(ctx context.Context) (err error) {
-	if j.each == nil {
+	if !j.isBrief() {
 		j.Drain, err = fsm.Fold(j.Log)
 		return err
 	}
@@ -178,76 +207,16 @@ func (j *Journal) refold(ctx context.Context) (err error) {
 	return nil
 }
 
-// Append stores observations with the decisions that follow from them, and returns how many it is
-// done with. Each decision shares a record with its cause, and a record is stored only if it has
-// missed no other. After an error, Sync and offer the rest again: a repeat changes nothing.
-// An open drain whose log has lost events takes nothing but its Seal.
-func (j *Journal) Append(ctx context.Context, observations []events.Event, now time.Time) (int, error) {
-	if err := j.Damaged(); err != nil && !j.Drain.State().Ended() {
-		return 0, port.Permanent(err)
-	}
-	if err := j.Seal(ctx, events.Opened{}, now); err != nil {
-		return 0, err
-	}
-	return j.append(ctx, observations, now)
-}
-
-func (j *Journal) append(ctx context.Context, observations []events.Event, now time.Time) (int, error) {
-	var lines bytes.Buffer
-	var batch []events.Event
-	encoder := json.NewEncoder(&lines)
-	done := 0
-	for i, observation := range observations {
-		recorded, err := j.Drain.Record(observation, now)
-		batch = append(batch, recorded...)
-		for k := 0; k < len(recorded) && err == nil; k++ {
-			err = encoder.Encode(&recorded[k])
-		}
-		if err != nil {
-			return done, errors.Join(port.Permanent(err), j.refold(ctx))
-		}
-		if lines.Len() == 0 || lines.Len() < maxRecordBytes && i < len(observations)-1 {
-			continue
-		}
-		after := j.Last
-		if j.damage.unreadable {
-			after = port.PastUnreadable
-		}
-		sequence, err := j.store.Append(ctx, j.id, after, lines.Bytes())
-		if err != nil {
-			return done, errors.Join(err, j.refold(ctx))
-		}
-		j.keep(batch)
-		j.advance(sequence)
-		j.shelve(ctx, port.Record{Sequence: sequence, After: after, Lines: lines.Bytes()})
-		lines.Reset()
-		done = i + 1
-		batch = nil
-	}
-	return len(observations), nil
-}
-
-// Decide appends what the function makes of the latest state, and asks again if another writer came first.
-func (j *Journal) Decide(ctx context.Context, clock port.Clock, observe func() ([]events.Event, error)) error {
-	return Retry(ctx, func() error {
-		if err := j.Sync(ctx); err != nil {
-			return err
-		}
-		observations, err := observe()
-		if err != nil {
-			return port.Permanent(err)
-		}
-		_, err = j.Append(ctx, observations, clock.Now())
-		return err
-	})
-}
-
 // IDs yields the ID of every drain that has a readable record, oldest first.
-func IDs(ctx context.Context, store port.Log) iter.Seq2[string, error] {
+func IDs(ctx context.Context, store Scanner) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		seen := map[string]bool{}
 		for record, err := range store.AllRecords(ctx, 0) {
-			if !seen[record.ID] && !yield(record.ID, err) || err != nil {
+			if err != nil {
+				yield("", err)
+				return
+			}
+			if !seen[record.ID] && !yield(record.ID, nil) {
 				return
 			}
 			seen[record.ID] = true

@@ -152,6 +152,9 @@ func (j *Roll) Whole() []events.RollFact {
 	return SealRoll(j.Facts, identity, j.Reached())
 }
 
+// Unsealed reports whether the log has lost facts, and does not yet say so itself.
+func (j *Roll) Unsealed() bool { return len(j.Whole()) > len(j.Facts) }
+
 // SealRoll ends a log that has fewer facts than it once reached with a fact that says so. The identity stands in
 // for a lost opening.
 func SealRoll(facts []events.RollFact, identity events.RollIdentity, reached int) []events.RollFact {

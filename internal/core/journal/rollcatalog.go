@@ -26,34 +26,42 @@ type entry struct {
 	port.RollTrace
 	// indexedAt is the sequence of its record in the index, if it has one.
 	indexedAt   uint64
+	traced      bool
 	firstFormat bool
 }
 
 // catalog returns every roll that the index, a trace or the log of format 1 knows of, newest first, and the index's
 // last sequence. A roll is missing only if two of those have lost it.
-func (r *Rolls) catalog(ctx context.Context) (entries []entry, last uint64, _ error) {
-	byID := map[string]entry{}
+func (r *Rolls) catalog(ctx context.Context) (entries []entry, last uint64, err error) {
 	if err := r.first.sync(ctx, r.store); err != nil {
 		return nil, 0, err
 	}
+	byID := map[string]entry{}
 	for _, old := range r.first.rolls {
 		byID[old.ID] = entryOf(old)
 	}
-	traced := map[string]bool{}
 	for trace, err := range r.store.Traces(ctx) {
 		if err != nil {
 			return nil, 0, err
 		}
-		byID[trace.ID] = entry{RollTrace: trace}
-		traced[trace.ID] = true
+		byID[trace.ID] = entry{RollTrace: trace, traced: true}
 	}
+	last, err = r.addIndex(ctx, byID)
+	if err != nil {
+		return nil, 0, err
+	}
+	newestFirst := func(a, b entry) int { return b.OpenedAt.Compare(a.OpenedAt) }
+	return slices.SortedFunc(maps.Values(byID), newestFirst), last, nil
+}
+
+// addIndex adds what the index knows, and returns its last sequence.
+func (r *Rolls) addIndex(ctx context.Context, byID map[string]entry) (last uint64, _ error) {
 	for record, err := range r.store.Facts(ctx, indexLog, 0) {
 		if errors.Is(err, port.ErrUnreadable) {
-			last = port.PastUnreadable
-			break
+			return port.PastUnreadable, nil
 		}
 		if err != nil {
-			return nil, 0, err
+			return 0, err
 		}
 		last = record.Sequence
 		var identity events.RollIdentity
@@ -61,18 +69,20 @@ func (r *Rolls) catalog(ctx context.Context) (entries []entry, last uint64, _ er
 			continue
 		}
 		found := byID[identity.ID]
-		if !traced[identity.ID] {
-			if has, err := r.hasLog(ctx, identity.ID); err != nil {
-				return nil, 0, err
-			} else if !has { // it has been pruned
-				continue
+		if !found.traced {
+			has, err := r.hasLog(ctx, identity.ID)
+			if err != nil {
+				return 0, err
+			}
+			if !has {
+				continue // it has been pruned
 			}
 			found = entry{RollTrace: port.RollTrace{RollIdentity: identity}}
 		}
 		found.indexedAt = record.Sequence
 		byID[identity.ID] = found
 	}
-	return slices.SortedFunc(maps.Values(byID), func(a, b entry) int { return b.OpenedAt.Compare(a.OpenedAt) }), last, nil
+	return last, nil
 }
 
 func (r *Rolls) hasLog(ctx context.Context, id string) (bool, error) {
@@ -125,7 +135,10 @@ func matching(entries []entry, query wire.RollQuery) (found []events.RollIdentit
 		entries = entries[i+1:]
 	}
 	for _, e := range entries {
-		if query.Unsettled && e.Settled || query.Like != nil && !fsm.SameRoll(*query.Like, e.RollIdentity) {
+		if query.Unsettled && e.Settled {
+			continue
+		}
+		if query.Like != nil && !fsm.SameRoll(*query.Like, e.RollIdentity) {
 			continue
 		}
 		found = append(found, e.RollIdentity)

@@ -42,7 +42,10 @@ func (f *firstFormat) sync(ctx context.Context, store port.RollStore) error {
 			f.last = record.Sequence
 			if record.Event.Format > events.RollFormat {
 				f.fencedAt = record.Sequence
-			} else if roll := f.rolls.Apply(record.Event); roll != nil && roll.Count == 1 {
+				continue
+			}
+			roll := f.rolls.Apply(record.Event)
+			if roll != nil && roll.Count == 1 {
 				f.openedAt[roll.ID] = record.Sequence
 			}
 		}
@@ -65,8 +68,11 @@ func (f *firstFormat) write(ctx context.Context, store port.RollStore, event eve
 // fence makes an older binary that opens the store itself refuse its rolls, as being of a newer format. It would
 // not see those of this one, and would run their hooks again.
 func (f *firstFormat) fence(ctx context.Context, store port.RollStore) error {
-	if err := f.sync(ctx, store); err != nil || f.last > 0 && f.fencedAt == f.last {
+	if err := f.sync(ctx, store); err != nil {
 		return err
+	}
+	if f.last > 0 && f.fencedAt == f.last {
+		return nil
 	}
 	return f.write(ctx, store, events.RollEvent{Format: events.RollFactFormat})
 }
@@ -145,10 +151,8 @@ func (f *firstFormat) prune(ctx context.Context, store port.RollStore, expired m
 }
 
 func entryOf(old *fsm.Roll) entry {
-	found := entry{firstFormat: true}
-	found.RollIdentity = *old.Facts()[0].Identity
-	found.Settled = old.State == events.RollComplete
-	return found
+	trace := port.RollTrace{RollIdentity: *old.Facts()[0].Identity, Settled: old.State == events.RollComplete}
+	return entry{RollTrace: trace, firstFormat: true}
 }
 
 // appendToFirstFormat takes a fact that the converted roll has applied. An order goes where an older command looks for it.

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -29,8 +28,13 @@ type Rolls struct {
 	first firstFormat
 }
 
+// RollStores has each cluster's.
+type RollStores interface {
+	Rolls(cluster string) port.RollStore
+}
+
 // NewRolls reads nothing yet.
-func NewRolls(stores port.RollStores, cluster string) *Rolls {
+func NewRolls(stores RollStores, cluster string) *Rolls {
 	return &Rolls{store: stores.Rolls(cluster), cluster: cluster, kept: map[string]*Roll{}}
 }
 
@@ -105,9 +109,11 @@ func (r *Rolls) RollFacts(ctx context.Context, id string, after int) (page wire.
 			return err
 		}
 		facts := j.Whole()
-		if lost := facts[len(facts)-1]; lost.Type == events.RollLose && lost.N <= after && after <= lost.Reached {
-			lost.N = after + 1 // the reader has what the store has lost since
-			page.Facts = []events.RollFact{lost}
+		last := facts[len(facts)-1]
+		readerHasWhatIsLost := last.Type == events.RollLose && last.N <= after && after <= last.Reached
+		if readerHasWhatIsLost {
+			last.N = after + 1
+			page.Facts = []events.RollFact{last}
 			return nil
 		}
 		facts = facts[min(max(after, 0), len(facts)):]
@@ -156,7 +162,7 @@ func (j *Roll) has(fact events.RollFact) bool {
 }
 
 func (r *Rolls) append(ctx context.Context, j *Roll, fact events.RollFact) error {
-	if len(j.Whole()) > len(j.Facts) || fact.N != j.Machine.Count+1 {
+	if j.Unsealed() || fact.N != j.Machine.Count+1 {
 		return port.Permanent(wire.ErrConflict)
 	}
 	if err := j.apply(fact); err != nil {
@@ -172,7 +178,8 @@ func (r *Rolls) append(ctx context.Context, j *Roll, fact events.RollFact) error
 // unsettled, so that CatchUp makes up for it.
 func (r *Rolls) publish(ctx context.Context, j *Roll, announce bool) error {
 	settled := j.Machine.Settled()
-	if announce || settled && !j.trace.Settled {
+	newlySettled := settled && !j.trace.Settled
+	if announce || newlySettled {
 		status := projectors.StatusOfRoll(r.cluster, j.Machine)
 		status.Attached = r.first.runs(j.id)
 		announcement, err := projectors.AnnounceRoll(status, j.Machine.Changed)
@@ -204,9 +211,10 @@ func (r *Rolls) CatchUp(ctx context.Context) error {
 			return err
 		}
 		for _, entry := range entries {
-			if entry.firstFormat {
+			switch {
+			case entry.firstFormat:
 				err = errors.Join(err, r.announceFirstFormat(ctx, r.first.rolls.Get(entry.ID)))
-			} else if !entry.Settled {
+			case !entry.Settled:
 				err = errors.Join(err, r.republish(ctx, entry.ID))
 			}
 		}
@@ -216,51 +224,8 @@ func (r *Rolls) CatchUp(ctx context.Context) error {
 
 func (r *Rolls) republish(ctx context.Context, id string) error {
 	j, err := r.load(ctx, id)
-	if err != nil || len(j.Whole()) > len(j.Facts) || j.Machine.Damage != "" {
+	if err != nil || j.Unsealed() || j.Machine.Damage != "" {
 		return err
 	}
 	return r.publish(ctx, j, time.Since(j.Machine.UpdatedAt) < fsm.RollResumeWindow)
-}
-
-// Renew implements wire.Rolls and wire.RollLog. It takes no lock, so a slow read does not cost a command its lease.
-func (r *Rolls) Renew(ctx context.Context, lease wire.RollLease) error {
-	return Retry(ctx, func() error { return r.store.Renew(ctx, lease) })
-}
-
-// Admissions implements wire.Rolls. It reads the leases last, so a hold that it finds has its lease by then.
-func (r *Rolls) Admissions(ctx context.Context) (found wire.Admissions, _ error) {
-	err := r.locked(ctx, func() error {
-		value, revision, err := r.store.HoldsCell().Get(ctx)
-		if err == nil {
-			err = r.first.sync(ctx, r.store)
-		}
-		if err != nil {
-			return err
-		}
-		found = wire.Admissions{Leases: r.first.leases}
-		found.Revision = revision
-		if revision > 0 {
-			if err := json.Unmarshal(value, &found.Holds); err != nil {
-				return port.Permanent(fmt.Errorf("the admissions of rolls are damaged: %w", err))
-			}
-		}
-		found.Holds = append(found.Holds, r.first.holds()...)
-		for _, lease := range found.Leases {
-			found.Live = append(found.Live, lease.Run)
-		}
-		return nil
-	})
-	return found, err
-}
-
-// Hold implements wire.Rolls. The holds of format 1 stay in that log alone.
-func (r *Rolls) Hold(ctx context.Context, revision uint64, holds []fsm.RollHold) error {
-	r.mu.Lock()
-	holds = slices.DeleteFunc(slices.Clone(holds), r.first.gave)
-	r.mu.Unlock()
-	value, err := json.Marshal(holds)
-	if err == nil {
-		_, err = r.store.HoldsCell().Swap(ctx, revision, value)
-	}
-	return err
 }

@@ -34,7 +34,8 @@ func (r *Rolls) Prune(ctx context.Context, cutoff time.Time) (removed int, _ err
 		}
 		count, err := r.removeAll(ctx, entries, expired)
 		removed += count
-		if err != nil || count == 0 || last == 0 || last == port.PastUnreadable {
+		indexIsWhole := last > 0 && last != port.PastUnreadable
+		if err != nil || count == 0 || !indexIsWhole {
 			return err
 		}
 		return r.store.RemoveFacts(ctx, indexLog, keptFrom)

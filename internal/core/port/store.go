@@ -36,6 +36,7 @@ func IsPermanent(err error) bool {
 }
 
 // Store is all that one backing store provides. The suite in package storetest is its contract.
+// It is for wiring only: a user of the store names the methods that it needs, in an interface of its own.
 type Store interface {
 	Log
 	Claims

@@ -21,7 +21,7 @@ func TestPruneRemovesOnlyWholeFinishedDrains(t *testing.T) {
 	open := p.open(t, node).ID
 
 	for i, cutoff := range []time.Time{cutoff, time.Now().Add(time.Hour)} {
-		removed, err := p.archive().Prune(ctx, "default", cutoff, nil)
+		removed, err := archive.Prune(ctx, p.store, archive.Pruning{Cluster: "default", Cutoff: cutoff})
 		if must(t, err); removed != 1 || p.outcomes(t) != uint64(1-i) {
 			t.Fatalf("removed %d, and left %d outcomes", removed, p.outcomes(t))
 		}
@@ -39,11 +39,11 @@ func TestABackupRestoresEveryDrainAndAnnouncesNothing(t *testing.T) {
 	must(t, before.run(ctx, done))
 	open := before.open(t, node).ID
 	var backup bytes.Buffer
-	_, err := before.archive().Backup(ctx, &backup)
+	_, err := archive.Backup(ctx, before.store, &backup)
 	must(t, err)
 
 	for range 2 { // a restore that was cut short is run again
-		_, err = after.archive().Rebuild(ctx, archive.Rebuilding{Backup: bytes.NewReader(backup.Bytes()), Folder: t.TempDir()})
+		_, err = archive.Rebuild(ctx, after.store, archive.Rebuilding{Backup: bytes.NewReader(backup.Bytes()), Folder: t.TempDir()})
 		must(t, err)
 	}
 	want, _, _ := before.store.Status(ctx, done)
@@ -51,7 +51,7 @@ func TestABackupRestoresEveryDrainAndAnnouncesNothing(t *testing.T) {
 	if want.ID != done || !reflect.DeepEqual(got, want) || after.outcomes(t) != 0 || after.open(t, node).ID != open {
 		t.Fatalf("got %+v with %d outcomes, want %+v", got, after.outcomes(t), want)
 	}
-	if _, err = after.archive().Rebuild(ctx, archive.Rebuilding{Announce: true, Folder: t.TempDir()}); err != nil || after.outcomes(t) != 1 {
+	if _, err = archive.Rebuild(ctx, after.store, archive.Rebuilding{Announce: true, Folder: t.TempDir()}); err != nil || after.outcomes(t) != 1 {
 		t.Fatalf("%d outcomes after --announce: %v", after.outcomes(t), err)
 	}
 }

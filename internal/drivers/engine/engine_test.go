@@ -21,7 +21,6 @@ import (
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/drivers/project"
 	"github.com/allclear-io/allclear/internal/service/remote"
-	"github.com/allclear-io/allclear/internal/store/archive"
 	"github.com/allclear-io/allclear/internal/store/embedded"
 )
 
@@ -105,8 +104,6 @@ func (p process) run(ctx context.Context, id string) error {
 	_, err := p.Run(ctx, id)
 	return err
 }
-
-func (p process) archive() archive.Archive { return archive.Archive{Store: p.store} }
 
 func (p process) outcomes(t *testing.T) uint64 {
 	t.Helper()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/store/archive"
 )
 
 func TestAnOvertakenNoticeOpensNoSecondDrain(t *testing.T) {
@@ -20,7 +21,7 @@ func TestAnOvertakenNoticeOpensNoSecondDrain(t *testing.T) {
 		Resolved: port.Resolved{Target: node.Target, UID: "a"}, Closed: true, Marked: true,
 	})
 	must(t, err)
-	drains, err := slow.archive().Backup(t.Context(), io.Discard)
+	drains, err := archive.Backup(t.Context(), slow.store, io.Discard)
 	must(t, err)
 	claimed, err := slow.Store.Claimed(t.Context(), "default", node.Target.Kind.Orchestrator())
 	if must(t, err); standing != port.Drained || drains.Drains != 1 || len(claimed) != 0 {

@@ -8,10 +8,15 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/journal"
-	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 const drainsPerStep = 200
+
+// Logs can be read one by one, and all together.
+type Logs interface {
+	journal.Store
+	journal.Scanner
+}
 
 // Model is a read model that follows the whole log.
 type Model interface {
@@ -22,7 +27,7 @@ type Model interface {
 }
 
 // CatchUp brings a model up to the end of the log.
-func CatchUp(ctx context.Context, log port.Log, model Model) error {
+func CatchUp(ctx context.Context, log journal.Scanner, model Model) error {
 	position, err := model.Checkpoint(ctx)
 	if err != nil {
 		return err
@@ -48,13 +53,15 @@ func CatchUp(ctx context.Context, log port.Log, model Model) error {
 }
 
 // Load reads the logs that a model is to fold. One that has been removed comes back empty.
-func Load(ctx context.Context, log port.Log, changed map[string]uint64) (map[string]*journal.Journal, error) {
+func Load(ctx context.Context, log journal.Store, changed map[string]uint64) (map[string]*journal.Journal, error) {
 	journals := map[string]*journal.Journal{}
 	for id, sequence := range changed {
 		j := journal.New(log, id)
-		if err := j.Inspect(ctx, nil, events.Opened{}); errors.Is(err, events.ErrNewerFormat) {
+		err := j.Inspect(ctx, nil, events.Opened{})
+		if errors.Is(err, events.ErrNewerFormat) {
 			continue // a newer release's drain must not stall the others
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		if j.Last > 0 && j.Last < sequence && j.Loss() == nil {

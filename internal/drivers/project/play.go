@@ -8,7 +8,7 @@ import (
 	"github.com/allclear-io/allclear/internal/core/journal"
 )
 
-// Play feeds a log's observations through the rules into the store, at their recorded times, and
+// Play runs a log's observations through the rules into the store, at their recorded times, and
 // announces what follows as a live drain does. The recorded decisions are not used. It calls back
 // before each observation.
 func (p Publisher) Play(ctx context.Context, log []events.Event, before func(*journal.Journal, events.Event)) (events.Verdict, error) {
@@ -21,12 +21,12 @@ func (p Publisher) Play(ctx context.Context, log []events.Event, before func(*jo
 			continue
 		}
 		before(j, event)
-		own := len(j.Log)
+		from := len(j.Log)
 		if _, err := j.Append(ctx, []events.Event{event}, event.At); err != nil {
 			return events.Verdict{}, fmt.Errorf("event %d of drain %s, which may have been played before: %w", event.N, log[0].Opened.ID, err)
 		}
-		p.Announce(ctx, j, own)
-		if own == 0 {
+		p.Announce(ctx, j, from)
+		if from == 0 {
 			if err := p.Publish(ctx, j); err != nil {
 				return events.Verdict{}, err
 			}

@@ -14,7 +14,7 @@ import (
 
 // StatusStore is what the status read model needs.
 type StatusStore interface {
-	port.Log
+	Logs
 	port.Statuses
 }
 
@@ -54,20 +54,29 @@ func (s Status) Checkpoint(ctx context.Context) (uint64, error) {
 // Apply implements Model.
 func (s Status) Apply(ctx context.Context, changed map[string]uint64, checkpoint uint64) error {
 	for id := range changed {
-		if verdict, lag, err := s.Store.Status(ctx, id); err == nil && verdict.ID != "" && lag == 0 {
+		if s.isCurrent(ctx, id) {
 			delete(changed, id)
 		}
 	}
 	journals, err := Load(ctx, s.Store, changed)
+	if err != nil {
+		return err
+	}
 	for _, j := range journals {
-		if err == nil && len(j.Log) > 0 && j.Damaged() == nil { // or the status would lose what shows the damage
-			err = s.Put(ctx, j)
+		if len(j.Log) == 0 || j.Damaged() != nil {
+			continue // a new status would replace the one that shows the damage
+		}
+		if err := s.Put(ctx, j); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		s.Advance(ctx, checkpoint)
-	}
-	return err
+	s.Advance(ctx, checkpoint)
+	return nil
+}
+
+func (s Status) isCurrent(ctx context.Context, id string) bool {
+	verdict, lag, err := s.Store.Status(ctx, id)
+	return err == nil && verdict.ID != "" && lag == 0
 }
 
 // Advance moves the checkpoint. If that fails, the next catch-up only has more to read.
@@ -84,26 +93,35 @@ func (s Status) Advance(ctx context.Context, checkpoint uint64) {
 func (s Status) Verdicts(ctx context.Context, ids []string) ([]events.Verdict, error) {
 	verdicts := make([]events.Verdict, 0, len(ids))
 	for _, id := range ids {
-		verdict, _, err := s.Store.Status(ctx, id)
-		if err != nil || !verdict.State.Ended() || verdict.Harm == nil { // the first release stored no harm
-			j, err := journal.Load(ctx, s.Store, id)
-			switch damage := (*journal.DamageError)(nil); {
-			case errors.Is(err, journal.ErrUnknown):
-				continue // removed meanwhile
-			case errors.As(err, &damage):
-				zerolog.Ctx(ctx).Warn().Msg(err.Error())
-				if verdict.ID == "" {
-					verdict = j.Drain.Verdict()
-				}
-				verdict.ID = id
-				verdict.Damage = damage.What
-			case err != nil:
-				return nil, err
-			default:
-				verdict = j.Drain.Verdict()
-			}
+		verdict, err := s.verdict(ctx, id)
+		if errors.Is(err, journal.ErrUnknown) {
+			continue // removed meanwhile
+		}
+		if err != nil {
+			return nil, err
 		}
 		verdicts = append(verdicts, verdict)
 	}
 	return verdicts, nil
+}
+
+func (s Status) verdict(ctx context.Context, id string) (events.Verdict, error) {
+	stored, _, err := s.Store.Status(ctx, id)
+	if err == nil && stored.State.Ended() && stored.Harm != nil { // the first release stored no harm
+		return stored, nil
+	}
+	j, err := journal.Load(ctx, s.Store, id)
+	if damage, ok := errors.AsType[*journal.DamageError](err); ok {
+		zerolog.Ctx(ctx).Warn().Msg(err.Error())
+		if stored.ID == "" {
+			stored = j.Drain.Verdict()
+		}
+		stored.ID = id
+		stored.Damage = damage.What
+		return stored, nil
+	}
+	if err != nil {
+		return events.Verdict{}, err
+	}
+	return j.Drain.Verdict(), nil
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/pace"
-	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
@@ -24,7 +23,7 @@ const tries = 3
 // Caller implements wire.Service by asking allclear serve.
 type Caller struct {
 	Conn    *nats.Conn
-	Store   port.Log
+	Store   journal.Store
 	Cluster string
 	// User is the NATS user that the connection has logged in as, if any.
 	User string

@@ -1,59 +1,58 @@
 // Package archive keeps the store: retention, backups, finding damage, and rebuilding what is derived from the log.
+// Each job names what it needs of a store here, and package port says what the methods do.
 package archive
 
 import (
 	"context"
-	"errors"
-	"slices"
+	"iter"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/port"
+	"github.com/allclear-io/allclear/internal/drivers/project"
 )
 
-// Archive works on a whole store.
-type Archive struct{ Store port.Store }
+// PruneStore is what Prune needs.
+type PruneStore interface {
+	project.Logs
+	Holder(ctx context.Context, opened events.Opened) (string, error)
+	Retired(ctx context.Context, opened events.Opened) ([]string, error)
+	Remove(ctx context.Context, opened events.Opened, outcomeSubject string) error
+	NotePruned(ctx context.Context, cutoff time.Time) error
+}
 
-// Prune removes a cluster's drains that ended before the cutoff, each whole, and returns how many.
-// It spares those that keep picks, unless that is nil.
-func (a Archive) Prune(ctx context.Context, cluster string, cutoff time.Time, keep func(context.Context, events.Opened) bool) (removed int, err error) {
-	defer func() {
-		if removed > 0 {
-			ctx := context.WithoutCancel(ctx)
-			err = errors.Join(err, journal.Retry(ctx, func() error { return a.Store.NotePruned(ctx, cutoff) }))
-		}
-	}()
-	for id, err := range journal.IDs(ctx, a.Store) {
-		j := journal.Brief(a.Store, id, nil)
-		if err == nil {
-			err = journal.Retry(ctx, func() error { return j.Sync(ctx) })
-		}
-		if err != nil {
-			return removed, err
-		}
-		verdict := j.Drain.Verdict()
-		opened := j.Drain.Opened()
-		if !verdict.StartedAt.Before(cutoff) {
-			break
-		}
-		if opened.Cluster != cluster || !verdict.State.Ended() || !verdict.EndedAt.Before(cutoff) || keep != nil && keep(ctx, opened) {
-			continue
-		}
-		if doubted, attestation := j.Doubt(); doubted != "" && attestation == nil {
-			if latest, err := a.Store.Retired(ctx, opened); err != nil || slices.Contains(latest, id) {
-				continue // its target's next drain must still learn of the doubt
-			}
-		}
-		if holder, err := a.Store.Holder(ctx, opened); err != nil {
-			return removed, err
-		} else if holder == id {
-			continue // it has yet to be announced
-		}
-		if err := journal.Retry(ctx, func() error { return a.Store.Remove(ctx, opened, verdict.Subject) }); err != nil {
-			return removed, err
-		}
-		removed++
-	}
-	return removed, nil
+// RollPruneStore is what PruneWithRolls needs.
+type RollPruneStore interface {
+	PruneStore
+	journal.RollStores
+}
+
+// BackupStore is what Backup needs: the logs, and whatever can show that they have lost something.
+type BackupStore interface {
+	project.Logs
+	port.RollStores
+	Traces(ctx context.Context, part port.Part) iter.Seq2[port.Trace, error]
+	Unreadable(ctx context.Context, part port.Part) (int, error)
+	Generation(ctx context.Context) (epoch string, prunedBefore int64, err error)
+}
+
+// VerifyStore is what Verify needs: also what is derived from the logs.
+type VerifyStore interface {
+	BackupStore
+	journal.Outcomes
+	HasLog(ctx context.Context, id string) bool
+	Holder(ctx context.Context, opened events.Opened) (string, error)
+	StatusCheckpoint() port.Cell
+	RebuiltCell() port.Cell
+}
+
+// RebuildStore is what Rebuild needs. That is most of a store, since it writes every part anew.
+type RebuildStore interface {
+	BackupStore
+	project.Store
+	port.Claims
+	port.Repair
+	Remove(ctx context.Context, opened events.Opened, outcomeSubject string) error
+	Invalidate(ctx context.Context) error
 }

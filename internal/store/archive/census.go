@@ -12,30 +12,28 @@ import (
 
 // census is every drain that any part of the store knows of.
 type census struct {
-	store              port.Store
+	store              BackupStore
 	ids                []string
 	statuses, outcomes map[string]port.Trace
 	// partial is set if the credentials may read only the log and the statuses.
 	partial bool
 }
 
-// count reads the traces before the log, so that a drain which goes on meanwhile leaves none ahead of it.
-func (a Archive) count(ctx context.Context) (*census, error) {
-	c := &census{store: a.Store, statuses: map[string]port.Trace{}, outcomes: map[string]port.Trace{}}
-	unlogged := map[string]bool{}
-	for part, traces := range map[port.Part]map[string]port.Trace{port.PartStatuses: c.statuses, port.PartOutcomes: c.outcomes} {
-		for trace, err := range a.Store.Traces(ctx, part) {
-			if part == port.PartOutcomes && port.IsPermanent(err) {
-				c.partial = true
-			} else if err != nil {
-				return nil, err
-			} else if id := trace.Verdict.ID; journal.IsID(id) {
-				traces[id] = trace
-				unlogged[id] = true
-			}
-		}
+// takeCensus reads the traces before the log, so that a drain which goes on meanwhile leaves none ahead of it.
+func takeCensus(ctx context.Context, store BackupStore) (*census, error) {
+	statuses, err := tracesByID(ctx, store, port.PartStatuses)
+	if err != nil {
+		return nil, err
 	}
-	for id, err := range journal.IDs(ctx, a.Store) {
+	outcomes, err := tracesByID(ctx, store, port.PartOutcomes)
+	partial := port.IsPermanent(err)
+	if err != nil && !partial {
+		return nil, err
+	}
+	c := &census{store: store, statuses: statuses, outcomes: outcomes, partial: partial}
+	unlogged := maps.Clone(statuses)
+	maps.Copy(unlogged, outcomes)
+	for id, err := range journal.IDs(ctx, store) {
 		if err != nil {
 			return nil, err
 		}
@@ -46,30 +44,48 @@ func (a Archive) count(ctx context.Context) (*census, error) {
 	return c, nil
 }
 
+// tracesByID also returns those that it had read before an error.
+func tracesByID(ctx context.Context, store BackupStore, part port.Part) (map[string]port.Trace, error) {
+	traces := map[string]port.Trace{}
+	for trace, err := range store.Traces(ctx, part) {
+		if err != nil {
+			return traces, err
+		}
+		if journal.IsID(trace.Verdict.ID) {
+			traces[trace.Verdict.ID] = trace
+		}
+	}
+	return traces, nil
+}
+
 // read returns a brief journal, held against the drain's traces. It is nil if there is no such drain after all.
 func (c *census) read(ctx context.Context, id string, each func(*events.Event)) (*journal.Journal, error) {
 	j := journal.Brief(c.store, id, each)
-	err := journal.Retry(ctx, func() error {
-		if err := j.Sync(ctx); err != nil {
-			return err
-		}
-		if j.Count > 0 && c.statuses[id].Verdict.ID == "" && c.outcomes[id].Verdict.ID == "" {
-			return j.Inspect(ctx, nil, events.Opened{})
-		} else if j.Count > 0 {
-			return j.Compare(ctx, c.statuses[id], c.outcomes[id])
-		}
-		// Pruning removes the traces first, so those of a drain that it has just taken are gone by now.
-		if seen := c.outcomes[id].Verdict; c.statuses[id].Verdict.ID == "" && seen.ID != "" {
-			return c.compareWithOutcome(ctx, j)
-		}
-		return j.Inspect(ctx, nil, events.Opened{})
-	})
-	if err != nil || j.Count == 0 && j.Loss() == nil {
+	err := journal.Retry(ctx, func() error { return c.inspect(ctx, j) })
+	if err != nil || j.Absent() {
 		return nil, err
 	}
 	return j, nil
 }
 
+func (c *census) inspect(ctx context.Context, j *journal.Journal) error {
+	if err := j.Sync(ctx); err != nil {
+		return err
+	}
+	status, hasStatus := c.statuses[j.ID()]
+	outcome, hasOutcome := c.outcomes[j.ID()]
+	traced := hasStatus || hasOutcome
+	switch {
+	case j.Count > 0 && traced:
+		return j.Compare(ctx, status, outcome)
+	case hasOutcome && !hasStatus:
+		return c.compareWithOutcome(ctx, j)
+	}
+	// Pruning removes the traces first, so those of a drain that it has just taken are gone when they are read again.
+	return j.Inspect(ctx, nil, events.Opened{})
+}
+
+// compareWithOutcome is for a drain of which only the outcome is left. That is no loss if it may have been pruned.
 func (c *census) compareWithOutcome(ctx context.Context, j *journal.Journal) error {
 	_, prunedBefore, err := c.store.Generation(ctx)
 	if trace := c.outcomes[j.ID()]; err != nil || trace.Verdict.EndedAt.UnixMilli() >= prunedBefore {
@@ -82,7 +98,8 @@ func (c *census) compareWithOutcome(ctx context.Context, j *journal.Journal) err
 func unaccepted(j *journal.Journal) *events.Loss {
 	if loss := j.Loss(); loss != nil {
 		return loss
-	} else if loss := j.Drain.Loss(); loss != nil && loss.AcceptedBy == "" {
+	}
+	if loss := j.Drain.Loss(); loss != nil && loss.AcceptedBy == "" {
 		return loss
 	}
 	return nil

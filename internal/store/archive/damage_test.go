@@ -225,7 +225,7 @@ func TestACutIsFoundWithoutTheStatuses(t *testing.T) {
 func TestPruneKeepsADoubt(t *testing.T) {
 	s := open(t, t.TempDir())
 	s.play(testharness.NewScenario("node/n").Observe(events.Event{Type: events.TypeTick, Loss: &events.Loss{MayHideWork: true}}))
-	if removed, err := s.Prune(t.Context(), "default", time.Now().Add(time.Hour), nil); removed != 0 || err != nil {
+	if removed, err := Prune(t.Context(), s.Store, Pruning{Cluster: "default", Cutoff: time.Now().Add(time.Hour)}); removed != 0 || err != nil {
 		t.Fatalf("removed %d: %v", removed, err)
 	}
 }

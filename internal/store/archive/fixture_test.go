@@ -28,7 +28,7 @@ func must(t *testing.T, err error) {
 
 // stored is a data folder that is open.
 type stored struct {
-	Archive
+	Store *jetstream.Store
 	t     *testing.T
 	close func()
 }
@@ -44,7 +44,7 @@ func tryOpen(t *testing.T, path string) (stored, error) {
 	t.Cleanup(conn.Close)
 	store, err := jetstream.New(conn)
 	must(t, err)
-	return stored{Archive{store}, t, func() { conn.Close(); folder.Close() }}, store.Prepare(t.Context(), 1)
+	return stored{store, t, func() { conn.Close(); folder.Close() }}, store.Prepare(t.Context(), 1)
 }
 
 func open(t *testing.T, path string) stored {
@@ -82,21 +82,21 @@ func (s stored) fill() (verdicts []events.Verdict) {
 func (s stored) backup() ([]byte, Findings) {
 	s.t.Helper()
 	var backup bytes.Buffer
-	findings, err := s.Backup(s.t.Context(), &backup)
+	findings, err := Backup(s.t.Context(), s.Store, &backup)
 	must(s.t, err)
 	return backup.Bytes(), findings
 }
 
 func (s stored) rebuild(backup []byte, acceptedBy string) Rebuilt {
 	s.t.Helper()
-	rebuilt, err := s.Rebuild(s.t.Context(), Rebuilding{Backup: bytes.NewReader(backup), Folder: s.t.TempDir(), AcceptedBy: acceptedBy})
+	rebuilt, err := Rebuild(s.t.Context(), s.Store, Rebuilding{Backup: bytes.NewReader(backup), Folder: s.t.TempDir(), AcceptedBy: acceptedBy})
 	must(s.t, err)
 	return rebuilt
 }
 
 func (s stored) faults() []Fault {
 	s.t.Helper()
-	findings, err := s.Verify(s.t.Context(), nil)
+	findings, err := Verify(s.t.Context(), s.Store, nil)
 	must(s.t, err)
 	return findings.Faults
 }

@@ -60,15 +60,22 @@ func (s *spool) add(event *events.Event) {
 	}
 	log := s.writing
 	s.fault = cmp.Or(s.fault, err)
-	s.size = s.size + int64(len(line)) + 1
+	s.size += int64(len(line)) + 1
 	log.size = s.size - log.offset
 	if log.whole == log.count && event.Loss == nil {
 		log.whole++
 	}
 	log.count++
-	if best := s.copies[log.id]; best == nil || log.whole > best.whole || log.whole == best.whole && log.count > best.count {
+	if best := s.copies[log.id]; best == nil || log.isBetterThan(best) {
 		s.copies[log.id] = log
 	}
+}
+
+func (c *logCopy) isBetterThan(other *logCopy) bool {
+	if c.whole != other.whole {
+		return c.whole > other.whole
+	}
+	return c.count > other.count
 }
 
 // load adds a backup, and fails unless all of it is valid.
@@ -79,7 +86,7 @@ func (s *spool) load(backup io.Reader, rolls *savedRolls) error {
 			return err
 		}
 		if event.Type == events.TypeOpened {
-			drain = (fsm.Drain{})
+			drain = fsm.Drain{}
 			if !journal.IsID(event.Opened.ID) {
 				return fmt.Errorf("%.80q is not a drain's ID", event.Opened.ID)
 			}
@@ -132,15 +139,15 @@ func followsItsCause(line []byte) bool {
 	return bytes.HasPrefix(rest, []byte(events.TypeDecision))
 }
 
-// timeOf returns that of a copy's event.
-func (s *spool) timeOf(log *logCopy, n int) (time.Time, error) {
-	for record, err := range s.records(log, n-1) {
+// event returns a copy's event with that number.
+func (s *spool) event(log *logCopy, n int) (events.Event, error) {
+	upToIt := *log
+	upToIt.count = n
+	for line, err := range s.records(&upToIt, n-1) {
 		if err != nil {
-			return time.Time{}, err
+			return events.Event{}, err
 		}
-		line, _, _ := bytes.Cut(record, []byte("\n"))
-		event, err := events.ParseEvent(line)
-		return event.At, err
+		return events.ParseEvent(line)
 	}
-	return time.Time{}, io.ErrUnexpectedEOF
+	return events.Event{}, io.ErrUnexpectedEOF
 }

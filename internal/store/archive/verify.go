@@ -12,153 +12,143 @@ import (
 	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
-	"github.com/allclear-io/allclear/internal/drivers/project"
 )
-
-// PartAudit is the audit database, which is no part of the store.
-const PartAudit port.Part = "audit database"
-
-// PartRollIndex is what lists a cluster's rolls.
-const PartRollIndex port.Part = "list of rolls"
-
-// Fault is one piece of damage. Only a backup mends one of the log or the rolls; a rebuild mends the others.
-type Fault struct {
-	Part    port.Part `json:"part"`
-	Drain   string    `json:"drain,omitempty"`
-	Roll    string    `json:"roll,omitempty"`
-	Target  string    `json:"target,omitempty"`
-	Message string    `json:"message"`
-}
-
-// Findings are the result of checking a store.
-type Findings struct {
-	Drains int     `json:"drains"`
-	Rolls  int     `json:"rolls,omitempty"`
-	Faults []Fault `json:"faults"`
-	// Unchecked lists the parts that the credentials may not read.
-	Unchecked []port.Part `json:"unchecked,omitempty"`
-}
-
-func (f *Findings) add(part port.Part, j *journal.Journal, format string, args ...any) {
-	fault := Fault{Part: part, Drain: j.ID(), Message: fmt.Sprintf(format, args...)}
-	if target := j.Target(); target.Kind != "" {
-		fault.Target = target.String()
-	}
-	f.Faults = append(f.Faults, fault)
-}
-
-func (f *Findings) addLoss(j *journal.Journal) bool {
-	loss := unaccepted(j)
-	if loss != nil && loss.Outcome != "" {
-		f.add(port.PartLog, j, "%s; it had ended as %s", loss.What, loss.Outcome)
-	} else if loss != nil {
-		f.add(port.PartLog, j, "%s", loss.What)
-	}
-	return loss != nil
-}
-
-func (f *Findings) addUnreadable(ctx context.Context, c *census, parts ...port.Part) error {
-	for _, part := range parts {
-		if c.partial {
-			break
-		}
-		count, err := c.store.Unreadable(ctx, part)
-		if err != nil {
-			return err
-		} else if count > 0 {
-			f.Faults = append(f.Faults, Fault{Part: part, Message: fmt.Sprintf("stored messages that cannot be read: %d", count)})
-		}
-	}
-	return nil
-}
 
 // Verify checks each log for gaps, replays it, and compares it with the outcomes, the statuses and, unless
 // that is nil, the audit database. It is safe beside a service.
-func (a Archive) Verify(ctx context.Context, audit wire.Auditor) (Findings, error) {
-	findings := Findings{Faults: []Fault{}}
-	value, _, _ := a.Store.RebuiltCell().Get(ctx) // if these are damaged, that is found below
-	rebuiltAt, _ := strconv.ParseUint(string(value), 10, 64)
-	checkpoint, _ := project.Status{Store: a.Store}.Checkpoint(ctx)
-	c, err := a.count(ctx)
-	if err != nil {
-		return findings, err
+func Verify(ctx context.Context, store VerifyStore, audit wire.Auditor) (Findings, error) {
+	v := &verifier{
+		store:      store,
+		rebuiltAt:  sequenceIn(ctx, store.RebuiltCell()),
+		checkpoint: sequenceIn(ctx, store.StatusCheckpoint()),
+		ended:      map[string]events.State{},
+		findings:   Findings{Faults: []Fault{}},
 	}
-	if c.partial {
-		findings.Unchecked = []port.Part{port.PartOutcomes, port.PartClaims, port.PartCells}
+	err := v.checkStore(ctx)
+	if err != nil || audit == nil {
+		return v.findings, err
 	}
-	ended := map[string]events.State{}
-	for _, id := range c.ids {
-		var again fsm.Drain
-		var disagreement error
-		j, err := c.read(ctx, id, func(event *events.Event) {
-			if disagreement == nil {
-				disagreement = again.Verify(event)
-			}
-		})
-		if errors.Is(err, events.ErrNewerFormat) || err == nil && j == nil {
-			continue
-		} else if err != nil {
-			return findings, err
-		}
-		findings.Drains++
-		if findings.addLoss(j) || j.Drain.Loss() != nil {
-			continue
-		}
-		if disagreement != nil && !errors.Is(disagreement, events.ErrNewerFormat) {
-			findings.add(port.PartLog, j, "%v", disagreement)
-		}
-		if j.Drain.State().Ended() {
-			ended[id] = j.Drain.State()
-		}
-		if err := findings.compare(ctx, c, j, rebuiltAt, checkpoint); err != nil {
-			return findings, err
-		}
-	}
-	if err := a.verifyRolls(ctx, c, &findings); err != nil {
-		return findings, err
-	}
-	if err := findings.addUnreadable(ctx, c, port.PartLog, port.PartStatuses, port.PartClaims, port.PartCells); err != nil || audit == nil {
-		return findings, err
-	}
-	findings.compareAudit(ctx, audit, ended)
-	return findings, ctx.Err()
+	v.findings.compareAudit(ctx, audit, v.ended)
+	return v.findings, ctx.Err()
 }
 
-// compare holds a whole log against what is derived from it.
-func (f *Findings) compare(ctx context.Context, c *census, j *journal.Journal, rebuiltAt, checkpoint uint64) error {
-	verdict := j.Drain.Verdict()
-	opened := j.Drain.Opened()
-	differs := func(seen events.Verdict) bool {
-		return seen.State.Ended() && (seen.State != verdict.State || seen.Evidence != verdict.Evidence)
+// sequenceIn returns zero for a cell that is damaged, which the count of unreadable messages then shows.
+func sequenceIn(ctx context.Context, cell port.Cell) uint64 {
+	value, _, _ := cell.Get(ctx)
+	sequence, _ := strconv.ParseUint(string(value), 10, 64)
+	return sequence
+}
+
+// verifier is one run of Verify.
+type verifier struct {
+	store  VerifyStore
+	census *census
+	// rebuiltAt is the log's sequence at the last rebuild, and checkpoint the one up to which the statuses are whole.
+	rebuiltAt, checkpoint uint64
+	// ended holds the outcome of each whole log that has one, by ID.
+	ended    map[string]events.State
+	findings Findings
+}
+
+func (v *verifier) checkStore(ctx context.Context) (err error) {
+	v.census, err = takeCensus(ctx, v.store)
+	if err != nil {
+		return err
 	}
-	status := c.statuses[j.ID()].Verdict
-	outcome := c.outcomes[j.ID()].Verdict
-	if differs(status) || j.Last <= checkpoint && (status.ID == "" || status.State.Ended() != verdict.State.Ended()) {
-		f.add(port.PartStatuses, j, "its status is %s, and its log says %s", cmp.Or(status.State, "missing"), verdict.State)
+	if v.census.partial {
+		v.findings.Unchecked = []port.Part{port.PartOutcomes, port.PartClaims, port.PartCells}
 	}
-	if differs(outcome) {
-		f.add(port.PartLog, j, "subscribers were told %s, and its log says %s", outcome.State, verdict.State)
+	for _, id := range v.census.ids {
+		if err := v.checkDrain(ctx, id); err != nil {
+			return err
+		}
 	}
-	if c.partial || verdict.State.Ended() && (outcome.ID != "" || j.First <= rebuiltAt) {
+	if err := verifyRolls(ctx, v.census, &v.findings); err != nil {
+		return err
+	}
+	return v.findings.addUnreadable(ctx, v.census, port.PartLog, port.PartStatuses, port.PartClaims, port.PartCells)
+}
+
+func (v *verifier) checkDrain(ctx context.Context, id string) error {
+	var replayed fsm.Drain
+	var disagreement error
+	j, err := v.census.read(ctx, id, func(event *events.Event) {
+		if disagreement == nil {
+			disagreement = replayed.Verify(event)
+		}
+	})
+	if errors.Is(err, events.ErrNewerFormat) {
 		return nil
+	}
+	if err != nil || j == nil {
+		return err
+	}
+	v.findings.Drains++
+	lost := v.findings.addLoss(j)
+	if lost || j.Drain.Loss() != nil {
+		return nil
+	}
+	if disagreement != nil && !errors.Is(disagreement, events.ErrNewerFormat) {
+		v.findings.add(port.PartLog, j, "%v", disagreement)
+	}
+	verdict := j.Drain.Verdict()
+	if verdict.State.Ended() {
+		v.ended[id] = verdict.State
+	}
+	v.compareTraces(j, verdict)
+	return v.checkClaim(ctx, j)
+}
+
+// compareTraces holds a whole log against its status and its stored outcome.
+func (v *verifier) compareTraces(j *journal.Journal, verdict events.Verdict) {
+	status := v.census.statuses[j.ID()].Verdict
+	outcome := v.census.outcomes[j.ID()].Verdict
+	projected := j.Last <= v.checkpoint
+	outdated := status.ID == "" || status.State.Ended() != verdict.State.Ended()
+	wronglyOutdated := projected && outdated
+	if endsOtherwise(status, verdict) || wronglyOutdated {
+		v.findings.add(port.PartStatuses, j, "its status is %s, and its log says %s", cmp.Or(status.State, "missing"), verdict.State)
+	}
+	if endsOtherwise(outcome, verdict) {
+		v.findings.add(port.PartLog, j, "subscribers were told %s, and its log says %s", outcome.State, verdict.State)
+	}
+}
+
+func endsOtherwise(seen, verdict events.Verdict) bool {
+	same := seen.State == verdict.State && seen.Evidence == verdict.Evidence
+	return seen.State.Ended() && !same
+}
+
+// checkClaim finds a drain that has neither a claim nor a stored outcome.
+func (v *verifier) checkClaim(ctx context.Context, j *journal.Journal) error {
+	ended := j.Drain.State().Ended()
+	_, announced := v.census.outcomes[j.ID()]
+	needsNoClaim := ended && (announced || j.First <= v.rebuiltAt)
+	if v.census.partial || needsNoClaim {
+		return nil
+	}
+	opened := j.Drain.Opened()
+	holder, err := v.store.Holder(ctx, opened)
+	if errors.Is(err, port.ErrUnreadable) {
+		return nil
+	}
+	if err != nil || holder == j.ID() {
+		return err
 	}
 	// The claim goes only once the outcome is stored, so that is read after it.
-	holder, err := c.store.Holder(ctx, opened)
-	if errors.Is(err, port.ErrUnreadable) || err == nil && holder == j.ID() {
-		return nil
+	stored, err := v.store.OutcomeTrace(ctx, opened)
+	if err != nil || stored.Verdict.ID != "" {
+		return err
 	}
-	var stored port.Trace
-	if err == nil {
-		stored, err = c.store.OutcomeTrace(ctx, opened)
+	if !v.store.HasLog(ctx, j.ID()) {
+		return nil // it has just been pruned
 	}
-	switch {
-	case err != nil, stored.Verdict.ID != "", !c.store.HasLog(ctx, j.ID()):
-	case verdict.State.Ended():
-		f.add(port.PartOutcomes, j, "its outcome is missing from the stream %s", events.OutcomeStream)
-	default:
-		f.add(port.PartClaims, j, "it is open, and nothing would run it, since its claim is lost")
+	if ended {
+		v.findings.add(port.PartOutcomes, j, "its outcome is missing from the stream %s", events.OutcomeStream)
+	} else {
+		v.findings.add(port.PartClaims, j, "it is open, and nothing would run it, since its claim is lost")
 	}
-	return err
+	return nil
 }
 
 func (f *Findings) compareAudit(ctx context.Context, audit wire.Auditor, ended map[string]events.State) {

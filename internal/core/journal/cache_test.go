@@ -27,8 +27,8 @@ func (c *countedLog) Records(ctx context.Context, id string, after uint64) iter.
 	}
 }
 
-func TestTheShelfSavesReadsAndNeverOverrulesTheStore(t *testing.T) {
-	sharing := Sharing(t.Context())
+func TestTheCacheSavesReadsAndNeverOverrulesTheStore(t *testing.T) {
+	cached := WithCache(t.Context())
 	write := func(ctx context.Context, store port.Log, pods ...string) {
 		t.Helper()
 		j := New(store, "d")
@@ -49,7 +49,7 @@ func TestTheShelfSavesReadsAndNeverOverrulesTheStore(t *testing.T) {
 		t.Helper()
 		counted, got := &countedLog{Log: store}, ""
 		j := New(counted, "d")
-		err := j.Sync(sharing)
+		err := j.Sync(cached)
 		for _, event := range j.Log {
 			if event.Workload != nil {
 				got += event.Workload.Name
@@ -62,7 +62,7 @@ func TestTheShelfSavesReadsAndNeverOverrulesTheStore(t *testing.T) {
 	}
 
 	store := memstore.New()
-	write(sharing, store, "a", "b", "c")
+	write(cached, store, "a", "b", "c")
 	if records := expect(store, "abc"); records != 1 {
 		t.Fatalf("%d records were read", records)
 	}
