@@ -119,10 +119,12 @@ func (n noticing) likelyEvictedAnew() bool {
 	})
 }
 
-// resumesCancelledDrain reports whether a tool has closed the machine again before the drain that its reopening cancelled was over.
+// resumesCancelledDrain reports whether the machine was closed again before the drain that its reopening cancelled was over.
 // No eviction will mark that drain: each workload has been asked to stop, and to ask again leaves no trace.
 func (n noticing) resumesCancelledDrain() bool {
-	cancelledByReopening := n.verdict.State == events.Cancelled && n.verdict.Tool != "" && n.endedOpen()
+	// A drain that acts may be cancelled by command while its own closing is on its way.
+	closingInFlight := n.verdict.Policy.Act && n.verdict.Tool == ""
+	cancelledByReopening := n.verdict.State == events.Cancelled && n.endedOpen() && !closingInFlight
 	leftToEvict := slices.ContainsFunc(n.machine.Live, func(w events.Workload) bool { return w.Phase == events.PhaseRunning })
 	if !cancelledByReopening || leftToEvict {
 		return false

@@ -3,10 +3,12 @@
 package realcluster
 
 import (
+	"bytes"
 	"fmt"
 	"syscall"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -15,25 +17,28 @@ import (
 func TestServeNoticesADrainThatWasBegunAgainWhileItWasFrozen(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		r := startService(t)
-		begin := func(t *testing.T, node string) pod {
-			p := k.playPod(t, node+"-first", k.playNode(t, node))
+		begin := func(t *testing.T, node string, taints ...corev1.Taint) pod {
+			p := k.playPod(t, node+"-first", k.playNode(t, node, taints...))
 			k.kubectl(t, "cordon", node)
 			k.evict(t, p)
-			r.reports(t, node, 1, p.uid, "stopping")
-			await(t, "the drain to read its node", func() bool { return r.drains(t, node)[0].Tool == "kubectl" })
+			id := r.reports(t, node, 1, p.uid, "stopping").ID
+			await(t, "the drain's own watches", func() bool {
+				log, _ := r.get(t, "/v1/drains/"+id+"/log")
+				return bytes.Contains(log, []byte(`"view"`))
+			})
 			return p
 		}
 		cancelled := func(t *testing.T, node string) {
 			r.shows(t, node, 1, "cancelled", func(v verdict) bool { return v.State == "cancelled" })
 		}
 
-		for _, backlog := range []int{0, 200} {
-			t.Run(fmt.Sprintf("a new pod is evicted, and %d changes hold up the node watch", backlog), func(t *testing.T) {
-				node := fmt.Sprint("refilled-", backlog)
-				first := begin(t, node)
+		// The API server keeps no time for the cordon of a node that was made with no field at all.
+		for node, taints := range map[string][]corev1.Taint{"timed": {{Key: "any", Effect: corev1.TaintEffectPreferNoSchedule}}, "untimed": nil} {
+			t.Run("a new pod's eviction overtakes a cordon that is "+node, func(t *testing.T) {
+				first := begin(t, node, taints...)
 				r.signal(t, syscall.SIGSTOP)
 				k.playExit(t, first)
-				for i := range backlog {
+				for i := range 200 { // these hold up the node watch
 					label := fmt.Appendf(nil, `{"metadata":{"labels":{"change":"%d"}}}`, i)
 					_, err := k.api.CoreV1().Nodes().Patch(t.Context(), node, types.MergePatchType, label, metav1.PatchOptions{})
 					must(t, err)

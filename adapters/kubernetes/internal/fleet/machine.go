@@ -76,13 +76,13 @@ func (n *cachedNode) handsOver(p *cachedPod) bool {
 // sinceClosing takes the node's revision when something happened to a pod, or zero if it has not.
 func (n *cachedNode) sinceClosing(nodeRev uint64) bool { return nodeRev != 0 && nodeRev >= n.closedRev }
 
-// likelyEvicted reports whether an eviction that was put down to an earlier closing is no older than this one.
+// likelyEvicted reports whether an eviction that was put down to an earlier closing may belong to this one.
 // That happens when the pod watch delivers it before the node watch has delivered the reopening in between.
 func (n *cachedNode) likelyEvicted(p *cachedPod) bool {
-	if p.presumedEvictionAt == 0 || n.closedAt.IsZero() {
+	if p.presumedEvictionAt == 0 || n.sinceClosing(p.nodeRevAtEviction) {
 		return false
 	}
-	return !n.sinceClosing(p.nodeRevAtEviction) && p.presumedEvictionAt >= n.closedAt.Unix()
+	return n.closedAt.IsZero() || p.presumedEvictionAt >= n.closedAt.Unix()
 }
 
 // Unwatched reports, once, whether a node was closed through a time that no watch covers.

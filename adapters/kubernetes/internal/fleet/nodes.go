@@ -19,7 +19,7 @@ type cachedNode struct {
 	closed, marked, unreachable bool
 	// closedRev is the revision of its closing, or zero if it was found closed.
 	closedRev uint64
-	// closedAt is the API server's time for the closing at closedRev.
+	// closedAt is the API server's time for the closing at closedRev, if that is on record.
 	closedAt time.Time
 	// cordonedAt is when it was cordoned. It is zero if that is unknown, or another tool's taint closes it.
 	cordonedAt time.Time
