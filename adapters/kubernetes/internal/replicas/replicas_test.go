@@ -1,0 +1,202 @@
+package replicas
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubetest"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+)
+
+type objects = []runtime.Object
+
+func listing[T watching.Object](ctx context.Context, caches *watching.Caches[T]) func(watching.Scope) ([]T, error) {
+	return func(scope watching.Scope) ([]T, error) {
+		items, _, err := caches.Lister(scope).All(ctx)
+		return items, err
+	}
+}
+
+// tryFacts reads those of a pod on the closed node "n".
+func tryFacts(t *testing.T, pod *corev1.Pod, others objects, denied ...string) (events.Replicas, error) {
+	cluster := kubetest.Cluster(append(others, pod), denied...)
+	reading := Reading{
+		Client: cluster.Client, Closed: map[string]bool{"n": true},
+		Pods: listing(t.Context(), &cluster.PodCaches), Budgets: listing(t.Context(), &cluster.BudgetCaches),
+	}
+	return reading.Of(t.Context(), pods.Track(pod, pods.Rules{OnNode: true}.Describe(pod, false, events.Workload{})))
+}
+
+func factsOf(t *testing.T, pod *corev1.Pod, others objects) events.Replicas {
+	t.Helper()
+	facts, err := tryFacts(t, pod, others)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return facts
+}
+
+func web(replicas int32, strategy appsv1.DeploymentStrategy, more ...runtime.Object) objects {
+	deployment, set := kubetest.Deployment(replicas)
+	deployment.Spec.Strategy = strategy
+	return append(more, deployment, set)
+}
+
+var rolling appsv1.DeploymentStrategy
+
+func surging(by intstr.IntOrString) appsv1.DeploymentStrategy {
+	return appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: &by}}
+}
+
+func claim(modes ...corev1.PersistentVolumeAccessMode) *corev1.PersistentVolumeClaim {
+	return &corev1.PersistentVolumeClaim{ObjectMeta: kubetest.Meta("data"), Spec: corev1.PersistentVolumeClaimSpec{AccessModes: modes}}
+}
+
+func node(name string, cordoned bool, taints ...corev1.Taint) *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Unschedulable: cordoned, Taints: taints}}
+}
+
+func TestWhetherAReplacementCanStartFirst(t *testing.T) {
+	plain := kubetest.Pod("p", "n")
+	claiming := kubetest.Pod("p", "n", kubetest.Claiming("data"))
+	for name, c := range map[string]struct {
+		pod     *corev1.Pod
+		cluster objects
+		surge   int
+		single  string
+		gone    bool
+	}{
+		"the default rounds up": {pod: plain, cluster: web(5, rolling), surge: 2},
+		"a number":              {pod: plain, cluster: web(1, surging(intstr.FromInt32(3))), surge: 3},
+		"no surge":              {pod: plain, cluster: web(1, surging(intstr.FromInt32(0))), single: "maxSurge: 0"},
+		"Recreate":              {pod: plain, cluster: web(1, appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}), single: "Recreate"},
+		"a StatefulSet":         {pod: kubetest.Pod("p", "n", kubetest.OwnedBy("StatefulSet")), single: "StatefulSet"},
+		"another controller":    {pod: kubetest.Pod("p", "n", kubetest.OwnedBy("Rollout")), single: "only a Deployment"},
+		"an exclusive volume":   {pod: claiming, cluster: web(1, rolling, claim(corev1.ReadWriteOnce)), single: "ReadWriteOnce"},
+		"a shared volume":       {pod: claiming, cluster: web(1, rolling, claim(corev1.ReadWriteMany)), surge: 1},
+		"a read-only volume":    {pod: claiming, cluster: web(1, rolling, claim(corev1.ReadOnlyMany)), surge: 1},
+		"a pruned ReplicaSet":   {pod: plain, cluster: web(1, rolling)[:1], surge: 1},
+		"scaled to zero":        {pod: plain, cluster: web(0, surging(intstr.FromInt32(1))), surge: 1, gone: true},
+		"a deleted Deployment":  {pod: plain, gone: true},
+	} {
+		facts := factsOf(t, c.pod, c.cluster)
+		explained := strings.Contains(facts.Single, c.single) && (facts.Single == "") == (c.single == "")
+		if facts.Surge != c.surge || facts.Gone != c.gone || !explained {
+			t.Errorf("%s: got %+v", name, facts)
+		}
+	}
+}
+
+func TestOnlyAReadyPeerOnAnOpenNodeServesElsewhere(t *testing.T) {
+	drainTaint := corev1.Taint{Key: "karpenter.sh/disrupted", Effect: corev1.TaintEffectNoSchedule}
+	for name, c := range map[string]struct {
+		cluster   objects
+		elsewhere bool
+		trouble   string
+	}{
+		"alone":               {},
+		"on an open node":     {cluster: objects{kubetest.Pod("peer", "m"), node("m", false)}, elsewhere: true},
+		"on the same node":    {cluster: objects{kubetest.Pod("peer", "n")}},
+		"on a cordoned node":  {cluster: objects{kubetest.Pod("peer", "m"), node("m", true)}},
+		"on a tainted node":   {cluster: objects{kubetest.Pod("peer", "m"), node("m", false, drainTaint)}},
+		"on a deleted node":   {cluster: objects{kubetest.Pod("peer", "m")}},
+		"asked to stop":       {cluster: objects{kubetest.Pod("peer", "m", kubetest.AskedAt(time.Now())), node("m", false)}},
+		"of some other owner": {cluster: objects{kubetest.Pod("peer", "m", kubetest.OwnedBy("StatefulSet")), node("m", false)}},
+		"unschedulable":       {cluster: objects{kubetest.Pod("peer", "", kubetest.Unschedulable)}, trouble: "peer cannot be scheduled: no room"},
+	} {
+		facts := factsOf(t, kubetest.Pod("p", "n"), web(2, rolling, c.cluster...))
+		if !facts.Serving || facts.Elsewhere != c.elsewhere || facts.Trouble != c.trouble {
+			t.Errorf("%s: got %+v", name, facts)
+		}
+	}
+}
+
+func TestWhatABudgetAsksOfAGentleDrain(t *testing.T) {
+	type status = policyv1.PodDisruptionBudgetStatus
+	for name, c := range map[string]struct {
+		maxUnavailable               int32
+		status                       status
+		named, asksFirst, wantsSpare bool
+	}{
+		"it has room":             {maxUnavailable: 1, status: status{DisruptionsAllowed: 1}},
+		"it needs every pod":      {maxUnavailable: 1, status: status{CurrentHealthy: 1, DesiredHealthy: 1, ExpectedPods: 1}, named: true, wantsSpare: true},
+		"it awaits a sick pod":    {maxUnavailable: 1, status: status{CurrentHealthy: 1, DesiredHealthy: 1, ExpectedPods: 2}, named: true},
+		"it never allows one":     {status: status{CurrentHealthy: 1, DesiredHealthy: 1, ExpectedPods: 1}, named: true, asksFirst: true},
+		"a spare has got past it": {status: status{DisruptionsAllowed: 1}, named: true, asksFirst: true},
+	} {
+		budget := &pods.Budget{ObjectMeta: kubetest.Meta("b"), Status: c.status}
+		budget.Spec = policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}, MaxUnavailable: new(intstr.FromInt32(c.maxUnavailable))}
+		facts := factsOf(t, kubetest.Pod("p", "n"), web(1, rolling, budget))
+		if (facts.Budget == "shop/b") != c.named || facts.AsksFirst != c.asksFirst || facts.WantsSpare != c.wantsSpare {
+			t.Errorf("%s: got %+v", name, facts)
+		}
+	}
+}
+
+func TestADeniedRightIsAFaultAndNoFact(t *testing.T) {
+	for _, resource := range []string{"replicasets", "deployments", "persistentvolumeclaims", "pods", "nodes", "poddisruptionbudgets"} {
+		cluster := web(2, rolling, claim(corev1.ReadWriteMany), kubetest.Pod("peer", "m"), node("m", false))
+		if _, err := tryFacts(t, kubetest.Pod("p", "n", kubetest.Claiming("data")), cluster, resource); !apierrors.IsForbidden(err) {
+			t.Errorf("without %s: error %v", resource, err)
+		}
+	}
+}
+
+// onNode admits the pods of the node "n".
+type onNode struct{}
+
+func (onNode) Scope() watching.Scope { return watching.Scope{} }
+func (onNode) Listed()               {}
+func (onNode) Admits(_ context.Context, pod *corev1.Pod) (bool, error) {
+	return pod.Spec.NodeName == "n", nil
+}
+
+func TestTheLastReadyReplicaIsReportedOnceAsAnOutage(t *testing.T) {
+	asked := kubetest.AskedAt(time.Now())
+	evicted := kubetest.Pod("p", "n", asked)
+	for name, c := range map[string]struct {
+		cluster objects
+		// cached is what a service's cache says of a ready pod, if there is such a cache.
+		cached *bool
+		want   []string
+	}{
+		"it was the only one":         {cluster: objects{evicted}, want: []string{"p"}},
+		"its peer is not ready":       {cluster: objects{evicted, kubetest.Pod("peer", "m", kubetest.Unready)}, want: []string{"p"}},
+		"its peer is leaving too":     {cluster: objects{evicted, kubetest.Pod("peer", "m", asked)}, want: []string{"p"}},
+		"its peer serves":             {cluster: objects{evicted, kubetest.Pod("peer", "m")}},
+		"its peer here still serves":  {cluster: objects{evicted, kubetest.Pod("peer", "n")}},
+		"it did not serve":            {cluster: objects{kubetest.Pod("p", "n", asked, kubetest.Unready)}},
+		"the cache knows a ready one": {cluster: objects{evicted}, cached: new(true)},
+		"the cache knows of none":     {cluster: objects{evicted}, cached: new(false), want: []string{"p"}},
+	} {
+		cluster := kubetest.Cluster(c.cluster)
+		tracker := pods.NewTracker(fsm.Memory{}, func(...events.Event) {})
+		if err := pods.NewWatch(cluster, onNode{}, tracker, 0).List(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		outages := Outages{Cluster: cluster, Tracker: tracker, Ready: func(string) (ready, known bool) {
+			return c.cached != nil && *c.cached, c.cached != nil
+		}}
+		var got []string
+		for range 2 {
+			outages.Report(t.Context(), func(observations ...events.Event) { got = append(got, observations[0].Outage) })
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: reported %v, want %v", name, got, c.want)
+		}
+	}
+}
