@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -20,7 +19,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
-	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/service/access"
 )
 
@@ -28,9 +26,8 @@ const (
 	// localUser is the NATS user of processes that can read the data folder.
 	localUser = "allclear-local"
 
-	joinTimeout   = 10 * time.Second
-	maxSocketPath = 100 // the shortest limit among the supported systems is 104
-	probeBytes    = 64 << 10
+	joinTimeout = 10 * time.Second
+	probeBytes  = 64 << 10
 )
 
 // Folder is a data folder. The process that holds its lock runs the server; the others reach it
@@ -44,7 +41,8 @@ type Folder struct {
 	log  zerolog.Logger
 	lock *flock.Flock
 
-	wedged atomic.Pointer[writeFault]
+	// writeFault is that of the server which this process runs.
+	writeFault atomic.Pointer[writeFault]
 
 	mu       sync.Mutex
 	server   *server.Server
@@ -79,14 +77,14 @@ func newFolder(path string, log zerolog.Logger) *Folder {
 	return &Folder{path: path, log: log, lock: flock.New(filepath.Join(path, "lock"))}
 }
 
-// probe finds a full or read-only disk before anything is changed, and in the system's own words.
+// probe finds a full or read-only disk before anything is changed, and returns the system's own error.
 func probe(path string) error {
 	file, err := os.CreateTemp(path, ".probe-")
 	if err == nil {
 		_, err = file.Write(make([]byte, probeBytes))
 		err = errors.Join(err, file.Close(), os.Remove(file.Name()))
 	}
-	if cause := (*os.PathError)(nil); errors.As(err, &cause) {
+	if cause, ok := errors.AsType[*os.PathError](err); ok {
 		return cause.Err
 	}
 	return err
@@ -94,16 +92,20 @@ func probe(path string) error {
 
 // Own takes the folder and serves it with the options. It fails if another process keeps it.
 func (f *Folder) Own(options *server.Options, users []access.User) error {
-	for deadline := time.Now().Add(joinTimeout / 2); ; time.Sleep(50 * time.Millisecond) {
-		if running, err := f.tryOwn(options, users); running != nil || err != nil {
+	deadline := time.Now().Add(joinTimeout / 2)
+	for {
+		running, err := f.tryOwn(options, users)
+		if running != nil || err != nil {
 			return err
 		}
 		if time.Now().After(deadline) {
 			return fmt.Errorf("another allclear process is using the data folder %s", f.path)
 		}
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 
+// tryOwn returns no server and no error while another process has the lock.
 func (f *Folder) tryOwn(options *server.Options, users []access.User) (*server.Server, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -127,23 +129,13 @@ func (f *Folder) tryOwn(options *server.Options, users []access.User) (*server.S
 	return f.server, nil
 }
 
+// serve starts the server and its socket. The caller holds the folder's lock, and mu.
 func (f *Folder) serve(options *server.Options, users []access.User) error {
-	secret := rand.Text()
 	f.options = options.Clone()
 	f.users = users
-	if err := os.WriteFile(filepath.Join(f.path, "secret"), []byte(secret), 0o600); err != nil {
+	if err := f.configure(options, users); err != nil {
 		return err
 	}
-	// The streams live in one named account with or without users, so that adding users hides nothing.
-	config := access.NATSConfig(append(slices.Clone(users), access.User{Name: localUser, Password: secret, Rights: []access.Right{access.Write}}))
-	if len(users) == 0 {
-		config += "no_auth_user: " + localUser + "\n"
-	}
-	if err := options.ProcessConfigString(config); err != nil {
-		return err
-	}
-	options.StoreDir = f.path
-	options.SyncAlways = true
 	// A start reads little but the newest blocks.
 	newest := 1
 	if f.ReadsAll {
@@ -152,63 +144,56 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 	if err := defuseBlocks(f.path, newest); err != nil {
 		return err
 	}
-	running, wedged, err := start(options, f.log)
+	running, fault, err := start(options, f.log)
 	if err != nil {
 		return err
 	}
 	if address, listens := running.Addr().(*net.TCPAddr); listens {
 		f.options.Port = address.Port // clients must find it again after a restart
 	}
-	socket := f.socket()
-	_ = os.Remove(socket) // left by an owner that was killed
-	listener, err := net.Listen("unix", socket)
-	if err == nil {
-		err = os.Chmod(socket, 0o600)
-	}
+	listener, err := f.listen()
 	if err != nil {
 		Stop(running)
 		return err
 	}
 	f.server = running
 	f.listener = listener
-	f.wedged.Store(wedged)
+	f.writeFault.Store(fault)
 	go relay(listener, running)
-	go f.restartOnceWritable(running, wedged)
+	go f.restartOnceWritable(running, fault)
 	return nil
+}
+
+// configure points the options at the folder, and admits whoever can read its new secret.
+func (f *Folder) configure(options *server.Options, users []access.User) error {
+	secret := rand.Text()
+	if err := os.WriteFile(filepath.Join(f.path, "secret"), []byte(secret), 0o600); err != nil {
+		return err
+	}
+	local := access.User{Name: localUser, Password: secret, Rights: []access.Right{access.Write}}
+	// The streams live in one named account with or without users, so that adding users hides nothing.
+	config := access.NATSConfig(append(slices.Clone(users), local))
+	if len(users) == 0 {
+		config += "no_auth_user: " + localUser + "\n"
+	}
+	if err := options.ProcessConfigString(config); err != nil {
+		return err
+	}
+	options.StoreDir = f.path
+	options.SyncAlways = true
+	return nil
+}
+
+// stopServing keeps the folder's lock. The caller holds mu.
+func (f *Folder) stopServing() {
+	f.listener.Close()
+	Stop(f.server)
+	f.server = nil
 }
 
 func (f *Folder) secret() string {
 	secret, _ := os.ReadFile(filepath.Join(f.path, "secret")) // without it, the server refuses and says so
 	return strings.TrimSpace(string(secret))
-}
-
-func (f *Folder) socket() string {
-	if socket := filepath.Join(f.path, "socket"); len(socket) <= maxSocketPath {
-		return socket
-	}
-	// Named by the secret, so that no other user can take the name first.
-	return filepath.Join(os.TempDir(), "allclear-"+wire.Digest(f.secret()))
-}
-
-func relay(listener net.Listener, running *server.Server) {
-	for {
-		outer, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		inner, err := running.InProcessConn()
-		if err != nil {
-			outer.Close()
-			continue
-		}
-		pipe := func(to, from net.Conn) {
-			_, _ = io.Copy(to, from)
-			to.Close()
-			from.Close()
-		}
-		go pipe(inner, outer)
-		go pipe(outer, inner)
-	}
 }
 
 // InProcessConn reaches the folder's server, and becomes it if nobody is. The NATS client calls it
@@ -233,7 +218,8 @@ func (f *Folder) Connect(options ...nats.Option) (*nats.Conn, error) {
 	options = append(options, nats.InProcessServer(f), nats.IgnoreAuthErrorAbort(),
 		nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.ReconnectJitter(20*time.Millisecond, 0),
 		nats.UserInfoHandler(func() (string, string) { return localUser, f.secret() }))
-	for deadline := time.Now().Add(joinTimeout); ; time.Sleep(20 * time.Millisecond) {
+	deadline := time.Now().Add(joinTimeout)
+	for {
 		conn, err := nats.Connect("", options...)
 		if err == nil {
 			return conn, nil
@@ -247,6 +233,7 @@ func (f *Folder) Connect(options ...nats.Option) (*nats.Conn, error) {
 		if time.Now().After(deadline) {
 			return nil, fmt.Errorf("the process that holds the data folder %s does not answer: %w", f.path, err)
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
@@ -259,9 +246,7 @@ func (f *Folder) Close() {
 	defer f.mu.Unlock()
 	f.closed = true
 	if f.server != nil {
-		f.listener.Close()
-		Stop(f.server)
-		f.server = nil
+		f.stopServing()
 	}
 	_ = f.lock.Close()
 	if f.copied {

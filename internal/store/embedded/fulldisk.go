@@ -36,10 +36,13 @@ func keepReserve(path string) {
 // OpenToFree is Open for a command that frees room. On a full disk it gives up the folder's reserve.
 func OpenToFree(path string, log zerolog.Logger) (*Folder, error) {
 	folder, err := Open(path, log)
-	if errors.Is(err, errUnwritable) && os.Remove(filepath.Join(path, reserveFile)) == nil {
-		return Open(path, log)
+	if !errors.Is(err, errUnwritable) {
+		return folder, err
 	}
-	return folder, err
+	if removeErr := os.Remove(filepath.Join(path, reserveFile)); removeErr != nil {
+		return nil, err
+	}
+	return Open(path, log)
 }
 
 // OpenToRead is Open for a command that only reads. If the folder is full or read-only, and no process
@@ -59,13 +62,7 @@ func OpenToRead(path, scratch string, log zerolog.Logger) (*Folder, error) {
 	if locked, err := lock.TryRLock(); !locked && err == nil {
 		return nil, fmt.Errorf("%w, and the process that holds it does not answer", unwritable)
 	}
-	copied, err := os.MkdirTemp(scratch, ".allclear-copy-")
-	if err == nil {
-		err = os.CopyFS(filepath.Join(copied, server.JetStreamStoreDir), os.DirFS(filepath.Join(path, server.JetStreamStoreDir)))
-		if err != nil {
-			_ = os.RemoveAll(copied)
-		}
-	}
+	copied, err := copyStreams(path, scratch)
 	if err != nil {
 		return nil, fmt.Errorf("%w, and a copy to read from could not be made: %w", unwritable, err)
 	}
@@ -75,37 +72,52 @@ func OpenToRead(path, scratch string, log zerolog.Logger) (*Folder, error) {
 	return folder, nil
 }
 
+// copyStreams returns a new folder in the scratch folder.
+func copyStreams(path, scratch string) (string, error) {
+	copied, err := os.MkdirTemp(scratch, ".allclear-copy-")
+	if err != nil {
+		return "", err
+	}
+	streams := os.DirFS(filepath.Join(path, server.JetStreamStoreDir))
+	if err := os.CopyFS(filepath.Join(copied, server.JetStreamStoreDir), streams); err != nil {
+		_ = os.RemoveAll(copied)
+		return "", err
+	}
+	return copied, nil
+}
+
 // Path returns where the folder is, or its copy.
 func (f *Folder) Path() string { return f.path }
 
 // WriteFault returns why the server that this process runs takes no writes, or nil. NATS itself just does not answer them.
 func (f *Folder) WriteFault() error {
-	if wedged := f.wedged.Load(); wedged != nil && wedged.Load() != nil {
-		return errors.New(*wedged.Load())
+	if fault := f.writeFault.Load(); fault != nil && fault.Load() != nil {
+		return errors.New(*fault.Load())
 	}
 	return nil
 }
 
 // restartOnceWritable mends a server that has failed to write. NATS then refuses every write to that
 // stream, until it is started again.
-func (f *Folder) restartOnceWritable(running *server.Server, wedged *writeFault) {
+func (f *Folder) restartOnceWritable(running *server.Server, fault *writeFault) {
 	for running.Running() {
 		time.Sleep(time.Second)
-		if wedged.Load() == nil || probe(f.path) != nil {
-			continue
-		}
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if f.server != running {
+		if fault.Load() != nil && probe(f.path) == nil {
+			f.restart(running)
 			return
 		}
-		f.log.Warn().Msgf("the data folder %s can be written to again; restarting its NATS server", f.path)
-		f.listener.Close()
-		Stop(running)
-		f.server = nil
-		if err := f.serve(f.options, f.users); err != nil { // the next reconnect tries again
-			f.log.Error().Err(err).Msg("the NATS server did not start")
-		}
+	}
+}
+
+func (f *Folder) restart(running *server.Server) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.server != running {
 		return
+	}
+	f.log.Warn().Msgf("the data folder %s can be written to again; restarting its NATS server", f.path)
+	f.stopServing()
+	if err := f.serve(f.options, f.users); err != nil { // the next reconnect tries again
+		f.log.Error().Err(err).Msg("the NATS server did not start")
 	}
 }

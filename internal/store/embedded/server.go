@@ -42,7 +42,7 @@ func start(options *server.Options, log zerolog.Logger) (*server.Server, *writeF
 	for deadline := time.Now().Add(startTimeout); ; {
 		err := logger.fault()
 		if err == nil && running.ReadyForConnections(50*time.Millisecond) {
-			return running, &logger.wedged, nil
+			return running, &logger.writeFault, nil
 		}
 		if err == nil && time.Now().After(deadline) {
 			err = errors.New("the embedded NATS server did not start")
@@ -60,14 +60,15 @@ func Stop(running *server.Server) {
 	running.WaitForShutdown()
 }
 
+// writeFault holds what a server said when it first failed to write.
 type writeFault = atomic.Pointer[string]
 
 // serverLog passes the server's log on, and keeps a fatal error in place of exiting.
 type serverLog struct {
-	log    zerolog.Logger
-	mu     sync.Mutex
-	fatal  error
-	wedged writeFault
+	log        zerolog.Logger
+	mu         sync.Mutex
+	fatal      error
+	writeFault writeFault
 }
 
 func (l *serverLog) fault() error {
@@ -85,7 +86,8 @@ func (l *serverLog) Fatalf(format string, args ...any) {
 func (l *serverLog) Errorf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	if lower := strings.ToLower(text); strings.Contains(lower, "write error") || strings.Contains(lower, "no space left") {
-		if !l.wedged.CompareAndSwap(nil, &text) {
+		first := l.writeFault.CompareAndSwap(nil, &text)
+		if !first {
 			return // it says so again for each write
 		}
 	}
@@ -97,9 +99,10 @@ func (l *serverLog) Warnf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	level := zerolog.DebugLevel
 	// Claims and leases are removed all the time, so after a crash their index names blocks that are rightly gone.
-	emptied := strings.Contains(text, "could not locate") && (strings.Contains(text, "[ALLCLEAR_OPEN]") || strings.Contains(text, "[ALLCLEAR_ROLL_LEASES]"))
+	shortLived := strings.Contains(text, "[ALLCLEAR_OPEN]") || strings.Contains(text, "[ALLCLEAR_ROLL_LEASES]")
+	emptied := shortLived && strings.Contains(text, "could not locate")
 	if lossWarning.MatchString(text) && !emptied {
-		text = text + "; allclear verify says whether anything is lost"
+		text += "; allclear verify says whether anything is lost"
 		level = zerolog.WarnLevel
 	}
 	l.log.WithLevel(level).Msg("nats: " + text)
