@@ -46,10 +46,10 @@ func cloudEvent(subject, id, kind, cluster string, at time.Time, body []byte) An
 func Progress(log []events.Event, drain *fsm.Drain, from int) (announcements []Announcement, err error) {
 	for i := from; i < len(log); i++ {
 		event := &log[i]
-		then := drain
-		if event.Type != events.TypeOpened && (event.Type != events.TypeDecision || event.Decision.State.Ended()) {
+		if !entersOpenState(event) {
 			continue
 		}
+		then := drain
 		if i < len(log)-1 {
 			then, err = fsm.Fold(log[:i+1])
 			if err != nil {
@@ -63,6 +63,13 @@ func Progress(log []events.Event, drain *fsm.Drain, from int) (announcements []A
 		announcements = append(announcements, announcement)
 	}
 	return announcements, nil
+}
+
+func entersOpenState(event *events.Event) bool {
+	if event.Type == events.TypeDecision {
+		return !event.Decision.State.Ended()
+	}
+	return event.Type == events.TypeOpened
 }
 
 // Outcome returns the announcement of a log that has ended with the verdict.

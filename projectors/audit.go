@@ -41,8 +41,7 @@ func (t *Timeline) waits() iter.Seq2[events.WorkloadVerdict, time.Duration] {
 				}
 			}
 			for owner, at := range replaced {
-				// A Nomad gate names a job's group.
-				if own := OwnerName(w); at.After(to) && (owner == own || strings.HasPrefix(strings.TrimPrefix(owner, "/"), own+".")) {
+				if at.After(to) && owns(owner, w) {
 					to = at
 				}
 			}
@@ -51,6 +50,12 @@ func (t *Timeline) waits() iter.Seq2[events.WorkloadVerdict, time.Duration] {
 			}
 		}
 	}
+}
+
+// owns reports whether the owner that a gate names is the workload's. A Nomad gate names a job's group.
+func owns(owner string, w events.WorkloadVerdict) bool {
+	own := OwnerName(w)
+	return owner == own || strings.HasPrefix(strings.TrimPrefix(owner, "/"), own+".")
 }
 
 // Slowest names the owner of the workload that the drain waited for longest, and how long that was.

@@ -50,11 +50,13 @@ func Summary(verdict events.Verdict) ([]byte, error) {
 	}
 }
 
+// dullness is lowest for the workloads that a reader most needs to see.
 func dullness(w events.WorkloadVerdict) int {
+	unconfirmed := w.Status == events.Stopped && w.Evidence != events.Confirmed
 	switch {
 	case w.Status != events.Stopped && w.Status != events.Ignored:
 		return 0
-	case w.WasKilled() || w.Status == events.Stopped && w.Evidence != events.Confirmed:
+	case w.WasKilled() || unconfirmed:
 		return 1
 	}
 	return 2

@@ -56,56 +56,87 @@ type Timeline struct {
 
 // NewTimeline folds a log. For a drain that is still open, time runs up to now.
 func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
-	timeline := Timeline{Steps: []Step{}, Holds: []Hold{}, Hooks: []Note{}}
-	var drain fsm.Drain
-	copiedTo := map[string]string{} // by workload
-	holds := map[fsm.Cause]int{}    // index in timeline.Holds
+	b := timelineBuilder{
+		Timeline: Timeline{Steps: []Step{}, Holds: []Hold{}, Hooks: []Note{}},
+		holdOf:   map[fsm.Cause]int{},
+		copiedTo: map[string]string{},
+	}
 	for i := range log {
 		event := &log[i]
-		if err := drain.Apply(event); err != nil {
+		if err := b.drain.Apply(event); err != nil {
 			return Timeline{}, fmt.Errorf("event %d: %w", i+1, err)
 		}
 		if event.Type == events.TypeHook {
-			timeline.Hooks = append(timeline.Hooks, Note{event.At, *event.Hook})
+			b.Hooks = append(b.Hooks, Note{event.At, *event.Hook})
 		}
-		if w := event.Workload; w != nil && w.Copy != nil {
-			copiedTo[w.Namespace+"/"+w.Name] = w.Copy.To
-		} else if event.Check != nil && event.Check.Gates == nil { // the first release logged holds, and no facts
-			for _, hold := range event.Check.Holds {
-				if hold.Reason == events.ReasonDataMigrating {
-					copiedTo[hold.Workload] = hold.Subject
-				}
-			}
-		}
-		span := Span{From: event.At, To: now}
+		b.noteCopies(event)
+		untilNext := Span{From: event.At, To: now}
 		if i+1 < len(log) {
-			span.To = log[i+1].At
+			untilNext.To = log[i+1].At
 		}
-		if drain.State().Ended() || !span.To.After(span.From) {
-			continue
-		}
-		if last := len(timeline.Steps) - 1; last >= 0 && timeline.Steps[last].State == drain.State() {
-			timeline.Steps[last].To = span.To
-		} else {
-			timeline.Steps = append(timeline.Steps, Step{drain.State(), span})
-		}
-		for _, cause := range drain.Causes() {
-			if _, known := holds[cause]; !known {
-				holds[cause] = len(timeline.Holds)
-				timeline.Holds = append(timeline.Holds, Hold{Reason: cause.Reason, Subject: cause.Subject})
-			}
-			timeline.Holds[holds[cause]].extend(span)
+		b.spend(untilNext)
+	}
+	return b.finish(), nil
+}
+
+// timelineBuilder is a timeline as far as its drain has been folded.
+type timelineBuilder struct {
+	Timeline
+	drain fsm.Drain
+	// holdOf has each cause's index in Holds, and copiedTo the machine that each workload's disk goes to.
+	holdOf   map[fsm.Cause]int
+	copiedTo map[string]string
+}
+
+func (b *timelineBuilder) noteCopies(event *events.Event) {
+	if w := event.Workload; w != nil && w.Copy != nil {
+		b.copiedTo[w.Namespace+"/"+w.Name] = w.Copy.To
+		return
+	}
+	if event.Check == nil || event.Check.Gates != nil {
+		return
+	}
+	for _, hold := range event.Check.Holds { // the first release logged holds, and no facts
+		if hold.Reason == events.ReasonDataMigrating {
+			b.copiedTo[hold.Workload] = hold.Subject
 		}
 	}
-	slices.SortStableFunc(timeline.Holds, func(a, b Hold) int { return cmp.Compare(b.Total, a.Total) })
-	timeline.Verdict = drain.Verdict()
-	timeline.ReportedEarly = events.Duration(timeline.Early())
-	for _, w := range timeline.Verdict.Workloads {
-		if to := copiedTo[w.Namespace+"/"+w.Name]; to != "" && drain.State() == events.Complete && !timeline.Verdict.Policy.SkipData {
-			timeline.Disks = append(timeline.Disks, Disk{w.Namespace + "/" + w.Name, to})
+}
+
+// spend counts the span towards the drain's state, and towards each cause that holds it.
+func (b *timelineBuilder) spend(span Span) {
+	state := b.drain.State()
+	if state.Ended() || !span.To.After(span.From) {
+		return
+	}
+	if last := len(b.Steps) - 1; last >= 0 && b.Steps[last].State == state {
+		b.Steps[last].To = span.To
+	} else {
+		b.Steps = append(b.Steps, Step{state, span})
+	}
+	for _, cause := range b.drain.Causes() {
+		if _, known := b.holdOf[cause]; !known {
+			b.holdOf[cause] = len(b.Holds)
+			b.Holds = append(b.Holds, Hold{Reason: cause.Reason, Subject: cause.Subject})
+		}
+		b.Holds[b.holdOf[cause]].extend(span)
+	}
+}
+
+func (b *timelineBuilder) finish() Timeline {
+	slices.SortStableFunc(b.Holds, func(x, y Hold) int { return cmp.Compare(y.Total, x.Total) })
+	b.Verdict = b.drain.Verdict()
+	b.ReportedEarly = events.Duration(b.Early())
+	if b.Verdict.State != events.Complete || b.Verdict.Policy.SkipData {
+		return b.Timeline
+	}
+	for _, w := range b.Verdict.Workloads {
+		name := w.Namespace + "/" + w.Name
+		if to := b.copiedTo[name]; to != "" {
+			b.Disks = append(b.Disks, Disk{name, to})
 		}
 	}
-	return timeline, nil
+	return b.Timeline
 }
 
 func (h *Hold) extend(span Span) {

@@ -88,9 +88,44 @@ func (c *Client) Wait(ctx context.Context, target events.Target) (events.Verdict
 // The oldest all-clear may be for a machine that has long been back at work. To leave old outcomes
 // out, set [Config.SubscribeFromNow]. A name from the service's users file starts where that file says.
 func (c *Client) Subscribe(ctx context.Context, name, subject string, handle func(events.Verdict) error) error {
-	js, err := natsjs.New(c.caller.Conn)
+	consumer, err := c.consumer(ctx, name, subject)
 	if err != nil {
 		return err
+	}
+	messages, err := consumer.Messages(natsjs.PullMaxMessages(1), natsjs.WithMessagesErrOnMissingHeartbeat(false))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	var failures int
+	for ctx.Err() == nil {
+		msg, err := messages.Next(natsjs.NextContext(ctx))
+		if err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		// A lost answer only means that the outcome comes again.
+		var verdict events.Verdict
+		if err := json.Unmarshal(msg.Data(), &verdict); err != nil || !verdict.State.Ended() {
+			_ = msg.TermWithReason("not a verdict")
+			continue
+		}
+		if err := handle(verdict); err != nil {
+			_ = msg.NakWithDelay(pace.BackOff(failures, time.Minute))
+			failures++
+			continue
+		}
+		failures = 0
+		_ = msg.Ack()
+		_ = c.caller.Conn.FlushTimeout(time.Second)
+	}
+	return ctx.Err()
+}
+
+// consumer returns the name's, and makes it if it is missing.
+func (c *Client) consumer(ctx context.Context, name, subject string) (natsjs.Consumer, error) {
+	js, err := natsjs.New(c.caller.Conn)
+	if err != nil {
+		return nil, err
 	}
 	// With users, the service makes the consumers, and a subscriber may only use its own.
 	consumer, err := js.Consumer(ctx, events.OutcomeStream, name)
@@ -105,30 +140,7 @@ func (c *Client) Subscribe(ctx context.Context, name, subject string, handle fun
 		err = fmt.Errorf("that name is subscribed to %q", consumer.CachedInfo().Config.FilterSubject)
 	}
 	if err != nil {
-		return fmt.Errorf("subscribing as %q: %w", name, err)
+		return nil, fmt.Errorf("subscribing as %q: %w", name, err)
 	}
-	messages, err := consumer.Messages(natsjs.PullMaxMessages(1), natsjs.WithMessagesErrOnMissingHeartbeat(false))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	for failures := 0; ctx.Err() == nil; {
-		msg, err := messages.Next(natsjs.NextContext(ctx))
-		if err != nil {
-			return cmp.Or(ctx.Err(), err)
-		}
-		var verdict events.Verdict
-		// A lost answer only means that the outcome comes again.
-		if err := json.Unmarshal(msg.Data(), &verdict); err != nil || !verdict.State.Ended() {
-			_ = msg.TermWithReason("not a verdict")
-		} else if handle(verdict) != nil {
-			_ = msg.NakWithDelay(pace.BackOff(failures, time.Minute))
-			failures++
-		} else {
-			_ = msg.Ack()
-			failures = 0
-			_ = c.caller.Conn.FlushTimeout(time.Second)
-		}
-	}
-	return ctx.Err()
+	return consumer, nil
 }

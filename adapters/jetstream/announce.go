@@ -19,6 +19,19 @@ import (
 // logSequenceHeader orders outcomes by their place in the log, which needs no clock.
 const logSequenceHeader = "Allclear-Log-Sequence"
 
+// idHeader has an announcement's ID.
+const idHeader = "ce-id"
+
+func logSequenceOf(msg *jetstream.RawStreamMsg) uint64 {
+	sequence, _ := strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
+	return sequence
+}
+
+// isOutcomeOf reads the ID that an announcement has in its header.
+func isOutcomeOf(msg *jetstream.RawStreamMsg, drain string) bool {
+	return strings.HasPrefix(msg.Header.Get(idHeader), drain+"-")
+}
+
 func message(announcement projectors.Announcement) *nats.Msg {
 	msg := nats.NewMsg(announcement.Subject)
 	msg.Data = announcement.Body
@@ -51,20 +64,16 @@ func (s *Store) AnnounceProgress(announcement projectors.Announcement) error {
 func (s *Store) AnnounceOutcome(ctx context.Context, announcement projectors.Announcement, logSequence uint64) error {
 	last, err := s.last(ctx, events.OutcomeStream, announcement.Subject)
 	var after uint64
-	if errors.Is(err, port.ErrUnreadable) {
+	switch {
+	case errors.Is(err, port.ErrUnreadable):
 		after = port.PastUnreadable // or no drain of this target could ever end in this way again
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else if last != nil {
+	case last != nil:
+		if found, err := s.announced(ctx, announcement, logSequence, last); found || err != nil {
+			return err
+		}
 		after = last.Sequence
-		if last.Header.Get("ce-id") == announcement.ID {
-			return nil
-		}
-		if newest, _ := strconv.ParseUint(last.Header.Get(logSequenceHeader), 10, 64); newest >= logSequence {
-			if found, err := s.announced(ctx, announcement, after); found || err != nil {
-				return err
-			}
-		}
 	}
 	msg := message(announcement)
 	msg.Header.Set(logSequenceHeader, strconv.FormatUint(logSequence, 10))
@@ -72,19 +81,26 @@ func (s *Store) AnnounceOutcome(ctx context.Context, announcement projectors.Ann
 	return err
 }
 
-// announced searches the subject up to its last message, for a writer that later drains have overtaken.
-func (s *Store) announced(ctx context.Context, announcement projectors.Announcement, last uint64) (bool, error) {
+// announced reports whether the subject has the outcome. It looks past the last message only for a writer
+// that later drains have overtaken.
+func (s *Store) announced(ctx context.Context, announcement projectors.Announcement, logSequence uint64, last *jetstream.RawStreamMsg) (bool, error) {
+	if last.Header.Get(idHeader) == announcement.ID {
+		return true, nil
+	}
+	if logSequenceOf(last) < logSequence {
+		return false, nil
+	}
 	var reached uint64
 	for msg, err := range s.scan(ctx, events.OutcomeStream, announcement.Subject, 0) {
 		if err != nil {
 			return false, err
 		}
 		reached = msg.Sequence
-		if msg.Header.Get("ce-id") == announcement.ID {
+		if msg.Header.Get(idHeader) == announcement.ID {
 			return true, nil
 		}
 	}
-	if reached < last {
+	if reached < last.Sequence {
 		return false, ErrConflict // a replica that lags answered
 	}
 	return false, nil
@@ -104,14 +120,15 @@ func (s *Store) consumer(ctx context.Context, stream string, config jetstream.Co
 	ctx, cancel := s.forRequest(ctx)
 	defer cancel()
 	existing, err := s.js.Consumer(ctx, stream, config.Durable)
+	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return nil, err
+	}
 	if err == nil {
 		// NATS refuses an update that changes where a consumer started.
 		start := existing.CachedInfo().Config
 		config.DeliverPolicy = start.DeliverPolicy
 		config.OptStartSeq = start.OptStartSeq
 		config.OptStartTime = start.OptStartTime
-	} else if !errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return nil, err
 	}
 	return s.js.CreateOrUpdateConsumer(ctx, stream, config)
 }

@@ -2,10 +2,8 @@ package jetstream
 
 import (
 	"context"
-	"errors"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/wire"
@@ -49,25 +47,7 @@ func (s *Store) Release(ctx context.Context, opened events.Opened) error {
 	if claim == nil || string(claim.Data) != opened.ID {
 		return err
 	}
-	// Bounded by sequence, so that a late release never removes the next drain's claim.
-	return s.purge(ctx, claimStream, jetstream.WithPurgeSubject(claim.Subject), jetstream.WithPurgeSequence(claim.Sequence+1))
-}
-
-func (s *Store) purge(ctx context.Context, name string, options ...jetstream.StreamPurgeOpt) error {
-	done, err := s.turns.Take(ctx)
-	if err != nil {
-		return err
-	}
-	defer done()
-	ctx, cancel := s.forRequest(ctx)
-	defer cancel()
-	stream, err := s.js.Stream(ctx, name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil
-	} else if err != nil {
-		return classify(err)
-	}
-	return classify(stream.Purge(ctx, options...))
+	return s.purgeThrough(ctx, claimStream, claim)
 }
 
 // Claimed returns the IDs of a cluster's drains that are open, or have yet to be announced.
@@ -89,7 +69,7 @@ func (s *Store) Abandon(ctx context.Context, cluster string, orchestrator events
 			return err
 		}
 		if string(claim.Data) == id {
-			return s.purge(ctx, claimStream, jetstream.WithPurgeSubject(claim.Subject), jetstream.WithPurgeSequence(claim.Sequence+1))
+			return s.purgeThrough(ctx, claimStream, claim)
 		}
 	}
 	return nil

@@ -67,13 +67,18 @@ func (s *Store) pageAcrossReconnects(ctx context.Context, stream string, request
 		if err == nil || tries == reconnectTries {
 			return page, more, err
 		}
-		for deadline := time.Now().Add(requestTimeout); s.conn.IsReconnecting() && ctx.Err() == nil && time.Now().Before(deadline); {
-			time.Sleep(10 * time.Millisecond)
-		}
+		s.awaitReconnect(ctx)
 		remade := s.conn.Stats().Reconnects != reconnects || errors.Is(err, nats.ErrReconnectBufExceeded)
 		if ctx.Err() != nil || !s.conn.IsConnected() || !remade {
 			return nil, false, err
 		}
+	}
+}
+
+func (s *Store) awaitReconnect(ctx context.Context) {
+	deadline := time.Now().Add(requestTimeout)
+	for s.conn.IsReconnecting() && ctx.Err() == nil && time.Now().Before(deadline) {
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 
@@ -82,7 +87,7 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 	if err != nil {
 		return nil, false, err
 	}
-	done, err := s.turns.Take(ctx)
+	done, err := s.slots.Take(ctx)
 	if err != nil {
 		return nil, false, err
 	}
@@ -94,35 +99,59 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 		return nil, false, s.explainSilence(err)
 	}
 	for _, reply := range replies {
-		switch status := reply.Header.Get("Status"); status {
-		case "":
-		case "404":
-			// A request for last messages tells "none" from "one that did not load". A scan does not.
-			if len(request.LastFor) > 0 && reply.Header.Get("Description") != "No Results" {
-				return nil, false, port.ErrUnreadable
-			}
-			return page, false, nil
-		case "503":
-			return nil, false, s.explainSilence(nats.ErrNoResponders)
-		case "408":
-			return nil, false, port.Permanent(errOldServer(s.conn.ConnectedServerVersion()))
-		case "204":
-			return page, reply.Header.Get("Nats-Num-Pending") != "0", nil
-		default:
-			return nil, false, fmt.Errorf("%s %s", status, reply.Header.Get("Description"))
+		if reply.Header.Get("Status") != "" {
+			more, err = s.endOfPage(request, reply.Header)
+			return page, more, err
 		}
-		msg := &jetstream.RawStreamMsg{Subject: reply.Header.Get(jetstream.SubjectHeader), Header: reply.Header, Data: reply.Data}
-		msg.Sequence, err = strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64)
-		if err != nil {
-			return nil, false, err
-		}
-		msg.Time, err = time.Parse(time.RFC3339Nano, reply.Header.Get(jetstream.TimeStampHeaer))
+		msg, err := storedMessage(reply)
 		if err != nil {
 			return nil, false, err
 		}
 		page = append(page, msg)
 	}
 	return page, false, nil
+}
+
+// The statuses that end the replies to a direct get.
+const (
+	statusEndOfBatch   = "204"
+	statusNotFound     = "404"
+	statusBadRequest   = "408"
+	statusNoResponders = "503"
+)
+
+// endOfPage reads the last reply, which has a status and no message.
+func (s *Store) endOfPage(request directRequest, header nats.Header) (more bool, _ error) {
+	status := header.Get("Status")
+	description := header.Get("Description")
+	switch status {
+	case statusEndOfBatch:
+		return header.Get("Nats-Num-Pending") != "0", nil
+	case statusNotFound:
+		// A request for last messages tells "none" from "one that did not load". A scan does not.
+		if len(request.LastFor) > 0 && description != "No Results" {
+			return false, port.ErrUnreadable
+		}
+		return false, nil
+	case statusNoResponders:
+		return false, s.explainSilence(nats.ErrNoResponders)
+	case statusBadRequest:
+		return false, port.Permanent(errOldServer(s.conn.ConnectedServerVersion()))
+	}
+	return false, fmt.Errorf("%s %s", status, description)
+}
+
+func storedMessage(reply *nats.Msg) (*jetstream.RawStreamMsg, error) {
+	header := reply.Header
+	sequence, err := strconv.ParseUint(header.Get(jetstream.SequenceHeader), 10, 64)
+	if err != nil {
+		return nil, err
+	}
+	at, err := time.Parse(time.RFC3339Nano, header.Get(jetstream.TimeStampHeaer))
+	if err != nil {
+		return nil, err
+	}
+	return &jetstream.RawStreamMsg{Subject: header.Get(jetstream.SubjectHeader), Sequence: sequence, Header: header, Data: reply.Data, Time: at}, nil
 }
 
 // explainSilence names the cause when the server dropped a request for lack of a right.

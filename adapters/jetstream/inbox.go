@@ -64,23 +64,34 @@ func (in *inbox) expect(conn *nats.Conn, r *replies) (subject string, _ error) {
 func (in *inbox) request(ctx context.Context, conn *nats.Conn, subject string, body []byte) ([]*nats.Msg, error) {
 	r := &replies{heardAt: time.Now(), whole: pace.NewSignal()}
 	reply, err := in.expect(conn, r)
-	if err == nil {
-		err = cmp.Or(ctx.Err(), conn.PublishRequest(subject, reply, body))
+	if err != nil {
+		return nil, err
 	}
-	for patience := requestTimeout; ; {
-		if err == nil && !r.whole.Await(ctx, patience) {
-			err = ctx.Err()
+	defer in.forget(reply)
+	if err := cmp.Or(ctx.Err(), conn.PublishRequest(subject, reply, body)); err != nil {
+		return nil, err
+	}
+	for patience := requestTimeout; patience > 0; {
+		if !r.whole.Await(ctx, patience) {
+			return nil, ctx.Err()
 		}
-		in.mu.Lock()
-		patience = requestTimeout - time.Since(r.heardAt)
-		if err == nil && in.open[reply] == nil {
-			in.mu.Unlock()
+		heardAt, whole := in.progress(reply, r)
+		if whole {
 			return r.msgs, nil
-		} else if err != nil || patience <= 0 {
-			delete(in.open, reply)
-			in.mu.Unlock()
-			return nil, cmp.Or(err, context.DeadlineExceeded)
 		}
-		in.mu.Unlock()
+		patience = requestTimeout - time.Since(heardAt)
 	}
+	return nil, context.DeadlineExceeded
+}
+
+func (in *inbox) progress(subject string, r *replies) (heardAt time.Time, whole bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return r.heardAt, in.open[subject] == nil
+}
+
+func (in *inbox) forget(subject string) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	delete(in.open, subject)
 }

@@ -36,10 +36,7 @@ func (s *Store) Records(ctx context.Context, id string, after uint64) iter.Seq2[
 func (s *Store) wholeLog(ctx context.Context, stream, subject string, after uint64) iter.Seq2[port.Record, error] {
 	return func(yield func(port.Record, error) bool) {
 		// A scan takes a record that did not load for the end, so the last record says where that is.
-		var last *jetstream.RawStreamMsg
-		var fault error
-		for last, fault = range s.direct(ctx, stream, directRequest{LastFor: []string{subject}, Sequence: after + 1}) {
-		}
+		last, fault := s.lastAfter(ctx, stream, subject, after)
 		switch {
 		case fault != nil && !errors.Is(fault, port.ErrUnreadable):
 			yield(port.Record{}, fault)
@@ -47,7 +44,7 @@ func (s *Store) wholeLog(ctx context.Context, stream, subject string, after uint
 		case fault == nil && last == nil:
 			return
 		case fault == nil && after > 0 && record(last).After == after:
-			yield(record(last), nil)
+			yield(record(last), nil) // it is the only new one
 			return
 		}
 		for next, err := range s.records(ctx, stream, subject, after) {
@@ -63,6 +60,14 @@ func (s *Store) wholeLog(ctx context.Context, stream, subject string, after uint
 			yield(port.Record{}, fault)
 		}
 	}
+}
+
+// lastAfter returns the subject's last message if that follows the sequence, or nil.
+func (s *Store) lastAfter(ctx context.Context, stream, subject string, after uint64) (*jetstream.RawStreamMsg, error) {
+	for msg, err := range s.direct(ctx, stream, directRequest{LastFor: []string{subject}, Sequence: after + 1}) {
+		return msg, err
+	}
+	return nil, nil
 }
 
 func record(msg *jetstream.RawStreamMsg) port.Record {

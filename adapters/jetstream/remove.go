@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,14 +23,14 @@ func (s *Store) Remove(ctx context.Context, opened events.Opened, outcomeSubject
 		msg, err := s.last(ctx, statusStream, subject)
 		var pointer Pointer
 		if msg != nil && json.Unmarshal(msg.Data, &pointer) == nil && pointer.ID == opened.ID {
-			err = s.purge(ctx, statusStream, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(msg.Sequence+1))
+			err = s.purgeThrough(ctx, statusStream, msg)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	for msg, err := range s.scan(ctx, events.OutcomeStream, cmp.Or(outcomeSubject, "drain.>"), 0) {
-		if err == nil && strings.HasPrefix(msg.Header.Get("ce-id"), opened.ID+"-") {
+		if err == nil && isOutcomeOf(msg, opened.ID) {
 			err = s.deleteOutcome(ctx, msg.Sequence)
 		}
 		if err != nil {
@@ -42,6 +41,30 @@ func (s *Store) Remove(ctx context.Context, opened events.Opened, outcomeSubject
 		return err
 	}
 	return s.purge(ctx, logStream, jetstream.WithPurgeSubject(logPrefix+events.Token(opened.ID)))
+}
+
+// purgeThrough removes a message and those before it on its subject. So a late caller never removes a newer one,
+// such as the next drain's claim.
+func (s *Store) purgeThrough(ctx context.Context, stream string, msg *jetstream.RawStreamMsg) error {
+	return s.purge(ctx, stream, jetstream.WithPurgeSubject(msg.Subject), jetstream.WithPurgeSequence(msg.Sequence+1))
+}
+
+func (s *Store) purge(ctx context.Context, name string, options ...jetstream.StreamPurgeOpt) error {
+	done, err := s.slots.Take(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	ctx, cancel := s.forRequest(ctx)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	}
+	if err != nil {
+		return classify(err)
+	}
+	return classify(stream.Purge(ctx, options...))
 }
 
 func (s *Store) deleteOutcome(ctx context.Context, sequence uint64) error {

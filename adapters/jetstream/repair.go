@@ -24,21 +24,23 @@ var streamOf = map[port.Part]string{
 const everyStatus = statusPrefix + "drain.*"
 
 // traceOf gives no trace for a message that is no verdict.
-func traceOf(msg *jetstream.RawStreamMsg) (trace port.Trace) {
+func traceOf(msg *jetstream.RawStreamMsg) port.Trace {
 	if msg == nil {
-		return trace
+		return port.Trace{}
 	}
-	var verdict events.Verdict
-	err := json.Unmarshal(msg.Data, &verdict)
-	if err != nil {
-		return trace
+	// The lists are most of a verdict, and a trace has none. An array of no length takes no elements.
+	var brief struct {
+		events.Verdict
+		Workloads [0]struct{} `json:"workloads"`
+		Blockers  [0]struct{} `json:"blockers"`
+		Harm      [0]struct{} `json:"harm"`
 	}
-	trace.Verdict = verdict
-	trace.Verdict.Workloads = nil
-	trace.Verdict.Blockers = nil
-	trace.Verdict.Harm = nil
+	if err := json.Unmarshal(msg.Data, &brief); err != nil {
+		return port.Trace{}
+	}
+	trace := port.Trace{Verdict: brief.Verdict}
 	if strings.HasPrefix(msg.Subject, statusPrefix) {
-		trace.Sequence, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
+		trace.Sequence = logSequenceOf(msg)
 	}
 	return trace
 }
@@ -48,7 +50,8 @@ func (s *Store) StatusTrace(ctx context.Context, id string) (port.Trace, error) 
 	msg, err := s.last(ctx, statusStream, statusSubject(id))
 	if errors.Is(err, port.ErrUnreadable) || errors.Is(err, nats.ErrNoResponders) {
 		return port.Trace{}, nil
-	} else if msg != nil || err != nil {
+	}
+	if msg != nil || err != nil {
 		return traceOf(msg), err
 	}
 	value, _, _ := s.cutCell().Get(ctx)
@@ -76,7 +79,8 @@ func (s *Store) OutcomeTrace(ctx context.Context, opened events.Opened) (port.Tr
 	for msg, err := range s.direct(ctx, events.OutcomeStream, directRequest{LastFor: []string{subject}}) {
 		if errors.Is(err, port.ErrUnreadable) {
 			break
-		} else if err != nil || strings.HasPrefix(msg.Header.Get("ce-id"), opened.ID+"-") {
+		}
+		if err != nil || isOutcomeOf(msg, opened.ID) {
 			return traceOf(msg), err
 		}
 	}
@@ -91,7 +95,11 @@ func (s *Store) Traces(ctx context.Context, part port.Part) iter.Seq2[port.Trace
 	}
 	return func(yield func(port.Trace, error) bool) {
 		for msg, err := range s.scan(ctx, streamOf[part], subject, 0) {
-			if trace := traceOf(msg); (err != nil || trace.Verdict.ID != "") && !yield(trace, err) {
+			trace := traceOf(msg)
+			if err == nil && trace.Verdict.ID == "" {
+				continue
+			}
+			if !yield(trace, err) {
 				return
 			}
 		}
@@ -122,7 +130,8 @@ func (s *Store) Unreadable(ctx context.Context, part port.Part) (int, error) {
 		}
 	}
 	after, err := s.state(ctx, streamOf[part])
-	if err != nil || after.Msgs-before.Msgs != after.LastSeq-before.LastSeq {
+	onlyGrew := after.Msgs-before.Msgs == after.LastSeq-before.LastSeq
+	if err != nil || !onlyGrew {
 		return 0, err
 	}
 	return max(missing, 0), nil
@@ -153,15 +162,24 @@ func (s *Store) outrunTraces(ctx context.Context) error {
 		return err
 	}
 	log, err := s.state(ctx, logStream)
-	if err == nil && statuses.LastSeq == 0 && log.LastSeq > 0 {
-		return s.noteCut(ctx, log.LastSeq)
-	} else if err != nil || log.LastSeq >= reached {
+	if err != nil {
 		return err
+	}
+	if statuses.LastSeq == 0 && log.LastSeq > 0 {
+		return s.noteCut(ctx, log.LastSeq)
+	}
+	if log.LastSeq >= reached {
+		return nil
 	}
 	reached, err = s.furthestTrace(ctx, 0)
 	if err != nil {
 		return err
 	}
+	return s.skipTo(ctx, log, reached)
+}
+
+// skipTo uses up the log's sequences as far as the one that was reached.
+func (s *Store) skipTo(ctx context.Context, log jetstream.StreamState, reached uint64) (err error) {
 	if log.Msgs == 0 {
 		return s.purge(ctx, logStream, jetstream.WithPurgeSequence(reached+1))
 	}
@@ -180,8 +198,7 @@ func (s *Store) furthestTrace(ctx context.Context, after uint64) (reached uint64
 		if err != nil {
 			return 0, err
 		}
-		sequence, _ := strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
-		reached = max(reached, sequence)
+		reached = max(reached, logSequenceOf(msg))
 	}
 	return reached, nil
 }

@@ -2,9 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"strconv"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/port"
@@ -29,7 +26,7 @@ func (s *Store) Retired(ctx context.Context, opened events.Opened) ([]string, er
 	}
 	var sequence uint64
 	if retired != nil {
-		sequence, _ = strconv.ParseUint(retired.Header.Get(logSequenceHeader), 10, 64)
+		sequence = logSequenceOf(retired)
 	}
 	pointers, err := s.Pointers(ctx, opened.Cluster, opened.Target)
 	var ids []string
@@ -49,7 +46,7 @@ func (s *Store) forgetRetired(ctx context.Context, opened events.Opened) error {
 	if retired == nil || string(retired.Data) != opened.ID {
 		return err
 	}
-	return s.purge(ctx, serviceStream, jetstream.WithPurgeSubject(retired.Subject), jetstream.WithPurgeSequence(retired.Sequence+1))
+	return s.purgeThrough(ctx, serviceStream, retired)
 }
 
 // UnsettledCell implements port.Claims.

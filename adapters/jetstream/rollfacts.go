@@ -90,7 +90,10 @@ func (s *Store) rollTraces(ctx context.Context, subject string) iter.Seq2[port.R
 		for msg, err := range s.scan(ctx, serviceStream, subject, 0) {
 			trace := rollTraceOf(msg)
 			byItsID := err == nil && strings.HasSuffix(msg.Subject, "."+events.Token(trace.ID))
-			if (byItsID || err != nil) && !yield(trace, err) {
+			if err == nil && !byItsID {
+				continue
+			}
+			if !yield(trace, err) {
 				return
 			}
 		}

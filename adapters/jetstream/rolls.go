@@ -46,7 +46,7 @@ func (l rollLog) ReadRolls(ctx context.Context, after uint64) (page wire.RollPag
 	if err := l.ensure(ctx); err != nil {
 		return page, err
 	}
-	size := 0
+	var size int
 	for msg, err := range l.store.scan(ctx, rollLogStream, l.events, after) {
 		if err != nil {
 			return page, err
@@ -58,22 +58,30 @@ func (l rollLog) ReadRolls(ctx context.Context, after uint64) (page wire.RollPag
 		record := wire.RollRecord{Sequence: msg.Sequence}
 		if json.Unmarshal(msg.Data, &record.Event) != nil {
 			record.Event = events.RollEvent{} // its roll's next event shows the gap
-		} else if record.Event.Format > events.RollFactFormat {
+		}
+		if record.Event.Format > events.RollFactFormat {
 			return page, fmt.Errorf("%w: the log of rolls has format %d", events.ErrNewerFormat, record.Event.Format)
 		}
 		page.Records = append(page.Records, record)
-		size = size + len(msg.Data)
+		size += len(msg.Data)
 	}
-	// The server's clock ends a lease, so no command's does.
+	leases, err := l.leases(ctx)
+	page.Leases = leases
+	return page, err
+}
+
+// leases returns those that are alive. The server's clock ends a lease, so no command's does.
+func (l rollLog) leases(ctx context.Context) (leases []wire.RollLease, _ error) {
 	for msg, err := range l.store.scan(ctx, rollLeaseStream, l.alive+"*", 0) {
-		var lease wire.RollLease
 		if err != nil {
-			return page, err
-		} else if json.Unmarshal(msg.Data, &lease) == nil && lease.Run != "" && !lease.Left {
-			page.Leases = append(page.Leases, lease)
+			return leases, err
+		}
+		var lease wire.RollLease
+		if json.Unmarshal(msg.Data, &lease) == nil && lease.Run != "" && !lease.Left {
+			leases = append(leases, lease)
 		}
 	}
-	return page, nil
+	return leases, nil
 }
 
 func (l rollLog) AppendRoll(ctx context.Context, after uint64, event events.RollEvent) error {
@@ -111,11 +119,14 @@ func (l rollLog) Announce(ctx context.Context, announcement projectors.Announcem
 		return err
 	}
 	last, err := l.store.last(ctx, rollStream, announcement.Subject)
-	if err != nil || last != nil && last.Header.Get("ce-id") == announcement.ID {
+	if err != nil {
 		return err
 	}
 	var after uint64
 	if last != nil {
+		if last.Header.Get(idHeader) == announcement.ID {
+			return nil
+		}
 		after = last.Sequence
 	}
 	_, err = l.store.publishAfter(ctx, rollStream, message(announcement), after)

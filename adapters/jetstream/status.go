@@ -51,8 +51,9 @@ func (s *Store) putNewer(ctx context.Context, stream, subject string, value []by
 	var revision uint64
 	if current != nil {
 		revision = current.Sequence
-		if have, _ := strconv.ParseUint(current.Header.Get(logSequenceHeader), 10, 64); have > logSequence ||
-			have == logSequence && bytes.Equal(current.Data, value) {
+		have := logSequenceOf(current)
+		unchanged := have == logSequence && bytes.Equal(current.Data, value)
+		if have > logSequence || unchanged {
 			return nil
 		}
 	}
@@ -107,7 +108,7 @@ func (s *Store) Status(ctx context.Context, id string) (verdict events.Verdict, 
 	msg, err := s.last(ctx, statusStream, statusSubject(id))
 	var projected uint64
 	if msg != nil {
-		projected, _ = strconv.ParseUint(msg.Header.Get(logSequenceHeader), 10, 64)
+		projected = logSequenceOf(msg)
 		err = json.Unmarshal(msg.Data, &verdict)
 	}
 	if err != nil || verdict.State.Ended() {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/drivers/project"
 	"github.com/allclear-io/allclear/projectors"
 )
@@ -123,30 +124,40 @@ func (a model) Checkpoint(ctx context.Context) (position uint64, err error) {
 		return 0, err
 	}
 	if ownEpoch != epoch {
-		return 0, a.transact(ctx, func(tx *sql.Tx) error {
-			_, err := tx.Exec("DELETE FROM drains; DELETE FROM workloads; DELETE FROM holds; " +
-				"DELETE FROM details; DELETE FROM harms; DELETE FROM namespaces; UPDATE progress SET epoch = ''")
-			if err == nil {
-				_, err = tx.Exec("UPDATE details_progress SET epoch = ?, seq = 0, pruned_before = ?", epoch, prunedBefore)
-			}
-			return err
-		})
+		return 0, a.startOver(ctx, epoch, prunedBefore)
 	}
-	if ownPruned == prunedBefore {
-		return position, nil
+	if ownPruned != prunedBefore {
+		return position, a.followPruning(ctx, position, prunedBefore)
 	}
+	return position, nil
+}
+
+func (a model) startOver(ctx context.Context, epoch string, prunedBefore int64) error {
+	return a.transact(ctx, func(tx *sql.Tx) error {
+		_, err := tx.Exec("DELETE FROM drains; DELETE FROM workloads; DELETE FROM holds; " +
+			"DELETE FROM details; DELETE FROM harms; DELETE FROM namespaces; UPDATE progress SET epoch = ''")
+		if err == nil {
+			_, err = tx.Exec("UPDATE details_progress SET epoch = ?, seq = 0, pruned_before = ?", epoch, prunedBefore)
+		}
+		return err
+	})
+}
+
+// followPruning folds each drain again that may have been pruned, which removes those that have.
+func (a model) followPruning(ctx context.Context, position uint64, prunedBefore int64) error {
 	ids, err := column[string](ctx, a.db, "SELECT id FROM drains WHERE ended_at <= ?", prunedBefore)
+	if err != nil {
+		return err
+	}
 	suspects := map[string]uint64{}
 	for _, id := range ids {
 		suspects[id] = 0
 	}
-	if err == nil {
-		err = a.Apply(ctx, suspects, position)
+	if err := a.Apply(ctx, suspects, position); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = a.db.ExecContext(ctx, "UPDATE details_progress SET pruned_before = ?", prunedBefore)
-	}
-	return position, err
+	_, err = a.db.ExecContext(ctx, "UPDATE details_progress SET pruned_before = ?", prunedBefore)
+	return err
 }
 
 func (a model) Apply(ctx context.Context, drains map[string]uint64, position uint64) error {
@@ -159,30 +170,36 @@ func (a model) Apply(ctx context.Context, drains map[string]uint64, position uin
 		if err != nil {
 			return err
 		}
-		for id, j := range journals {
-			first := j.First
-			last := j.Last
-			if damage := j.Damaged(); damage != nil {
-				zerolog.Ctx(ctx).Warn().Msg(damage.Error())
-				j.Detach()
-				if first == 0 || j.Seal(ctx, events.Opened{}, time.Now()) != nil {
-					continue // any row that it has is all that is left of it
-				}
-			}
-			var row projectors.AuditRow
-			if len(j.Log) > 0 {
-				row, err = projectors.NewAuditRow(j.Log, time.Now())
-			}
-			if err == nil {
-				err = w.replace(id, first, last, &row)
-			}
-			if err != nil {
+		for _, j := range journals {
+			if err := writeDrain(ctx, w, j); err != nil {
 				return err
 			}
 		}
 		_, err = tx.Exec("UPDATE details_progress SET seq = max(seq, ?)", position)
 		return err
 	})
+}
+
+// writeDrain gives a damaged log's row the end that the log would get, and leaves the log as it is.
+func writeDrain(ctx context.Context, w *writer, j *journal.Journal) (err error) {
+	first := j.First
+	last := j.Last
+	if damage := j.Damaged(); damage != nil {
+		zerolog.Ctx(ctx).Warn().Msg(damage.Error())
+		j.Detach()
+		sealErr := j.Seal(ctx, events.Opened{}, time.Now())
+		if first == 0 || sealErr != nil {
+			return nil // any row that it has is all that is left of it
+		}
+	}
+	var row projectors.AuditRow
+	if len(j.Log) > 0 {
+		row, err = projectors.NewAuditRow(j.Log, time.Now())
+		if err != nil {
+			return err
+		}
+	}
+	return w.replace(j.ID(), first, last, &row)
 }
 
 func column[T any](ctx context.Context, db *sql.DB, query string, args ...any) (values []T, err error) {

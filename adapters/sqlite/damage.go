@@ -18,9 +18,13 @@ var errInconsistent = errors.New("it fails its integrity check")
 
 // damaged includes SQLite's general error, since the statements are fixed and only the schema can be at fault.
 func damaged(err error) bool {
-	var fault *driver.Error
-	return errors.Is(err, errInconsistent) || errors.Is(err, sql.ErrNoRows) || errors.As(err, &fault) &&
-		slices.Contains([]int{codes.SQLITE_CORRUPT, codes.SQLITE_NOTADB, codes.SQLITE_ERROR, codes.SQLITE_READONLY, codes.SQLITE_CONSTRAINT}, fault.Code()&0xff)
+	if errors.Is(err, errInconsistent) || errors.Is(err, sql.ErrNoRows) {
+		return true
+	}
+	const primaryCode = 0xff
+	damageCodes := []int{codes.SQLITE_CORRUPT, codes.SQLITE_NOTADB, codes.SQLITE_ERROR, codes.SQLITE_READONLY, codes.SQLITE_CONSTRAINT}
+	fault, ofSQLite := errors.AsType[*driver.Error](err)
+	return ofSQLite && slices.Contains(damageCodes, fault.Code()&primaryCode)
 }
 
 func (a *Audit) named(err error) error {
@@ -53,7 +57,8 @@ func (a *Audit) use(ctx context.Context, query func() error) error {
 // mending runs work on the file. If that turns out to be damaged, it makes it again and starts over.
 func (a *Audit) mending(ctx context.Context, work func() error) error {
 	try := func() (*sql.DB, error) {
-		if damage := a.damage.Swap(nil); damage != nil {
+		damage := a.damage.Swap(nil)
+		if damage != nil {
 			zerolog.Ctx(ctx).Warn().Msgf("the audit database %s was damaged (%v), and is being made again from the log", a.path, *damage)
 		}
 		a.replacing.RLock()

@@ -55,20 +55,26 @@ func filterFor(q wire.Query) *filter {
 		f.add(q.Blocker != "", "seq IN (SELECT drain FROM holds WHERE reason = ?)", q.Blocker)
 	}
 	if q.Workload != "" {
-		inner := &filter{}
-		namespace, name, qualified := strings.Cut(q.Workload, "/")
-		qualified = qualified && !strings.HasPrefix(q.Workload, "*")
-		if !qualified {
-			name = q.Workload
-		}
-		prefix, open := strings.CutSuffix(name, "*")
-		part, anywhere := strings.CutPrefix(prefix, "*")
-		inner.add(qualified, "namespace = ?", namespace)
-		inner.add(!open && !anywhere, "name = ?", name)
-		inner.add(open && !anywhere, "name >= ? AND name < ?", prefix, prefix+"\U0010FFFF")
-		inner.add(anywhere, "instr(lower(namespace || '/' || name), ?)", strings.ToLower(part))
+		inner := workloadFilter(q.Workload)
 		f.add(true, "seq IN (SELECT drain FROM workloads WHERE "+inner.String()+")", inner.args...)
 	}
+	return f
+}
+
+// workloadFilter is a condition on the table workloads. The pattern may have a namespace, and a star at either end.
+func workloadFilter(pattern string) *filter {
+	f := &filter{}
+	namespace, name, qualified := strings.Cut(pattern, "/")
+	qualified = qualified && !strings.HasPrefix(pattern, "*")
+	if !qualified {
+		name = pattern
+	}
+	prefix, open := strings.CutSuffix(name, "*")
+	part, anywhere := strings.CutPrefix(prefix, "*")
+	f.add(qualified, "namespace = ?", namespace)
+	f.add(!open && !anywhere, "name = ?", name)
+	f.add(open && !anywhere, "name >= ? AND name < ?", prefix, prefix+"\U0010FFFF")
+	f.add(anywhere, "instr(lower(namespace || '/' || name), ?)", strings.ToLower(part))
 	return f
 }
 

@@ -60,69 +60,108 @@ func (a *Audit) report(ctx context.Context, q wire.Query) (wire.Report, error) {
 }
 
 // addCosts sums in Go, which takes a fraction of the time of a join and a sort in SQL.
-func (a *Audit) addCosts(ctx context.Context, q wire.Query, chosen map[int64]bool, report *wire.Report) (err error) {
-	type row struct {
-		namespace, name, subject string
-		ms                       int64
+func (a *Audit) addCosts(ctx context.Context, q wire.Query, chosen map[int64]bool, report *wire.Report) error {
+	t := &tally{db: a.db, chosen: chosen, namespace: q.Target.Namespace, groups: map[string]*wire.Group{}, report: report}
+	err := cmp.Or(t.holds(ctx), t.kills(ctx), t.harms(ctx), t.failedHooks(ctx))
+	if err == nil && q.GroupBy == wire.ByNamespace {
+		return t.namespaces(ctx)
 	}
-	sum := func(query string, add func(row)) {
-		err = cmp.Or(err, each(ctx, a.db, query, nil, func(rows *sql.Rows) error {
-			var drain int64
-			var r row
-			err := rows.Scan(&drain, &r.namespace, &r.name, &r.subject, &r.ms)
-			if chosen[drain] && (r.namespace == "" || q.Target.Namespace == "" || r.namespace == q.Target.Namespace) {
-				add(r)
-			}
-			return err
-		}))
+	return err
+}
+
+// tally adds to a report what the chosen drains have cost.
+type tally struct {
+	db     *sql.DB
+	chosen map[int64]bool
+	// namespace, unless empty, leaves out the rows of the others.
+	namespace string
+	groups    map[string]*wire.Group
+	report    *wire.Report
+}
+
+type costRow struct {
+	namespace, name, subject string
+	ms                       int64
+}
+
+// sum takes a query that selects a drain, and then the fields of a costRow.
+func (t *tally) sum(ctx context.Context, query string, add func(costRow)) error {
+	return each(ctx, t.db, query, nil, func(rows *sql.Rows) error {
+		var drain int64
+		var r costRow
+		err := rows.Scan(&drain, &r.namespace, &r.name, &r.subject, &r.ms)
+		inScope := r.namespace == "" || t.namespace == "" || r.namespace == t.namespace
+		if t.chosen[drain] && inScope {
+			add(r)
+		}
+		return err
+	})
+}
+
+func (t *tally) group(namespace string) *wire.Group {
+	if t.groups[namespace] == nil {
+		t.groups[namespace] = &wire.Group{Name: namespace}
 	}
+	return t.groups[namespace]
+}
+
+func (t *tally) holds(ctx context.Context) error {
 	reasons := costs{}
 	budgets := costs{}
-	kills := costs{}
-	harms := costs{}
-	groups := map[string]*wire.Group{}
-	group := func(namespace string) *wire.Group {
-		groups[namespace] = cmp.Or(groups[namespace], &wire.Group{Name: namespace})
-		return groups[namespace]
-	}
-	sum("SELECT drain, '', reason, subject, ms FROM holds", func(r row) {
+	err := t.sum(ctx, "SELECT drain, '', reason, subject, ms FROM holds", func(r costRow) {
 		reasons.add(r.name, r.ms)
 		if r.name == string(events.ReasonDisruptionBudget) {
 			budgets.add(r.subject, r.ms)
 		}
 	})
+	t.report.Blockers = reasons.top()
+	t.report.Budgets = budgets.top()
+	return err
+}
+
+func (t *tally) kills(ctx context.Context) error {
+	kills := costs{}
 	counted := map[string]bool{} // a retry has the workloads of the try before
-	sum("SELECT drain, namespace, family, uid, grace_ms FROM workloads INDEXED BY workloads_killed WHERE killed", func(r row) {
+	err := t.sum(ctx, "SELECT drain, namespace, family, uid, grace_ms FROM workloads INDEXED BY workloads_killed WHERE killed", func(r costRow) {
 		if !counted[r.subject] {
 			counted[r.subject] = true
 			kills.add(r.name, r.ms)
-			report.Killed++
-			group(r.namespace).Killed++
+			t.report.Killed++
+			t.group(r.namespace).Killed++
 		}
 	})
-	sum("SELECT drain, namespace, kind, iif(owner = '', namespace || '/' || workload, owner), 0 FROM harms", func(r row) {
+	t.report.Kills = kills.top()
+	return err
+}
+
+func (t *tally) harms(ctx context.Context) error {
+	harms := costs{}
+	err := t.sum(ctx, "SELECT drain, namespace, kind, iif(owner = '', namespace || '/' || workload, owner), 0 FROM harms", func(r costRow) {
 		harms.add(r.name+": "+r.subject, 0)
-		report.Harm++
-		group(r.namespace).Harm++
+		t.report.Harm++
+		t.group(r.namespace).Harm++
 	})
-	sum("SELECT drain, '', '', '', 0 FROM details WHERE failed_hook <> ''", func(row) { report.FailedHooks++ })
-	if q.GroupBy == wire.ByNamespace {
-		sum("SELECT drain, namespace, '', workloads, waited_ms FROM namespaces", func(r row) {
-			g := group(r.namespace)
-			workloads, _ := strconv.Atoi(r.subject)
-			g.Drains = g.Drains + 1
-			g.Workloads = g.Workloads + workloads
-			g.Waited = g.Waited + duration(r.ms)
-		})
-		for _, g := range groups {
-			report.Groups = append(report.Groups, *g)
-		}
-		slices.SortFunc(report.Groups, func(a, b wire.Group) int { return cmp.Or(cmp.Compare(b.Waited, a.Waited), cmp.Compare(a.Name, b.Name)) })
+	t.report.Harms = harms.top()
+	return err
+}
+
+func (t *tally) failedHooks(ctx context.Context) error {
+	return t.sum(ctx, "SELECT drain, '', '', '', 0 FROM details WHERE failed_hook <> ''", func(costRow) { t.report.FailedHooks++ })
+}
+
+// namespaces comes last, since the groups also have the kills and the harm.
+func (t *tally) namespaces(ctx context.Context) error {
+	err := t.sum(ctx, "SELECT drain, namespace, '', workloads, waited_ms FROM namespaces", func(r costRow) {
+		workloads, _ := strconv.Atoi(r.subject)
+		g := t.group(r.namespace)
+		g.Drains++
+		g.Workloads += workloads
+		g.Waited += duration(r.ms)
+	})
+	for _, g := range t.groups {
+		t.report.Groups = append(t.report.Groups, *g)
 	}
-	report.Blockers = reasons.top()
-	report.Budgets = budgets.top()
-	report.Kills = kills.top()
-	report.Harms = harms.top()
+	slices.SortFunc(t.report.Groups, func(a, b wire.Group) int { return cmp.Or(cmp.Compare(b.Waited, a.Waited), cmp.Compare(a.Name, b.Name)) })
 	return err
 }
 

@@ -23,7 +23,15 @@ func newWriter(tx *sql.Tx) (*writer, error) {
 		errs = append(errs, err)
 		return statement
 	}
-	w := &writer{tx, insert("drains", 21), insert("workloads", 13), insert("holds", 4), insert("details", 5), insert("harms", 5), insert("namespaces", 4)}
+	w := &writer{
+		tx:        tx,
+		drain:     insert("drains", 21),
+		workload:  insert("workloads", 13),
+		hold:      insert("holds", 4),
+		details:   insert("details", 5),
+		harm:      insert("harms", 5),
+		namespace: insert("namespaces", 4),
+	}
 	return w, errors.Join(errs...)
 }
 
@@ -38,17 +46,29 @@ func (w *writer) replace(id string, first, last uint64, row *projectors.AuditRow
 	if err == nil && first > 0 && projected >= last {
 		return nil // another process has been here
 	}
-	if err == nil || errors.Is(err, sql.ErrNoRows) {
-		_, err = w.tx.Exec("DELETE FROM drains WHERE seq IN (?1, ?2)", seq, first)
-	}
-	for _, table := range []string{"workloads", "holds", "details", "harms", "namespaces"} {
-		if err == nil {
-			_, err = w.tx.Exec("DELETE FROM "+table+" WHERE drain IN (?1, ?2)", seq, first)
-		}
-	}
-	if err != nil || first == 0 {
+	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
+	if err := w.remove(seq, first); err != nil || first == 0 {
+		return err
+	}
+	return w.add(id, first, last, row)
+}
+
+// remove deletes a drain's rows under its old key, and whatever is under its new one.
+func (w *writer) remove(oldSeq, newSeq uint64) error {
+	if _, err := w.tx.Exec("DELETE FROM drains WHERE seq IN (?1, ?2)", oldSeq, newSeq); err != nil {
+		return err
+	}
+	for _, table := range []string{"workloads", "holds", "details", "harms", "namespaces"} {
+		if _, err := w.tx.Exec("DELETE FROM "+table+" WHERE drain IN (?1, ?2)", oldSeq, newSeq); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *writer) add(id string, first, last uint64, row *projectors.AuditRow) error {
 	v := &row.Verdict
 	if _, err := w.drain.Exec(first, id, v.Cluster, string(v.Target.Kind), v.Target.Namespace, v.Target.Name, row.Alias,
 		string(v.State), string(v.Evidence), millis(v.StartedAt), millis(v.EndedAt),
@@ -73,16 +93,19 @@ func (w *writer) replace(id string, first, last uint64, row *projectors.AuditRow
 
 func (w *writer) addDetails(first, last uint64, row *projectors.AuditRow) error {
 	v := &row.Verdict
-	_, err := w.details.Exec(first, v.Actor, len(v.Harm), string(v.FailedHook), last)
+	if _, err := w.details.Exec(first, v.Actor, len(v.Harm), string(v.FailedHook), last); err != nil {
+		return err
+	}
 	for _, harm := range v.Harm {
-		if namespace, name, _ := strings.Cut(harm.Workload, "/"); err == nil {
-			_, err = w.harm.Exec(first, string(harm.Kind), namespace, name, harm.Owner)
+		namespace, name, _ := strings.Cut(harm.Workload, "/")
+		if _, err := w.harm.Exec(first, string(harm.Kind), namespace, name, harm.Owner); err != nil {
+			return err
 		}
 	}
 	for namespace, share := range row.Shares() {
-		if err == nil {
-			_, err = w.namespace.Exec(first, namespace, share.Workloads, share.Waited.Milliseconds())
+		if _, err := w.namespace.Exec(first, namespace, share.Workloads, share.Waited.Milliseconds()); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

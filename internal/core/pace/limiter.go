@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// turnLife is how long a turn counts as in use. One that hangs must not hold up the others.
-	turnLife = 500 * time.Millisecond
-	// urgentRun is how many urgent turns may pass an ordinary one, which is so never starved.
+	// slotLife is how long a slot counts as in use. One that hangs must not hold up the others.
+	slotLife = 500 * time.Millisecond
+	// urgentRun is how many urgent slots may pass an ordinary one, which is so never starved.
 	urgentRun = 4
 	// burst is how much unused time a rate may make up for.
 	burst = 100 * time.Millisecond
@@ -25,10 +25,11 @@ type Limiter struct {
 	mu       sync.Mutex
 	interval time.Duration
 	inUse    int
-	// nextAt is when the rate allows the next turn.
+	// nextAt is when the rate allows the next slot.
 	nextAt time.Time
 	timer  *time.Timer
 	urgent []*waiter
+	// passed counts the urgent slots in a row that ordinary work has waited through.
 	passed int
 	// rotation holds the parties that have waiters.
 	rotation []string
@@ -49,19 +50,19 @@ type claim struct {
 
 type claimKey struct{}
 
-// For makes the context's turns count as the party's.
+// For makes the context's slots count as the party's.
 func For(ctx context.Context, party string) context.Context {
 	return context.WithValue(ctx, claimKey{}, claim{party: party})
 }
 
-// Urgent has the context's turns go before those of all work that became urgent later.
+// Urgent has the context's slots go before those of all work that became urgent later.
 func Urgent(ctx context.Context) context.Context {
 	return context.WithValue(ctx, claimKey{}, claim{since: time.Now()})
 }
 
 type recheckKey struct{}
 
-// Rechecking has a turn that was waited for used only if this check, and any that the context has, then passes.
+// Rechecking has a slot that was waited for used only if this check, and any that the context has, then passes.
 func Rechecking(ctx context.Context, check func() error) context.Context {
 	return context.WithValue(ctx, recheckKey{}, func() error {
 		if err := recheck(ctx); err != nil {
@@ -83,59 +84,66 @@ func NewLimiter(atOnce int) *Limiter {
 	return &Limiter{atOnce: atOnce, waiting: map[string][]*waiter{}}
 }
 
-// Limit sets the most turns in a second.
-func (t *Limiter) Limit(perSecond int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.interval = time.Second / time.Duration(perSecond)
+// Limit sets the most slots in a second.
+func (l *Limiter) Limit(perSecond int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.interval = time.Second / time.Duration(perSecond)
 }
 
-// HoldOff gives no turn for that long.
-func (t *Limiter) HoldOff(pause time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if until := time.Now().Add(pause); until.After(t.nextAt) {
-		t.nextAt = until
+// HoldOff gives no slot for that long.
+func (l *Limiter) HoldOff(pause time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if until := time.Now().Add(pause); until.After(l.nextAt) {
+		l.nextAt = until
 	}
 }
 
-// Take waits for a turn, and fails only if the context ends or its recheck does. With a nil Limiter there is no wait.
-func (t *Limiter) Take(ctx context.Context) (done func(), _ error) {
-	if t == nil {
+// Take waits for a slot, and fails only if the context ends or its recheck does. With a nil Limiter there is no wait.
+func (l *Limiter) Take(ctx context.Context) (done func(), _ error) {
+	if l == nil {
 		return func() {}, nil
 	}
 	w := &waiter{granted: make(chan struct{})}
 	w.claim, _ = ctx.Value(claimKey{}).(claim)
-	t.change(func() { t.enqueue(w) })
-	waited := !w.isGranted()
-	if waited {
-		defer StopClocks(ctx)()
-		select {
-		case <-w.granted:
-		case <-ctx.Done():
-			t.change(func() {
-				w.abandoned = true
-				if w.isGranted() {
-					t.inUse--
-				}
-			})
-			return nil, ctx.Err()
-		}
+	l.change(func() { l.enqueue(w) })
+	if w.isGranted() {
+		return l.hold(), nil
 	}
-	release := func() { t.change(func() { t.inUse-- }) }
-	expiry := time.AfterFunc(turnLife, release)
-	done = func() {
-		if expiry.Stop() {
+	restartClocks := StopClocks(ctx)
+	defer restartClocks()
+	select {
+	case <-w.granted:
+	case <-ctx.Done():
+		l.change(func() { l.abandon(w) })
+		return nil, ctx.Err()
+	}
+	done = l.hold()
+	if err := cmp.Or(recheck(ctx), ctx.Err()); err != nil {
+		done()
+		return nil, err
+	}
+	return done, nil
+}
+
+// hold keeps a granted slot until the function is called, or for slotLife.
+func (l *Limiter) hold() (done func()) {
+	release := func() { l.change(func() { l.inUse-- }) }
+	expiry := time.AfterFunc(slotLife, release)
+	return func() {
+		stillHeld := expiry.Stop()
+		if stillHeld {
 			release()
 		}
 	}
-	if waited {
-		if err := cmp.Or(recheck(ctx), ctx.Err()); err != nil {
-			done()
-			return nil, err
-		}
+}
+
+func (l *Limiter) abandon(w *waiter) {
+	w.abandoned = true
+	if w.isGranted() {
+		l.inUse--
 	}
-	return done, nil
 }
 
 func (w *waiter) isGranted() bool {
@@ -147,50 +155,59 @@ func (w *waiter) isGranted() bool {
 	}
 }
 
-func (t *Limiter) enqueue(w *waiter) {
+func (l *Limiter) enqueue(w *waiter) {
 	if !w.since.IsZero() {
-		i, _ := slices.BinarySearchFunc(t.urgent, w.since.Add(1), func(other *waiter, after time.Time) int { return other.since.Compare(after) })
-		t.urgent = slices.Insert(t.urgent, i, w)
-	} else if t.waiting[w.party] = append(t.waiting[w.party], w); len(t.waiting[w.party]) == 1 {
-		t.rotation = append(t.rotation, w.party)
+		i, _ := slices.BinarySearchFunc(l.urgent, w.since.Add(1), func(other *waiter, after time.Time) int { return other.since.Compare(after) })
+		l.urgent = slices.Insert(l.urgent, i, w)
+		return
 	}
+	if len(l.waiting[w.party]) == 0 {
+		l.rotation = append(l.rotation, w.party)
+	}
+	l.waiting[w.party] = append(l.waiting[w.party], w)
 }
 
-func (t *Limiter) dequeue() (w *waiter) {
-	if len(t.urgent) > 0 && (t.passed < urgentRun || len(t.rotation) == 0) {
-		w = t.urgent[0]
-		t.urgent = t.urgent[1:]
-		t.passed = t.passed + min(len(t.rotation), 1)
+func (l *Limiter) dequeue() (w *waiter) {
+	othersWait := len(l.rotation) > 0
+	othersAreDue := othersWait && l.passed >= urgentRun
+	if len(l.urgent) > 0 && !othersAreDue {
+		w = l.urgent[0]
+		l.urgent = l.urgent[1:]
+		if othersWait {
+			l.passed++
+		}
 		return w
 	}
-	party := t.rotation[0]
-	w = t.waiting[party][0]
-	t.waiting[party] = t.waiting[party][1:]
-	t.rotation = t.rotation[1:]
-	t.passed = 0
-	if len(t.waiting[party]) > 0 {
-		t.rotation = append(t.rotation, party)
+	party := l.rotation[0]
+	w = l.waiting[party][0]
+	l.waiting[party] = l.waiting[party][1:]
+	l.rotation = l.rotation[1:]
+	l.passed = 0
+	if len(l.waiting[party]) > 0 {
+		l.rotation = append(l.rotation, party)
 	} else {
-		delete(t.waiting, party)
+		delete(l.waiting, party)
 	}
 	return w
 }
 
-// change edits the state, and gives the turns that are then due.
-func (t *Limiter) change(edit func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for edit(); t.inUse < t.atOnce && len(t.urgent)+len(t.rotation) > 0; {
+// change edits the state, and gives the slots that are then due.
+func (l *Limiter) change(edit func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	edit()
+	for l.inUse < l.atOnce && len(l.urgent)+len(l.rotation) > 0 {
 		now := time.Now()
-		if now.Before(t.nextAt) {
-			if t.timer == nil {
-				t.timer = time.AfterFunc(t.nextAt.Sub(now), func() { t.change(func() { t.timer = nil }) })
+		if now.Before(l.nextAt) {
+			if l.timer == nil {
+				l.timer = time.AfterFunc(l.nextAt.Sub(now), func() { l.change(func() { l.timer = nil }) })
 			}
 			return
 		}
-		if w := t.dequeue(); !w.abandoned {
-			t.inUse = t.inUse + 1
-			t.nextAt = now.Add(t.interval - min(now.Sub(t.nextAt), burst))
+		w := l.dequeue()
+		if !w.abandoned {
+			l.inUse++
+			l.nextAt = now.Add(l.interval - min(now.Sub(l.nextAt), burst))
 			close(w.granted)
 		}
 	}

@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// served queues one taker for each letter, of which a capital is urgent, and returns the order of their turns.
-func served(t *testing.T, turns *Limiter, takers string) string {
-	turns.HoldOff(time.Second)
+// served queues one taker for each letter, of which a capital is urgent, and returns the order of their slots.
+func served(t *testing.T, slots *Limiter, takers string) string {
+	slots.HoldOff(time.Second)
 	var order []rune
 	var mu sync.Mutex
 	var all sync.WaitGroup
@@ -22,7 +22,7 @@ func served(t *testing.T, turns *Limiter, takers string) string {
 			ctx = Urgent(ctx)
 		}
 		all.Go(func() {
-			done, _ := turns.Take(ctx)
+			done, _ := slots.Take(ctx)
 			defer done()
 			mu.Lock()
 			defer mu.Unlock()
@@ -34,7 +34,7 @@ func served(t *testing.T, turns *Limiter, takers string) string {
 	return string(order)
 }
 
-func TestTheOrderOfTurns(t *testing.T) {
+func TestTheOrderOfSlots(t *testing.T) {
 	for name, c := range map[string]struct{ takers, want string }{
 		"a greedy party gets no more than another": {"aaaabbc", "abcabaa"},
 		"urgent work goes first, oldest first":     {"aabXY", "XYaba"},
@@ -50,41 +50,41 @@ func TestTheOrderOfTurns(t *testing.T) {
 	}
 }
 
-func TestTurnsKeepToTheirRate(t *testing.T) {
+func TestSlotsKeepToTheirRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, began := NewLimiter(64), time.Now()
-		turns.Limit(10)
-		served(t, turns, strings.Repeat("a", 51))
+		slots, began := NewLimiter(64), time.Now()
+		slots.Limit(10)
+		served(t, slots, strings.Repeat("a", 51))
 		if took := time.Since(began); took != 6*time.Second {
-			t.Fatalf("a second's pause and 51 turns at 10 a second took %s", took)
+			t.Fatalf("a second's pause and 51 slots at 10 a second took %s", took)
 		}
 	})
 }
 
-func TestATurnThatHangsOrIsGivenUpHoldsUpNobody(t *testing.T) {
+func TestASlotThatHangsOrIsGivenUpHoldsUpNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, began := NewLimiter(1), time.Now()
-		_, _ = turns.Take(t.Context())
-		impatient, cancel := context.WithTimeout(t.Context(), turnLife/2)
+		slots, began := NewLimiter(1), time.Now()
+		_, _ = slots.Take(t.Context())
+		impatient, cancel := context.WithTimeout(t.Context(), slotLife/2)
 		defer cancel()
-		if _, err := turns.Take(impatient); err == nil {
-			t.Fatal("two turns were in use at once")
+		if _, err := slots.Take(impatient); err == nil {
+			t.Fatal("two slots were in use at once")
 		}
-		if _, err := turns.Take(t.Context()); err != nil || time.Since(began) != turnLife {
+		if _, err := slots.Take(t.Context()); err != nil || time.Since(began) != slotLife {
 			t.Fatalf("after %s: %v", time.Since(began), err)
 		}
 	})
 }
 
-func TestWaitingForATurnUsesUpNoTimeLimit(t *testing.T) {
+func TestWaitingForASlotUsesUpNoTimeLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, began := NewLimiter(1), time.Now()
-		turns.HoldOff(time.Minute)
+		slots, began := NewLimiter(1), time.Now()
+		slots.HoldOff(time.Minute)
 		outer, cancelOuter := Within(t.Context(), 2*time.Second)
 		defer cancelOuter()
 		inner, cancelInner := Within(outer, 3*time.Second)
 		defer cancelInner()
-		if _, err := turns.Take(inner); err != nil {
+		if _, err := slots.Take(inner); err != nil {
 			t.Fatal(err)
 		}
 		if <-inner.Done(); time.Since(began) != time.Minute+2*time.Second || !errors.Is(inner.Err(), context.DeadlineExceeded) {
@@ -93,15 +93,15 @@ func TestWaitingForATurnUsesUpNoTimeLimit(t *testing.T) {
 	})
 }
 
-func TestOnlyATurnThatWasWaitedForIsRechecked(t *testing.T) {
+func TestOnlyASlotThatWasWaitedForIsRechecked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, unwanted := NewLimiter(1), errors.New("unwanted")
+		slots, unwanted := NewLimiter(1), errors.New("unwanted")
 		ctx := Rechecking(Rechecking(t.Context(), func() error { return unwanted }), func() error { return nil })
-		turns.HoldOff(time.Second)
-		if _, err := turns.Take(ctx); !errors.Is(err, unwanted) {
+		slots.HoldOff(time.Second)
+		if _, err := slots.Take(ctx); !errors.Is(err, unwanted) {
 			t.Fatal(err)
 		}
-		if _, err := turns.Take(ctx); err != nil {
+		if _, err := slots.Take(ctx); err != nil {
 			t.Fatal(err)
 		}
 	})

@@ -13,7 +13,7 @@ type clock struct {
 
 	mu    sync.Mutex
 	timer *time.Timer
-	// left is what remained at startedAt, and stops counts those who wait for a turn.
+	// left is what remained at startedAt, and stops counts those who wait for a slot.
 	left      time.Duration
 	startedAt time.Time
 	stops     int
@@ -30,7 +30,7 @@ func (l limited) Err() error {
 	return l.Context.Err()
 }
 
-// Within is context.WithTimeout, less the time spent waiting for turns. That is allclear's own delay, and
+// Within is context.WithTimeout, less the time spent waiting for slots. That is allclear's own delay, and
 // must never read as the silence of whoever is asked.
 func Within(parent context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
@@ -42,7 +42,7 @@ func Within(parent context.Context, limit time.Duration) (context.Context, conte
 	}
 }
 
-// Apart returns a context for work that others share. It keeps the place in the turns, and has no end, time limit or recheck.
+// Apart returns a context for work that others share. It keeps its place in the queue, and has no end, time limit or recheck.
 func Apart(ctx context.Context) context.Context {
 	return context.WithValue(context.WithValue(context.WithoutCancel(ctx), clockKey{}, nil), recheckKey{}, nil)
 }

@@ -53,8 +53,8 @@ func (s Status) Checkpoint(ctx context.Context) (uint64, error) {
 
 // Apply implements Model.
 func (s Status) Apply(ctx context.Context, changed map[string]uint64, checkpoint uint64) error {
-	for id := range changed {
-		if s.isCurrent(ctx, id) {
+	for id, sequence := range changed {
+		if s.isCurrent(ctx, id, sequence) {
 			delete(changed, id)
 		}
 	}
@@ -74,9 +74,13 @@ func (s Status) Apply(ctx context.Context, changed map[string]uint64, checkpoint
 	return nil
 }
 
-func (s Status) isCurrent(ctx context.Context, id string) bool {
-	verdict, lag, err := s.Store.Status(ctx, id)
-	return err == nil && verdict.ID != "" && lag == 0
+// isCurrent reports whether the drain's status has its outcome, or has reached the record with that sequence.
+func (s Status) isCurrent(ctx context.Context, id string, sequence uint64) bool {
+	status, err := s.Store.StatusTrace(ctx, id)
+	if err != nil || status.Verdict.State == "" {
+		return false
+	}
+	return status.Verdict.State.Ended() || status.Sequence >= sequence
 }
 
 // Advance moves the checkpoint. If that fails, the next catch-up only has more to read.

@@ -70,7 +70,8 @@ func (s *Store) Point(_ context.Context, opened events.Opened, firstSequence uin
 	defer s.lock()()
 	target := opened.Target
 	for _, name := range []string{target.Name, cmp.Or(target.Alias, target.Name)} {
-		if key := (pointerKey{opened.Cluster, typedAs(target, name), opened.Site.Endpoint, target.Name}); s.pointers[key].Sequence <= firstSequence {
+		key := pointerKey{opened.Cluster, typedAs(target, name), opened.Site.Endpoint, target.Name}
+		if s.pointers[key].Sequence <= firstSequence {
 			s.pointers[key] = projectors.Pointer{ID: opened.ID, Name: target.Name, Site: opened.Site, Sequence: firstSequence}
 		}
 	}

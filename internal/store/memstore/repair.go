@@ -15,7 +15,7 @@ import (
 // Lose removes the records of one log that the function picks, by their place in it, and returns how many.
 func (s *Store) Lose(id string, pick func(index, count int) bool) int {
 	defer s.lock()()
-	count := 0
+	var count int
 	index := -1
 	before := len(s.records)
 	for _, record := range s.records {
@@ -66,7 +66,10 @@ func (s *Store) Traces(ctx context.Context, part port.Part) iter.Seq2[port.Trace
 		s.mu.Lock()
 		ids := slices.Sorted(maps.Keys(s.statuses))
 		s.mu.Unlock()
-		for i := 0; i < len(ids) && yield(s.StatusTrace(ctx, ids[i])); i++ {
+		for _, id := range ids {
+			if !yield(s.StatusTrace(ctx, id)) {
+				return
+			}
 		}
 	}
 }

@@ -112,7 +112,8 @@ func (s *Store) Records(_ context.Context, id string, after uint64) iter.Seq2[po
 		records := s.records[sort.Search(len(s.records), func(i int) bool { return s.records[i].Sequence > after }):]
 		s.mu.Unlock()
 		for _, record := range records {
-			if (id == "" || record.ID == id) && !yield(record, nil) {
+			wanted := id == "" || record.ID == id
+			if wanted && !yield(record, nil) {
 				return
 			}
 		}

@@ -74,9 +74,11 @@ func (s suite) conflicts(err error) {
 func eventually[T comparable](s suite, what string, want T, read func() (T, error)) {
 	s.Helper()
 	for deadline := time.Now().Add(20 * time.Second); ; pace.Pause(s.Context(), 5*time.Millisecond) {
-		if got, err := read(); err == nil && got == want {
+		got, err := read()
+		if err == nil && got == want {
 			return
-		} else if time.Now().After(deadline) {
+		}
+		if time.Now().After(deadline) {
 			s.Fatalf("%s is %v, %v; want %v", what, got, err, want)
 		}
 	}
@@ -85,7 +87,8 @@ func eventually[T comparable](s suite, what string, want T, read func() (T, erro
 // drains returns two drains of one target, which no other test uses.
 func (s suite) drains() (first, second events.Opened) {
 	first = events.Opened{ID: journal.NewID(time.Now()), Cluster: s.Name(), UID: "uid", Target: events.Target{Kind: events.KindNomadNode, Name: "id", Alias: "name"}}
-	second, second.ID = first, journal.NewID(time.Now())
+	second = first
+	second.ID = journal.NewID(time.Now())
 	return first, second
 }
 
