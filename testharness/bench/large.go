@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"iter"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -74,34 +76,64 @@ func drainOneNode(ctx context.Context, pods int) (d largeDrain, err error) {
 }
 
 // measureReplay times parsing an exported log and deciding again: as allclear replay does, and with the whole log kept, as a test does.
-// The peer only decodes the lines.
+// The peer hands the same rules what encoding/json decodes, and checks no event.
 func measureReplay(exported []byte, results *table) error {
-	streamed := make([]time.Duration, 9)
-	kept := make([]time.Duration, 9)
-	decoded := make([]time.Duration, 9)
-	for i := range streamed {
+	var streamed, kept, peer, decoded []time.Duration
+	var err error
+	measure := func(work func() error) time.Duration {
+		runtime.GC()
 		began := time.Now()
-		_, streamErr := fsm.ReplaySeq(events.ScanLog(bytes.NewReader(exported)))
-		streamed[i] = time.Since(began)
-		began = time.Now()
-		log, readErr := events.ReadLog(bytes.NewReader(exported))
-		_, err := fsm.Replay(log)
-		kept[i] = time.Since(began)
-		if cmp.Or(streamErr, readErr, err) != nil {
-			return cmp.Or(streamErr, readErr, err)
-		}
-		began = time.Now()
-		for line := range bytes.Lines(exported) {
-			if err := json.Unmarshal(line, new(events.Event)); err != nil {
-				return err
-			}
-		}
-		decoded[i] = time.Since(began)
+		err = cmp.Or(work(), err)
+		return time.Since(began)
+	}
+	for range 9 {
+		streamed = append(streamed, measure(func() error { return replay(events.ScanLog(bytes.NewReader(exported))) }))
+		kept = append(kept, measure(func() error { return replayKept(exported) }))
+		peer = append(peer, measure(func() error { return replay(decodeBarely(exported)) }))
+		decoded = append(decoded, measure(func() error { return exhaust(decodeBarely(exported)) }))
+	}
+	if err != nil {
+		return err
 	}
 	count := bytes.Count(exported, []byte("\n"))
 	rate := func(took []time.Duration) int { return int(float64(count)/median(took).Seconds()/1000) * 1000 }
-	results.add(row{fmt.Sprintf("Offline replay of that drain's %d events", count), "400,000 a second", fmt.Sprint(rate(streamed), " a second"),
-		fmt.Sprint("`encoding/json` alone: ", rate(decoded)), rate(streamed) >= 400_000, noServer})
+	results.add(row{fmt.Sprintf("Offline replay of that drain's %d events", count), "no slower than `encoding/json`", fmt.Sprint(rate(streamed), " a second"),
+		fmt.Sprintf("`encoding/json` with the same rules: %d; alone: %d", rate(peer), rate(decoded)), rate(streamed) >= rate(peer), noServer})
 	results.note("The same, with the whole log kept in memory", fmt.Sprint(rate(kept), " a second"), "", noServer)
+	return nil
+}
+
+func replay(log iter.Seq2[events.Event, error]) error {
+	_, err := fsm.ReplaySeq(log)
+	return err
+}
+
+func replayKept(exported []byte) error {
+	log, err := events.ReadLog(bytes.NewReader(exported))
+	if err == nil {
+		_, err = fsm.Replay(log)
+	}
+	return err
+}
+
+func decodeBarely(exported []byte) iter.Seq2[events.Event, error] {
+	return func(yield func(events.Event, error) bool) {
+		decoder := json.NewDecoder(bytes.NewReader(exported))
+		for decoder.More() {
+			var event events.Event
+			err := decoder.Decode(&event)
+			if !yield(event, err) {
+				return
+			}
+		}
+	}
+}
+
+func exhaust(log iter.Seq2[events.Event, error]) error {
+	for _, err := range log {
+		if err != nil {
+			return err
+		}
+	}
 	return nil
 }
