@@ -103,7 +103,7 @@ func (e *engine) commit(answerLost bool) {
 		e.must(err)
 		e.log = append(e.log, recorded...)
 		e.known = e.known + len(recorded)
-		e.inspect(e.drain, recorded)
+		e.inspect(e.drain, observation, recorded)
 	}
 	if !answerLost {
 		e.pending = nil

@@ -38,7 +38,8 @@ type run struct {
 	cluster cluster
 	engines []*engine
 	log     []events.Event
-	// ranAtCheck is the truth at each final read. A verdict speaks for that moment.
+	// ranAtCheck is the truth at each final read, by its observation: the log has only a copy.
+	// A verdict speaks for that moment.
 	ranAtCheck map[*events.Check]bool
 	outcomes   int
 	fault      error
@@ -184,7 +185,7 @@ func (r *run) calm() {
 }
 
 // inspect checks the promises that hold at every write.
-func (r *run) inspect(drain *fsm.Drain, recorded []events.Event) {
+func (r *run) inspect(drain *fsm.Drain, observation events.Event, recorded []events.Event) {
 	if len(recorded) == 0 {
 		return
 	}
@@ -199,7 +200,7 @@ func (r *run) inspect(drain *fsm.Drain, recorded []events.Event) {
 		if r.outcomes > 1 {
 			r.must(errors.New("it ended twice"))
 		}
-		if ran, checked := r.ranAtCheck[recorded[0].Check]; event.Decision.State == events.Complete && (ran || !checked) {
+		if ran, checked := r.ranAtCheck[observation.Check]; event.Decision.State == events.Complete && (ran || !checked) {
 			r.must(ErrEarly)
 		}
 	}
