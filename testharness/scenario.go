@@ -44,10 +44,10 @@ func NewScenarioWith(terms events.Terms, target string, workloads ...string) *Sc
 		s.host = "node-1"
 	}
 	opened := events.Opened{ID: journal.NewID(s.now), Cluster: "default", Target: parsed, UID: target, Terms: terms}
-	return s.Observe(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: fsm.Rules}).
-		Observe(port.Target(events.TargetState{Closed: true})).
-		Arrives(workloads...).
-		Observe(events.Event{Type: events.TypeView, View: &events.View{}})
+	s.Observe(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: fsm.Rules})
+	s.Observe(port.Target(events.TargetState{Closed: true}))
+	s.Arrives(workloads...)
+	return s.Observe(events.Event{Type: events.TypeView, View: &events.View{}})
 }
 
 // Observe records any event, for what the other methods do not cover. A check hears from the

@@ -1,6 +1,5 @@
 // Package simulator runs allclear's watcher logic, rules and projectors against a model cluster that
-// knows the truth. One seed gives one drain with its faults, with no goroutine, clock or I/O. It
-// serves the adapters' own tests.
+// knows the truth. One seed gives one drain with its faults, with no goroutine, clock or I/O.
 //
 // Deprecated: it copies the engine, and leaves out gates, retries, takeovers and deadlines. allclear's
 // own simulator, which docs/proof.md describes, runs the real code.
@@ -94,22 +93,42 @@ func (c *cluster) evict(uid string) {
 
 // advance takes a workload one step towards its end, as its node would.
 func (c *cluster) advance(w *workload) {
-	switch {
-	case c.unreachable() || !w.Asked && !w.deleted && !w.WrittenOff:
-	case w.running:
+	toldToGo := w.Asked || w.deleted || w.WrittenOff
+	if c.unreachable() || !toldToGo {
+		return
+	}
+	if w.running {
 		w.running = false
-	case w.deleted:
+		return
+	}
+	if w.deleted {
+		return
+	}
+	switch {
 	case !w.Reported:
 		w.Reported = true
 		w.WrittenOff = false
-		c.update(w)
 	case !w.Released:
 		w.Released = true
-		c.update(w)
 	default:
 		w.deleted = true
-		c.update(w)
 	}
+	c.update(w)
+}
+
+// setCutOff cuts the node off, or brings it back. A node that returns stops what has no record.
+func (c *cluster) setCutOff(cutOff bool) {
+	c.cutOff = cutOff
+	c.unrecorded = false
+	c.touchNode()
+}
+
+func (c *cluster) switchOff() {
+	c.off = true
+	for _, w := range c.workloads {
+		w.running = false
+	}
+	c.touchNode()
 }
 
 // agent returns what the node itself says that it runs, or nil if it cannot be asked.

@@ -47,7 +47,8 @@ func (e *engine) restart() {
 	e.listed = false
 	e.sync()
 	memory := e.drain.Memory()
-	e.position, e.logic = memory.Position, e.Watcher(memory, e.observe)
+	e.position = memory.Position
+	e.logic = e.Watcher(memory, e.observe)
 }
 
 func (e *engine) sync() {
@@ -92,6 +93,14 @@ func (e *engine) watch() {
 	}
 }
 
+// catchUp delivers events until the watch has no more.
+func (e *engine) catchUp() {
+	e.watch()
+	for history := e.cluster.history; len(history) > 0 && e.position < history[len(history)-1].Rev; {
+		e.watch()
+	}
+}
+
 // commit stores what is pending under the guard. An engine that has missed an event reads it, and tries again later.
 func (e *engine) commit(answerLost bool) {
 	if e.known < len(e.log) {
@@ -102,7 +111,7 @@ func (e *engine) commit(answerLost bool) {
 		recorded, err := e.drain.Record(observation, e.cluster.now.Add(e.skew))
 		e.must(err)
 		e.log = append(e.log, recorded...)
-		e.known = e.known + len(recorded)
+		e.known += len(recorded)
 		e.inspect(e.drain, observation, recorded)
 	}
 	if !answerLost {
@@ -133,12 +142,17 @@ func (e *engine) act() {
 		e.observe(events.Event{Type: events.TypeTick})
 	}
 	if work.CheckAfter > 0 && len(e.pending) <= 2 {
-		e.logic.List(c.list(), c.rev, false)
-		check := &events.Check{After: work.CheckAfter}
-		e.ranAtCheck[check] = c.anyRunning()
-		if !c.unreachable() {
-			check.Heard = events.SignLease
-		}
-		e.observe(events.Event{Type: events.TypeCheck, Check: check})
+		e.finalRead(work.CheckAfter)
 	}
+}
+
+func (e *engine) finalRead(after int) {
+	c := &e.cluster
+	e.logic.List(c.list(), c.rev, false)
+	check := &events.Check{After: after}
+	e.ranAtCheck[check] = c.anyRunning()
+	if !c.unreachable() {
+		check.Heard = events.SignLease
+	}
+	e.observe(events.Event{Type: events.TypeCheck, Check: check})
 }

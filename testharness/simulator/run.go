@@ -48,28 +48,9 @@ type run struct {
 // Run plays one seed, and returns the verdict. If a promise is broken, the error holds the log, which replays.
 func (c Config) Run(seed uint64) (events.Verdict, error) {
 	r := &run{Config: c, random: rand.New(rand.NewPCG(seed, 0)), ranAtCheck: map[*events.Check]bool{}}
-	r.cluster.now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	r.cluster.touchNode()
-	r.cluster.private = r.random.IntN(3) == 0
-	for i := range r.random.IntN(5) {
-		r.cluster.start(fmt.Sprint("app-", i))
-	}
-	if r.random.IntN(8) == 0 { // a sick node, on which something runs that has no record
-		r.cluster.cutOff = true
-		r.cluster.unrecorded = true
-	}
-	var err error
-	r.log, err = new(fsm.Drain).Record(events.Event{Type: events.TypeOpened, Rules: fsm.Rules, Opened: &events.Opened{
-		ID: fmt.Sprint("seed-", seed), Cluster: "simulated", UID: Node, Target: events.Target{Kind: events.KindNode, Name: Node},
-		Terms: events.Terms{Policy: events.Policy{Act: true, Force: true, SkipData: true, SkipVolumes: true}},
-	}}, r.cluster.now)
-	r.must(err)
-	for range 1 + r.random.IntN(2) {
-		e := &engine{run: r, skew: time.Duration(r.random.IntN(61)-30) * time.Second}
-		e.restart()
-		r.engines = append(r.engines, e)
-	}
-	for step := 0; step < faultySteps && r.outcomes == 0 && r.fault == nil; step++ {
+	r.populate()
+	r.open(fmt.Sprint("seed-", seed))
+	for step := 0; step < faultySteps && r.goesOn(); step++ {
 		r.step()
 	}
 	r.calm()
@@ -86,6 +67,38 @@ func (c Config) Run(seed uint64) (events.Verdict, error) {
 	return verdict, nil
 }
 
+func (r *run) populate() {
+	c := &r.cluster
+	c.now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	c.touchNode()
+	c.private = r.random.IntN(3) == 0
+	for i := range r.random.IntN(5) {
+		c.start(fmt.Sprint("app-", i))
+	}
+	if r.random.IntN(8) == 0 { // a sick node, on which something runs that has no record
+		c.cutOff = true
+		c.unrecorded = true
+	}
+}
+
+// open begins the log, and starts one or two engines on it.
+func (r *run) open(id string) {
+	opened := events.Opened{
+		ID: id, Cluster: "simulated", UID: Node, Target: events.Target{Kind: events.KindNode, Name: Node},
+		Terms: events.Terms{Policy: events.Policy{Act: true, Force: true, SkipData: true, SkipVolumes: true}},
+	}
+	log, err := new(fsm.Drain).Record(events.Event{Type: events.TypeOpened, Rules: fsm.Rules, Opened: &opened}, r.cluster.now)
+	r.must(err)
+	r.log = log
+	for range 1 + r.random.IntN(2) {
+		e := &engine{run: r, skew: time.Duration(r.random.IntN(61)-30) * time.Second}
+		e.restart()
+		r.engines = append(r.engines, e)
+	}
+}
+
+func (r *run) goesOn() bool { return r.outcomes == 0 && r.fault == nil }
+
 func (r *run) must(err error) {
 	if r.fault == nil {
 		r.fault = err
@@ -100,6 +113,8 @@ func (r *run) step() {
 	if len(c.workloads) > 0 {
 		w = c.workloads[r.random.IntN(len(c.workloads))]
 	}
+	recorded := w != nil && !w.deleted
+	deleted := w != nil && w.deleted
 	switch n := r.random.IntN(200); {
 	case n < 60:
 		e.watch()
@@ -122,18 +137,18 @@ func (r *run) step() {
 		}
 	case n < 187: // events that are dropped: the watch expires
 		c.compacted = c.rev
-	case n < 191 && w != nil && !w.deleted && r.logged(w.UID): // a force delete of a workload that allclear could know of
+	case n < 191 && recorded && r.logged(w.UID): // a force delete of a workload that allclear could know of
 		w.deleted = true
 		c.update(w)
-	case n < 194 && w != nil && w.deleted && len(c.workloads) < 8: // a namesake that tolerates the cordon
+	case n < 194 && deleted && len(c.workloads) < 8: // a namesake that tolerates the cordon
 		c.start(w.Name)
-	case n == 194 && c.cutOff && w != nil && !w.deleted && !w.Reported:
+	case n == 194 && c.cutOff && recorded && !w.Reported:
 		w.WrittenOff = true
 		c.update(w)
-	case n >= 195 && n < 199 && (c.cutOff || n == 195):
-		c.cutOff = !c.cutOff
-		c.unrecorded = false // a node that returns stops what has no record
-		c.touchNode()
+	case n == 195 && !c.cutOff:
+		c.setCutOff(true)
+	case n >= 195 && n < 199 && c.cutOff:
+		c.setCutOff(false)
 	}
 }
 
@@ -141,46 +156,55 @@ func (r *run) logged(uid string) bool {
 	return slices.ContainsFunc(r.log, func(e events.Event) bool { return e.Workload != nil && e.Workload.UID == uid })
 }
 
-// calm stops the faults and leaves one engine. If the drain then waits on proof that cannot come, an
-// operator does what its blocker says: switches the machine off, and attests.
+// calm stops the faults and leaves one engine.
 func (r *run) calm() {
-	c := &r.cluster
+	const operatorWaits = 20 // rounds
 	e := r.engines[0]
-	if c.cutOff {
-		c.cutOff = false
-		c.unrecorded = false
-		c.touchNode()
+	if r.cluster.cutOff {
+		r.cluster.setCutOff(false)
 	}
-	for round := 0; round < calmRounds && r.outcomes == 0 && r.fault == nil; round++ {
-		c.now = c.now.Add(time.Second)
-		for _, w := range c.workloads {
-			c.advance(w)
-		}
-		for e.watch(); len(c.history) > 0 && e.position < c.history[len(c.history)-1].Rev; {
-			e.watch()
-		}
-		e.sync()
-		e.commit(false)
-		work := e.drain.Work()
-		e.act()
-		e.commit(false)
-		if work.CheckAfter > 0 && !c.anyRunning() && r.outcomes == 0 && e.drain.Work().CheckAfter == work.CheckAfter {
-			r.must(errors.New("everything had stopped, and one read did not complete it"))
-		}
-		unproven := len(work.Open) > 0 && !slices.ContainsFunc(work.Open, func(w events.Workload) bool { return !fsm.Unaccounted(w) })
-		if round > 20 && unproven && !c.off && (c.private || r.Polls) {
-			c.off = true
-			for _, w := range c.workloads {
-				w.running = false
-			}
-			c.touchNode()
-		}
-		if len(e.drain.Attestable()) > 0 && c.off {
-			e.observe(events.Event{Type: events.TypeAttest, Attest: &events.Statement{By: "simulator", Reason: "switched off"}})
+	for round := 0; round < calmRounds && r.goesOn(); round++ {
+		work := r.calmRound(e)
+		if round > operatorWaits {
+			r.operate(e, work)
 		}
 	}
 	if r.outcomes == 0 {
 		r.must(errors.New("it did not end once the faults had stopped"))
+	}
+}
+
+// calmRound lets a second pass, and returns the work that the engine did in it.
+func (r *run) calmRound(e *engine) fsm.Work {
+	c := &r.cluster
+	c.now = c.now.Add(time.Second)
+	for _, w := range c.workloads {
+		c.advance(w)
+	}
+	e.catchUp()
+	e.sync()
+	e.commit(false)
+	work := e.drain.Work()
+	e.act()
+	e.commit(false)
+	readInVain := work.CheckAfter > 0 && e.drain.Work().CheckAfter == work.CheckAfter
+	if readInVain && !c.anyRunning() && r.outcomes == 0 {
+		r.must(errors.New("everything had stopped, and one read did not complete it"))
+	}
+	return work
+}
+
+// operate does what the blocker says, if the drain waits on proof that cannot come: it switches the machine off, and attests.
+func (r *run) operate(e *engine, work fsm.Work) {
+	c := &r.cluster
+	accounted := func(w events.Workload) bool { return !fsm.Unaccounted(w) }
+	unproven := len(work.Open) > 0 && !slices.ContainsFunc(work.Open, accounted)
+	cannotAsk := c.private || r.Polls
+	if unproven && cannotAsk && !c.off {
+		c.switchOff()
+	}
+	if c.off && len(e.drain.Attestable()) > 0 {
+		e.observe(events.Event{Type: events.TypeAttest, Attest: &events.Statement{By: "simulator", Reason: "switched off"}})
 	}
 }
 
@@ -200,7 +224,9 @@ func (r *run) inspect(drain *fsm.Drain, observation events.Event, recorded []eve
 		if r.outcomes > 1 {
 			r.must(errors.New("it ended twice"))
 		}
-		if ran, checked := r.ranAtCheck[observation.Check]; event.Decision.State == events.Complete && (ran || !checked) {
+		ran, checked := r.ranAtCheck[observation.Check]
+		wasClear := checked && !ran
+		if event.Decision.State == events.Complete && !wasClear {
 			r.must(ErrEarly)
 		}
 	}
