@@ -30,15 +30,20 @@ type delivery struct {
 
 	consumer atomic.Pointer[natsjs.Consumer]
 	asking   sync.Mutex
-	noted    bookmark
+	noted    checkpoint
 	failures atomic.Uint64
 	gone     atomic.Bool
 }
 
-// bookmark is the first message that the endpoint may lack. It outlives the consumer.
-type bookmark struct {
+// checkpoint is the first message that the endpoint may lack. It outlives the consumer.
+type checkpoint struct {
 	Next uint64    `json:"next"`
 	At   time.Time `json:"at"`
+}
+
+func parseCheckpoint(stored []byte) (mark checkpoint, found bool) {
+	err := json.Unmarshal(stored, &mark)
+	return mark, err == nil
 }
 
 // connect finds the consumer, or makes it. A new endpoint must not act on last year's all-clears, so
@@ -53,8 +58,7 @@ func (d *delivery) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var mark bookmark
-	if json.Unmarshal(value, &mark) == nil && time.Since(mark.At) < webhookAbandon {
+	if mark, found := parseCheckpoint(value); found && time.Since(mark.At) < webhookAbandon {
 		config.DeliverPolicy = natsjs.DeliverByStartSequencePolicy
 		config.OptStartSeq = mark.Next
 	}
@@ -63,15 +67,16 @@ func (d *delivery) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if info := consumer.CachedInfo(); config.OptStartSeq > 0 && info.Delivered.Consumer == 0 && info.Created.After(began) {
+	info := consumer.CachedInfo()
+	isNew := info.Delivered.Consumer == 0 && info.Created.After(began)
+	if isNew && config.OptStartSeq > 0 {
 		zerolog.Ctx(ctx).Warn().Str("webhook", d.label).Msg("a webhook's consumer had been deleted; made it again from where it stood, so some messages may come twice")
 	}
-	info := consumer.CachedInfo()
 	d.consumer.Store(&consumer)
 	return d.note(ctx, info)
 }
 
-// note stores the bookmark when it has moved, and once a day.
+// note stores the checkpoint when it has moved, and once a day.
 func (d *delivery) note(ctx context.Context, info *natsjs.ConsumerInfo) error {
 	next := max(info.AckFloor.Stream+1, d.noted.Next, info.Config.OptStartSeq)
 	if info.NumAckPending == 0 {
@@ -81,25 +86,28 @@ func (d *delivery) note(ctx context.Context, info *natsjs.ConsumerInfo) error {
 		return nil
 	}
 	cell := d.store.DeliveredCell(d.name)
-	mark := bookmark{next, time.Now()}
 	stored, revision, err := cell.Get(ctx)
-	var other bookmark
-	if json.Unmarshal(stored, &other) == nil {
-		mark.Next = max(mark.Next, other.Next)
-	} else if info.AckFloor.Stream == 0 && info.NumAckPending > 0 {
-		return err // where an earlier release's consumer began is not known
+	if err != nil {
+		return err
 	}
-	value, marshalErr := json.Marshal(mark)
-	err = errors.Join(err, marshalErr)
-	if err == nil {
-		_, err = cell.Swap(ctx, revision, value)
+	earlier, found := parseCheckpoint(stored)
+	if !found && info.AckFloor.Stream == 0 && info.NumAckPending > 0 {
+		return nil // where an earlier release's consumer began is not known
 	}
-	if err == nil {
-		d.noted = mark
-	} else if errors.Is(err, port.ErrConflict) {
+	mark := checkpoint{Next: max(next, earlier.Next), At: time.Now()}
+	value, err := json.Marshal(mark)
+	if err != nil {
+		return err
+	}
+	_, err = cell.Swap(ctx, revision, value)
+	if errors.Is(err, port.ErrConflict) {
 		return nil // another replica has just done so
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	d.noted = mark
+	return nil
 }
 
 // info is asked for by scrapes too, and the client caches it without a lock.
@@ -119,33 +127,46 @@ func (d *delivery) backlog(ctx context.Context) (uint64, error) {
 
 func (d *delivery) run(ctx context.Context) {
 	log := zerolog.Ctx(ctx).With().Str("webhook", d.label).Logger()
+	ctx = log.WithContext(ctx)
 	lookedAt := time.Now()
-	for failures := 0; ctx.Err() == nil && !d.gone.Load(); {
-		waiting, cancel := context.WithTimeout(ctx, pullWait)
-		msg, err := (*d.consumer.Load()).Next(natsjs.FetchContext(waiting))
-		cancel()
+	var failedLooks int
+	for ctx.Err() == nil && !d.gone.Load() {
+		msg, err := d.next(ctx)
 		if err == nil {
-			pace.Pause(ctx, d.handle(log.WithContext(ctx), msg))
+			quietFor := d.handle(ctx, msg)
+			pace.Pause(ctx, quietFor)
 		} else {
-			pace.Pause(ctx, pace.BackOff(failures, time.Minute))
+			pace.Pause(ctx, pace.BackOff(failedLooks, time.Minute))
 		}
 		if err == nil && time.Since(lookedAt) < pullWait {
 			continue
 		}
 		lookedAt = time.Now()
-		if err := d.look(ctx); err == nil {
-			failures = 0
-		} else if failures++; ctx.Err() == nil {
+		err = d.look(ctx)
+		if err == nil {
+			failedLooks = 0
+			continue
+		}
+		failedLooks++
+		if ctx.Err() == nil {
 			log.Warn().Err(err).Msg("a webhook's consumer cannot be read; trying again")
 		}
 	}
 }
 
+func (d *delivery) next(ctx context.Context) (natsjs.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, pullWait)
+	defer cancel()
+	return (*d.consumer.Load()).Next(natsjs.FetchContext(ctx))
+}
+
+// look notes how far the consumer has got, or makes it again.
 func (d *delivery) look(ctx context.Context) error {
 	info, err := d.info(ctx)
 	if errors.Is(err, natsjs.ErrConsumerNotFound) {
 		return d.connect(ctx)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return d.note(ctx, info)
@@ -163,12 +184,15 @@ func (d *delivery) handle(ctx context.Context, msg natsjs.Msg) time.Duration {
 		return 0
 	}
 	tries := 1
-	refused := &refusal{}
 	if meta, err := msg.Metadata(); err == nil {
 		tries = int(meta.NumDelivered)
 	}
 	d.failures.Add(1)
-	if errors.As(err, &refused) && refused.status == http.StatusGone {
+	refused, answered := errors.AsType[*refusal](err)
+	if !answered {
+		refused = &refusal{}
+	}
+	if refused.status == http.StatusGone {
 		d.gone.Store(true)
 		zerolog.Ctx(ctx).Error().Msg("a webhook answered 410 Gone, so it is sent nothing more until serve restarts; its messages are kept")
 	} else {

@@ -23,55 +23,99 @@ const (
 )
 
 // whileLeading runs act whenever this replica holds the lease. The lease only saves work: two
-// replicas that both believe they hold it still store one outcome. A follower times it by its own
-// clock, from when it last saw it change.
+// replicas that both believe they hold it still store one outcome.
 func whileLeading(ctx context.Context, lease port.Cell, act func(context.Context)) {
-	self := fmt.Sprint(fsm.Rules, ":", rand.Text())
-	var acting sync.WaitGroup
-	stop := func() {}
-	var leading bool
-	var revision uint64
-	var changedAt, renewedAt time.Time
-	for urgent := pace.Urgent(ctx); ; {
-		holder, latest, err := lease.Get(urgent)
-		if err == nil && latest > revision || changedAt.IsZero() {
-			revision = latest
-			changedAt = time.Now()
+	c := &candidate{lease: lease, self: fmt.Sprint(fsm.Rules, ":", rand.Text())}
+	urgent := pace.Urgent(ctx)
+	var endTerm func() // nil unless it leads
+	for {
+		leading := endTerm != nil
+		holds := c.contend(urgent, leading)
+		if holds && !leading {
+			endTerm = beginTerm(ctx, act)
 		}
-		mine := string(holder) == self
-		if began := time.Now(); err == nil && (mine || rulesOf(holder) < fsm.Rules || time.Since(changedAt) > leaseDuration) {
-			// A replica that lags may have answered, so the newest revision known is the one to swap.
-			latest, err = lease.Swap(urgent, revision, []byte(self))
-			if err == nil {
-				revision = latest
-				changedAt = time.Now()
-				renewedAt = began
-			} else if errors.Is(err, port.ErrConflict) && latest == 0 {
-				revision = 0 // the store was replaced
-			}
-		}
-		age := time.Since(renewedAt)
-		slow := leading && age < leasePatience && (mine && err == nil || errors.Is(err, context.DeadlineExceeded))
-		if holds := slow || age < leaseDuration && (mine || age < leaseInterval || err != nil); holds && !leading {
-			term, cancel := context.WithCancel(ctx)
-			leading = true
-			stop = cancel
-			acting.Go(func() { act(term) })
-		} else if !holds && leading {
-			leading = false
-			stop()
-			acting.Wait()
+		if !holds && leading {
+			endTerm()
+			endTerm = nil
 		}
 		if !pace.Pause(ctx, leaseInterval) {
 			break
 		}
 	}
-	stop()
-	acting.Wait()
-	if leading {
+	if endTerm != nil {
+		endTerm()
 		// Handing it over spares the next replica the wait. If this fails, the lease runs out.
-		_, _ = lease.Swap(context.WithoutCancel(ctx), revision, nil)
+		_, _ = lease.Swap(context.WithoutCancel(ctx), c.revision, nil)
 	}
+}
+
+// beginTerm starts act. The function that it returns stops that, and waits for it.
+func beginTerm(ctx context.Context, act func(context.Context)) (end func()) {
+	term, cancel := context.WithCancel(ctx)
+	var acting sync.WaitGroup
+	acting.Go(func() { act(term) })
+	return func() {
+		cancel()
+		acting.Wait()
+	}
+}
+
+// candidate is one replica's view of the lease.
+type candidate struct {
+	lease port.Cell
+	self  string
+	// revision is the newest that it knows. It times another's lease by its own clock, from changedAt.
+	revision  uint64
+	changedAt time.Time
+	// renewedAt is when its last write began that succeeded.
+	renewedAt time.Time
+}
+
+// contend renews or takes the lease if it may, and reports whether to lead now.
+func (c *candidate) contend(ctx context.Context, leading bool) bool {
+	holder, err := c.read(ctx)
+	mine := string(holder) == c.self
+	free := rulesOf(holder) < fsm.Rules || time.Since(c.changedAt) > leaseDuration
+	mayWrite := mine || free
+	if err == nil && mayWrite {
+		err = c.write(ctx)
+	}
+
+	age := time.Since(c.renewedAt)
+	renewed := mine && err == nil
+	storeIsOnlySlow := renewed || errors.Is(err, context.DeadlineExceeded)
+	if leading && storeIsOnlySlow && age < leasePatience {
+		return true
+	}
+	justTaken := age < leaseInterval
+	lostToAnother := err == nil && !mine && !justTaken
+	return age < leaseDuration && !lostToAnother
+}
+
+func (c *candidate) read(ctx context.Context) (holder []byte, _ error) {
+	holder, latest, err := c.lease.Get(ctx)
+	changed := err == nil && latest > c.revision
+	if changed || c.changedAt.IsZero() {
+		c.revision = latest
+		c.changedAt = time.Now()
+	}
+	return holder, err
+}
+
+// write swaps the newest revision known, since a NATS server that lags may have answered the read.
+func (c *candidate) write(ctx context.Context) error {
+	began := time.Now()
+	latest, err := c.lease.Swap(ctx, c.revision, []byte(c.self))
+	if errors.Is(err, port.ErrConflict) && latest == 0 {
+		c.revision = 0 // the store was replaced
+	}
+	if err != nil {
+		return err
+	}
+	c.revision = latest
+	c.changedAt = time.Now()
+	c.renewedAt = began
+	return nil
 }
 
 // rulesOf returns the version of the rules that the lease's holder has, or zero if it names none or there is no holder.

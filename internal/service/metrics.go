@@ -77,72 +77,106 @@ func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
 	}
 }
 
+// scrape takes the values of one scrape.
+type scrape chan<- prometheus.Metric
+
+func (s scrape) set(gauge *prometheus.Desc, value float64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, value, labels...)
+}
+
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	set := func(description *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labels...)
-	}
-	for _, p := range m.service.replicas {
-		set(m.acting, oneIf(p.acting.Load()), string(p.orchestrator))
-		if p.noticer != nil {
-			_, stale := p.noticer.health()
-			set(m.stale, stale.Seconds(), string(p.orchestrator))
-		}
-	}
-	set(m.lag, max(time.Since(*m.service.auditedAt.Load())-catchUpInterval, 0).Seconds(), "audit")
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	set(m.writable, oneIf(m.service.writeFault() == nil))
-	if faults := m.service.faults.Load(); faults != nil {
-		counts := map[port.Part]float64{port.PartLog: 0}
-		for _, fault := range *faults {
-			counts[fault.Part]++
-		}
-		for part, count := range counts {
-			set(m.faults, count, string(part))
+	m.collectReplicas(out)
+	m.collectStore(out)
+	m.collectAlerts(out)
+	m.collectWebhooks(ctx, out)
+	m.collectOpenDrains(ctx, out)
+}
+
+func (m *metrics) collectReplicas(out scrape) {
+	for _, replica := range m.service.replicas {
+		out.set(m.acting, oneIf(replica.acting.Load()), string(replica.orchestrator))
+		if replica.noticer != nil {
+			_, stale := replica.noticer.health()
+			out.set(m.stale, stale.Seconds(), string(replica.orchestrator))
 		}
 	}
+}
+
+func (m *metrics) collectStore(out scrape) {
+	auditLag := max(time.Since(*m.service.auditedAt.Load())-catchUpInterval, 0)
+	out.set(m.lag, auditLag.Seconds(), "audit")
+	out.set(m.writable, oneIf(m.service.writeFault() == nil))
+	faults := m.service.faults.Load()
+	if faults == nil {
+		return
+	}
+	counts := map[port.Part]float64{port.PartLog: 0}
+	for _, fault := range *faults {
+		counts[fault.Part]++
+	}
+	for part, count := range counts {
+		out.set(m.faults, count, string(part))
+	}
+}
+
+func (m *metrics) collectAlerts(out scrape) {
 	for _, alert := range m.service.alerts.raised() {
-		set(m.stuck, time.Since(alert.Since).Seconds(), render.Target(alert.Target))
+		out.set(m.stuck, time.Since(alert.Since).Seconds(), render.Target(alert.Target))
 	}
 	for _, alert := range m.service.rollAlerts.raised() {
-		set(m.stuckRoll, time.Since(alert.Since).Seconds(), alert.Roll)
+		out.set(m.stuckRoll, time.Since(alert.Since).Seconds(), alert.Roll)
 	}
+}
+
+func (m *metrics) collectWebhooks(ctx context.Context, out scrape) {
 	for _, d := range m.service.deliveries {
 		out <- prometheus.MustNewConstMetric(m.failures, prometheus.CounterValue, float64(d.failures.Load()), d.label)
-		set(m.gone, oneIf(d.gone.Load()), d.label)
+		out.set(m.gone, oneIf(d.gone.Load()), d.label)
 		if backlog, err := d.backlog(ctx); err == nil {
-			set(m.backlog, float64(backlog), d.label)
+			out.set(m.backlog, float64(backlog), d.label)
 		}
 	}
-	var backlog projectors.Backlog
-	var lag time.Duration
-	store := m.service.Store
-	for _, orchestrator := range []events.Orchestrator{events.Kubernetes, events.Nomad} {
-		ids, err := store.Claimed(ctx, m.service.Engine.Cluster, orchestrator)
-		if err != nil {
-			return // absent gauges are truer than zeros
-		}
-		for _, id := range ids {
-			verdict, behind, err := store.Status(ctx, id)
-			if err != nil {
-				return
-			}
-			lag = max(lag, behind)
-			backlog.Add(verdict)
-		}
+}
+
+func (m *metrics) collectOpenDrains(ctx context.Context, out scrape) {
+	backlog, lag, err := m.readBacklog(ctx)
+	if err != nil {
+		return // absent gauges are truer than zeros
 	}
 	for _, state := range []events.State{events.Draining, events.Waiting} {
-		set(m.open, float64(backlog.States[state]), string(state))
+		out.set(m.open, float64(backlog.States[state]), string(state))
 	}
 	for reason, count := range backlog.Blockers {
-		set(m.blockers, float64(count), string(reason))
+		out.set(m.blockers, float64(count), string(reason))
 	}
 	var oldest time.Duration
 	if !backlog.Oldest.IsZero() {
 		oldest = time.Since(backlog.Oldest)
 	}
-	set(m.oldest, oldest.Seconds())
-	set(m.lag, lag.Seconds(), "status")
+	out.set(m.oldest, oldest.Seconds())
+	out.set(m.lag, lag.Seconds(), "status")
+}
+
+// readBacklog sums up the statuses of the open drains. The lag is that of the one furthest behind its log.
+func (m *metrics) readBacklog(ctx context.Context) (backlog projectors.Backlog, lag time.Duration, _ error) {
+	store := m.service.Store
+	for _, orchestrator := range []events.Orchestrator{events.Kubernetes, events.Nomad} {
+		ids, err := store.Claimed(ctx, m.service.Engine.Cluster, orchestrator)
+		if err != nil {
+			return backlog, lag, err
+		}
+		for _, id := range ids {
+			verdict, behind, err := store.Status(ctx, id)
+			if err != nil {
+				return backlog, lag, err
+			}
+			lag = max(lag, behind)
+			backlog.Add(verdict)
+		}
+	}
+	return backlog, lag, nil
 }
 
 func oneIf(condition bool) float64 {

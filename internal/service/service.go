@@ -92,82 +92,124 @@ type Service struct {
 	metrics    *metrics
 	deliveries []*delivery
 	// faults is nil until the store has been checked once, and recheck has it checked again.
-	faults    atomic.Pointer[[]archive.Fault]
-	recheck   pace.Signal
+	faults  atomic.Pointer[[]archive.Fault]
+	recheck pace.Signal
+	// auditedAt is when the audit's last catch-up began that succeeded.
 	auditedAt atomic.Pointer[time.Time]
+	// awaitStart comes before work that grows with the history.
+	awaitStart func()
 }
 
 // Run serves until the context ends.
 func (s *Service) Run(parent context.Context) error {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
-	s.metrics = newMetrics(s)
+	s.prepare(ctx)
+	if err := s.addReplicas(ctx); err != nil {
+		return err
+	}
+	if err := s.makeConsumers(ctx); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	if err := s.startWebhooks(ctx, group); err != nil {
+		return err
+	}
+	if err := s.respond(ctx); err != nil {
+		return err
+	}
+	s.startLoops(ctx, group)
+	err := group.Wait()
+	if parent.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (s *Service) prepare(ctx context.Context) {
 	s.Engine.Machine = s.machine
+	s.metrics = newMetrics(s)
 	s.recheck = pace.NewSignal()
 	s.rolls = journal.NewRolls(s.Store, s.Engine.Cluster)
 	s.alerts = newAlerter(s, false)
 	s.rollAlerts = &rollAlerter{alerter: newAlerter(s, true)}
-	awaitStart := sync.OnceFunc(s.starter(ctx))
-	for _, orchestrator := range s.Orchestrators {
+	s.awaitStart = sync.OnceFunc(func() { s.settleIn(ctx) })
+}
+
+func (s *Service) addReplicas(ctx context.Context) error {
+	for i, orchestrator := range s.Orchestrators {
 		replica, err := NewReplica(s.Engine, s.Store, orchestrator, s.Notice)
-		if err == nil {
-			err = s.bind(ctx, orchestrator)
-		}
 		if err != nil {
 			return err
 		}
+		if err := s.bind(ctx, orchestrator); err != nil {
+			return err
+		}
 		replica.Ended = s.ended
-		if len(s.replicas) == 0 {
+		if i == 0 { // one prunes for the whole cluster
 			replica.Retain = s.Retain
-			replica.beforePruning = awaitStart
+			replica.beforePruning = s.awaitStart
 		}
 		if replica.noticer != nil {
 			replica.noticer.everyClosing = s.NoticeCordons
 		}
 		s.replicas = append(s.replicas, replica)
 	}
-	if err := s.makeConsumers(ctx); err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	cluster := events.Token(s.Engine.Cluster)
-	cached := journal.WithCache(ctx)
-	outcomes, err := s.Webhooks.start(ctx, group, s.Store, feed{"", s.Engine.Cluster, "drain.*." + cluster + ".>", s.Store.Consumer})
+	return nil
+}
+
+func (s *Service) startWebhooks(ctx context.Context, group *errgroup.Group) error {
+	cluster := s.Engine.Cluster
+	outcomes, err := s.Webhooks.start(ctx, group, s.Store, webhookSource{
+		cluster: cluster, subject: "drain.*." + events.Token(cluster) + ".>", consumer: s.Store.Consumer,
+	})
 	if err != nil {
 		return err
 	}
-	alerts, err := s.AlertWebhooks.start(ctx, group, s.Store, feed{"alert-", s.Engine.Cluster, "alert.stuck." + cluster + ".>", s.Store.AlertConsumer})
+	alerts, err := s.AlertWebhooks.start(ctx, group, s.Store, webhookSource{
+		prefix: "alert-", cluster: cluster, subject: "alert.stuck." + events.Token(cluster) + ".>", consumer: s.Store.AlertConsumer,
+	})
 	s.deliveries = append(outcomes, alerts...)
-	if err != nil {
-		return err
-	}
+	return err
+}
+
+// respond subscribes to the requests that come over NATS.
+func (s *Service) respond(ctx context.Context) error {
+	cluster := s.Engine.Cluster
 	for _, replica := range s.replicas {
-		if err := remote.Respond(ctx, s.Conn, s.Engine.Cluster, replica.orchestrator, writable{s.Engine, s.writeFault}); err != nil {
+		if err := remote.Respond(ctx, s.Conn, cluster, replica.orchestrator, writable{s.Engine, s.writeFault}); err != nil {
 			return err
 		}
-		group.Go(func() error { return replica.Run(cached) })
 	}
-	if err := cmp.Or(remote.RespondToAudits(ctx, s.Conn, s.Audit, s.rollsOf), remote.RespondToRolls(ctx, s.Conn, s.Engine.Cluster, s.rolls, s.refusesRolls)); err != nil {
+	if err := remote.RespondToAudits(ctx, s.Conn, s.Audit, s.rollsOf); err != nil {
 		return err
+	}
+	return remote.RespondToRolls(ctx, s.Conn, cluster, s.rolls, s.refusesRolls)
+}
+
+// startLoops starts all that runs for as long as the service. Only a replica or the HTTP server can end it.
+func (s *Service) startLoops(ctx context.Context, group *errgroup.Group) {
+	cached := journal.WithCache(ctx)
+	start := func(ctx context.Context, loop func(context.Context)) {
+		group.Go(func() error {
+			loop(ctx)
+			return nil
+		})
 	}
 	s.auditedAt.Store(new(time.Now()))
-	group.Go(func() error { awaitStart(); keepUp(cached, "audit", s.Audit.CatchUp, &s.auditedAt); return nil })
-	group.Go(func() error {
-		keepUp(cached, "status", project.Status{Store: s.Store}.CatchUp, new(atomic.Pointer[time.Time]))
-		return nil
-	})
-	group.Go(func() error { keepUp(ctx, "rolls", s.tendRolls, new(atomic.Pointer[time.Time])); return nil })
+	for _, replica := range s.replicas {
+		group.Go(func() error { return replica.Run(cached) })
+	}
+	start(cached, s.keepAuditCurrent)
+	start(cached, func(ctx context.Context) { keepUp(ctx, "status", project.Status{Store: s.Store}.CatchUp) })
+	start(ctx, func(ctx context.Context) { keepUp(ctx, "rolls", s.tendRolls) })
 	if s.StuckAfter > 0 {
-		group.Go(func() error { s.alerts.run(ctx); return nil })
-		group.Go(func() error { s.rollAlerts.run(ctx); return nil })
+		start(ctx, s.alerts.run)
+		start(ctx, s.rollAlerts.run)
 	}
-	group.Go(func() error { awaitStart(); s.keepVerifying(ctx); return nil })
-	group.Go(func() error { s.tellOfWriteFaults(ctx); return nil })
+	start(ctx, s.keepVerifying)
+	start(ctx, s.tellOfWriteFaults)
 	group.Go(func() error { return s.serveHTTP(ctx) })
-	if err := group.Wait(); parent.Err() == nil {
-		return err
-	}
-	return nil
 }
 
 func (s *Service) refusesRolls() error {
@@ -203,10 +245,11 @@ func (s *Service) makeConsumers(ctx context.Context) error {
 				// A new subscriber must not act on last year's all-clears.
 				config.DeliverPolicy = natsjs.DeliverNewPolicy
 			}
-			if err := journal.Retry(ctx, func() error {
+			err := journal.Retry(ctx, func() error {
 				_, err := s.Store.Consumer(ctx, config)
 				return err
-			}); err != nil {
+			})
+			if err != nil {
 				return fmt.Errorf("the consumer %s: %w", name, err)
 			}
 		}
@@ -215,12 +258,12 @@ func (s *Service) makeConsumers(ctx context.Context) error {
 }
 
 func (s *Service) machine(ctx context.Context, target events.Target) (port.MachineState, error) {
-	for _, p := range s.replicas {
-		if p.orchestrator == target.Kind.Orchestrator() && p.noticer != nil {
-			if err := p.ready(); err != nil {
+	for _, replica := range s.replicas {
+		if replica.orchestrator == target.Kind.Orchestrator() && replica.noticer != nil {
+			if err := replica.ready(); err != nil {
 				return port.MachineState{}, err
 			}
-			return p.noticer.fleet.Machine(ctx, target.Name)
+			return replica.noticer.fleet.Machine(ctx, target.Name)
 		}
 	}
 	return port.MachineState{}, nil
@@ -246,8 +289,7 @@ func (s *Service) bind(ctx context.Context, orchestrator events.Orchestrator) er
 		if err != nil || string(stored) == string(value) {
 			return err
 		}
-		var bound events.Site
-		if revision > 0 && !s.Rebind && (json.Unmarshal(stored, &bound) != nil || !bound.Same(here)) {
+		if revision > 0 && !s.Rebind && !isSite(stored, here) {
 			return port.Permanent(fmt.Errorf("the name %q is bound to another %s cluster: give this one its own --cluster, "+
 				"or --rebind if it replaces that one", s.Engine.Cluster, orchestrator))
 		}
@@ -256,15 +298,31 @@ func (s *Service) bind(ctx context.Context, orchestrator events.Orchestrator) er
 	})
 }
 
-// keepUp runs one read model's catch-ups, and notes when the last that succeeded began.
-func keepUp(ctx context.Context, model string, catchUp func(context.Context) error, currentAt *atomic.Pointer[time.Time]) {
+func isSite(stored []byte, site events.Site) bool {
+	var bound events.Site
+	err := json.Unmarshal(stored, &bound)
+	return err == nil && bound.Same(site)
+}
+
+// keepUp runs one read model's catch-ups.
+func keepUp(ctx context.Context, model string, catchUp func(context.Context) error) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if began, err := time.Now(), catchUp(ctx); err == nil {
-			currentAt.Store(&began)
-		} else if ctx.Err() == nil {
+		if err := catchUp(ctx); err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Str("projector", model).Msg("a read model is falling behind")
 		}
 	}, catchUpInterval)
+}
+
+func (s *Service) keepAuditCurrent(ctx context.Context) {
+	s.awaitStart()
+	keepUp(ctx, "audit", func(ctx context.Context) error {
+		began := time.Now()
+		if err := s.Audit.CatchUp(ctx); err != nil {
+			return err
+		}
+		s.auditedAt.Store(&began)
+		return nil
+	})
 }
 
 func (s *Service) ready(ctx context.Context) error {

@@ -15,39 +15,54 @@ import (
 	"github.com/allclear-io/allclear/internal/store/archive"
 )
 
-// starter returns what comes before work that grows with the history. The first read of the clusters goes first.
-func (s *Service) starter(ctx context.Context) func() {
+// settleIn lets the first read of the clusters go first, and then makes the disk safe to read whole.
+func (s *Service) settleIn(ctx context.Context) {
 	const patience = 5 * time.Second
-	return func() {
-		_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, patience, false, func(ctx context.Context) (bool, error) { return s.ready(ctx) == nil, nil })
-		if s.DefuseDisk == nil || ctx.Err() != nil {
-			return
-		} else if err := s.DefuseDisk(); err != nil {
-			zerolog.Ctx(ctx).Warn().Err(err).Msg("the data folder could not be checked for damage")
-		}
+	isReady := func(ctx context.Context) (bool, error) { return s.ready(ctx) == nil, nil }
+	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, patience, false, isReady) // it goes on either way
+	if s.DefuseDisk == nil || ctx.Err() != nil {
+		return
+	}
+	if err := s.DefuseDisk(); err != nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("the data folder could not be checked for damage")
 	}
 }
 
 // keepVerifying checks the whole store: at the start, every hour, and each minute while it is damaged.
 func (s *Service) keepVerifying(ctx context.Context) {
-	log := zerolog.Ctx(ctx)
+	s.awaitStart()
 	for {
 		pause := time.Minute
-		findings, err := archive.Verify(ctx, s.Store, nil)
-		if err != nil && ctx.Err() == nil {
-			log.Warn().Err(err).Msg("the store could not be checked for damage")
-		} else if err == nil {
-			if before := s.faults.Swap(&findings.Faults); len(findings.Faults) == 0 {
-				pause = time.Hour
-			} else if first := findings.Faults[0]; before == nil || len(*before) != len(findings.Faults) {
-				log.Error().Int("faults", len(findings.Faults)).Str("part", string(first.Part)).Str("drain", first.Drain).Str("first", first.Message).
-					Msg("the store is damaged; allclear verify names what is lost, and how to recover")
-			}
+		if s.verify(ctx) {
+			pause = time.Hour
 		}
 		if !s.recheck.Await(ctx, pause) {
 			return
 		}
 	}
+}
+
+// verify notes the store's faults, and logs them if their number is news.
+func (s *Service) verify(ctx context.Context) (whole bool) {
+	log := zerolog.Ctx(ctx)
+	findings, err := archive.Verify(ctx, s.Store, nil)
+	if err != nil {
+		if ctx.Err() == nil {
+			log.Warn().Err(err).Msg("the store could not be checked for damage")
+		}
+		return false
+	}
+	faults := findings.Faults
+	before := s.faults.Swap(&faults)
+	if len(faults) == 0 {
+		return true
+	}
+	if before == nil || len(*before) != len(faults) {
+		first := faults[0]
+		log.Error().Int("faults", len(faults)).Str("part", string(first.Part)).Str("drain", first.Drain).Str("first", first.Message).
+			Msg("the store is damaged; allclear verify names what is lost, and how to recover")
+	}
+	return false
 }
 
 func (s *Service) writeFault() error {
@@ -59,7 +74,8 @@ func (s *Service) writeFault() error {
 
 // tellOfWriteFaults reaches the clients that follow a drain. They would see only a log that has gone quiet.
 func (s *Service) tellOfWriteFaults(ctx context.Context) {
-	for failing := false; pace.Pause(ctx, remote.FaultInterval); {
+	var failing bool
+	for pace.Pause(ctx, remote.FaultInterval) {
 		fault := s.writeFault()
 		if fault != nil {
 			remote.TellOfFault(s.Conn, fault)

@@ -47,51 +47,69 @@ func supervise(ctx context.Context, e *engine.Engine, orchestrator events.Orches
 	var runners sync.WaitGroup
 	defer runners.Wait()
 	runners.Go(func() { // a drain lasts, so each gets a worker of its own
-		for id, over := s.queue.Get(); !over; id, over = s.queue.Get() {
+		for {
+			id, shutDown := s.queue.Get()
+			if shutDown {
+				return
+			}
 			runners.Go(func() { s.run(ctx, id) })
 		}
 	})
 	for {
-		for id := range s.finished.Range {
-			s.finished.Delete(id)
-			s.taken.Delete(id)
-		}
-		began := time.Now()
-		ids, err := e.Store.Claimed(ctx, e.Cluster, orchestrator)
-		if err != nil && ctx.Err() == nil {
-			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot list the open drains")
-		}
-		for _, id := range ids {
-			if _, taken := s.taken.LoadOrStore(id, true); !taken {
-				s.queue.Add(id)
-			}
-		}
-		// The pause bounds the cost of a long list, and of other clusters' writes, which also raise the signal.
-		if !pace.Pause(ctx, max(20*time.Millisecond, min(time.Duration(len(ids))*time.Millisecond/2, 10*time.Since(began)))) || !wake.Await(ctx, journal.Recheck) {
+		pause := s.queueClaimed(ctx)
+		if !pace.Pause(ctx, pause) || !wake.Await(ctx, journal.Recheck) {
 			return nil
 		}
 	}
 }
 
+// queueClaimed queues the drains that it has not taken yet. The pause that it returns bounds the cost of a long list,
+// and of other clusters' writes, which also wake the supervisor.
+func (s *supervisor) queueClaimed(ctx context.Context) (pause time.Duration) {
+	for id := range s.finished.Range {
+		s.finished.Delete(id)
+		s.taken.Delete(id)
+	}
+	began := time.Now()
+	ids, err := s.engine.Store.Claimed(ctx, s.engine.Cluster, s.orchestrator)
+	if err != nil && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot list the open drains")
+	}
+	for _, id := range ids {
+		_, taken := s.taken.LoadOrStore(id, true)
+		if !taken {
+			s.queue.Add(id)
+		}
+	}
+	byLength := time.Duration(len(ids)) * time.Millisecond / 2
+	byCost := 10 * time.Since(began)
+	return max(20*time.Millisecond, min(byLength, byCost))
+}
+
 func (s *supervisor) run(ctx context.Context, id string) {
 	defer s.queue.Done(id)
 	log := zerolog.Ctx(ctx).With().Str("drain", id).Logger()
-	switch verdict, err := s.engine.Run(ctx, id); {
+	verdict, err := s.engine.Run(ctx, id)
+	switch {
 	case ctx.Err() != nil:
+		s.drop(id)
 	case err == nil:
 		log.Info().Stringer("target", verdict.Target).Str("state", string(verdict.State)).Msg("drain ended")
 		s.unopened.Delete(id)
 		s.ended(verdict)
 		s.queue.Forget(id)
 		s.finished.Store(id, true)
-		return
 	case errors.Is(err, journal.ErrUnknown):
 		s.awaitOpening(ctx, id)
+		s.drop(id)
 	default:
 		log.Warn().Err(err).Msg("drain interrupted; it will be resumed")
 		s.queue.AddRateLimited(id)
-		return
 	}
+}
+
+// drop leaves the drain for the next list of claims to find.
+func (s *supervisor) drop(id string) {
 	s.queue.Forget(id)
 	s.taken.Delete(id)
 }
@@ -99,7 +117,8 @@ func (s *supervisor) run(ctx context.Context, id string) {
 // awaitOpening gives whoever made a claim time to write its log, and then frees the target.
 func (s *supervisor) awaitOpening(ctx context.Context, id string) {
 	const patience = 30 * time.Second
-	if since, _ := s.unopened.LoadOrStore(id, time.Now()); time.Since(since.(time.Time)) < patience {
+	since, _ := s.unopened.LoadOrStore(id, time.Now())
+	if time.Since(since.(time.Time)) < patience {
 		return
 	}
 	s.unopened.Delete(id)

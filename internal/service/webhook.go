@@ -37,38 +37,50 @@ func NewWebhooks(urls []string, secret string) (Webhooks, error) {
 	var webhooks Webhooks
 	for i, text := range urls {
 		endpoint, err := url.Parse(text)
-		if err != nil || endpoint.Host == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
+		if err != nil || !isHTTP(endpoint) {
 			return Webhooks{}, fmt.Errorf("webhook %d is not an http or https URL", i+1)
 		}
 		webhooks.endpoints = append(webhooks.endpoints, endpoint)
 	}
 	var err error
 	webhooks.signer, err = standardwebhooks.NewWebhook(secret)
-	if len(urls) > 0 && (err != nil || len(secret) < 32) {
+	usable := err == nil && len(secret) >= 32
+	if len(urls) > 0 && !usable {
 		return Webhooks{}, errors.New("a webhook needs --webhook-secret-file, holding whsec_ and at least 24 random bytes in base64")
 	}
 	return webhooks, nil
 }
 
-// feed is what a set of webhooks is sent.
-type feed struct {
+func isHTTP(endpoint *url.URL) bool {
+	hasScheme := endpoint.Scheme == "http" || endpoint.Scheme == "https"
+	return hasScheme && endpoint.Host != ""
+}
+
+// webhookSource is what a set of webhooks is sent.
+type webhookSource struct {
 	prefix, cluster, subject string
 	consumer                 func(context.Context, natsjs.ConsumerConfig) (natsjs.Consumer, error)
 }
 
 // start gives each endpoint a durable consumer of its own, which the replicas share. So a dead
 // endpoint delays no other, and nothing is lost while no replica runs.
-func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store Store, from feed) (deliveries []*delivery, _ error) {
+func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store deliveryStore, from webhookSource) (deliveries []*delivery, _ error) {
 	for i, endpoint := range w.endpoints {
 		d := &delivery{
-			store: store, makeConsumer: from.consumer, label: fmt.Sprintf("%s%d:%s", from.prefix, i+1, endpoint.Host),
-			name: from.prefix + "webhook-" + wire.Digest(from.cluster, endpoint.String()), subject: from.subject,
-			send: func(ctx context.Context, msg natsjs.Msg) error { return w.deliver(ctx, endpoint, msg) },
+			store:        store,
+			makeConsumer: from.consumer,
+			name:         from.prefix + "webhook-" + wire.Digest(from.cluster, endpoint.String()),
+			subject:      from.subject,
+			label:        fmt.Sprintf("%s%d:%s", from.prefix, i+1, endpoint.Host),
+			send:         func(ctx context.Context, msg natsjs.Msg) error { return w.deliver(ctx, endpoint, msg) },
 		}
 		if err := journal.Retry(ctx, func() error { return d.connect(ctx) }); err != nil {
 			return nil, fmt.Errorf("the webhook to %s: %w", endpoint.Host, err)
 		}
-		group.Go(func() error { d.run(ctx); return nil })
+		group.Go(func() error {
+			d.run(ctx)
+			return nil
+		})
 		deliveries = append(deliveries, d)
 	}
 	return deliveries, nil
@@ -109,39 +121,59 @@ var webhookClient = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-func (w Webhooks) deliver(ctx context.Context, endpoint *url.URL, msg natsjs.Msg) error {
+func cloudEventOf(msg natsjs.Msg) cloudEvent {
+	// The first release, which set no such header, encoded none.
+	encoded := msg.Headers().Get("ce-datacontenttype") != ""
 	attribute := func(name string) string {
 		value := msg.Headers().Get("ce-" + name)
-		// The first release, which set no such header, encoded none.
-		if decoded, err := url.PathUnescape(value); err == nil && msg.Headers().Get("ce-datacontenttype") != "" {
+		if decoded, err := url.PathUnescape(value); err == nil && encoded {
 			return decoded
 		}
 		return value
 	}
-	body, err := json.Marshal(cloudEvent{
-		attribute("specversion"), attribute("id"), attribute("type"), attribute("source"), attribute("subject"), attribute("time"),
-		"application/json", msg.Data(),
-	})
+	return cloudEvent{
+		SpecVersion:     attribute("specversion"),
+		ID:              attribute("id"),
+		Type:            attribute("type"),
+		Source:          attribute("source"),
+		Subject:         attribute("subject"),
+		Time:            attribute("time"),
+		DataContentType: "application/json",
+		Data:            msg.Data(),
+	}
+}
+
+func (w Webhooks) signedRequest(ctx context.Context, endpoint *url.URL, event cloudEvent) (*http.Request, error) {
+	body, err := json.Marshal(event)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	now := time.Now()
-	signature, err := w.signer.Sign(attribute("id"), now, body)
+	signature, err := w.signer.Sign(event.ID, now, body)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoint.String(), bytes.NewReader(body))
 	if err != nil {
-		return errors.New("the request could not be made")
+		return nil, errors.New("the request could not be made")
 	}
 	request.Header.Set("Content-Type", "application/cloudevents+json")
-	request.Header.Set(standardwebhooks.HeaderWebhookID, attribute("id"))
+	request.Header.Set(standardwebhooks.HeaderWebhookID, event.ID)
 	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+	return request, nil
+}
+
+func (w Webhooks) deliver(ctx context.Context, endpoint *url.URL, msg natsjs.Msg) error {
+	request, err := w.signedRequest(ctx, endpoint, cloudEventOf(msg))
+	if err != nil {
+		return err
+	}
 	response, err := webhookClient.Do(request)
-	if failure := (*url.Error)(nil); errors.As(err, &failure) {
-		return failure.Err // without the URL
-	} else if err != nil {
+	if failure, quotesURL := errors.AsType[*url.Error](err); quotesURL {
+		return failure.Err
+	}
+	if err != nil {
 		return err
 	}
 	defer response.Body.Close()

@@ -1,16 +1,10 @@
 package wire
 
 import (
-	"cmp"
 	"context"
-	"net/url"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/text/when"
 )
 
 // MaxPage is the most drains that one query returns.
@@ -55,82 +49,6 @@ type Grouping string
 
 // ByNamespace answers "which team".
 const ByNamespace Grouping = "namespace"
-
-// Parameters are those that ParseQuery reads.
-var Parameters = []string{
-	"cluster", "namespace", "target", "search", "workload", "blocker", "killed", "harmed", "evidence", "by", "state",
-	"since", "until", "zone", "before", "limit", "group-by",
-}
-
-// ParseQuery reads a query from HTTP parameters, or from flags of the same names.
-func ParseQuery(values url.Values, now time.Time) (q Query, err error) {
-	q = Query{
-		Cluster: values.Get("cluster"), Search: values.Get("search"), Workload: values.Get("workload"), Blocker: values.Get("blocker"),
-		GroupBy: Grouping(values.Get("group-by")), Evidence: events.Evidence(values.Get("evidence")), By: values.Get("by"),
-		Before: values.Get("before"), Limit: 100,
-	}
-	for name, flag := range map[string]*bool{"killed": &q.Killed, "harmed": &q.Harmed} {
-		*flag, err = strconv.ParseBool(cmp.Or(values.Get(name), "false"))
-		if err != nil {
-			return q, Usagef("%s %q: use true or false", name, values.Get(name))
-		}
-	}
-	if q.GroupBy != "" && q.GroupBy != ByNamespace {
-		return q, Usagef("group-by %q: use namespace", q.GroupBy)
-	}
-	if name := values.Get("zone"); name != "" {
-		zone, err := time.LoadLocation(name)
-		now = now.In(cmp.Or(zone, time.UTC))
-		if err != nil {
-			return q, Usagef("zone %q is not a time zone, such as Europe/Berlin", name)
-		}
-	}
-	if text := values.Get("since"); text != "" {
-		q.Since, _, err = when.Time(text, now)
-		if err != nil {
-			return q, Usagef("since: %v", err)
-		}
-	}
-	if text := values.Get("until"); text != "" {
-		_, q.Until, err = when.Time(text, now)
-		if err != nil {
-			return q, Usagef("until: %v", err)
-		}
-		if q.Until.Before(q.Since) {
-			return q, Usagef("until is before since")
-		}
-	}
-	for name := range strings.FieldsFuncSeq(values.Get("state"), func(r rune) bool { return r == ',' }) {
-		switch state := events.State(strings.ReplaceAll(strings.ToLower(name), "-", "_")); {
-		case state == "open":
-			q.States = append(q.States, events.Draining, events.Waiting)
-		case state.Ended() || state == events.Draining || state == events.Waiting:
-			q.States = append(q.States, state)
-		default:
-			return q, Usagef("state %q: use open, draining, waiting, complete, timed_out, cancelled or failed", name)
-		}
-	}
-	if !slices.Contains([]events.Evidence{"", events.Confirmed, events.Attested, events.Presumed}, q.Evidence) {
-		return q, Usagef("evidence %q: use confirmed, attested or presumed", q.Evidence)
-	}
-	if text := values.Get("target"); text != "" {
-		q.Target, err = events.ParseTarget(text)
-		if err != nil {
-			return q, Usagef("%v", err)
-		}
-		if !strings.Contains(text, "/") {
-			q.Target.Kind = "" // a bare name is looked for among all kinds
-		}
-	}
-	q.Target.Namespace = values.Get("namespace")
-	if text := values.Get("limit"); text != "" {
-		q.Limit, err = strconv.Atoi(text)
-		if err != nil || q.Limit < 0 {
-			return q, Usagef("limit %q is not a count", text)
-		}
-	}
-	return q, nil
-}
 
 // Report sums up drains that have ended.
 type Report struct {
@@ -184,10 +102,11 @@ type Cost struct {
 
 // FindAll pages up to the query's limit, or with none to the end, and reports whether there are more.
 func FindAll(ctx context.Context, auditor Auditor, query Query) (ids []string, more bool, err error) {
-	for wanted := query.Limit; ; query.Before = ids[len(ids)-1] {
+	wanted := query.Limit
+	for {
 		query.Limit = MaxPage
 		if wanted > 0 {
-			query.Limit = min(wanted-len(ids), MaxPage-1) + 1
+			query.Limit = min(wanted-len(ids)+1, MaxPage) // the extra one shows that there are more
 		}
 		page, err := auditor.Find(ctx, query)
 		ids = append(ids, page...)
@@ -197,5 +116,6 @@ func FindAll(ctx context.Context, auditor Auditor, query Query) (ids []string, m
 		if err != nil || len(page) < query.Limit {
 			return ids, false, err
 		}
+		query.Before = ids[len(ids)-1]
 	}
 }

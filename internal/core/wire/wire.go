@@ -17,7 +17,7 @@ type Service interface {
 	Predict(ctx context.Context, request Request) (Forecast, error)
 	// Machines returns the nodes that the target's name or selector picks.
 	Machines(ctx context.Context, request Request) ([]Machine, error)
-	// Tell adds a person's or a hook's word to a drain.
+	// Tell adds a person's statement or a hook's outcome to a drain.
 	Tell(ctx context.Context, instruction Instruction) (Reply, error)
 	// Restore undoes allclear's own closing of the target.
 	Restore(ctx context.Context, request Request) (Reply, error)
@@ -95,8 +95,10 @@ type Machine struct {
 // BootedSince reports whether the machine has restarted since it had that Boot.
 func (m Machine) BootedSince(boot string) bool {
 	const slack = 15 // seconds; a time worked out from an uptime wavers
-	before, err := strconv.ParseInt(boot, 10, 64)
-	if after, afterErr := strconv.ParseInt(m.Boot, 10, 64); err == nil && afterErr == nil && before > 1e9 {
+	before, beforeErr := strconv.ParseInt(boot, 10, 64)
+	after, afterErr := strconv.ParseInt(m.Boot, 10, 64)
+	areTimes := beforeErr == nil && afterErr == nil && before > 1e9
+	if areTimes {
 		return after > before+slack
 	}
 	return m.Boot != "" && m.Boot != boot

@@ -72,14 +72,14 @@ func (u User) account() string {
 		imports = append(imports, fmt.Sprintf("{service: {account: %s, subject: %s}}", account, quote(subject)))
 		allowed = append(allowed, quote(subject))
 	}
-	// NATS itself would answer a consumer's info with "JetStream not enabled", so that request takes a detour.
+	// NATS itself would answer a consumer's info with "JetStream not enabled", so that request is mapped to another subject.
 	var mappings []string
 	for _, name := range slices.Sorted(maps.Keys(u.Consumers)) {
 		info := quote("$JS.API.CONSUMER.INFO.DRAIN." + name)
-		detour := quote("allclear.consumer." + name)
-		imports = append(imports, fmt.Sprintf("{service: {account: %s, subject: %s}, to: %s}", account, info, detour))
-		mappings = append(mappings, info+": "+detour)
-		allowed = append(allowed, info, detour)
+		alias := quote("allclear.consumer." + name)
+		imports = append(imports, fmt.Sprintf("{service: {account: %s, subject: %s}, to: %s}", account, info, alias))
+		mappings = append(mappings, info+": "+alias)
+		allowed = append(allowed, info, alias)
 	}
 	return fmt.Sprintf("  %s {\n    users: [{user: %s, password: %s, permissions: {publish: %s}}]\n    imports: %s\n    mappings: {%s}\n  }\n",
 		quote(account+"_"+u.Name), quote(u.Name), quote(u.Password), list(allowed), list(imports), strings.Join(mappings, ", "))

@@ -32,6 +32,10 @@ const (
 	Write Right = "write"
 )
 
+func isUnknown(right Right) bool {
+	return !slices.Contains([]Right{Read, Request, Attest, Write}, right)
+}
+
 // User is one entry of a users file.
 type User struct {
 	Name string `json:"name"`
@@ -89,7 +93,7 @@ func (u User) validate(taken map[string]bool) error {
 		return errors.New("the name must be unique, and of letters, digits, - and _")
 	case u.Password == "" || strings.ContainsFunc(u.Password, unicode.IsControl):
 		return errors.New("the password is empty or has control characters")
-	case len(u.Rights) == 0 || slices.ContainsFunc(u.Rights, func(r Right) bool { return !slices.Contains([]Right{Read, Request, Attest, Write}, r) }):
+	case len(u.Rights) == 0 || slices.ContainsFunc(u.Rights, isUnknown):
 		return errors.New("the rights must be among read, request, attest and write")
 	}
 	taken[u.Name] = true

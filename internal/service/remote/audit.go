@@ -35,11 +35,15 @@ func (c *Caller) Report(ctx context.Context, query wire.Query) (wire.Report, err
 func RespondToAudits(ctx context.Context, conn *nats.Conn, auditor wire.Auditor, rolls func(cluster string) *journal.Rolls) error {
 	return respond(ctx, conn, Subject("*", "*", anyOrchestrator, audit), func(ctx context.Context, msg *nats.Msg) (result envelope, err error) {
 		request, err := decode[auditRequest](msg.Data)
-		if err == nil && request.Rolls != nil {
+		if err != nil {
+			return envelope{}, err
+		}
+		switch {
+		case request.Rolls != nil:
 			result, err = readRolls(ctx, rolls(request.Rolls.Cluster), *request.Rolls)
-		} else if err == nil && request.Report {
+		case request.Report:
 			result.Report, err = auditor.Report(ctx, request.Query)
-		} else if err == nil {
+		default:
 			result.IDs, err = auditor.Find(ctx, request.Query)
 		}
 		return result, err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -42,17 +43,21 @@ func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 // Predict implements wire.Service.
 func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
 	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Check, request)
-	unknown := func(field string) bool {
-		return err != nil && strings.Contains(err.Error(), `unknown field "`+field+`"`)
-	}
-	if request.Rehearsal != nil && unknown("rehearsal") || request.Glance && unknown("glance") {
+	cannotRehearse := request.Rehearsal != nil && isUnknownField(err, "rehearsal")
+	cannotGlance := request.Glance && isUnknownField(err, "glance")
+	if cannotRehearse || cannotGlance { // an older service still has the rest to say
 		request.Rehearsal = nil
 		request.Glance = false
-		request.Recordless = false // an older service still has the rest to say
+		request.Recordless = false
 		return c.Predict(ctx, request)
 	}
 	answer.Forecast.Presence = answer.Presence
 	return answer.Forecast, err
+}
+
+// isUnknownField goes by the text, which is all that a released service sends.
+func isUnknownField(err error, field string) bool {
+	return err != nil && strings.Contains(err.Error(), `unknown field "`+field+`"`)
 }
 
 // Machines implements wire.Service.
@@ -91,18 +96,17 @@ func verbOf(instruction wire.Instruction) Verb {
 	return Attest
 }
 
-func call[T wire.Request | wire.Instruction | wire.RollWrite | auditRequest](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (envelope, error) {
+func call[T payload](ctx context.Context, c *Caller, orchestrator events.Orchestrator, verb Verb, request T) (envelope, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return envelope{}, err
 	}
 	subject := Subject(userToken(c.User), events.Token(c.Cluster), orchestrator, verb)
-	var msg *nats.Msg
 	// Another replica answers when the one that got the request is frozen or has just died.
 	for try := 1; ; try++ {
-		msg, err = c.request(ctx, subject, body)
+		msg, err := c.request(ctx, subject, body)
 		if err == nil {
-			break
+			return openEnvelope(msg.Data)
 		}
 		if errors.Is(err, nats.ErrPermissionViolation) {
 			return envelope{}, fmt.Errorf("these credentials lack the right to %s: %w", verb, err)
@@ -111,55 +115,79 @@ func call[T wire.Request | wire.Instruction | wire.RollWrite | auditRequest](ctx
 			return envelope{}, fmt.Errorf("no allclear serve answers for %s in the cluster %q: %w", orchestrator, c.Cluster, err)
 		}
 	}
+}
+
+// openEnvelope returns the service's answer, or its error.
+func openEnvelope(data []byte) (envelope, error) {
 	var answer envelope
-	switch err := json.Unmarshal(msg.Data, &answer); {
-	case err != nil:
+	if err := json.Unmarshal(data, &answer); err != nil {
 		return envelope{}, fmt.Errorf("the service's answer is damaged: %w", err)
-	case answer.Usage:
+	}
+	if answer.Usage {
 		return envelope{}, &wire.UsageError{Message: answer.Error}
-	case answer.Error != "":
+	}
+	if answer.Error != "" {
 		return envelope{}, answerError{answer.Error, answer.Cause}
 	}
 	return answer, nil
 }
 
+// request asks once. It withdraws the request if the caller leaves, or the service stays silent for answerTimeout.
 func (c *Caller) request(ctx context.Context, subject string, body []byte) (*nats.Msg, error) {
 	patience, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	silence := time.AfterFunc(answerTimeout, func() { cancel(context.DeadlineExceeded) })
 	defer silence.Stop()
-	defer cancel(nil)
+
 	replies, err := c.Conn.SubscribeSync(c.Conn.NewInbox())
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = replies.Unsubscribe() }()
-	before := c.Conn.LastError()
-	if err := c.Conn.PublishMsg(&nats.Msg{Subject: subject, Reply: replies.Subject, Header: nats.Header{patientHeader: {replies.Subject}}, Data: body}); err != nil {
+	earlierError := c.Conn.LastError()
+	request := &nats.Msg{Subject: subject, Reply: replies.Subject, Header: nats.Header{patientHeader: {replies.Subject}}, Data: body}
+	if err := c.Conn.PublishMsg(request); err != nil {
 		return nil, err
 	}
 	defer func() {
 		if patience.Err() != nil {
-			sayFarewell(c.Conn, ticket{subject, replies.Subject})
+			withdraw(c.Conn, ticket{subject, replies.Subject})
 		}
 	}()
-	// A refusal arrives before the answer to the flush, which saves waiting out the timeout.
-	flushing, stop := context.WithTimeout(ctx, answerTimeout)
-	defer stop()
-	if err := c.Conn.FlushWithContext(flushing); err != nil {
+	if err := c.confirmSent(ctx, earlierError); err != nil {
 		return nil, err
 	}
-	if last := c.Conn.LastError(); last != before && errors.Is(last, nats.ErrPermissionViolation) {
-		return nil, last
+	return awaitAnswer(patience, replies, silence)
+}
+
+// confirmSent fails if NATS has refused the request. A refusal arrives before the answer to a flush, which saves
+// waiting out the timeout.
+func (c *Caller) confirmSent(ctx context.Context, earlierError error) error {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	if err := c.Conn.FlushWithContext(ctx); err != nil {
+		return err
 	}
-	for told := false; ; told = true {
-		msg, err := replies.NextMsgWithContext(patience)
+	if last := c.Conn.LastError(); last != earlierError && errors.Is(last, nats.ErrPermissionViolation) {
+		return last
+	}
+	return nil
+}
+
+// awaitAnswer starts the silence anew whenever the service says that it is still working.
+func awaitAnswer(ctx context.Context, replies *nats.Subscription, silence *time.Timer) (*nats.Msg, error) {
+	warnOnce := sync.OnceFunc(func() {
+		zerolog.Ctx(ctx).Warn().Msg("allclear serve is still working on this request: its cluster is slow, or its --max-requests holds it back")
+	})
+	for {
+		msg, err := replies.NextMsgWithContext(ctx)
 		if err != nil {
-			return nil, cmp.Or(context.Cause(patience), err)
-		} else if msg.Header.Get(workingHeader) == "" {
-			return msg, nil
-		} else if !told {
-			zerolog.Ctx(ctx).Warn().Msg("allclear serve is still working on this request: its cluster is slow, or its --max-requests holds it back")
+			return nil, cmp.Or(context.Cause(ctx), err)
 		}
+		if msg.Header.Get(workingHeader) == "" {
+			return msg, nil
+		}
+		warnOnce()
 		silence.Reset(answerTimeout)
 	}
 }

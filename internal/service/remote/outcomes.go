@@ -23,21 +23,28 @@ func WatchOutcomes(ctx context.Context, conn *nats.Conn, durable string, ready f
 	consumer, err := outcomeConsumer(ctx, js, durable)
 	if err != nil && durable == "" { // a user who may only read can still subscribe
 		return subscribeToOutcomes(ctx, conn, ready, handle)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("the consumer %s cannot be read or made; with --users, it must be among this user's consumers: %w", durable, err)
 	}
-	for ready(); ctx.Err() == nil; {
+	ready()
+	return consumeOutcomes(ctx, consumer, durable != "", handle)
+}
+
+func consumeOutcomes(ctx context.Context, consumer natsjs.Consumer, durable bool, handle func([]byte) error) error {
+	for ctx.Err() == nil {
 		msg, err := consumer.Next(natsjs.FetchMaxWait(time.Second))
 		if errors.Is(err, natsjs.ErrConsumerDeleted) || errors.Is(err, nats.ErrConnectionClosed) {
 			return err
-		} else if err != nil {
+		}
+		if err != nil {
 			pace.Pause(ctx, 50*time.Millisecond)
 			continue
 		}
 		if err := handle(msg.Data()); err != nil {
 			return errors.Join(err, msg.Nak())
 		}
-		if durable != "" {
+		if durable {
 			acking, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 			_ = msg.DoubleAck(acking) // or it comes again
 			cancel()
@@ -52,7 +59,8 @@ func outcomeConsumer(ctx context.Context, js natsjs.JetStream, durable string) (
 		if err != nil {
 			return nil, err
 		}
-		return stream.OrderedConsumer(ctx, natsjs.OrderedConsumerConfig{DeliverPolicy: natsjs.DeliverByStartSequencePolicy, OptStartSeq: stream.CachedInfo().State.LastSeq + 1})
+		next := stream.CachedInfo().State.LastSeq + 1
+		return stream.OrderedConsumer(ctx, natsjs.OrderedConsumerConfig{DeliverPolicy: natsjs.DeliverByStartSequencePolicy, OptStartSeq: next})
 	}
 	consumer, err := js.Consumer(ctx, events.OutcomeStream, durable)
 	if errors.Is(err, natsjs.ErrConsumerNotFound) {
@@ -73,13 +81,18 @@ func subscribeToOutcomes(ctx context.Context, conn *nats.Conn, ready func(), han
 		return err
 	}
 	ready()
-	for last := ""; ; {
+	var lastID string
+	for {
 		msg, err := subscription.NextMsgWithContext(ctx)
-		if err == nil && msg.Header.Get("ce-id") != last {
-			last = msg.Header.Get("ce-id")
-			err = handle(msg.Data)
-		}
 		if err != nil {
+			return err
+		}
+		id := msg.Header.Get("ce-id")
+		if id == lastID {
+			continue
+		}
+		lastID = id
+		if err := handle(msg.Data); err != nil {
 			return err
 		}
 	}

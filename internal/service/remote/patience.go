@@ -16,8 +16,8 @@ const (
 	patientHeader   = "Allclear-Patient"
 	workingHeader   = "Allclear-Working"
 	workingInterval = 3 * time.Second
-	// farewellHeader withdraws the request of that name. NATS itself does not tell one account that a caller in another has left.
-	farewellHeader = "Allclear-Farewell"
+	// withdrawHeader withdraws the request of that name. NATS itself does not tell one account that a caller in another has left.
+	withdrawHeader = "Allclear-Farewell"
 )
 
 // ticket includes the subject, so that a user can withdraw only their own requests.
@@ -49,17 +49,18 @@ func (w *waitingCallers) admit(ctx context.Context, request *nats.Msg) (context.
 	return ctx, cancel
 }
 
-func (w *waitingCallers) hearFarewell(msg *nats.Msg) {
+func (w *waitingCallers) hearWithdrawal(msg *nats.Msg) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if drop := w.drop[ticket{msg.Subject, msg.Header.Get(farewellHeader)}]; drop != nil {
+	if drop := w.drop[ticket{msg.Subject, msg.Header.Get(withdrawHeader)}]; drop != nil {
 		drop()
 	}
 }
 
-// sayFarewell waits a moment for its delivery, since the process may be about to exit.
-func sayFarewell(conn *nats.Conn, request ticket) {
-	if conn.PublishMsg(&nats.Msg{Subject: request.subject, Header: nats.Header{farewellHeader: {request.name}}}) == nil {
+// withdraw waits a moment for its message's delivery, since the process may be about to exit.
+func withdraw(conn *nats.Conn, request ticket) {
+	err := conn.PublishMsg(&nats.Msg{Subject: request.subject, Header: nats.Header{withdrawHeader: {request.name}}})
+	if err == nil {
 		_ = conn.FlushTimeout(time.Second) // at worst the request is carried out, as for a caller that is killed
 	}
 }

@@ -42,6 +42,25 @@ func Subject(user, cluster string, orchestrator events.Orchestrator, verb Verb) 
 	return strings.Join([]string{"allclear.request", user, cluster, string(orchestrator), string(verb)}, ".")
 }
 
+// route is what a request's subject says.
+type route struct {
+	// user is still encoded.
+	user         string
+	orchestrator events.Orchestrator
+	verb         Verb
+}
+
+// routeOf takes a subject that has matched one from Subject.
+func routeOf(subject string) route {
+	tokens := strings.Split(subject, ".")
+	return route{user: tokens[2], orchestrator: events.Orchestrator(tokens[4]), verb: Verb(tokens[5])}
+}
+
+// payload is the body of a request.
+type payload interface {
+	wire.Request | wire.Instruction | wire.RollWrite | auditRequest
+}
+
 func userToken(user string) string {
 	if user == "" {
 		return anonymous
@@ -71,6 +90,7 @@ func (e answerError) Error() string { return e.text }
 
 func (e answerError) Is(cause error) bool { return e.cause != "" && e.cause == cause.Error() }
 
+// envelope is the body of every answer.
 type envelope struct {
 	Reply    wire.Reply     `json:"receipt,omitzero"`
 	Forecast wire.Forecast  `json:"forecast,omitzero"`

@@ -36,98 +36,129 @@ func Respond(ctx context.Context, conn *nats.Conn, cluster string, orchestrator 
 	})
 }
 
-func respond(ctx context.Context, conn *nats.Conn, subject string, handle func(context.Context, *nats.Msg) (envelope, error)) error {
-	limiter := rate.NewLimiter(requestsPerSecond, requestBurst)
-	waiting := &waitingCallers{drop: map[ticket]func(){}}
+// handler works on one request.
+type handler func(context.Context, *nats.Msg) (envelope, error)
+
+// responder takes one subject's requests.
+type responder struct {
+	handle  handler
+	limiter *rate.Limiter
+	waiting *waitingCallers
+}
+
+func respond(ctx context.Context, conn *nats.Conn, subject string, handle handler) error {
+	r := responder{
+		handle:  handle,
+		limiter: rate.NewLimiter(requestsPerSecond, requestBurst),
+		waiting: &waitingCallers{drop: map[ticket]func(){}},
+	}
 	// Outside the queue, since only one replica has the request.
-	farewells, err := conn.Subscribe(subject, waiting.hearFarewell)
+	withdrawals, err := conn.Subscribe(subject, r.waiting.hearWithdrawal)
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { _ = farewells.Unsubscribe() })
-	subscription, err := conn.QueueSubscribe(subject, "allclear", func(msg *nats.Msg) {
-		if msg.Header.Get(farewellHeader) != "" {
-			return
-		}
-		// The answer goes out with the service's rights, so a caller must not aim it at a log or an outcome.
-		if !strings.HasPrefix(msg.Reply, nats.InboxPrefix) && !strings.HasPrefix(msg.Reply, importedReplyPrefix) {
-			zerolog.Ctx(ctx).Warn().Str("subject", msg.Subject).Msg("dropped a request whose reply subject is not an inbox")
-			return
-		}
-		if !limiter.Allow() {
-			answer(ctx, msg, envelope{}, fmt.Errorf("more than %d requests a second; try again", requestsPerSecond))
-			return
-		}
-		go func() {
-			ctx, cancel := waiting.admit(pace.For(ctx, msg.Reply), msg)
-			defer cancel()
-			result, err := handle(ctx, msg)
-			answer(ctx, msg, result, err)
-		}()
-	})
+	context.AfterFunc(ctx, func() { _ = withdrawals.Unsubscribe() })
+	requests, err := conn.QueueSubscribe(subject, "allclear", func(msg *nats.Msg) { r.take(ctx, msg) })
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { _ = subscription.Unsubscribe() })
+	context.AfterFunc(ctx, func() { _ = requests.Unsubscribe() })
 	return conn.Flush()
 }
 
-func answer(ctx context.Context, msg *nats.Msg, result envelope, err error) {
+// take starts the work on a request, unless it turns that away.
+func (r responder) take(ctx context.Context, msg *nats.Msg) {
+	if msg.Header.Get(withdrawHeader) != "" {
+		return
+	}
+	// The answer goes out with the service's rights, so a caller must not aim it at a log or an outcome.
+	if !strings.HasPrefix(msg.Reply, nats.InboxPrefix) && !strings.HasPrefix(msg.Reply, importedReplyPrefix) {
+		zerolog.Ctx(ctx).Warn().Str("subject", msg.Subject).Msg("dropped a request whose reply subject is not an inbox")
+		return
+	}
+	if !r.limiter.Allow() {
+		refuse(ctx, msg, fmt.Errorf("more than %d requests a second; try again", requestsPerSecond))
+		return
+	}
+	go r.work(ctx, msg)
+}
+
+func (r responder) work(ctx context.Context, msg *nats.Msg) {
+	ctx, cancel := r.waiting.admit(pace.For(ctx, msg.Reply), msg)
+	defer cancel()
+	result, err := r.handle(ctx, msg)
 	if err != nil {
-		zerolog.Ctx(ctx).Info().Err(err).Str("subject", msg.Subject).Msg("refused a request")
-		result = envelope{Error: err.Error(), Usage: errors.As(err, new(*wire.UsageError))}
-		for _, cause := range causes {
-			if errors.Is(err, cause) {
-				result.Cause = cause.Error()
-			}
+		refuse(ctx, msg, err)
+		return
+	}
+	answer(ctx, msg, result)
+}
+
+func refuse(ctx context.Context, msg *nats.Msg, err error) {
+	zerolog.Ctx(ctx).Info().Err(err).Str("subject", msg.Subject).Msg("refused a request")
+	result := envelope{Error: err.Error(), Usage: errors.As(err, new(*wire.UsageError))}
+	for _, cause := range causes {
+		if errors.Is(err, cause) {
+			result.Cause = cause.Error()
 		}
 	}
+	answer(ctx, msg, result)
+}
+
+func answer(ctx context.Context, msg *nats.Msg, result envelope) {
 	body, err := json.Marshal(result)
 	if err == nil {
 		err = msg.Respond(body)
 	}
 	if errors.Is(err, nats.ErrMaxPayload) {
-		answer(ctx, msg, envelope{}, errors.New("the answer is too large for NATS; run the command without --server"))
-	} else if err != nil {
+		refuse(ctx, msg, errors.New("the answer is too large for NATS; run the command without --server"))
+		return
+	}
+	if err != nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not answer a request")
 	}
 }
 
-func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result envelope, err error) {
-	tokens := strings.Split(msg.Subject, ".")
-	user := tokens[2]
-	orchestrator := events.Orchestrator(tokens[4])
-	verb := Verb(tokens[5])
-	if verb == Cancel || verb == Attest || verb == Hook {
-		instruction, err := decode[wire.Instruction](msg.Data)
-		if err != nil {
-			return envelope{}, err
-		}
-		if verbOf(instruction) != verb {
-			return envelope{}, wire.Usagef("the request is not a %s", verb)
-		}
-		for _, statement := range []*events.Statement{instruction.Cancel, instruction.Attest} {
-			if statement != nil {
-				statement.By = signed(user, statement.By)
-			}
-		}
-		if instruction.Hook != nil {
-			instruction.Hook.By = signed(user, instruction.Hook.By)
-		}
-		result.Reply, err = service.Tell(ctx, instruction)
-		return result, err
+func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (envelope, error) {
+	route := routeOf(msg.Subject)
+	if route.verb == Cancel || route.verb == Attest || route.verb == Hook {
+		return dispatchInstruction(ctx, service, route, msg.Data)
 	}
-	request, err := decode[wire.Request](msg.Data)
+	return dispatchRequest(ctx, service, route, msg.Data)
+}
+
+func dispatchInstruction(ctx context.Context, service wire.Service, route route, body []byte) (envelope, error) {
+	instruction, err := decode[wire.Instruction](body)
 	if err != nil {
 		return envelope{}, err
 	}
-	if request.Target.Kind.Orchestrator() != orchestrator {
-		return envelope{}, wire.Usagef("the target is not one of %s", orchestrator)
+	if verbOf(instruction) != route.verb {
+		return envelope{}, wire.Usagef("the request is not a %s", route.verb)
 	}
-	request.By = signed(user, request.By)
-	switch verb {
+	for _, statement := range []*events.Statement{instruction.Cancel, instruction.Attest} {
+		if statement != nil {
+			statement.By = signed(route.user, statement.By)
+		}
+	}
+	if instruction.Hook != nil {
+		instruction.Hook.By = signed(route.user, instruction.Hook.By)
+	}
+	reply, err := service.Tell(ctx, instruction)
+	return envelope{Reply: reply}, err
+}
+
+func dispatchRequest(ctx context.Context, service wire.Service, route route, body []byte) (result envelope, _ error) {
+	request, err := decode[wire.Request](body)
+	if err != nil {
+		return envelope{}, err
+	}
+	if request.Target.Kind.Orchestrator() != route.orchestrator {
+		return envelope{}, wire.Usagef("the target is not one of %s", route.orchestrator)
+	}
+	request.By = signed(route.user, request.By)
+	switch route.verb {
 	case Observe, Drain:
-		request.Policy.Act = verb == Drain // the right is checked on the subject, so the subject decides
+		request.Policy.Act = route.verb == Drain // the right is checked on the subject, so the subject decides
 		result.Reply, err = service.Open(ctx, request)
 	case Check:
 		result.Forecast, err = service.Predict(ctx, request)
@@ -137,7 +168,7 @@ func dispatch(ctx context.Context, service wire.Service, msg *nats.Msg) (result 
 	case Restore:
 		result.Reply, err = service.Restore(ctx, request)
 	default:
-		err = wire.Usagef("unknown request %q", verb)
+		err = wire.Usagef("unknown request %q", route.verb)
 	}
 	return result, err
 }
@@ -151,7 +182,7 @@ func signed(userToken, claimed string) string {
 	return user + " (" + claimed + ")"
 }
 
-func decode[T wire.Request | wire.Instruction | wire.RollWrite | auditRequest](body []byte) (T, error) {
+func decode[T payload](body []byte) (T, error) {
 	var request T
 	// A roll lists all its targets, and only NATS limits that.
 	if len(body) > maxRequestBytes && reflect.TypeFor[T]() != reflect.TypeFor[wire.RollWrite]() {

@@ -101,8 +101,7 @@ func RespondToRolls(ctx context.Context, conn *nats.Conn, cluster string, rolls 
 		if err != nil {
 			return envelope{}, err
 		}
-		user := strings.Split(msg.Subject, ".")[2]
-		return envelope{}, writeRolls(ctx, rolls, write, user)
+		return envelope{}, writeRolls(ctx, rolls, write, routeOf(msg.Subject).user)
 	})
 }
 

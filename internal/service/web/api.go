@@ -40,7 +40,10 @@ func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor, ro
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI)
 	})
-	routes.HandleFunc("GET /v1/drains", a.list)
+	routes.HandleFunc("GET /v1/drains", func(w http.ResponseWriter, r *http.Request) {
+		verdicts, err := a.listDrains(r)
+		respond(w, verdicts, err)
+	})
 	routes.HandleFunc("GET /v1/drains/{id}", a.withDrain(func(w http.ResponseWriter, j *journal.Journal) {
 		respond(w, j.Drain.Verdict(), nil)
 	}))
@@ -73,33 +76,37 @@ func listRolls(r *http.Request, rolls roll.Rolls) ([]projectors.RollStatus, erro
 	return statuses, err
 }
 
-func (a *api) list(w http.ResponseWriter, r *http.Request) {
-	var ids []string
-	var verdicts []events.Verdict
-	query, err := wire.ParseQuery(r.URL.Query(), time.Now())
-	for name := range r.URL.Query() {
+func (a *api) listDrains(r *http.Request) ([]events.Verdict, error) {
+	values := r.URL.Query()
+	for name := range values {
 		if !slices.Contains(wire.Parameters, name) {
-			err = wire.Usagef("unknown parameter %q: use %s", name, strings.Join(wire.Parameters, ", "))
+			return nil, wire.Usagef("unknown parameter %q: use %s", name, strings.Join(wire.Parameters, ", "))
 		}
 	}
-	if err == nil {
-		ids, err = a.auditor.Find(r.Context(), query)
+	query, err := wire.ParseQuery(values, time.Now())
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		verdicts, err = project.Status{Store: a.store}.Verdicts(r.Context(), ids)
+	ids, err := a.auditor.Find(r.Context(), query)
+	if err != nil {
+		return nil, err
 	}
-	respond(w, verdicts, err)
+	return project.Status{Store: a.store}.Verdicts(r.Context(), ids)
 }
 
 func (a *api) withDrain(show func(http.ResponseWriter, *journal.Journal)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if !journal.IsID(r.PathValue("id")) {
+		id := r.PathValue("id")
+		if !journal.IsID(id) {
 			fail(w, journal.ErrUnknown)
-		} else if j, err := journal.Load(r.Context(), a.store, r.PathValue("id")); err != nil {
-			fail(w, err)
-		} else {
-			show(w, j)
+			return
 		}
+		j, err := journal.Load(r.Context(), a.store, id)
+		if err != nil {
+			fail(w, err)
+			return
+		}
+		show(w, j)
 	}
 }
 
@@ -113,17 +120,21 @@ func respond[T any](w http.ResponseWriter, value T, err error) {
 }
 
 func fail(w http.ResponseWriter, err error) {
-	status := http.StatusServiceUnavailable
-	if errors.Is(err, journal.ErrUnknown) {
-		status = http.StatusNotFound
-	} else if errors.As(err, new(*wire.UsageError)) {
-		status = http.StatusBadRequest
-	}
 	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
+	w.WriteHeader(statusFor(err))
 	_ = render.JSON(w, struct {
 		Error string `json:"error"`
 	}{err.Error()})
+}
+
+func statusFor(err error) int {
+	switch {
+	case errors.Is(err, journal.ErrUnknown):
+		return http.StatusNotFound
+	case errors.As(err, new(*wire.UsageError)):
+		return http.StatusBadRequest
+	}
+	return http.StatusServiceUnavailable
 }
 
 // Serve answers on the listener until the context ends.
@@ -138,10 +149,11 @@ func Serve(ctx context.Context, listener net.Listener, routes http.Handler) erro
 		}),
 	}
 	context.AfterFunc(ctx, func() { server.Close() })
-	if err := server.Serve(listener); ctx.Err() == nil {
-		return err
+	err := server.Serve(listener)
+	if ctx.Err() != nil {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // IsLoopback reports whether a host name or address is this machine's alone.

@@ -31,7 +31,8 @@ func (a *api) stream(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-store")
 	control := http.NewResponseController(w)
-	for text := ": connected\n\n"; ; {
+	text := ": connected\n\n"
+	for {
 		_ = control.SetWriteDeadline(time.Now().Add(streamKeepAlive))
 		// A reader that has missed something is cut off, so that it knows.
 		if dropped, _ := subscription.Dropped(); dropped > 0 {
@@ -46,11 +47,16 @@ func (a *api) stream(w http.ResponseWriter, r *http.Request) {
 		case <-time.After(streamKeepAlive):
 			text = ": alive\n\n"
 		case msg := <-messages:
-			var line bytes.Buffer
-			text = ""
-			if json.Compact(&line, msg.Data) == nil {
-				text = "data: " + line.String() + "\n\n"
-			}
+			text = serverSentEvent(msg.Data)
 		}
 	}
+}
+
+// serverSentEvent is empty for a message that is not JSON.
+func serverSentEvent(data []byte) string {
+	var line bytes.Buffer
+	if err := json.Compact(&line, data); err != nil {
+		return ""
+	}
+	return "data: " + line.String() + "\n\n"
 }
