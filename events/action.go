@@ -13,9 +13,11 @@ const (
 	ActionDetach ActionKind = "detach"
 	// ActionExclude takes the node out of load balancers.
 	ActionExclude ActionKind = "exclude"
-	// ActionHalt follows a drain that ended unfinished. It stops Nomad's own drain, and undoes ActionDetach.
+	// ActionMigrate is Nomad's own drain of a node, which ActionClose starts. It is logged only as what an undo is of.
+	ActionMigrate ActionKind = "migrate"
+	// ActionHalt undoes a change that a drain does not leave behind: ActionDetach or ActionMigrate.
 	ActionHalt ActionKind = "halt"
-	// ActionRestore undoes ActionClose, ActionExclude and ActionDetach.
+	// ActionRestore undoes any change, on a person's or a roll's command.
 	ActionRestore ActionKind = "restore"
 )
 
@@ -33,10 +35,26 @@ const (
 type Action struct {
 	Kind  ActionKind  `json:"kind"`
 	Stage ActionStage `json:"stage"`
-	// UID is the workload's, for ActionStop and ActionDetach.
+	// Of is the change that an ActionHalt or ActionRestore undoes. Without it, that undoes all that it may.
+	Of ActionKind `json:"of,omitempty"`
+	// UID is the workload's, for ActionStop, ActionDetach and the undo of that.
 	UID string `json:"uid,omitempty"`
 	// Undo is what the adapter needs to undo the action.
 	Undo string `json:"undo,omitempty"`
 	// Detail is why it failed, or what it did.
 	Detail string `json:"detail,omitempty"`
+}
+
+// Change is one that a drain has made in a cluster, or may have, and that has not been undone.
+type Change struct {
+	Kind ActionKind `json:"kind"`
+	// UID and Workload, as "namespace/name", say which workload was changed.
+	UID      string `json:"uid,omitempty"`
+	Workload string `json:"workload,omitempty"`
+	// Undo is what the adapter needs to undo it, if the cluster itself does not say.
+	Undo string `json:"undo,omitempty"`
+	// Due is set once any allclear that may act undoes it unasked.
+	Due bool `json:"due"`
+	// Fault is why the last try to undo it failed.
+	Fault string `json:"fault,omitempty"`
 }

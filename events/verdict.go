@@ -157,4 +157,6 @@ type Verdict struct {
 	Blockers  []Blocker         `json:"blockers"`
 	// Harm is what the drain has hurt, as far as its credentials show.
 	Harm []Harm `json:"harm"`
+	// Owed is what the drain has changed and not undone, but for a complete drain's closing. No announcement has it.
+	Owed []Change `json:"owed,omitempty"`
 }

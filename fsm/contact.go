@@ -9,8 +9,69 @@ import (
 
 // A node's drain speaks for the machine, and not only for the workloads that it happened to see there.
 
+// contact is what the drain has heard from its machine.
+type contact struct {
+	// heard is its sign of life since the drain began, or since changes were last missed. It is never SignReadiness.
+	heard events.Sign
+}
+
+func machineWasHeard(d *Drain) []blocker {
+	if read := d.finalRead(); read != nil {
+		return d.machineBlockers(read)
+	}
+	if d.unheardOf() && d.scope.tally.Left() == 0 { // any workload that is left names the machine itself
+		return d.machineUnreachable()
+	}
+	return nil
+}
+
+// machineBlockers is the rule for "may a final read speak for the machine?".
+func (d *Drain) machineBlockers(read *events.Check) []blocker {
+	machine := d.machine()
+	name := d.machineName()
+	required := d.opened.Policy.RequireNodeCheck
+	heard := d.contact.heard != "" || isSignOfLife(read.Heard, machine)
+	switch {
+	case !d.speaksForMachine(), machine.vouchedOff():
+		return nil
+	case read.Unlisted > 0:
+		return blockedBy(events.ReasonUnverified, name, fmt.Sprintf(
+			"%s says that it is still ending work whose records are gone (%d); if that lasts, look on the node", name, read.Unlisted))
+	case read.NodeChecked:
+		return nil
+	case machine.unreachable() && (!heard || required):
+		return d.machineUnreachable()
+	case !heard:
+		return blockedUntilAttested(events.ReasonNodeUnreachable, d.opened.Target.Name,
+			fmt.Sprintf("%s has not been heard from since the drain began (%s)", name, cmp.Or(read.Unanswered, "no sign of life")),
+			"a healthy node is heard within seconds. If it is off, run: "+d.attestCommand())
+	case read.RuntimeDown:
+		return blockedUntilAttested(events.ReasonUnverified, name,
+			"the kubelet of "+name+" answers, but cannot list what runs there",
+			"mend its container runtime, or switch the node off and, once it is unreachable, run: "+d.attestCommand())
+	case required:
+		return blockedBy(events.ReasonUnverified, name,
+			"--require-node-check needs the list of the kubelet of "+name+": "+cmp.Or(read.Unanswered, "it was not read"))
+	}
+	return nil
+}
+
+// isSignOfLife takes the orchestrator's opinion for one only while it has not changed its mind.
+func isSignOfLife(sign events.Sign, machine *host) bool {
+	if sign == events.SignReadiness {
+		return !machine.unreachable()
+	}
+	return sign != ""
+}
+
+func (d *Drain) machineUnreachable() []blocker {
+	return blockedUntilAttested(events.ReasonNodeUnreachable, d.opened.Target.Name,
+		d.machineName()+" is unreachable, so work that no record shows may still run there",
+		"bring it back, or if it is off run: "+d.attestCommand())
+}
+
 func (d *Drain) speaksForMachine() bool {
-	return d.rules > firstRules && d.opened.Target.Kind.IsMachine()
+	return d.log.rules > firstRules && d.opened.Target.Kind.IsMachine()
 }
 
 // machine returns the drained machine, or nil if the drain speaks for none or has yet to see it.
@@ -18,112 +79,65 @@ func (d *Drain) machine() *host {
 	if !d.speaksForMachine() {
 		return nil
 	}
-	return d.hosts[d.opened.Target.Name]
-}
-
-// machineHold is the rule for "may a final read speak for the machine?". It has no reason if it may.
-func (d *Drain) machineHold(check *events.Check) events.Blocker {
-	h := d.machine()
-	name := d.machineName()
-	sign := check.Heard
-	heard := d.heard != "" || sign != "" && (sign != events.SignReadiness || !h.unreachable())
-	switch required := d.opened.Policy.RequireNodeCheck; {
-	case !d.speaksForMachine(), h.vouchedOff():
-		return events.Blocker{}
-	case check.Unlisted > 0:
-		return events.Blocker{Reason: events.ReasonUnverified, Subject: name, Message: fmt.Sprintf(
-			"%s says that it is still ending work whose records are gone (%d); if that lasts, look on the node", name, check.Unlisted)}
-	case check.NodeChecked:
-		return events.Blocker{}
-	case h.unreachable() && (!heard || required):
-		return d.unreachableHold()
-	case !heard:
-		return events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: d.opened.Target.Name, Message: fmt.Sprintf(
-			"%s has not been heard from since the drain began (%s); a healthy node is heard within seconds. If it is off, run: %s",
-			name, cmp.Or(check.Unanswered, "no sign of life"), d.attestCommand())}
-	case check.RuntimeDown:
-		return events.Blocker{Reason: events.ReasonUnverified, Subject: name, Message: fmt.Sprintf(
-			"the kubelet of %s answers, but cannot list what runs there; mend its container runtime, "+
-				"or switch the node off and, once it is unreachable, run: %s", name, d.attestCommand())}
-	case required:
-		return events.Blocker{Reason: events.ReasonUnverified, Subject: name, Message: fmt.Sprintf(
-			"--require-node-check needs the list of the kubelet of %s: %s", name, cmp.Or(check.Unanswered, "it was not read"))}
-	}
-	return events.Blocker{}
-}
-
-func (d *Drain) unreachableHold() events.Blocker {
-	return events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: d.opened.Target.Name, Message: fmt.Sprintf(
-		"%s is unreachable, so work that no record shows may still run there; bring it back, or if it is off run: %s",
-		d.machineName(), d.attestCommand())}
+	return d.scope.hosts[d.opened.Target.Name]
 }
 
 func (d *Drain) machineName() string { return cmp.Or(d.opened.Target.Alias, d.opened.Target.Name) }
 
-func (d *Drain) attestCommand() string { return "allclear attest " + d.opened.ID + " --reason TEXT" }
-
-// lastCheckHold is machineHold for the latest final read, if that still counts.
-func (d *Drain) lastCheckHold() events.Blocker {
-	if !d.checkCounts() || d.check.Interim {
-		return events.Blocker{}
+// silentAtLastRead reports whether a final read that still counts could not hear the machine.
+func (d *Drain) silentAtLastRead() bool {
+	read := d.read.latest
+	if !d.read.counts(read) || read.Interim {
+		return false
 	}
-	return d.machineHold(&d.check)
-}
-
-func (d *Drain) silentAtLastCheck() bool {
-	return d.lastCheckHold().Reason == events.ReasonNodeUnreachable
+	blockers := d.machineBlockers(read)
+	return len(blockers) > 0 && blockers[0].Reason == events.ReasonNodeUnreachable
 }
 
 // unheardOf reports whether the machine is unreachable, and the drain needs to hear from it.
 func (d *Drain) unheardOf() bool {
-	return d.machine().unreachable() && !d.machine().vouchedOff() && (d.heard == "" || d.opened.Policy.RequireNodeCheck)
+	needsAnswer := d.contact.heard == "" || d.opened.Policy.RequireNodeCheck
+	return needsAnswer && d.machine().unreachable() && !d.machine().vouchedOff()
 }
 
-func signOf(e *events.Event) events.Sign {
-	if e.Check != nil {
-		return e.Check.Heard
+// bestSign returns the best sign that the drain has of its machine.
+func (d *Drain) bestSign() events.Sign {
+	read := d.completingRead()
+	switch {
+	case !d.speaksForMachine():
+		return ""
+	case read.NodeChecked:
+		return events.SignList
+	case d.machine().vouchedOff():
+		return d.contact.heard
 	}
-	return e.Heard
+	return cmp.Or(d.contact.heard, read.Heard)
 }
 
-// changesContact reports whether the event's gap or sign of life is news.
-func (d *Drain) changesContact(e *events.Event) bool {
-	if e.Gap {
-		return d.heard != ""
+type machineHeard events.Sign
+
+func (f machineHeard) isNews(d *Drain) bool {
+	sign := events.Sign(f)
+	if !d.speaksForMachine() || sign == "" || sign == events.SignReadiness {
+		return false
 	}
-	h := d.machine()
-	sign := signOf(e)
-	return d.speaksForMachine() && sign != "" && sign != events.SignReadiness && (d.heard == "" || h != nil && h.attestation != nil)
+	return d.contact.heard == "" || d.machine().attested()
 }
 
-func (d *Drain) observeContact(e *events.Event) {
-	if !d.changesContact(e) {
+func (f machineHeard) apply(d *Drain) {
+	if !f.isNews(d) {
 		return
 	}
-	if e.Gap {
-		d.heard = ""
-		d.readyAt = 0
-		return
-	}
-	d.heard = signOf(e)
-	if e.Heard == events.SignLease {
-		d.readyAt = 0 // a kubelet that was silent during the last read may give its list now
-	}
-	if h := d.machine(); h != nil && h.attestation != nil {
-		h.voidAttestation()
+	d.contact.heard = events.Sign(f)
+	if machine := d.machine(); machine.attested() {
+		machine.voidAttestation()
 		d.regradeAll()
 	}
 }
 
-// contact returns the best sign that the drain has of its machine.
-func (d *Drain) contact() events.Sign {
-	switch complete := d.State() == events.Complete; {
-	case !d.speaksForMachine():
-		return ""
-	case complete && d.check.NodeChecked:
-		return events.SignList
-	case complete && d.heard == "" && !d.machine().vouchedOff():
-		return d.check.Heard
-	}
-	return d.heard
-}
+// changesMissed says that a watch had a gap, so that earlier signs of life no longer count.
+type changesMissed struct{}
+
+func (changesMissed) isNews(d *Drain) bool { return d.contact.heard != "" }
+
+func (changesMissed) apply(d *Drain) { d.contact.heard = "" }

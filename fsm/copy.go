@@ -10,42 +10,58 @@ import (
 const downDetection = time.Minute
 
 // copied reports whether a copy is known to be over. Whether it worked is never known.
+// A replacement also starts when the copy breaks off, long before the source is called down.
 func copied(c *events.Copy) bool {
-	return c != nil && c.Stage == events.CopyStarted &&
-		(c.Source == events.ReachAnswers || c.Source == events.ReachDown && c.StartedAt.Add(downDetection).Before(c.DownAt))
+	if c == nil || c.Stage != events.CopyStarted {
+		return false
+	}
+	if c.Source == events.ReachDown {
+		return c.StartedAt.Add(downDetection).Before(c.DownAt)
+	}
+	return c.Source == events.ReachAnswers
 }
 
-// copyHold is the rule for "has this workload's disk left?". It returns what holds it, or why it is lost.
-// A replacement also starts when the copy breaks off, long before the source is called down.
-func (d *Drain) copyHold(m *member) (hold events.Blocker, loss string) {
-	c := m.Copy
+func (d *Drain) awaitsCopy(m *member) bool {
+	return m.Copy != nil && !copied(m.Copy) && !d.opened.Policy.SkipData
+}
+
+// copyFault says why a copy that is not over will never be, or nothing.
+func copyFault(c *events.Copy) string {
 	switch {
-	case c == nil, copied(c), d.opened.Policy.SkipData:
-		return hold, ""
 	case c.Stage == events.CopyUnlinked:
-		loss = "it was stopped with no replacement linked to it, so its ephemeral disk will not be copied; the data is still on the node"
+		return "it was stopped with no replacement linked to it, so its ephemeral disk will not be copied; the data is still on the node"
 	case c.Stage == events.CopyPurged:
-		loss = "its replacement was purged before it was seen to start"
+		return "its replacement was purged before it was seen to start"
 	case c.Source == events.ReachDown:
-		loss = "the node went down before its ephemeral disk was known to have been copied"
+		return "the node went down before its ephemeral disk was known to have been copied"
 	case c.Stage == events.CopyAbandoned:
-		loss = "its replacement ended without starting, so its ephemeral disk may not have been copied"
+		return "its replacement ended without starting, so its ephemeral disk may not have been copied"
 	case c.Source == events.ReachGone:
-		loss = "the node's client was gone when the replacement started, so the copy of its ephemeral disk may have broken off"
-	case c.Stage == events.CopyStarted:
-		hold.Message = "its replacement has started, but this node's client does not answer, so the copy may have broken off"
+		return "the node's client was gone when the replacement started, so the copy of its ephemeral disk may have broken off"
+	}
+	return ""
+}
+
+// lostDisk says why the workload's disk fails the drain, or nothing. What an earlier drain lost is not this one's failure.
+func (d *Drain) lostDisk(m *member) string {
+	if !d.awaitsCopy(m) || m.Copy.Earlier {
+		return ""
+	}
+	return copyFault(m.Copy)
+}
+
+// copyBlockers is the rule for "is this workload's disk still on its way?".
+func (d *Drain) copyBlockers(m *member) []blocker {
+	c := m.Copy
+	if !d.awaitsCopy(m) || copyFault(c) != "" {
+		return nil
+	}
+	what := "its ephemeral disk is being copied to " + c.To + ", where its replacement has yet to start; keep this node on"
+	if c.Stage == events.CopyStarted {
+		what = "its replacement has started, but this node's client does not answer, so the copy may have broken off"
 		if c.Fault != "" {
-			hold.Message += "; " + c.Fault + ", and allclear keeps trying"
+			what += "; " + c.Fault + ", and allclear keeps trying"
 		}
-	default:
-		hold.Message = "its ephemeral disk is being copied to " + c.To + ", where its replacement has yet to start; keep this node on"
 	}
-	if loss == "" {
-		hold.Reason = events.ReasonDataMigrating
-		hold.Workload = m.label()
-		hold.Subject = c.To
-	} else if c.Earlier {
-		loss = "" // what an earlier drain lost is not this one's failure
-	}
-	return hold, loss
+	return concerning(m.label(), blockedBy(events.ReasonDataMigrating, c.To, what))
 }

@@ -7,28 +7,40 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
+// outcome is the last decision, and the grounds for an end that is not complete. Nothing changes it once it has ended.
+type outcome struct {
+	decision events.Decision
+	endedAt  time.Time
+	// failure and cancellation are never taken back.
+	failure      string
+	cancellation string
+}
+
+// State returns the state that the last decision set.
+func (d *Drain) State() events.State {
+	if d.outcome.decision.State == "" {
+		return events.Draining
+	}
+	return d.outcome.decision.State
+}
+
 // Decide returns the change of state that is due, if one is. Apply it, then ask again.
 func (d *Drain) Decide() (events.Decision, bool) {
 	next := d.next()
-	return next, d.count > 0 && d.rules <= Rules && next.State != d.State() && allowed(d.State(), next.State)
+	decidable := d.log.count > 0 && d.log.rules <= Rules
+	return next, decidable && next.State != d.State() && allowed(d.State(), next.State)
 }
 
 func (d *Drain) next() events.Decision {
-	deadline := d.opened.Deadline
-	switch {
-	case d.loss != nil:
+	switch failure := d.failure(); {
+	case d.lost.own != nil:
 		return d.lossDecision()
-	case !deadline.IsZero() && !d.now.Before(deadline):
+	case d.pastDeadline():
 		return events.Decision{State: events.TimedOut, Reason: "the deadline passed"}
-	case d.failure != "":
-		return events.Decision{State: events.Failed, Reason: d.failure}
-	case d.target.Gone && d.opened.Target.Kind.IsMachine() && d.synced && d.tally.Left() > 0:
-		return events.Decision{State: events.Failed, Reason: fmt.Sprintf(
-			"the node was deleted or replaced while %d on it had no proof of stopping", d.tally.Left())}
-	case d.target.Gone && d.cancellation == "" && d.silentAtLastCheck():
-		return events.Decision{State: events.Failed, Reason: "the node was deleted before it had been heard from"}
-	case d.cancellation != "":
-		return events.Decision{State: events.Cancelled, Reason: d.cancellation}
+	case failure != "":
+		return events.Decision{State: events.Failed, Reason: failure}
+	case d.outcome.cancellation != "":
+		return events.Decision{State: events.Cancelled, Reason: d.outcome.cancellation}
 	case !d.allAsked():
 		return events.Decision{State: events.Draining}
 	case d.State() == events.Waiting && d.proven():
@@ -37,43 +49,64 @@ func (d *Drain) next() events.Decision {
 	return events.Decision{State: events.Waiting}
 }
 
-// AwaitsHook reports whether the drain may not touch the cluster until its pre-drain hook succeeds.
-func (d *Drain) AwaitsHook() bool { return d.opened.Policy.PreDrain && !d.preDrainDone }
-
-func (d *Drain) awaitsExclusion() bool {
-	return d.opened.Policy.Act && d.opened.Policy.ExcludeFromBalancers && !d.target.Excluded && !d.target.Gone
+func (d *Drain) pastDeadline() bool {
+	return !d.opened.Deadline.IsZero() && !d.now.Before(d.opened.Deadline)
 }
 
+// failure says why the drain can no longer succeed, or nothing.
+func (d *Drain) failure() string {
+	unproven := d.scope.tally.Left()
+	switch {
+	case d.outcome.failure != "":
+		return d.outcome.failure
+	case !d.target.Gone || !d.opened.Target.Kind.IsMachine():
+		return ""
+	case d.view.synced && unproven > 0:
+		return fmt.Sprintf("the node was deleted or replaced while %d on it had no proof of stopping", unproven)
+	case d.outcome.cancellation == "" && d.silentAtLastRead():
+		return "the node was deleted before it had been heard from"
+	}
+	return ""
+}
+
+// allAsked reports whether the drain has nothing left to do but wait.
 func (d *Drain) allAsked() bool {
-	return d.synced && d.target.Closed && !d.AwaitsHook() && d.tally.Running == 0 && !d.awaitsExclusion()
+	prepared := d.view.synced && !d.AwaitsHook()
+	closed := d.target.Closed && !d.awaitsExclusion()
+	return prepared && closed && d.scope.tally.Running == 0
 }
 
 // settled reports whether every workload in scope has proof, and no more are admitted.
-func (d *Drain) settled() bool { return d.allAsked() && d.tally.Left() == 0 }
-
-// proven reports whether a read that began after everything else was in place found nothing new.
-func (d *Drain) proven() bool {
-	return d.checkCounts() && len(d.check.Holds) == 0 && d.stale == "" && len(d.holdsOf(&d.check)) == 0
-}
-
-func (d *Drain) trackReadiness(wasSettled bool) {
-	if d.settled() && !wasSettled {
-		d.stayQuietFor(time.Duration(d.opened.Policy.Settle))
-	}
-	switch {
-	case !d.settled() || d.now.Before(d.quietUntil):
-		d.readyAt = 0
-	case d.readyAt == 0:
-		d.readyAt = d.count
-	}
-}
+func (d *Drain) settled() bool { return d.allAsked() && d.scope.tally.Left() == 0 }
 
 func (d *Drain) weakestEvidence() events.Evidence {
 	switch {
-	case d.tally.presumed > 0:
+	case d.scope.tally.presumed > 0:
 		return events.Presumed
-	case d.tally.attested > 0 || d.machine().vouchedOff() || d.doubt.attestation != nil:
+	case d.scope.tally.attested > 0, d.machine().vouchedOff(), d.lost.inherited.attestation != nil:
 		return events.Attested
 	}
 	return events.Confirmed
+}
+
+type decided events.Decision
+
+func (decided) isNews(*Drain) bool { return true }
+
+func (f decided) apply(d *Drain) {
+	d.outcome.decision = events.Decision(f)
+	if f.State.Ended() {
+		d.outcome.endedAt = d.now
+	}
+}
+
+type cancelled events.Statement
+
+func (cancelled) isNews(*Drain) bool { return true }
+
+func (f cancelled) apply(d *Drain) {
+	d.outcome.cancellation = "cancelled by " + f.By
+	if f.Reason != "" {
+		d.outcome.cancellation += ": " + f.Reason
+	}
 }

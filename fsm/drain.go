@@ -1,9 +1,16 @@
-// Package fsm holds the rules of a drain: events in, decisions out. It does no I/O and reads no
-// clock, so a log always gives the same verdict.
+// Package fsm holds the rules of a drain and of a roll: events in, decisions out. It does no I/O and
+// reads no clock, so a log always gives the same verdict.
+//
+// For a drain, start with these files:
+//
+//   - conditions.go says when it is complete, and decide.go when it ends otherwise.
+//   - facts.go lists what its log can say.
+//   - work.go says what it needs from the outside world.
+//   - ledger.go says what it has changed, and when that is undone.
+//   - inherit.go says what it takes from earlier drains.
 package fsm
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -13,217 +20,101 @@ import (
 // Drain is the state folded from one drain's log. The zero value awaits its opened event.
 // It is not safe for concurrent use.
 type Drain struct {
-	opened   events.Opened // its Terms are the current ones
-	decision events.Decision
-	count    int // events applied
+	// opened has the terms that now apply.
+	opened events.Opened
+	// watchedBy opened the drain only to wait for it.
+	watchedBy string
+	// now is the time of the last event up to the outcome. It never runs backwards.
+	now     time.Time
+	log     logHead
+	outcome outcome
+	ledger  ledger
+
+	// Each of these belongs to one condition, and is declared beside it.
+	view    view
+	hooks   hooks
+	target  target
+	scope   scope
+	quiet   quiet
+	contact contact
+	lost    lostRecords
+	read    lastRead
+}
+
+// logHead is how far the log has been folded. None of its numbers ever falls.
+type logHead struct {
+	startedAt time.Time
+	// count is the number of events applied, and position where a watch can resume.
+	count    int
 	position uint64
-	rules    int
-	format   int // the newest among its events
-
-	startedAt, now, endedAt time.Time
-
-	synced bool   // the opening snapshot is whole
-	stale  string // why the view is stale
-
-	target         events.TargetState
-	tool           string // outlives the mark that named it
-	watchedBy      string
-	wasClosed      bool
-	reportedDoneAt time.Time
-
-	members  map[string]*member // by UID
-	order    []*member          // as they joined
-	hosts    map[string]*host
-	arrivals map[string]int  // late arrivals by owner
-	landed   map[string]bool // the owners of late members
-	tally    tally
-	actions  map[actionKey]events.Action // the latest of each
-	// intended holds those whose intent is logged. One can fail before it gets that far.
-	intended map[actionKey]bool
-
-	// quietUntil is when the pause for settling, and for replacements that may return, ends.
-	quietUntil time.Time
-	// readyAt is the event since which nothing but the final check has been outstanding, or zero.
-	readyAt int
-	check   events.Check
-	pauses  []Pause
-
-	// heard is the machine's sign of life since the drain began, or since the last gap.
-	heard            events.Sign
+	// rules and format are the newest versions among those events.
+	rules  int
+	format int
+	// placeholderHolds is set while the log holds back engines with older rules.
 	placeholderHolds bool
-
-	loss  *events.Loss
-	doubt doubt
-
-	preDrainDone bool
-	failedHook   events.HookStage
-	failure      string
-	cancellation string
 }
 
 // Apply folds in the next event of the log, a recorded decision included.
 func (d *Drain) Apply(e *events.Event) error {
+	if err := d.admits(e); err != nil {
+		return err
+	}
+	d.log.count = e.N
+	d.log.format = max(d.log.format, e.Format)
+	if d.State().Ended() {
+		for _, f := range d.factsOf(e) {
+			f.apply(d)
+		}
+		return nil
+	}
+	if e.At.After(d.now) {
+		d.now = e.At
+	}
+	d.log.position = max(d.log.position, e.Position)
+	wasSettled := d.settled()
+	for _, f := range d.factsOf(e) {
+		outdated := d.outdatesRead(f)
+		f.apply(d)
+		if outdated {
+			d.read.readyAt = 0
+		}
+	}
+	if d.settled() && !wasSettled {
+		d.settle()
+	}
+	d.trackReadiness()
+	d.trackRecords()
+	return nil
+}
+
+// admits reports why the event cannot come next.
+func (d *Drain) admits(e *events.Event) error {
 	if err := e.Validate(); err != nil {
 		return err
 	}
-	if err := e.Follows(d.count); err != nil {
+	if err := e.Follows(d.log.count); err != nil {
 		return err
 	}
 	if e.Type == events.TypeDecision && !allowed(d.State(), e.Decision.State) {
 		return fmt.Errorf("a drain cannot go from %s to %s", d.State(), e.Decision.State)
 	}
-	d.count = e.N
-	d.format = max(d.format, e.Format)
-	if e.Action != nil && d.actions != nil {
-		d.observeAction(e.Action)
-	}
-	if e.Loss != nil {
-		d.observeLoss(*e.Loss)
-	}
-	if d.State().Ended() {
-		if hook := e.Hook; hook != nil && hook.Error != "" {
-			d.failedHook = hook.Stage
-		} else if hook != nil && hook.Stage == d.failedHook {
-			d.failedHook = ""
-		}
-		return nil // notes may follow the outcome, but nothing changes it
-	}
-	if e.At.After(d.now) {
-		d.now = e.At
-	}
-	d.position = max(d.position, e.Position)
-	wasSettled := d.settled()
-	d.observeRules(e)
-	d.evolve(e)
-	d.observeContact(e)
-	d.observeDoubt(e)
-	d.trackReadiness(wasSettled)
-	if d.reportedDoneAt.IsZero() && d.allAsked() && d.tally.recordless > 0 && d.tally.recordless == d.tally.Left() {
-		d.reportedDoneAt = d.now // no record is left, which is all that other tools wait for
-	}
 	return nil
 }
 
-func (d *Drain) evolve(e *events.Event) {
-	switch e.Type {
-	case events.TypeOpened:
-		d.opened = *e.Opened
-		d.startedAt = e.At
-		if !d.opened.Policy.Act {
-			d.watchedBy = d.opened.By
-		}
-		d.members = map[string]*member{}
-		d.hosts = map[string]*host{}
-		d.arrivals = map[string]int{}
-		d.landed = map[string]bool{}
-		d.actions = map[actionKey]events.Action{}
-		d.intended = map[actionKey]bool{}
-	case events.TypeTakeOver:
-		d.takeOver(*e.TakeOver)
-	case events.TypeTarget:
-		d.observeTarget(e.Target)
-	case events.TypeHost:
-		d.observeHost(e.Host)
-	case events.TypeWorkload:
-		if isPlaceholder(e) {
-			d.placeholderHolds = e.Workload.Phase != events.PhaseStopped
-		} else {
-			d.observeWorkload(e.Workload)
-		}
-	case events.TypeStall:
-		if m := d.members[e.Stall.UID]; m != nil {
-			m.stall = e.Stall.Blocker
-		}
-	case events.TypeView:
-		d.stale = e.View.Stale
-		d.synced = d.synced || d.stale == ""
-		d.readyAt = 0 // a read that began before the break proves nothing about the time since
-	case events.TypeCheck:
-		d.check = *e.Check
-		if e.Check.After >= d.readyAt && d.readyAt > 0 {
-			d.endPauses(e.Check)
-			d.stale = "" // whoever made this read can see the cluster, even if another watcher cannot
-		}
-	case events.TypeAttest:
-		d.attest(*e.Attest)
-		if d.speaksForMachine() || d.doubt.drain != "" {
-			d.readyAt = 0 // the machine gets one more chance to answer
-		}
-	case events.TypeCancel:
-		d.cancellation = "cancelled by " + e.Cancel.By
-		if e.Cancel.Reason != "" {
-			d.cancellation += ": " + e.Cancel.Reason
-		}
-	case events.TypeHook:
-		if e.Hook.Stage == events.PreDrain {
-			d.preDrainDone = e.Hook.Error == ""
-			if !d.preDrainDone {
-				d.failure = "the pre-drain hook failed: " + e.Hook.Error
-			}
-		}
-	case events.TypeDecision:
-		d.decision = *e.Decision
-		if d.State().Ended() {
-			d.endedAt = d.now
-		}
-	case events.TypeTick:
-		if e.Replicas != nil {
-			d.observeReplicas(e.Replicas)
-		} else if m := d.members[e.Outage]; m != nil {
-			m.outage = true
-		}
-		d.presumeUnplaced()
-	}
-}
+type drainOpened events.Opened
 
-func (d *Drain) takeOver(terms events.Terms) {
-	// An earlier release would drop this gate, which it does not know.
-	terms.Policy.RequireNodeCheck = terms.Policy.RequireNodeCheck || d.opened.Policy.RequireNodeCheck
-	d.opened.Terms = terms
-	d.readyAt = 0
-	if d.rules == firstRules {
-		d.quietUntil = time.Time{}
-	}
-	d.stayQuietFor(time.Duration(terms.Policy.Settle))
-	d.regradeAll()
-	if d.rules > firstRules {
-		for _, m := range d.order {
-			d.failFor(m)
-		}
-	}
-}
+func (drainOpened) isNews(*Drain) bool { return true }
 
-func (d *Drain) observeTarget(seen *events.TargetState) {
-	if seen.Rev < d.target.Rev {
-		return
+func (f drainOpened) apply(d *Drain) {
+	d.opened = events.Opened(f)
+	d.log.startedAt = d.now
+	d.log.rules = max(d.log.rules, firstRules)
+	d.scope = newScope()
+	d.ledger = newLedger()
+	if !f.Policy.Act {
+		d.watchedBy = f.By
 	}
-	if seen.Abrupt && !d.target.Abrupt {
-		d.stayQuietFor(abruptWindow)
-	}
-	d.target = *seen
-	d.tool = cmp.Or(seen.Tool, d.tool)
-	if seen.ReportedDone && d.reportedDoneAt.IsZero() {
-		d.reportedDoneAt = seen.ReportedDoneAt
-		if d.reportedDoneAt.IsZero() {
-			d.reportedDoneAt = d.now
-		}
-	}
-	switch {
-	case seen.Abandoned:
-		d.cancellation = seen.Detail
-	case seen.Closed || seen.Closing:
-		d.wasClosed = true
-	case d.wasClosed:
-		d.cancellation = "the target was reopened: " + seen.Detail
-	}
-}
-
-// State returns the state that the last decision set.
-func (d *Drain) State() events.State {
-	if d.decision.State == "" {
-		return events.Draining
-	}
-	return d.decision.State
+	d.enterMigration()
 }
 
 // UpdatedAt returns the time of the last event up to the outcome.

@@ -1,183 +1,176 @@
 package fsm
 
 import (
-	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/allclear-io/allclear/events"
 )
 
-// A gate holds a drain whose workloads have all stopped. Each is one rule over logged facts.
+// A gate holds a drain whose workloads have all stopped. Each is one rule over the facts of the latest read.
 
-// maxHolds is how many of them one check names.
+// maxHolds is how many of them one read names.
 const maxHolds = 100
 
-// gateHolds returns the gates that have not passed.
-func (d *Drain) gateHolds(gates *events.Gates) (holds []events.Blocker) {
-	if gates == nil {
-		return nil
+func gatesHavePassed(d *Drain) []blocker {
+	if !d.settled() {
+		return d.gatesAhead()
 	}
-	add := func(hold events.Blocker) {
-		if hold.Reason != "" {
-			holds = append(holds, hold)
-		}
-	}
-	for _, child := range gates.Children {
-		add(events.Blocker{Reason: events.ReasonTargetOpen, Subject: child,
-			Message: "the child job " + child + " has not finished, and may still place an allocation"})
-	}
-	if gates.Unprocessed {
-		add(events.Blocker{Reason: events.ReasonTargetOpen, Message: "the scheduler has yet to process the job's stop"})
-	}
-	for _, m := range d.order {
-		hold, _ := d.copyHold(m)
-		add(hold)
-	}
-	for _, volume := range gates.Volumes {
-		if !d.opened.Policy.SkipVolumes {
-			add(d.volumeHold(volume))
-		}
-	}
-	for _, owner := range gates.Owners {
-		if d.opened.Policy.WaitReplacements && !replaced(owner) && (!d.opened.Policy.Reopens || !AwaitsReopening(owner)) {
-			add(events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: owner.Workload, Subject: owner.Name, Message: shortfall(owner)})
-		}
-	}
-	if more := max(len(holds)-maxHolds, 0) + gates.Omitted; more > 0 && len(holds) > 0 {
-		holds = holds[:min(len(holds), maxHolds)]
-		add(events.Blocker{Reason: holds[len(holds)-1].Reason, Message: fmt.Sprintf("%d more gates have not passed", more)})
-	}
-	return holds
-}
-
-// bounded cuts facts that would not fit a message. Those that hold are kept, a mount last, since only that can
-// be excused without a new read.
-func (d *Drain) bounded(gates *events.Gates) *events.Gates {
-	if gates == nil || len(gates.Volumes)+len(gates.Owners)+len(gates.Children) <= maxHolds {
-		return gates
-	}
-	kept := events.Gates{Unprocessed: gates.Unprocessed, Omitted: gates.Omitted}
-	for _, mounts := range []bool{false, true} {
-		for _, volume := range gates.Volumes {
-			if !volume.Staying && mounts == (volume.State == events.VolumeMounted) {
-				volume.Fault = fmt.Sprintf("%.500s", volume.Fault)
-				kept.Volumes = append(kept.Volumes, volume)
-			}
-		}
-	}
-	for _, owner := range gates.Owners {
-		if !replaced(owner) {
-			owner.Trouble = fmt.Sprintf("%.500s", owner.Trouble)
-			kept.Owners = append(kept.Owners, owner)
-		}
-	}
-	kept.Volumes = head(kept.Volumes, &kept.Omitted)
-	kept.Owners = head(kept.Owners, &kept.Omitted)
-	kept.Children = head(gates.Children, &kept.Omitted)
-	return &kept
-}
-
-func head[T events.Volume | events.Owner | string](facts []T, omitted *int) []T {
-	*omitted += max(len(facts)-maxHolds, 0)
-	return facts[:min(len(facts), maxHolds)]
-}
-
-// checkCounts reports whether the latest check began after everything else was in place.
-func (d *Drain) checkCounts() bool { return d.readyAt > 0 && d.check.After >= d.readyAt }
-
-// gated reports whether a final read is of no use until a gate's facts change.
-func (d *Drain) gated() bool { return d.checkCounts() && len(d.gateHolds(d.check.Gates)) > 0 }
-
-// holdsOf returns all that keeps a check from completing the drain.
-func (d *Drain) holdsOf(check *events.Check) []events.Blocker {
-	holds := check.Holds
-	if check.Gates != nil {
-		holds = d.gateHolds(check.Gates)
-	}
-	switch hold := cmp.Or(d.machineHold(check), d.doubtHold(check)); {
-	case len(holds) > 0:
-		return holds
-	case check.Interim:
-		return []events.Blocker{finalRead}
-	case hold.Reason != "":
-		return []events.Blocker{hold}
+	if read := d.read.standing(); read != nil { // without one, lastReadAgrees holds
+		return d.gateBlockers(read.Gates)
 	}
 	return nil
 }
 
-// volumeHold is the rule for "has this volume left?".
-func (d *Drain) volumeHold(volume events.Volume) events.Blocker {
-	machineOff := d.machine().vouchedOff()
-	hold := events.Blocker{Reason: events.ReasonVolumeAttached, Workload: volume.Workload, Subject: volume.Name}
-	switch {
-	case volume.Staying, volume.State == events.VolumeMounted && machineOff: // only the node's agent could take that back
-		return events.Blocker{}
-	case volume.State == events.VolumeMounted:
-		hold.Message = "the kubelet of " + volume.Host + " has yet to unmount the volume " + volume.Name
+// gatesAhead names what is known to hold the workloads that have stopped, while others have yet to.
+func (d *Drain) gatesAhead() (blockers []blocker) {
+	for _, m := range d.scope.order {
+		if m.status != events.Stopped {
+			continue
+		}
+		if m.stall.Workload != "" {
+			blockers = append(blockers, reported(m.stall))
+		} else {
+			blockers = append(blockers, d.copyBlockers(m)...)
+		}
+	}
+	return blockers
+}
+
+// gateBlockers returns the gates that have not passed.
+func (d *Drain) gateBlockers(gates *events.Gates) []blocker {
+	if gates == nil {
+		return nil
+	}
+	blockers := slices.Concat(
+		jobIsOver(gates),
+		d.disksAreCopied(),
+		d.volumesHaveLeft(gates),
+		d.replacementsAreReady(gates),
+	)
+	return cutShort(blockers, gates.Omitted)
+}
+
+// gated reports whether a final read is of no use until a gate's facts change.
+func (d *Drain) gated() bool {
+	read := d.read.latest
+	return d.read.counts(read) && len(d.gateBlockers(read.Gates)) > 0
+}
+
+func jobIsOver(gates *events.Gates) (blockers []blocker) {
+	for _, child := range gates.Children {
+		what := "the child job " + child + " has not finished, and may still place an allocation"
+		blockers = append(blockers, blockedBy(events.ReasonTargetOpen, child, what)...)
+	}
+	if gates.Unprocessed {
+		blockers = append(blockers, blockedBy(events.ReasonTargetOpen, "", "the scheduler has yet to process the job's stop")...)
+	}
+	return blockers
+}
+
+func (d *Drain) disksAreCopied() (blockers []blocker) {
+	for _, m := range d.scope.order {
+		blockers = append(blockers, d.copyBlockers(m)...)
+	}
+	return blockers
+}
+
+func (d *Drain) volumesHaveLeft(gates *events.Gates) (blockers []blocker) {
+	if d.opened.Policy.SkipVolumes {
+		return nil
+	}
+	for _, volume := range gates.Volumes {
+		// Only the node's agent could take a mount back.
+		excused := volume.State == events.VolumeMounted && d.machine().vouchedOff()
+		if !volume.Staying && !excused {
+			cause := Cause{events.ReasonVolumeAttached, volume.Name}
+			blockers = append(blockers, blocker{Cause: cause, workload: volume.Workload, explanation: d.explainVolume(volume)})
+		}
+	}
+	return blockers
+}
+
+func (d *Drain) explainVolume(volume events.Volume) explanation {
+	switch volume.State {
+	case events.VolumeMounted:
+		what := "the kubelet of " + volume.Host + " has yet to unmount the volume " + volume.Name
 		if d.machine().unreachable() {
-			hold.Message += ", and is unreachable; if the node is off, run: " + d.attestCommand()
+			return explanation{what + ", and is unreachable", "if the node is off, run: " + d.attestCommand()}
 		}
-	case volume.State == events.VolumeClaimed:
-		hold.Message = "its claim on the CSI volume " + volume.Name + " has not been released"
-	case volume.State == events.VolumeAttached:
-		hold.Message = "the volume " + volume.Name
-		if volume.Claim != "" {
-			hold.Message += " of its claim " + volume.Claim
-		}
-		hold.Message += " is still attached to " + volume.Host
-		if volume.Fault != "" {
-			hold.Message += ", and detaching fails: " + volume.Fault
-		} else if machineOff && !d.machine().Fenced {
-			hold.Message += "; Kubernetes detaches it from a node that is off once that has the taint node.kubernetes.io/out-of-service"
-		}
+		return explanation{what: what}
+	case events.VolumeClaimed:
+		return explanation{what: "its claim on the CSI volume " + volume.Name + " has not been released"}
+	case events.VolumeAttached:
+		return explanation{what: d.explainAttachment(volume)}
 	default:
-		hold.Message = "cannot tell whether volumes are detached; grant the right, or use --wait-volumes=false: " + volume.Fault
+		return explanation{what: "cannot tell whether volumes are detached; grant the right, or use --wait-volumes=false: " + volume.Fault}
 	}
-	return hold
 }
 
-// replaced is the rule for "has this owner made up for its loss?". One that was short of workloads
-// before the drain does not hold it for that.
-func replaced(owner events.Owner) bool {
-	if owner.Wanted != nil && owner.Ready >= *owner.Wanted || owner.Wanted == nil && owner.Before > 0 && owner.Ready >= owner.Before {
-		return true
+func (d *Drain) explainAttachment(volume events.Volume) string {
+	what := "the volume " + volume.Name
+	if volume.Claim != "" {
+		what += " of its claim " + volume.Claim
 	}
-	// Drains that run at once see the same new workloads, so none can call a ready one its own while others start or are yet to be made.
-	return !owner.Undated && owner.Fresh >= owner.Lost && owner.Starting == 0 && unmade(owner) == 0
+	what += " is still attached to " + volume.Host
+	switch machine := d.machine(); {
+	case volume.Fault != "":
+		return what + ", and detaching fails: " + volume.Fault
+	case machine.vouchedOff() && !machine.Fenced:
+		return what + "; Kubernetes detaches it from a node that is off once that has the taint node.kubernetes.io/out-of-service"
+	}
+	return what
 }
 
-// AwaitsReopening reports whether all that the owner lacks is workloads that have no place while the node is closed.
-func AwaitsReopening(owner events.Owner) bool {
-	placed := owner
-	placed.Ready = owner.Ready + owner.Unplaced
-	placed.Fresh = owner.Fresh + owner.Unplaced
-	placed.Starting = max(owner.Starting-owner.Unplaced, 0)
-	return !replaced(owner) && replaced(placed)
+// cutShort keeps a list within maxHolds, and counts the rest together with the facts that were omitted.
+func cutShort(blockers []blocker, omitted int) []blocker {
+	blockers, cut := head(blockers)
+	if cut+omitted == 0 || len(blockers) == 0 {
+		return blockers
+	}
+	last := blockers[len(blockers)-1]
+	return append(blockers, blockedBy(last.Reason, "", fmt.Sprintf("%d more gates have not passed", cut+omitted))...)
 }
 
-// unmade counts the workloads that the owner has yet to make, to have as many as before.
-func unmade(owner events.Owner) int {
-	needed := owner.Before
-	if owner.Wanted != nil {
-		needed = min(*owner.Wanted, cmp.Or(owner.Before, *owner.Wanted))
+// bounded cuts facts that would not fit a message. Those that hold are kept, a mount last, since only that can
+// be excused without a new read.
+func bounded(gates *events.Gates) *events.Gates {
+	if gates == nil || len(gates.Volumes)+len(gates.Owners)+len(gates.Children) <= maxHolds {
+		return gates
 	}
-	return max(needed-owner.Placed, 0)
+	var volumes, mounts []events.Volume
+	for _, volume := range gates.Volumes {
+		volume.Fault = fmt.Sprintf("%.500s", volume.Fault)
+		switch {
+		case volume.Staying:
+			continue
+		case volume.State == events.VolumeMounted:
+			mounts = append(mounts, volume)
+		default:
+			volumes = append(volumes, volume)
+		}
+	}
+	var owners []events.Owner
+	for _, owner := range gates.Owners {
+		if !replaced(owner) {
+			owner.Trouble = fmt.Sprintf("%.500s", owner.Trouble)
+			owners = append(owners, owner)
+		}
+	}
+	volumes, volumesCut := head(append(volumes, mounts...))
+	owners, ownersCut := head(owners)
+	children, childrenCut := head(gates.Children)
+	return &events.Gates{
+		Volumes:     volumes,
+		Owners:      owners,
+		Children:    children,
+		Unprocessed: gates.Unprocessed,
+		Omitted:     gates.Omitted + volumesCut + ownersCut + childrenCut,
+	}
 }
 
-func shortfall(owner events.Owner) string {
-	lost := owner.Lost
-	if owner.Wanted != nil {
-		lost = min(lost, *owner.Wanted) // one replica may have been lost many times
-	}
-	message := fmt.Sprintf("%s has %d of %d replacements ready", owner.Name, owner.Fresh, max(lost, owner.Fresh+owner.Starting+unmade(owner)))
-	if owner.Undated {
-		message = fmt.Sprintf("%s has %d of %d allocations healthy", owner.Name, owner.Ready, owner.Placed+unmade(owner))
-	}
-	switch {
-	case owner.Trouble != "":
-		return message + "; " + owner.Trouble
-	case unmade(owner) > 0:
-		return fmt.Sprintf("%s; its controller has yet to make %d", message, unmade(owner))
-	}
-	return message
+// head returns the first maxHolds, and how many that leaves out.
+func head[T events.Volume | events.Owner | string | blocker](all []T) (kept []T, cut int) {
+	kept = all[:min(len(all), maxHolds)]
+	return kept, len(all) - len(kept)
 }

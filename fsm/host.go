@@ -1,37 +1,37 @@
 package fsm
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
 )
 
-// host is a machine that the drain has seen.
+// host is a machine that the drain has seen. Its methods take nil for one that it has not.
 type host struct {
 	events.Host
 	// first is how the drain first saw it.
 	first events.Host
-	// attestation is the standing word that the machine is off.
+	// attestation is the standing statement that the machine is off. Any sign of life voids it.
 	attestation *events.Statement
 	attestedAt  time.Time
-	// attestedSilent is set when that word was given for a machine that the drain could not hear,
+	// attestedSilent is set when that was said of a machine that the drain could not hear,
 	// though its orchestrator had yet to call it unreachable.
 	attestedSilent bool
 }
 
 func (h *host) unreachable() bool { return h != nil && h.Unreachable }
 
-func (h *host) vouchedOff() bool {
-	return h != nil && h.attestation != nil && (h.Unreachable || h.attestedSilent)
-}
+func (h *host) attested() bool { return h != nil && h.attestation != nil }
+
+// vouchedOff reports whether the machine counts as off. That takes both a statement and its silence.
+func (h *host) vouchedOff() bool { return h.attested() && (h.Unreachable || h.attestedSilent) }
 
 func (h *host) voidAttestation() {
 	h.attestation = nil
 	h.attestedSilent = false
 }
 
+// merged returns what is known once the observation is taken. A heartbeat counts whatever its revision.
 func (h *host) merged(seen *events.Host) events.Host {
 	next := h.Host
 	if seen.Rev >= h.Rev {
@@ -44,111 +44,65 @@ func (h *host) merged(seen *events.Host) events.Host {
 	return next
 }
 
-func (h *host) changedBy(seen *events.Host) bool {
-	next := h.merged(seen)
-	next.Rev = h.Rev
-	return next != h.Host || h.attestation != nil && !seen.AliveAfter.IsZero()
+// gradesAs reports whether its workloads have the same grades as under the other's state.
+func (h *host) gradesAs(other *host) bool {
+	sameReach := h.Unreachable == other.Unreachable && h.vouchedOff() == other.vouchedOff()
+	return sameReach && h.BootID == other.BootID && h.AliveAfter.Equal(other.AliveAfter)
 }
 
-func (d *Drain) observeHost(seen *events.Host) {
-	h := d.hosts[seen.Name]
+type hostSeen struct{ *events.Host }
+
+func (f hostSeen) isNews(d *Drain) bool {
+	h := d.scope.hosts[f.Name]
 	if h == nil {
-		h = &host{first: *seen}
-		d.hosts[seen.Name] = h
+		return true
 	}
-	before := h.Host
-	wasOff := h.vouchedOff()
-	h.Host = h.merged(seen)
+	next := h.merged(f.Host)
+	next.Rev = h.Rev
+	voidsAttestation := h.attested() && f.isHeartbeat()
+	return next != h.Host || voidsAttestation
+}
+
+func (f hostSeen) isHeartbeat() bool { return !f.AliveAfter.IsZero() }
+
+func (f hostSeen) apply(d *Drain) {
+	h := d.scope.hosts[f.Name]
+	if h == nil {
+		h = &host{first: *f.Host}
+		d.scope.hosts[f.Name] = h
+	}
+	before := *h
+	h.Host = h.merged(f.Host)
+	returned := before.Unreachable && !h.Unreachable
+	unfenced := before.Fenced && !h.Fenced
 	switch {
 	case h.Fenced && !before.Fenced:
 		h.attestation = &events.Statement{By: "fencing", Reason: h.Name + " is marked out of service"}
 		h.attestedAt = d.now
-	case before.Unreachable && !h.Unreachable, before.Fenced && !h.Fenced, d.aliveSinceAttestation(h, seen):
+	case returned, unfenced, f.showsLifeSinceAttestation(d, h):
 		h.voidAttestation()
 	}
-	if before.Unreachable && !h.Unreachable {
-		for _, m := range d.order {
-			if m.Host == h.Name && !m.vanishedAt.IsZero() {
-				m.vanishedAt = d.now
-				m.vanishedN = d.count // only now can its node learn of the deletion, and begin the grace period
-			}
-		}
+	if returned {
+		d.restartGracePeriods(h.Name)
 	}
-	if wasOff != h.vouchedOff() || before.Unreachable != h.Unreachable || before.BootID != h.BootID || !h.AliveAfter.Equal(before.AliveAfter) {
+	if !h.gradesAs(&before) {
 		d.regradeAll()
 	}
 }
 
-// aliveSinceAttestation goes by the order of the log, since the two may be timed by different clocks.
-func (d *Drain) aliveSinceAttestation(h *host, seen *events.Host) bool {
-	if d.rules == firstRules {
+// showsLifeSinceAttestation goes by the order of the log, since the two may be timed by different clocks.
+func (f hostSeen) showsLifeSinceAttestation(d *Drain, h *host) bool {
+	if d.log.rules == firstRules {
 		return h.AliveAfter.After(h.attestedAt)
 	}
-	return !seen.AliveAfter.IsZero()
+	return f.isHeartbeat()
 }
 
-func (d *Drain) attest(statement events.Statement) {
-	for m, name := range d.attestableNames() {
-		if statement.Workload == "" || statement.Workload == name || statement.Workload == m.UID {
-			m.attestation = &statement
+// restartGracePeriods follows a machine's return. Only now can it learn of a deletion, and begin the grace period.
+func (d *Drain) restartGracePeriods(host string) {
+	for _, m := range d.scope.order {
+		if m.Host == host && !m.vanishedAt.IsZero() {
+			d.noteVanished(m)
 		}
 	}
-	if d.doubting() && statement.Workload == LostRecords {
-		d.doubt.attestation = &statement
-	}
-	for _, name := range d.Attestable() {
-		if h := d.hosts[name]; statement.Workload == "" {
-			h.attestation = &statement
-			h.attestedAt = d.now
-			h.attestedSilent = !h.Unreachable
-		}
-	}
-	d.regradeAll()
-}
-
-// attestable reports whether only a person can say that the workload has gone, although its node is up.
-func (m *member) attestable() bool { return m.Untracked && m.status == events.Unverified }
-
-// attestableNames returns what an attestation calls each such workload: its name, or its UID where another
-// of them has that name, as a system job's allocations do.
-func (d *Drain) attestableNames() map[*member]string {
-	names := map[*member]string{}
-	bearers := map[string]int{}
-	for _, m := range d.order {
-		if m.attestable() {
-			names[m] = m.label()
-			bearers[m.label()]++
-		}
-	}
-	for m, name := range names {
-		if bearers[name] > 1 {
-			names[m] = m.UID
-		}
-	}
-	return names
-}
-
-// Attestable lists the machines that an attestation would vouch for: those that are unreachable
-// and hold something unproven, and a drained machine that is unreachable or cannot be heard.
-func (d *Drain) Attestable() []string {
-	var names []string
-	if h := d.machine(); h != nil && !h.vouchedOff() && (h.Unreachable || d.silentAtLastCheck()) {
-		names = append(names, h.Name)
-	}
-	for _, m := range d.order {
-		if m.open() && d.hosts[m.Host].unreachable() && !slices.Contains(names, m.Host) {
-			names = append(names, m.Host)
-		}
-	}
-	return names
-}
-
-// AttestableWorkloads lists the workloads that an attestation would vouch for: those that their
-// node's agent has lost track of, and those that an earlier drain's lost events may have shown.
-func (d *Drain) AttestableWorkloads() []string {
-	labels := slices.Sorted(maps.Values(d.attestableNames()))
-	if d.doubting() {
-		labels = append(labels, LostRecords)
-	}
-	return labels
 }

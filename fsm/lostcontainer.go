@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -12,19 +13,33 @@ func (d *Drain) judgeLostContainer(w events.Workload) events.Workload {
 	if w.LostStart.IsZero() {
 		return w
 	}
-	m := d.members[w.UID]
-	h := cmp.Or(d.hosts[w.Host], &host{})
-	seenLost := m != nil && (m.Untracked || !m.Inherited && m.Rev > 0 && w.LostStart.After(m.LostStart))
-	if steady := !h.first.ReadySince.IsZero() && !h.first.ReadySince.After(w.LostStart); w.Untracked || seenLost || steady {
-		w.Untracked = true
-		if m == nil || m.LastBoot == "" {
-			w.LastBoot = cmp.Or(w.LastBoot, h.first.BootID)
-		}
-	} else if w.Phase == events.PhaseStopped {
-		w.HistoryCut = true
+	m := d.scope.members[w.UID]
+	firstSeen := cmp.Or(d.scope.hosts[w.Host], &host{}).first
+	mayRun := w.Untracked || m.wasSeenToLose(w.LostStart) || readySince(firstSeen, w.LostStart)
+	if !mayRun {
+		w.HistoryCut = w.HistoryCut || w.Phase == events.PhaseStopped
+		return w
 	}
-	if w.Untracked && w.Phase != events.PhaseRunning && w.Phase != events.PhaseStopping {
+	w.Untracked = true
+	if m == nil || m.LastBoot == "" {
+		w.LastBoot = cmp.Or(w.LastBoot, firstSeen.BootID)
+	}
+	if w.Phase != events.PhaseRunning && w.Phase != events.PhaseStopping {
 		w.Detail = "its node's container runtime lost one of its containers, whose process may run on"
 	}
 	return w
+}
+
+// wasSeenToLose reports whether the container that started then was lost under this drain's eyes. It takes nil.
+func (m *member) wasSeenToLose(started time.Time) bool {
+	if m == nil {
+		return false
+	}
+	watched := m.Rev > 0 && !m.Inherited
+	lostSince := watched && started.After(m.LostStart)
+	return m.Untracked || lostSince
+}
+
+func readySince(h events.Host, moment time.Time) bool {
+	return !h.ReadySince.IsZero() && !h.ReadySince.After(moment)
 }

@@ -20,8 +20,8 @@ const (
 	ReplaceFirst Treatment = "replace-first"
 )
 
-// Wish is what a workload's marks ask of a gentle drain.
-type Wish struct {
+// Preference is what a workload's marks ask of a gentle drain.
+type Preference struct {
 	Treatment Treatment
 	// Mark is what asks, and empty for batch work that is waited for.
 	Mark string
@@ -32,21 +32,21 @@ type Wish struct {
 	Order   int
 }
 
-// WishOf is the rule for "what does this pod ask for?". allclear's own marks come first. Among other
+// PreferenceOf is the rule for "what does this pod ask for?". allclear's own marks come first. Among other
 // tools' marks, one that protects comes before one that does not.
-func WishOf(w events.Workload) Wish {
+func PreferenceOf(w events.Workload) Preference {
 	marks := w.Marks
-	wish := Wish{Treatment: Evict, Order: marks.RuleOrder}
-	says := func(treatment Treatment, key, value string) Wish {
-		wish.Treatment = treatment
-		wish.Mark = key + "=" + value
-		return wish
+	preference := Preference{Treatment: Evict, Order: marks.RuleOrder}
+	says := func(treatment Treatment, key, value string) Preference {
+		preference.Treatment = treatment
+		preference.Mark = key + "=" + value
+		return preference
 	}
 	if marks.Order != "" {
 		var err error
-		wish.Order, err = strconv.Atoi(marks.Order)
+		preference.Order, err = strconv.Atoi(marks.Order)
 		if err != nil {
-			wish.Invalid = "is not an integer"
+			preference.Invalid = "is not an integer"
 			return says(Wait, events.MarkOrder, marks.Order)
 		}
 	}
@@ -55,11 +55,11 @@ func WishOf(w events.Workload) Wish {
 	case own == Evict || own == Wait || own == Skip:
 		return says(own, events.MarkDrain, marks.Drain)
 	case own != "":
-		wish.Invalid = "is not evict, wait or skip"
+		preference.Invalid = "is not evict, wait or skip"
 		return says(Wait, events.MarkDrain, marks.Drain)
 	case marks.RuleDrain != "":
-		wish.Treatment = Treatment(marks.RuleDrain)
-		wish.Mark = marks.Rule
+		preference.Treatment = Treatment(marks.RuleDrain)
+		preference.Mark = marks.Rule
 	case marks.Karpenter == "true":
 		return says(Wait, events.MarkKarpenter, marks.Karpenter)
 	case marks.Autoscaler == "false" || marks.Autoscaler == "on-completion":
@@ -69,34 +69,40 @@ func WishOf(w events.Workload) Wish {
 	case marks.ClusterAPI == "skip" && protection <= 0:
 		return says(Skip, events.MarkClusterAPI, marks.ClusterAPI)
 	case isBatch(w) && marks.Autoscaler != "true":
-		wish.Treatment = Wait
+		preference.Treatment = Wait
 	case protection > 0:
 		if !marks.StartedAt.IsZero() {
-			wish.Until = marks.StartedAt.Add(protection)
+			preference.Until = marks.StartedAt.Add(protection)
 		}
 		return says(Wait, events.MarkKarpenter, marks.Karpenter)
 	}
-	return wish
+	return preference
+}
+
+// waitsAt reports whether the workload is to be left running at that time.
+func (p Preference) waitsAt(now time.Time) bool {
+	expired := !p.Until.IsZero() && !now.Before(p.Until)
+	return p.Treatment == Wait && !expired
 }
 
 // hold returns what keeps the workload from being asked to stop at that time. It has no reason if nothing does.
-func (w Wish) hold(owner string, now time.Time) events.Blocker {
-	hold := events.Blocker{Reason: events.ReasonDoNotDisrupt, Subject: w.Mark}
+func (p Preference) hold(owner string, now time.Time) events.Blocker {
+	hold := events.Blocker{Reason: events.ReasonDoNotDisrupt, Subject: p.Mark}
 	const override = "annotate it " + events.MarkDrain + "=evict"
 	switch {
-	case w.Treatment != Wait, !w.Until.IsZero() && !now.Before(w.Until):
+	case !p.waitsAt(now):
 		return events.Blocker{}
-	case w.Invalid != "":
-		hold.Message = fmt.Sprintf("its mark %s %s, so it is left running; correct the mark", w.Mark, w.Invalid)
-	case w.Mark == "" && owner == "":
+	case p.Invalid != "":
+		hold.Message = fmt.Sprintf("its mark %s %s, so it is left running; correct the mark", p.Mark, p.Invalid)
+	case p.Mark == "" && owner == "":
 		hold = events.Blocker{Reason: events.ReasonJobRunning, Message: "is batch work, which is left to finish; to cut it off, " + override}
-	case w.Mark == "":
+	case p.Mark == "":
 		hold = events.Blocker{Reason: events.ReasonJobRunning, Subject: owner,
 			Message: "belongs to " + owner + ", which is left to finish; to cut it off, " + override}
-	case !w.Until.IsZero():
-		hold.Message = fmt.Sprintf("%s protects it until %s; to go sooner, remove that mark", w.Mark, w.Until.UTC().Format(time.RFC3339))
+	case !p.Until.IsZero():
+		hold.Message = fmt.Sprintf("%s protects it until %s; to go sooner, remove that mark", p.Mark, p.Until.UTC().Format(time.RFC3339))
 	default:
-		hold.Message = w.Mark + " asks to wait until it ends; to go sooner, remove that mark or " + override
+		hold.Message = p.Mark + " asks to wait until it ends; to go sooner, remove that mark or " + override
 	}
 	return hold
 }

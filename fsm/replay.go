@@ -11,11 +11,6 @@ import (
 // ErrDisagrees marks a log whose recorded decisions are not those that its observations lead to.
 var ErrDisagrees = errors.New("the rules disagree with the log")
 
-// Audit is Verify.
-//
-// Deprecated: an audit is a query about past drains everywhere else.
-func (d *Drain) Audit(e *events.Event) error { return d.Verify(e) }
-
 // Verify applies the next event of a log as Apply does, but first decides again: a decision must be
 // the one that is due, and no other event may come while one is.
 func (d *Drain) Verify(e *events.Event) error {
@@ -43,7 +38,10 @@ func (d *Drain) Verify(e *events.Event) error {
 // Replay decides again from a whole log, and returns its verdict.
 func Replay(log []events.Event) (events.Verdict, error) {
 	return ReplaySeq(func(yield func(events.Event, error) bool) {
-		for i := 0; i < len(log) && yield(log[i], nil); i++ {
+		for _, event := range log {
+			if !yield(event, nil) {
+				return
+			}
 		}
 	})
 }
@@ -55,17 +53,17 @@ func ReplaySeq(log iter.Seq2[events.Event, error]) (events.Verdict, error) {
 		if err != nil {
 			return events.Verdict{}, err
 		}
-		n := d.count + 1
+		n := d.log.count + 1
 		if err := d.Verify(&event); err != nil {
 			return events.Verdict{}, fmt.Errorf("event %d: %w", n, err)
 		}
 	}
-	if d.count == 0 {
+	if d.log.count == 0 {
 		return events.Verdict{}, errors.New("the log is empty")
 	}
 	if decision, due := d.Decide(); due {
 		return events.Verdict{}, fmt.Errorf("line %d: the log is cut short: %w: %s was due, and is not recorded",
-			d.count, ErrDisagrees, decision.State)
+			d.log.count, ErrDisagrees, decision.State)
 	}
 	return d.Verdict(), nil
 }

@@ -16,13 +16,15 @@ var lateness = []time.Duration{
 // overdue returns by how much the workload's stop is at least late, and when that next changes, if it does.
 func (m *member) overdue(now time.Time) (late time.Duration, next time.Time) {
 	asked := m.askedAt
-	if !m.DeletedAt.IsZero() && asked.Sub(m.DeletedAt) > time.Minute { // before the drain, by more than clocks differ
+	if asked.IsZero() {
+		return 0, time.Time{}
+	}
+	const clockSlack = time.Minute
+	if !m.DeletedAt.IsZero() && asked.Sub(m.DeletedAt) > clockSlack { // it was asked before the drain began
 		asked = m.DeletedAt
 	}
 	for _, step := range lateness {
-		if at := asked.Add(time.Duration(m.Grace) + step); asked.IsZero() {
-			break
-		} else if now.Before(at) {
+		if at := asked.Add(time.Duration(m.Grace) + step); now.Before(at) {
 			return late, at
 		}
 		late = step

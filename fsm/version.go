@@ -14,20 +14,35 @@ const Rules = 2
 const firstRules = 1
 
 // Rules returns the version of the rules that decide the drain now.
-func (d *Drain) Rules() int { return d.rules }
+func (d *Drain) Rules() int { return d.log.rules }
 
-func (d *Drain) observeRules(e *events.Event) {
-	if version := max(e.Rules, firstRules); version > d.rules {
-		d.rules = version
-		d.readyAt = 0 // a read that was made for other rules may lack what these need
-	}
-}
+type rulesRaised int
+
+func (f rulesRaised) isNews(d *Drain) bool { return int(f) > d.log.rules }
+
+func (f rulesRaised) apply(d *Drain) { d.log.rules = max(d.log.rules, int(f)) }
 
 func (d *Drain) canDecide() error {
-	if d.rules > Rules && !d.State().Ended() {
-		return fmt.Errorf("%w: its rules are version %d, and this one has up to %d", events.ErrNewerFormat, d.rules, Rules)
+	if d.log.rules > Rules && !d.State().Ended() {
+		return fmt.Errorf("%w: its rules are version %d, and this one has up to %d", events.ErrNewerFormat, d.log.rules, Rules)
 	}
 	return nil
+}
+
+// formatFor returns the oldest format that will do from this event on. An earlier release that ran a
+// gentle drain would evict what it should wait for.
+func formatFor(e *events.Event) int {
+	var policy events.Policy
+	switch {
+	case e.Opened != nil:
+		policy = e.Opened.Policy
+	case e.TakeOver != nil:
+		policy = e.TakeOver.Policy
+	}
+	if policy.Gentle || policy.ExcludeFromBalancers {
+		return events.NewestFormat
+	}
+	return events.Format
 }
 
 // An engine with the first rules may share the store, and knows nothing of a machine's silence. So
@@ -39,34 +54,45 @@ const (
 	placeholderRev = 1 << 52
 )
 
+// placeholderSet says whether the placeholder holds. Only the rules write it.
+type placeholderSet bool
+
+func (placeholderSet) isNews(*Drain) bool { return false }
+
+func (f placeholderSet) apply(d *Drain) { d.log.placeholderHolds = bool(f) }
+
 func isPlaceholder(e *events.Event) bool {
 	return e.Type == events.TypeWorkload && e.Workload != nil && e.Workload.UID == placeholderUID
 }
 
+// needsPlaceholder reports whether the first rules might complete a drain that the current ones hold.
+func (d *Drain) needsPlaceholder() bool {
+	if d.unheardOf() {
+		return true
+	}
+	needsList := d.speaksForMachine() && d.opened.Policy.RequireNodeCheck
+	return (needsList || d.lost.unanswered()) && !d.proven()
+}
+
 // placeholderChange returns the placeholder, if the log must gain it or lose it.
 func (d *Drain) placeholderChange() (events.Event, bool) {
-	holds := d.unheardOf() || (d.speaksForMachine() && d.opened.Policy.RequireNodeCheck || d.doubting()) && !d.proven()
-	if holds == d.placeholderHolds || d.State().Ended() || d.loss != nil || d.machine().vouchedOff() {
+	if d.State().Ended() || d.lost.own != nil || d.machine().vouchedOff() {
+		return events.Event{}, false
+	}
+	holds := d.needsPlaceholder()
+	if holds == d.log.placeholderHolds {
 		return events.Event{}, false
 	}
 	placeholder := events.Workload{
-		UID: placeholderUID, Name: "unseen-work", Host: d.opened.Target.Name, Rev: placeholderRev + uint64(d.count), Phase: events.PhaseStopped,
+		UID:   placeholderUID,
+		Name:  "unseen-work",
+		Host:  d.opened.Target.Name,
+		Rev:   placeholderRev + uint64(d.log.count),
+		Phase: events.PhaseStopped,
 	}
 	if holds {
 		placeholder.Phase = events.PhaseLost
 		placeholder.Detail = "a newer allclear needs to hear from this machine"
 	}
-	return events.Event{Type: events.TypeWorkload, Workload: &placeholder}, true
-}
-
-// formatFor returns the oldest format that will do from this event on. An earlier release that ran a gentle drain would evict what it should wait for.
-func formatFor(e *events.Event) int {
-	terms := e.TakeOver
-	if e.Opened != nil {
-		terms = &e.Opened.Terms
-	}
-	if terms != nil && (terms.Policy.Gentle || terms.Policy.ExcludeFromBalancers) {
-		return events.NewestFormat
-	}
-	return events.Format
+	return workloadEvent(placeholder), true
 }

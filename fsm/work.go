@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -49,149 +48,154 @@ func (d *Drain) Work() Work {
 	if d.State().Ended() {
 		return Work{}
 	}
-	acting := d.opened.Policy.Act && d.synced && !d.AwaitsHook()
-	work := Work{Close: acting && !d.target.Closed, Closed: d.target.Closed, Target: d.target, Stale: d.stale != "", WakeAt: d.opened.Deadline}
-	wakeAt := func(at time.Time) {
-		if work.WakeAt.IsZero() || at.Before(work.WakeAt) {
-			work.WakeAt = at
+	work := Work{Target: d.target.TargetState, Closed: d.target.Closed, Stale: d.view.stale != "", WakeAt: d.opened.Deadline}
+	d.needClosing(&work)
+	d.needReplacements(&work)
+	d.needEvictions(&work)
+	d.needWatching(&work)
+	d.needSignsOfLife(&work)
+	d.needPauses(&work)
+	d.needFinalRead(&work)
+	return work
+}
+
+// wakeAt asks for a tick at that time, unless one is needed sooner.
+func (w *Work) wakeAt(at time.Time) {
+	if w.WakeAt.IsZero() || at.Before(w.WakeAt) {
+		w.WakeAt = at
+	}
+}
+
+// wakeWhenDue asks for a tick at each of the times that has yet to come.
+func (d *Drain) wakeWhenDue(work *Work, times ...time.Time) {
+	for _, at := range times {
+		if at.After(d.now) {
+			work.wakeAt(at)
 		}
 	}
-	work.Gated = d.gated()
-	if d.readyAt > 0 && !work.Gated {
-		work.CheckAfter = d.count
-	} else if d.readyAt == 0 && d.settled() {
-		wakeAt(d.quietUntil)
+}
+
+func (d *Drain) mayClose() bool { return d.opened.Policy.Act && d.view.synced && !d.AwaitsHook() }
+
+func (d *Drain) mayEvict() bool { return d.mayClose() && d.target.Closed }
+
+func (d *Drain) needClosing(work *Work) { work.Close = d.mayClose() && !d.target.Closed }
+
+// needReplacements has them started, and the node taken out of its load balancers once all are ready.
+func (d *Drain) needReplacements(work *Work) {
+	if d.mayEvict() {
+		work.Detach = d.toDetach()
+		work.Exclude = d.awaitsExclusion() && !d.awaitsReplacement()
 	}
-	current := d.currentWave()
-	acting = acting && d.target.Closed
-	if acting {
-		var awaited bool
-		work.Detach, awaited = d.toDetach()
-		work.Exclude = d.awaitsExclusion() && !awaited
-		work.WhileUnready = map[string]bool{}
+}
+
+func (d *Drain) needEvictions(work *Work) {
+	if !d.mayEvict() {
+		return
 	}
-	listening := map[string]bool{}
-	work.Listen = d.speaksForMachine() && d.heard == ""
-	work.Off = d.machine().vouchedOff()
-	work.Pauses = slices.Clone(d.pauses)
-	if h := d.machine(); h != nil && h.attestation != nil {
-		listening[h.Name] = true
-		work.Heartbeats = []string{h.Name}
+	work.WhileUnready = map[string]bool{}
+	if work.Exclude { // that comes first
+		return
 	}
-	work.Open = slices.Grow(work.Open, d.tally.Left())
-	if d.readyAt > 0 {
-		work.Proven = slices.Grow(work.Proven, len(d.order))
-	}
-	for _, m := range d.order {
-		if m.status == events.Ignored {
+	wave := d.currentWave()
+	for _, m := range d.scope.order {
+		if m.status != events.Running || m.Protected != "" {
 			continue
-		} else if m.evidence == events.Confirmed {
-			if d.readyAt > 0 {
-				work.Proven = append(work.Proven, m.Workload)
-			}
-			continue
-		}
-		work.Open = append(work.Open, m.Workload)
-		h := d.hosts[m.Host]
-		unpresumed := m.Phase == events.PhaseVanished && !m.Untracked && m.Host != "" && !m.presumable(h, d.now)
-		presuming := unpresumed && !d.now.Before(m.graceEnd())
-		if unpresumed && !h.vouchedOff() || m.Host == "" && m.evidence == events.Presumed {
-			work.Pauses = append(work.Pauses, Pause{Since: m.vanishedN, For: time.Duration(m.Grace), Host: m.Host})
-		}
-		if _, next := m.overdue(d.now); m.status == events.Stopping && !next.IsZero() {
-			wakeAt(next)
-		}
-		if m.Phase == events.PhaseVanished && d.now.Before(m.graceEnd()) {
-			wakeAt(m.graceEnd())
-		}
-		if (presuming || h != nil && h.attestation != nil) && !listening[m.Host] {
-			listening[m.Host] = true
-			work.Heartbeats = append(work.Heartbeats, m.Host)
 		}
 		switch {
-		case !acting || work.Exclude || m.status != events.Running || m.Protected != "":
-		case d.evictionHold(m, current).Reason != "":
-			for _, at := range []time.Time{m.replacedAt, WishOf(m.Workload).Until} {
-				if at.After(d.now) {
-					wakeAt(at)
-				}
-			}
+		case d.evictionHold(m, wave).Reason != "":
+			d.wakeWhenDue(work, m.replacedAt, PreferenceOf(m.Workload).Until)
 		case d.now.Before(m.notBefore()):
-			wakeAt(m.notBefore())
+			work.wakeAt(m.notBefore())
 		default:
-			work.Stop = append(slices.Grow(work.Stop, d.tally.Running-len(work.Stop)), m.Workload)
+			work.Stop = append(work.Stop, m.Workload)
 			if d.goesAsUnready(m) {
 				work.WhileUnready[m.UID] = true
 			}
 		}
 	}
-	return work
 }
 
-// Memory is what a watcher needs from the log to carry on where an earlier one stopped.
-type Memory struct {
-	Opened    events.Opened
-	StartedAt time.Time
-	// Synced is set once the opening snapshot is whole.
-	Synced    bool
-	Position  uint64
-	Target    events.TargetState
-	Hosts     []events.Host
-	Workloads []events.Workload
-}
-
-// Memory returns what the log holds for a watcher.
-func (d *Drain) Memory() Memory {
-	memory := Memory{Opened: d.opened, StartedAt: d.startedAt, Synced: d.synced, Position: d.position, Target: d.target}
-	for _, m := range d.order {
-		w := m.Workload
-		if kind, path, found := strings.Cut(w.Owner, " "); found && w.Controller.Kind == "" { // from a log that has only the prose
-			w.Controller = events.Controller{Kind: kind, Name: strings.TrimPrefix(path, w.Namespace+"/")}
-		}
-		memory.Workloads = append(memory.Workloads, w)
-	}
-	for _, name := range d.hostNames() {
-		memory.Hosts = append(memory.Hosts, d.hosts[name].Host)
-	}
-	return memory
-}
-
-// Unaccounted reports whether a workload may still run although its record no longer says so.
-func Unaccounted(w events.Workload) bool {
-	return w.Recordless || w.Untracked && w.Phase == events.PhaseStopped || w.Phase == events.PhaseVanished || w.Phase == events.PhaseLost
-}
-
-// Leftovers returns the workloads that a drain ended without their node's word for. Their records
-// may go at any time, so the target's next drain inherits them.
-func (d *Drain) Leftovers() []events.Workload {
-	var left []events.Workload
-	for _, m := range d.order {
-		if m.status == events.Ignored || m.evidence == events.Confirmed {
+// needWatching lists the workloads that lack their node's confirmation, and wakes the drain when time changes how one stands.
+func (d *Drain) needWatching(work *Work) {
+	work.Open = slices.Grow(work.Open, d.scope.tally.Left())
+	for _, m := range d.scope.order {
+		if !m.unconfirmed() {
 			continue
 		}
-		w := m.Workload
-		if h := d.hosts[m.Host]; h != nil && w.Phase != events.PhaseRunning && w.LastBoot == "" {
-			w.LastBoot = h.BootID
+		work.Open = append(work.Open, m.Workload)
+		if m.status == events.Stopping {
+			_, next := m.overdue(d.now)
+			d.wakeWhenDue(work, next)
 		}
-		left = append(left, w)
+		if m.Phase == events.PhaseVanished {
+			d.wakeWhenDue(work, m.graceEnd())
+		}
 	}
-	return left
 }
 
-// Belongs reports whether a workload that another target's drain has seen is this target's too.
-func Belongs(w events.Workload, target events.Target) bool {
-	if target.Kind.IsMachine() {
-		return w.Host == target.Name
+// needSignsOfLife listens for any that would void an attestation, or let a workload be presumed stopped.
+func (d *Drain) needSignsOfLife(work *Work) {
+	machine := d.machine()
+	work.Listen = d.speaksForMachine() && d.contact.heard == ""
+	work.Off = machine.vouchedOff()
+	listening := map[string]bool{}
+	listen := func(host string) {
+		if !listening[host] {
+			listening[host] = true
+			work.Heartbeats = append(work.Heartbeats, host)
+		}
 	}
-	owner := w.Controller.Name
-	switch kind := events.Kind(strings.ToLower(w.Controller.Kind)); {
-	case target.Old || w.Namespace != target.Namespace:
-		return false
-	case target.Kind == events.KindDeployment:
-		return kind == "replicaset" && w.Controller.Group == target.Name
-	case target.Kind == events.KindNomadJob:
-		return owner == target.Name || strings.HasPrefix(owner, target.Name+"/")
-	default:
-		return kind == target.Kind && owner == target.Name
+	if machine.attested() {
+		listen(machine.Name)
+	}
+	for _, m := range d.scope.order {
+		if !m.unconfirmed() {
+			continue
+		}
+		heartbeatWouldCount := d.awaitsHeartbeat(m) && !d.now.Before(m.graceEnd())
+		if heartbeatWouldCount || d.hostOf(m).attested() {
+			listen(m.Host)
+		}
+	}
+}
+
+// awaitsHeartbeat reports whether the workload could be presumed stopped on a heartbeat after its grace period.
+func (d *Drain) awaitsHeartbeat(m *member) bool {
+	vanishedFromNode := m.Phase == events.PhaseVanished && m.Host != ""
+	return vanishedFromNode && !m.Untracked && !m.presumable(d.hostOf(m), d.now)
+}
+
+// needPauses lists the quiet before the final read, and each grace period that a presumption rests on.
+func (d *Drain) needPauses(work *Work) {
+	work.Pauses = slices.Clone(d.quiet.pauses)
+	if d.settled() && d.inPause() {
+		work.wakeAt(d.quiet.until)
+	}
+	for _, m := range d.scope.order {
+		if !m.unconfirmed() {
+			continue
+		}
+		toBePresumed := d.awaitsHeartbeat(m) && !d.hostOf(m).vouchedOff()
+		presumedByTime := m.Host == "" && m.evidence == events.Presumed
+		if toBePresumed || presumedByTime {
+			work.Pauses = append(work.Pauses, Pause{Since: m.vanishedN, For: time.Duration(m.Grace), Host: m.Host})
+		}
+	}
+}
+
+func (d *Drain) needFinalRead(work *Work) {
+	if !d.read.ready() {
+		return
+	}
+	work.Gated = d.gated()
+	if !work.Gated {
+		work.CheckAfter = d.log.count
+	}
+	work.Proven = slices.Grow(work.Proven, len(d.scope.order))
+	for _, m := range d.scope.order {
+		if m.evidence == events.Confirmed {
+			work.Proven = append(work.Proven, m.Workload)
+		}
 	}
 }

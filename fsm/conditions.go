@@ -1,0 +1,77 @@
+package fsm
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// condition returns what keeps it from holding. A source that has said nothing is a blocker too.
+type condition func(d *Drain) []blocker
+
+// conditions are the whole rule for "complete": a drain is complete when none of them has a blocker.
+// So it cannot wait unexplained, or be complete with a blocker. A new condition is one more entry,
+// anywhere before the last. If it would hold an older log's drain, it must first ask for d.log.rules.
+func conditions() []condition {
+	return []condition{
+		viewIsWhole,
+		preDrainHookHasPassed,
+		targetIsClosed,
+		nodeIsOutOfBalancers,
+		workloadsHaveStopped,
+		pauseIsOver,
+		gatesHavePassed,
+		machineWasHeard,
+		lostRecordsAreAnswered,
+		lastReadAgrees,
+	}
+}
+
+// proven reports whether no condition has a blocker. It begins with the last, which is cheap and nearly always has one.
+func (d *Drain) proven() bool {
+	for _, blockersOf := range slices.Backward(conditions()) {
+		if len(blockersOf(d)) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// blockers returns those of all conditions. The final read comes after everything else, so it is named only
+// when it is all that is left. It is also named for a drain that ended in the moment of its proof.
+func (d *Drain) blockers() []blocker {
+	if d.State() == events.Complete {
+		return nil
+	}
+	var all []blocker
+	for _, blockersOf := range conditions() {
+		all = append(all, blockersOf(d)...)
+	}
+	all = slices.DeleteFunc(all, func(b blocker) bool { return b == awaitsFinalRead })
+	if len(all) == 0 {
+		return []blocker{awaitsFinalRead}
+	}
+	return all
+}
+
+// Blockers names what holds the drain, or held it when it ended. It is empty only for a complete drain,
+// and never nil.
+func (d *Drain) Blockers() []events.Blocker {
+	blockers := d.worded(d.blockers())
+	slices.SortStableFunc(blockers, func(a, b events.Blocker) int {
+		return cmp.Or(cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Workload, b.Workload))
+	})
+	return blockers
+}
+
+// Causes returns the distinct causes among the blockers, at a fraction of their cost.
+func (d *Drain) Causes() []Cause {
+	var causes []Cause
+	for _, b := range d.blockers() {
+		if !slices.Contains(causes, b.Cause) {
+			causes = append(causes, b.Cause)
+		}
+	}
+	return causes
+}
