@@ -180,12 +180,12 @@ func (a *Adapter) forecastEvictions(ctx context.Context, rules pods.Rules, runni
 			return err
 		}
 		for _, pod := range running[namespace] {
-			wish := fsm.WishOf(pod.Workload)
-			if wish.Invalid != "" {
-				forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonDoNotDisrupt, Workload: pods.Label(pod.Workload), Subject: wish.Mark,
-					Message: "has the mark " + wish.Mark + ", which " + wish.Invalid})
+			preference := fsm.PreferenceOf(pod.Workload)
+			if preference.Invalid != "" {
+				forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonDoNotDisrupt, Workload: pods.Label(pod.Workload), Subject: preference.Mark,
+					Message: "has the mark " + preference.Mark + ", which " + preference.Invalid})
 			}
-			if blocker := pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, a.cluster)); blocker.Reason != "" && (!rules.Gentle || wish.Treatment != fsm.Wait) {
+			if blocker := pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, a.cluster)); blocker.Reason != "" && (!rules.Gentle || preference.Treatment != fsm.Wait) {
 				blocker.Workload = pods.Label(pod.Workload)
 				forecast.Add(wire.Blocks, blocker)
 			}
@@ -237,7 +237,7 @@ func (a *Adapter) DryRun(ctx context.Context, target port.Resolved, policy event
 	rules := pods.RulesFor(target.Target, policy)
 	_, err = a.cluster.Pods(kind.Scope()).Each(ctx, func(pod *corev1.Pod) error {
 		if w := rules.Describe(pod, false, events.Workload{}); w.Phase == events.PhaseRunning && slices.Contains(forecast.Stops, pods.Label(w)) &&
-			(!policy.Gentle || fsm.WishOf(w).Treatment != fsm.Wait) {
+			(!policy.Gentle || fsm.PreferenceOf(w).Treatment != fsm.Wait) {
 			stops = append(stops, w)
 		}
 		return nil

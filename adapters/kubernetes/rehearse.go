@@ -111,7 +111,7 @@ func (a *Adapter) rehearse(ctx context.Context, read *rehearsed, target events.T
 		if w := rules.Describe(pod, false, events.Workload{}); w.Ignored != "" {
 			return fsm.Skip
 		} else if policy.Gentle {
-			return fsm.WishOf(w).Treatment
+			return fsm.PreferenceOf(w).Treatment
 		}
 		return fsm.Evict
 	})

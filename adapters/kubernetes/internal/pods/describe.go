@@ -88,13 +88,13 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	}
 	if r.Gentle && w.Ignored == "" {
 		w.Marks = r.marksOf(pod)
-		switch wish := fsm.WishOf(w); {
+		switch preference := fsm.PreferenceOf(w); {
 		// A mark that comes once it has been asked to stop is too late to take it out of the scope.
-		case wish.Treatment == fsm.Skip && (w.Phase == events.PhaseRunning || previous.Ignored != ""):
-			w.Ignored = "left running, as " + wish.Mark + " asks"
+		case preference.Treatment == fsm.Skip && (w.Phase == events.PhaseRunning || previous.Ignored != ""):
+			w.Ignored = "left running, as " + preference.Mark + " asks"
 			w.Exempt = true
 			w.Protected = ""
-		case wish.Treatment == fsm.Wait && wish.Until.IsZero():
+		case preference.Treatment == fsm.Wait && preference.Until.IsZero():
 			w.Protected = "" // it is not evicted
 		}
 	}

@@ -49,7 +49,7 @@ func TestOwnersAreKnownByGroupAndKind(t *testing.T) {
 			if ignored := w.Ignored != ""; ignored != c.daemon || Exempt(pod) != c.daemon {
 				t.Errorf("ignored is %t and exempt %t, want %t", ignored, Exempt(pod), c.daemon)
 			}
-			if got := fsm.WishOf(w).Treatment; got != c.treatment {
+			if got := fsm.PreferenceOf(w).Treatment; got != c.treatment {
 				t.Errorf("the treatment is %s, want %s", got, c.treatment)
 			}
 		})
@@ -70,7 +70,7 @@ func TestAPodThatRunsToItsEndIsBatchWork(t *testing.T) {
 			if Remade(pod) == batch {
 				t.Errorf("remade is %t", batch)
 			}
-			if waits := fsm.WishOf(w).Treatment == fsm.Wait; waits != batch {
+			if waits := fsm.PreferenceOf(w).Treatment == fsm.Wait; waits != batch {
 				t.Errorf("a gentle drain waits: %t", waits)
 			}
 			if _, harm := fsm.Rehearse(events.Policy{}, []events.Workload{w}, nil, time.Now()); (len(harm) == 1) != batch {
