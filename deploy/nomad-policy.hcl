@@ -13,7 +13,7 @@ node {
   policy = "write"
 }
 
-# Optional: ask a client how many allocations it still holds.
+# Optional: read a client's max_kill_timeout, which shortens the wait after it has been cut off.
 agent {
   policy = "read"
 }

@@ -214,6 +214,8 @@ type Check struct {
 	Uncounted bool `json:"uncounted,omitempty"`
 	// RuntimeDown is set when the agent answers, but cannot say what runs.
 	RuntimeDown bool `json:"runtimeDown,omitempty"`
+	// Return is set if the orchestrator has lately lost the drained machine, or still has.
+	Return *Return `json:"return,omitempty"`
 	// Gates are the facts that the gates are decided by.
 	Gates *Gates `json:"gates,omitempty"`
 	// Holds are the gates that have not passed. The rules write them, if the check has facts.

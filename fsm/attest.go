@@ -15,20 +15,25 @@ func (attested) isNews(*Drain) bool { return true }
 
 func (f attested) apply(d *Drain) {
 	statement := new(events.Statement(f))
-	general := f.Workload == ""
 	for m, name := range d.attestableNames() {
-		if general || f.Workload == name || f.Workload == m.UID {
+		if f.covers(name) || f.covers(m.UID) {
 			m.attestation = statement
 		}
 	}
 	if f.Workload == LostRecords && d.lost.unanswered() {
 		d.lost.inherited.attestation = statement
 	}
-	if general {
+	if d.unrecordedWorkIsAttestable() && f.covers(unrecordedWork) {
+		d.absence.attestation = statement
+	}
+	if f.Workload == "" {
 		d.attestMachines(statement)
 	}
 	d.regradeAll()
 }
+
+// covers reports whether the statement names that workload, or none and so all.
+func (f attested) covers(name string) bool { return f.Workload == "" || f.Workload == name }
 
 func (d *Drain) attestMachines(statement *events.Statement) {
 	for _, name := range d.Attestable() {
@@ -81,9 +86,12 @@ func (d *Drain) Attestable() []string {
 }
 
 // AttestableWorkloads lists the workloads that an attestation would vouch for: those that their
-// node's agent has lost track of, and those that an earlier drain's lost events may have shown.
+// node's agent has lost track of or may hold without a record, and those that an earlier drain's lost events may have shown.
 func (d *Drain) AttestableWorkloads() []string {
 	labels := slices.Sorted(maps.Values(d.attestableNames()))
+	if d.unrecordedWorkIsAttestable() {
+		labels = append(labels, unrecordedWork)
+	}
 	if d.lost.unanswered() {
 		labels = append(labels, LostRecords)
 	}
@@ -102,6 +110,9 @@ func (d *Drain) attestations() (all []events.Statement) {
 		if m.attestation != nil && !slices.Contains(all, *m.attestation) {
 			all = append(all, *m.attestation)
 		}
+	}
+	if statement := d.absence.attestation; statement != nil && !slices.Contains(all, *statement) {
+		all = append(all, *statement)
 	}
 	if statement := d.lost.inherited.attestation; statement != nil {
 		all = append(all, *statement)

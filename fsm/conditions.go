@@ -23,6 +23,7 @@ func conditions() []condition {
 		pauseIsOver,
 		gatesHavePassed,
 		machineWasHeard,
+		unrecordedWorkHasEnded,
 		lostRecordsAreAnswered,
 		lastReadAgrees,
 	}

@@ -83,7 +83,7 @@ func (d *Drain) weakestEvidence() events.Evidence {
 	switch {
 	case d.scope.tally.presumed > 0:
 		return events.Presumed
-	case d.scope.tally.attested > 0, d.machine().vouchedOff(), d.lost.inherited.attestation != nil:
+	case d.scope.tally.attested > 0, d.machine().vouchedOff(), d.absence.attestation != nil, d.lost.inherited.attestation != nil:
 		return events.Attested
 	}
 	return events.Confirmed

@@ -37,6 +37,7 @@ type Drain struct {
 	scope   scope
 	quiet   quiet
 	contact contact
+	absence absence
 	lost    lostRecords
 	read    lastRead
 }

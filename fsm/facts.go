@@ -84,6 +84,9 @@ func factOfWorkload(w *events.Workload) fact {
 	if w.UID == placeholderUID {
 		return placeholderSet(w.Phase != events.PhaseStopped)
 	}
+	if w.UID == unrecordedUID {
+		return unrecordedSet(w.Phase != events.PhaseStopped)
+	}
 	return workloadSeen{w}
 }
 

@@ -48,6 +48,8 @@ func (d *Drain) outdatesRead(f fact) bool {
 		return d.isArrival(f.Workload)
 	case attested: // the machine gets one more chance to answer
 		return d.speaksForMachine() || d.lost.inherited.drain != ""
+	case unrecordedSet: // an earlier release reads again once its last workload has gone, and must replay alike
+		return !bool(f)
 	case changesMissed:
 		return f.isNews(d)
 	case machineHeard: // a kubelet that was silent during the read may give its list now
@@ -97,7 +99,7 @@ func (d *Drain) holdsWithoutFacts() (holds []blocker) {
 	if read == nil || read.Gates != nil {
 		return nil
 	}
-	named := append(machineWasHeard(d), lostRecordsAreAnswered(d)...)
+	named := slices.Concat(machineWasHeard(d), unrecordedWorkHasEnded(d), lostRecordsAreAnswered(d))
 	for _, hold := range read.Holds {
 		b := reported(hold)
 		if !slices.ContainsFunc(named, func(other blocker) bool { return other.Cause == b.Cause }) {

@@ -45,6 +45,9 @@ func (d *Drain) consequence() (events.Event, bool) {
 	if placeholder, due := d.placeholderChange(); due {
 		return placeholder, true
 	}
+	if placeholder, due := d.unrecordedChange(); due {
+		return placeholder, true
+	}
 	decision, due := d.Decide()
 	return events.Event{Type: events.TypeDecision, Decision: &decision}, due
 }

@@ -57,6 +57,7 @@ func (f targetSeen) apply(d *Drain) {
 		d.stayQuietFor(abruptWindow)
 	}
 	d.target.TargetState = *f.TargetState
+	d.absence.noteClosed(*f.TargetState)
 	d.target.lastTool = cmp.Or(f.Tool, d.target.lastTool)
 	if f.ReportedDone {
 		d.target.noteDone(f.ReportedDoneAt)

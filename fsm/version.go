@@ -62,7 +62,10 @@ func (placeholderSet) isNews(*Drain) bool { return false }
 func (f placeholderSet) apply(d *Drain) { d.log.placeholderHolds = bool(f) }
 
 func isPlaceholder(e *events.Event) bool {
-	return e.Type == events.TypeWorkload && e.Workload != nil && e.Workload.UID == placeholderUID
+	if e.Type != events.TypeWorkload || e.Workload == nil {
+		return false
+	}
+	return e.Workload.UID == placeholderUID || e.Workload.UID == unrecordedUID
 }
 
 // needsPlaceholder reports whether the first rules might complete a drain that the current ones hold.

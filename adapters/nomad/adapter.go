@@ -29,23 +29,25 @@ const (
 
 // Adapter is one region of one Nomad cluster.
 type Adapter struct {
+	client *api.Client
 	// direct is not under the ceiling, and is for reaching clients.
-	client, direct *api.Client
-	ceiling        *ceiling.Ceiling
-	region         string
-	stream         eventStream
+	direct      *api.Client
+	ceiling     *ceiling.Ceiling
+	region      string
+	stream      eventStream
+	serverClock serverClock
 }
 
 // New makes no request.
 func New(config *api.Config) (*Adapter, error) {
-	a := &Adapter{ceiling: ceiling.New(), region: config.Region}
-	var err error
-	a.direct, err = api.NewClient(config)
-	if err == nil {
-		paced := *config
-		paced.HttpClient = &http.Client{Transport: a.ceiling.Wrap(connections{a.direct})}
-		a.client, err = api.NewClient(&paced)
+	direct, err := api.NewClient(config)
+	if err != nil {
+		return nil, fmt.Errorf("the Nomad settings: %w", err)
 	}
+	a := &Adapter{direct: direct, ceiling: ceiling.New(), region: config.Region}
+	paced := *config
+	paced.HttpClient = &http.Client{Transport: a.ceiling.Wrap(connections{direct, &a.serverClock})}
+	a.client, err = api.NewClient(&paced)
 	if err != nil {
 		return nil, fmt.Errorf("the Nomad settings: %w", err)
 	}
@@ -53,14 +55,21 @@ func New(config *api.Config) (*Adapter, error) {
 }
 
 // connections lends out those of a client, which alone knows how to make them from Nomad's settings.
-type connections struct{ client *api.Client }
+type connections struct {
+	client *api.Client
+	clock  *serverClock
+}
 
 func (c connections) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := c.client.Raw().Do(request)
-	if failure := (*url.Error)(nil); errors.As(err, &failure) {
+	if failure, is := errors.AsType[*url.Error](err); is {
 		return nil, failure.Err
 	}
-	return response, err
+	if err != nil {
+		return nil, err
+	}
+	c.clock.observe(response)
+	return response, nil
 }
 
 // LimitRequests sets the most that the servers are sent in a second. The number must be positive.
@@ -224,41 +233,6 @@ func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy eve
 	opened := events.Opened{Target: target.Target, UID: target.UID, Terms: events.Terms{Policy: policy}}
 	err := a.forecast(ctx, opened, &forecast)
 	return forecast, a.explain(err)
-}
-
-// ping asks a node's own agent. The server's "ready" can be half a minute out of date, and
-// StatusUpdatedAt is no heartbeat.
-func (a *Adapter) ping(ctx context.Context, nodeID string) error {
-	_, err := a.stats(ctx, nodeID)
-	return err
-}
-
-// clientStats has the node's own time in nanoseconds, and its uptime in seconds at that time. A client
-// renews both only once in each telemetry.collection_interval, so neither says anything about now.
-type clientStats struct{ Timestamp, Uptime int64 }
-
-// bootTime is by the node's clock, and up to a second late. It is unknown if the client does not answer,
-// or could not read its uptime.
-func (a *Adapter) bootTime(ctx context.Context, nodeID string) (at time.Time, known bool) {
-	stats, err := a.stats(ctx, nodeID)
-	if err != nil || stats.Uptime <= 0 {
-		return time.Time{}, false
-	}
-	return stats.bootTime(), true
-}
-
-func (s clientStats) uptime() time.Duration { return time.Duration(s.Uptime) * time.Second }
-
-func (s clientStats) bootTime() time.Time { return time.Unix(0, s.Timestamp).Add(-s.uptime()) }
-
-func (a *Adapter) stats(ctx context.Context, nodeID string) (clientStats, error) {
-	ctx, cancel := pace.Within(ctx, 2*time.Second)
-	defer cancel()
-	options := query(ctx, "")
-	options.Params = map[string]string{"node_id": nodeID}
-	var stats clientStats
-	_, err := a.client.Raw().Query("/v1/client/stats", &stats, options)
-	return stats, err
 }
 
 func value[T any](pointer *T) (value T) {

@@ -69,9 +69,9 @@ func (a *Adapter) bootTimes(ctx context.Context, allocs []*api.Allocation, known
 			continue
 		}
 		asked[alloc.NodeID] = true
-		if at, answered := a.bootTime(ctx, alloc.NodeID); answered {
+		if stats, answered := a.statsWithUptime(ctx, alloc.NodeID); answered {
 			// The uptime is rounded down, and a boot that is put too late would clear a task that started after it.
-			times[alloc.NodeID] = at.Add(-time.Second)
+			times[alloc.NodeID] = stats.bootTime().Add(-time.Second)
 		}
 	}
 	for node, at := range known {

@@ -100,12 +100,10 @@ func (o *observer) listen(ctx context.Context, work *fsm.Work) {
 	}
 }
 
-// hear asks the drained node's client, unless the drain has heard from it.
+// hear asks the drained node's client for a sign of life.
 func (o *observer) hear(ctx context.Context) (sign events.Sign, unanswered string) {
-	if !o.work.Load().Listen {
-		return "", ""
-	}
-	switch err := o.adapter.ping(ctx, o.opened.UID); {
+	err := o.adapter.ping(ctx, o.opened.UID)
+	switch {
 	case err == nil:
 		return events.SignClient, ""
 	case forbidden(err):
@@ -115,16 +113,26 @@ func (o *observer) hear(ctx context.Context) (sign events.Sign, unanswered strin
 }
 
 func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
-	o.listen(ctx, o.work.Load())
-	// The client comes first, so that the read shows whatever it has reported since it came back.
-	heard, unanswered := o.hear(ctx)
-	gates, err := o.refresh(ctx, true, true)
-	if shot := o.last.Load(); err == nil && shot.node != nil {
-		if work, found := o.adapter.unrecordedWork(ctx, shot); found {
-			o.sink(port.Workload(work))
-		}
+	work := o.work.Load()
+	o.listen(ctx, work)
+	var check events.Check
+	if work.Listen {
+		// The client comes first, so that the read shows whatever it has reported since it came back.
+		check.Heard, check.Unanswered = o.hear(ctx)
 	}
-	return events.Check{Gates: &gates, Heard: heard, Unanswered: unanswered}, err
+	gates, err := o.refresh(ctx, true, true)
+	if err != nil {
+		return check, err
+	}
+	check.Gates = &gates
+	if shot := o.last.Load(); shot.node != nil {
+		check.Return = o.adapter.returnOf(ctx, shot.node, shot.allocs)
+	}
+	isBack := check.Return != nil && !check.Return.At.IsZero()
+	if isBack && !work.Listen {
+		check.Heard, check.Unanswered = o.hear(ctx) // only a client that has stayed can have ended its tasks
+	}
+	return check, nil
 }
 
 // refresh reads the target, reports what it finds, and returns the gates' facts if they are asked for.

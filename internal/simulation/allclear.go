@@ -108,8 +108,11 @@ func (c allClear) checkProcesses(fail failFunc) {
 	}
 }
 
-// unseen reports whether the process lost its record while no drain watched.
+// unseen reports whether the process lost its record while no drain watched, and nothing else tells of it.
 func (c allClear) unseen(p model.Process) bool {
+	if p.Stranded && !p.Lost && c.ofNode() {
+		return false // its node's events show the absence
+	}
 	if p.WrittenOffAt.IsZero() || p.StartedAt.Before(c.drain.openedAt) && p.WrittenOffAt.After(c.drain.syncedAt) {
 		return false
 	}

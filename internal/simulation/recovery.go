@@ -139,6 +139,10 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 			_ = w.attest() // a refusal is noted, and it is tried again
 		}
 	case events.ReasonUnverified:
+		if blocker.Workload == "unknown/unrecorded-work" {
+			do(func() { c.Deny() }) // with the client's own limit, waiting helps
+			return
+		}
 		if strings.Contains(blocker.Message, "lost-records") {
 			w.oracle.vouched()
 			_ = w.tell("attest", wire.Instruction{Attest: &events.Statement{By: "operator", Reason: "nothing runs", Workload: "lost-records"}})

@@ -56,7 +56,7 @@ func (s *story) setUp() {
 	if s.chance(15) {
 		s.aimAt(s.apps[0])
 	}
-	rights := []string{nomadmodel.RightStats, nomadmodel.RightVolumes}
+	rights := []string{nomadmodel.RightStats, nomadmodel.RightVolumes, nomadmodel.RightAgent}
 	if s.kube != nil {
 		rights = []string{"leases", kubemodel.Attachments, "poddisruptionbudgets", "namespaces"}
 	}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -15,30 +14,6 @@ import (
 
 	nomadapi "github.com/hashicorp/nomad/api"
 )
-
-// collectWhileDown freezes the first client until Nomad has forgotten the allocation, whose task runs on.
-func (n nomad) collectWhileDown(t *testing.T, api alloc) {
-	t.Helper()
-	freeze(t, node1)
-	await(t, "the allocation to be lost", func() bool { return n.record(t, api).ClientStatus == nomadapi.AllocClientStatusLost })
-	_, _, err := n.api.Jobs().Deregister(api.job, true, nil)
-	must(t, err)
-	await(t, "Nomad to collect it", func() bool {
-		must(t, n.api.System().GarbageCollect())
-		return len(n.allocations(t)) == 0
-	})
-	// Collecting by force runs in the background, and takes the down node last.
-	await(t, "Nomad to collect the node", func() bool {
-		nodes, _, err := n.api.Nodes().PrefixList(nodeID1[:8])
-		must(t, err)
-		return len(nodes) == 0
-	})
-	thaw(t, node1)
-	await(t, "the node to be back", func() bool {
-		node, _, err := n.api.Nodes().Info(nodeID1, nil)
-		return err == nil && node.Status == nomadapi.NodeStatusReady
-	})
-}
 
 func TestNomadDownNodeWithNoAllocations(t *testing.T) {
 	onNomad(t, func(n nomad) {
@@ -125,17 +100,11 @@ func TestNomadTwoWatchersOfOneJob(t *testing.T) {
 
 func TestNomadForgetsWhatStillRuns(t *testing.T) {
 	onNomad(t, func(n nomad) {
-		collect := func(t *testing.T, gone alloc) {
-			await(t, "Nomad to collect it", func() bool {
-				must(t, n.api.System().GarbageCollect())
-				return !slices.ContainsFunc(n.allocations(t), func(a *nomadapi.AllocationListStub) bool { return a.ID == gone.uid })
-			})
-		}
 		n.run(t, "collecting an allocation opens no gate", func(t *testing.T) {
 			web := n.startJob(t, "web")
 			d := newAllclear(t).drain(t, nomadTarget, "--wait-replacements")
 			d.blockedBy(t, "ReplacementNotReady")
-			collect(t, web)
+			n.collect(t, web)
 			collected := time.Now()
 			d.until(t, "it to have read a few times", func(verdict) bool { return time.Since(collected) > 3*time.Second })
 			n.register(t, "web", movable)
@@ -151,37 +120,10 @@ func TestNomadForgetsWhatStillRuns(t *testing.T) {
 			restart()
 			job.explains(t, "Unverified", "--workload")
 			a.run(t, 0, "cancel", "nomad-job/api")
-			collect(t, api)
+			n.collect(t, api)
 
 			a.drain(t, nomadTarget).reports(t, api.uid, "unverified")
 			equal(t, "whether the task runs", api.running(), true)
 		})
 	})
-}
-
-func TestNomadClientReturnsWithCollectedWork(t *testing.T) {
-	onNomad(t, func(n nomad) {
-		// The client counts the work for two to four seconds, which a drain on a busy machine can miss.
-		for _, job := range []string{"api", "web", "cache"} {
-			work := n.startJob(t, job, slow)
-			n.collectWhileDown(t, work)
-			a := newAllclear(t)
-			d := a.drain(t, nomadTarget)
-			await(t, "the drain to hold the work, or to end", func() bool {
-				status, _ := a.command(t.Context(), "status", nomadTarget).Output() // An open drain has its own exit code.
-				return d.exited() || bytes.Contains(status, []byte("the servers had collected"))
-			})
-			if !d.exited() {
-				d.explains(t, "Unverified", "the servers had collected")
-				work.switchOff(t)
-				a.run(t, 0, "attest", nomadTarget, "--workload", "unknown/unrecorded-work", "--reason", "nothing runs there")
-				requireNomadClear(t, d.ends(t, exitComplete), "attested")
-				return
-			}
-			work.switchOff(t)
-			equal(t, "whether the verdict claims a node check", d.ends(t, exitComplete).NodeChecked, false)
-			n.setEligible(t, nodeID1, true)
-		}
-		t.Fatal("no drain held the work")
-	}, quickToLose)
 }

@@ -11,6 +11,8 @@ type Process struct {
 	Daemon bool
 	// Lost is set once its node's agent has lost hold of it, and so can neither stop it nor see it end.
 	Lost bool
+	// Stranded is set if Nomad called its node down while it ran, and had its record.
+	Stranded bool
 	// Killed is set if it does not exit within its grace period.
 	Killed bool
 	Grace  time.Duration

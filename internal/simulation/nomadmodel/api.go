@@ -3,6 +3,7 @@ package nomadmodel
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 // The rights that Deny knows. Each is the start of a path.
 const (
+	RightAgent   = "agent"
 	RightStats   = "client"
 	RightVolumes = "volume"
 )
@@ -50,6 +52,7 @@ func (c *Cluster) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	w.Header().Set("X-Nomad-Index", strconv.FormatUint(c.index, 10))
+	w.Header().Set("Date", time.Now().UTC().Format(http.TimeFormat))
 	w.Header().Set("X-Nomad-LastContact", "0")
 	_ = json.NewEncoder(w).Encode(answer) // a client that has gone needs no answer
 }
@@ -61,7 +64,9 @@ func (c *Cluster) serve(request *http.Request, path []string) any {
 		return refusal{http.StatusForbidden, "Permission denied"}
 	case path[0] == "acl":
 		return refusal{http.StatusBadRequest, "ACL support disabled"}
-	case path[0] == "agent":
+	case path[0] == RightAgent && path[1] == "self":
+		return c.serveClient(strings.TrimSuffix(request.URL.Host, clientDomain))
+	case path[0] == RightAgent:
 		return json.RawMessage(`{"ServerRegion":"global","Members":[{"Tags":{"region":"global","id":"server-1"}}]}`)
 	case path[0] == "nodes":
 		return c.nodes
@@ -197,6 +202,14 @@ func (c *Cluster) serveStats(id string) any {
 		return refusal{http.StatusNotFound, "No path to node"}
 	}
 	return struct{ Timestamp, Uptime int64 }{time.Now().UnixNano(), int64(time.Since(m.BootedAt) / time.Second)}
+}
+
+// serveClient answers at a client's own address.
+func (c *Cluster) serveClient(id string) any {
+	if m := c.Machines[id]; m == nil || !m.Responsive() {
+		return refusal{http.StatusBadGateway, "no answer"}
+	}
+	return json.RawMessage(fmt.Sprintf(`{"config":{"Client":{"MaxKillTimeout":%q}},"stats":{"client":{"node_id":%q}}}`, maxKillTimeout, id))
 }
 
 // awaitNodes is a blocking query.

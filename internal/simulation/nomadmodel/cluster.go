@@ -11,6 +11,13 @@ import (
 // Namespace holds every job.
 const Namespace = "default"
 
+const (
+	// maxKillTimeout is the clients' own, which no app's grace period may pass.
+	maxKillTimeout = 12 * time.Second
+	// clientDomain follows a node's ID in the address of its client.
+	clientDomain = ".client.example.test"
+)
+
 // Cluster is an http.Handler. Nothing in it moves unless Run does.
 type Cluster struct {
 	model.Base
@@ -27,6 +34,7 @@ type Cluster struct {
 
 type node struct {
 	ID, Name, Datacenter, Status, SchedulingEligibility string
+	HTTPAddr                                            string
 	StatusUpdatedAt                                     int64
 	ModifyIndex                                         uint64
 	DrainStrategy                                       *drainStrategy
@@ -46,7 +54,11 @@ type drainMetadata struct {
 	Meta                 map[string]string
 }
 
-type nodeEvent struct{ Subsystem, Message string }
+type nodeEvent struct {
+	Subsystem, Message string
+	Timestamp          time.Time
+	CreateIndex        uint64
+}
 
 type job struct {
 	ID, Type                          string
@@ -117,7 +129,9 @@ func New() *Cluster {
 	c := &Cluster{index: 1, wake: make(chan struct{})}
 	c.Boot()
 	for _, id := range []string{model.Node, model.Spare} {
-		c.nodes = append(c.nodes, &node{ID: id, Name: id, Datacenter: "dc1", Status: "ready", SchedulingEligibility: "eligible", ModifyIndex: 1})
+		c.nodes = append(c.nodes, &node{
+			ID: id, Name: id, Datacenter: "dc1", HTTPAddr: id + clientDomain, Status: "ready", SchedulingEligibility: "eligible", ModifyIndex: 1,
+		})
 	}
 	return c
 }
@@ -140,14 +154,18 @@ func (c *Cluster) Run(ctx context.Context) {
 
 // publish returns the index of a change.
 func (c *Cluster) publish(e event) uint64 {
-	c.index = c.index + 1
+	c.index++
 	c.events = append(c.events, e)
 	close(c.wake)
 	c.wake = make(chan struct{})
 	return c.index
 }
 
-func (c *Cluster) nodeChanged(n *node) { n.ModifyIndex = c.publish(event{Topic: "Node", Key: n.ID}) }
+// nodeChanged adds the reason to the node's events, of which Nomad keeps ten.
+func (c *Cluster) nodeChanged(n *node, subsystem, why string) {
+	n.ModifyIndex = c.publish(event{Topic: "Node", Key: n.ID})
+	n.Events = append(n.Events[max(len(n.Events)-9, 0):], nodeEvent{subsystem, why, time.Now(), n.ModifyIndex})
+}
 
 func (c *Cluster) jobChanged(j *job) { j.ModifyIndex = c.publish(event{Topic: "Job", Key: j.ID}) }
 

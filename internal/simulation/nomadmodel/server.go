@@ -21,7 +21,8 @@ func (c *Cluster) Deploy(app model.App) {
 	j := &job{ID: app.Name, Datacenters: []string{"dc1"}, TaskGroups: []group{g}, app: &app,
 		Type: map[model.Kind]string{model.Service: "service", model.Daemon: "system", model.Single: "batch"}[app.Kind]}
 	c.jobChanged(j)
-	j.CreateIndex, c.jobs = j.ModifyIndex, append(c.jobs, j)
+	j.CreateIndex = j.ModifyIndex
+	c.jobs = append(c.jobs, j)
 }
 
 func (a *alloc) wanted() bool { return a.process.AskedAt.IsZero() }
@@ -88,13 +89,17 @@ func (c *Cluster) syncNode(n *node) {
 	}
 	n.Status = status
 	n.StatusUpdatedAt = time.Now().Unix()
-	c.nodeChanged(n)
-	for _, a := range c.allocs {
-		if status == "down" && a.NodeID == n.ID && a.reportedAt.IsZero() && !a.collected && a.ClientStatus != "lost" {
-			a.ClientStatus = "lost"
-			a.process.WrittenOffAt = time.Now()
-			c.stop(a, "alloc is lost since its node is down")
-		}
+	if status == "ready" {
+		c.nodeChanged(n, "Cluster", "Node reregistered by heartbeat")
+		return
+	}
+	c.nodeChanged(n, "Cluster", "Node heartbeat missed")
+	unreported := func(a *alloc) bool { return a.NodeID == n.ID && a.reportedAt.IsZero() && a.ClientStatus != "lost" }
+	for _, a := range c.records(unreported) {
+		a.ClientStatus = "lost"
+		a.process.WrittenOffAt = time.Now()
+		a.process.Stranded = a.process.Alive()
+		c.stop(a, "alloc is lost since its node is down")
 	}
 }
 
@@ -137,7 +142,9 @@ func (c *Cluster) migrate(a *alloc) {
 		return
 	}
 	if next := c.place(a.Job); next != nil {
-		a.NextAllocation, a.copying, next.previous = next.ID, a.Job.app.CopyIn > 0, a
+		a.NextAllocation = next.ID
+		a.copying = a.Job.app.CopyIn > 0
+		next.previous = a
 	}
 }
 
@@ -154,7 +161,7 @@ func (c *Cluster) startDrain(n *node, strategy drainStrategy, meta map[string]st
 	if meta != nil {
 		n.LastDrain.Meta = meta
 	}
-	c.setEligible(n, false, nodeEvent{"Drain", "Node drain strategy set"})
+	c.setEligible(n, false, "Drain", "Node drain strategy set")
 }
 
 func (c *Cluster) endDrain(n *node, status string) {
@@ -162,16 +169,16 @@ func (c *Cluster) endDrain(n *node, status string) {
 		n.DrainStrategy = nil
 		n.LastDrain.Status = status
 		n.LastDrain.UpdatedAt = time.Now().Truncate(time.Second)
-		c.setEligible(n, false, nodeEvent{"Drain", "Node drain " + status})
+		c.setEligible(n, false, "Drain", "Node drain "+status)
 	}
 }
 
 func (c *Cluster) reopen(n *node) {
 	c.endDrain(n, "canceled")
-	c.setEligible(n, true, nodeEvent{"Cluster", "Node marked as eligible for scheduling"})
+	c.setEligible(n, true, "Cluster", "Node marked as eligible for scheduling")
 }
 
-func (c *Cluster) setEligible(n *node, eligible bool, why nodeEvent) {
+func (c *Cluster) setEligible(n *node, eligible bool, subsystem, why string) {
 	if m := c.Machines[n.ID]; eligible {
 		n.SchedulingEligibility = "eligible"
 		m.ClosedAt = time.Time{}
@@ -179,14 +186,13 @@ func (c *Cluster) setEligible(n *node, eligible bool, why nodeEvent) {
 		n.SchedulingEligibility = "ineligible"
 		m.ClosedAt = time.Now()
 	}
-	n.Events = append(n.Events[max(len(n.Events)-2, 0):], why)
-	c.nodeChanged(n)
+	c.nodeChanged(n, subsystem, why)
 }
 
 func (c *Cluster) setStopped(j *job, stopped bool) {
 	if j.Stop != stopped {
 		j.Stop = stopped
-		j.Version = j.Version + 1
+		j.Version++
 		c.jobChanged(j)
 	}
 }
