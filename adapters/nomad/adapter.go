@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -75,79 +74,6 @@ func (c connections) RoundTrip(request *http.Request) (*http.Response, error) {
 // LimitRequests sets the most that the servers are sent in a second. The number must be positive.
 func (a *Adapter) LimitRequests(perSecond int) { a.ceiling.Limit(perSecond) }
 
-// scope is what differs between a node and a job.
-type scope interface {
-	// read returns the target and its allocations, consistently.
-	read(ctx context.Context, last recalled) (snapshot, error)
-	// close closes the target. It calls intend before each write, with what restore will need.
-	close(ctx context.Context, intend func(undo string) error) error
-	// pending returns what could still bring work to a target whose allocations have stopped.
-	pending(ctx context.Context) (events.Gates, error)
-}
-
-// recalled is what a read needs of the drain's memory.
-type recalled struct {
-	target events.TargetState
-	// hosts ran allocations that are unproven, though their records may be gone or say that they have ended.
-	hosts []string
-}
-
-// snapshot is one consistent read of a target.
-type snapshot struct {
-	target events.TargetState
-	hosts  []events.Host
-	allocs []*api.Allocation
-	index  uint64
-	// node is set for a node that exists.
-	node *api.Node
-	// bootedAt holds, by ID, the boots of the nodes that have lost a task.
-	bootedAt map[string]time.Time
-	// exempt reports whether the drain leaves a system job's allocation running. It may be nil.
-	exempt func(*api.Allocation) bool
-}
-
-// changedInDrain reports whether the allocation last changed after the Nomad drain that is followed began.
-func (s *snapshot) changedInDrain(alloc *api.Allocation) bool {
-	return s.node != nil && s.target.Tool != "" && alloc.ModifyTime >= s.node.LastDrain.StartedAt.UnixNano()
-}
-
-func (a *Adapter) scope(opened events.Opened) scope {
-	if opened.Target.Kind == events.KindNomadNode {
-		return &nodeScope{a, opened}
-	}
-	return &jobScope{a, opened}
-}
-
-// query reads from the leader, which is Nomad's default.
-func query(ctx context.Context, namespace string) *api.QueryOptions {
-	return (&api.QueryOptions{Namespace: namespace}).WithContext(ctx)
-}
-
-func write(ctx context.Context, namespace string) *api.WriteOptions {
-	return (&api.WriteOptions{Namespace: namespace}).WithContext(ctx)
-}
-
-func answered(err error, status int) bool {
-	var refusal api.UnexpectedResponseError
-	return errors.As(err, &refusal) && refusal.StatusCode() == status
-}
-
-func notFound(err error) bool { return answered(err, http.StatusNotFound) }
-
-func forbidden(err error) bool { return answered(err, http.StatusForbidden) }
-
-// explain puts the cause first, and leaves out the request's URL.
-func (a *Adapter) explain(err error) error {
-	if failure := (*url.Error)(nil); errors.As(err, &failure) {
-		address, _ := url.Parse(a.client.Address())
-		return fmt.Errorf("cannot reach Nomad at %s: %w", cmp.Or(address, &url.URL{}).Redacted(), failure.Err)
-	}
-	if forbidden(err) || err != nil && strings.Contains(err.Error(), "ACL token") {
-		return fmt.Errorf("the Nomad token was refused, or lacks a right: %w", err)
-	}
-	return err
-}
-
 // Endpoint implements port.Cluster.
 func (a *Adapter) Endpoint() string { return wire.Digest(a.client.Address(), a.region) }
 
@@ -157,14 +83,17 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	ctx, cancel := pace.Within(ctx, contactTimeout)
 	defer cancel()
 	var members api.ServerMembers
-	if _, err := a.client.Raw().Query("/v1/agent/members", &members, query(ctx, "")); forbidden(err) {
+	_, err := a.client.Raw().Query("/v1/agent/members", &members, query(ctx, ""))
+	if forbidden(err) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, a.explain(err)
 	}
+	region := cmp.Or(a.region, members.ServerRegion)
 	var ids []string
 	for _, member := range members.Members {
-		if member.Tags["region"] == cmp.Or(a.region, members.ServerRegion) && member.Tags["id"] != "" {
+		if member.Tags["region"] == region && member.Tags["id"] != "" {
 			ids = append(ids, member.Tags["id"])
 		}
 	}
@@ -233,11 +162,4 @@ func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy eve
 	opened := events.Opened{Target: target.Target, UID: target.UID, Terms: events.Terms{Policy: policy}}
 	err := a.forecast(ctx, opened, &forecast)
 	return forecast, a.explain(err)
-}
-
-func value[T any](pointer *T) (value T) {
-	if pointer != nil {
-		value = *pointer
-	}
-	return value
 }

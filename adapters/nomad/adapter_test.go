@@ -24,7 +24,8 @@ func TestAWaitUnderTheCeilingIsNoSilenceOfANode(t *testing.T) {
 			t.Fatal(err)
 		}
 		adapter.LimitRequests(1)
-		began, answers := time.Now(), make(chan error)
+		began := time.Now()
+		answers := make(chan error)
 		for range 20 {
 			go func() { answers <- adapter.ping(t.Context(), "n") }()
 		}

@@ -2,9 +2,7 @@ package nomad
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -32,21 +30,32 @@ type copies struct {
 
 // of returns nil until the allocation's disk is due to move.
 func (c *copies) of(ctx context.Context, alloc *api.Allocation, shot *snapshot) (*events.Copy, error) {
-	c.live[alloc.ID] = c.live[alloc.ID] || !ended(alloc)
-	if shot.node == nil || c.final[alloc.ID] != nil || !migratesData(alloc) {
-		return c.final[alloc.ID], nil
+	if !ended(alloc) {
+		c.live[alloc.ID] = true
 	}
-	if alloc.NextAllocation == "" && (alloc.DesiredStatus != api.AllocDesiredStatusStop || alloc.DesiredDescription != migratedByDrain) {
+	if fact := c.final[alloc.ID]; fact != nil {
+		return fact, nil
+	}
+	if shot.node == nil || !migratesData(alloc) || !dueToMove(alloc) {
 		return nil, nil
 	}
 	fact, err := c.read(ctx, alloc.Namespace, alloc.NextAllocation, shot.node)
+	if err != nil {
+		return nil, err
+	}
 	fact.Earlier = !c.live[alloc.ID] && !shot.changedInDrain(alloc)
 	if fact.Source == events.ReachAnswers || fact.Stage == events.CopyPurged || fact.Stage == events.CopyAbandoned {
 		c.final[alloc.ID] = &fact
 	}
-	return &fact, err
+	return &fact, nil
 }
 
+func dueToMove(alloc *api.Allocation) bool {
+	migrated := alloc.DesiredStatus == api.AllocDesiredStatusStop && alloc.DesiredDescription == migratedByDrain
+	return migrated || alloc.NextAllocation != ""
+}
+
+// read returns how the copy from the node to the replacement stands. The node is nil if it was purged.
 func (c *copies) read(ctx context.Context, namespace, replacement string, node *api.Node) (events.Copy, error) {
 	if replacement == "" {
 		return events.Copy{Stage: events.CopyUnlinked}, nil
@@ -54,41 +63,51 @@ func (c *copies) read(ctx context.Context, namespace, replacement string, node *
 	next, _, err := c.adapter.client.Allocations().Info(replacement, query(ctx, namespace))
 	if notFound(err) {
 		return events.Copy{Stage: events.CopyPurged}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return events.Copy{}, err
 	}
-	fact := events.Copy{Stage: events.CopyPending, Replacement: replacement, To: next.NodeName, StartedAt: firstStart(next).UTC()}
-	waiting := next.DesiredStatus == api.AllocDesiredStatusRun && next.ClientStatus == api.AllocClientStatusPending
-	if !fact.StartedAt.IsZero() {
-		fact.Stage = events.CopyStarted
-	} else if !waiting && next.ClientStatus != api.AllocClientStatusRunning {
-		fact.Stage = events.CopyAbandoned
-	}
-	if node == nil {
+	fact := events.Copy{Stage: copyStage(next), Replacement: replacement, To: next.NodeName, StartedAt: firstStart(next).UTC()}
+	switch {
+	case node == nil:
 		fact.Source = events.ReachGone
-	} else if unreachable(node.Status) {
+	case unreachable(node.Status):
 		fact.Source = events.ReachDown
 		fact.DownAt = time.Unix(node.StatusUpdatedAt, 0).UTC()
-	} else if fact.Stage == events.CopyStarted {
+	case fact.Stage == events.CopyStarted:
 		fact.Source, fact.Fault = reach(c.adapter.ping(ctx, node.ID))
 	}
 	return fact, nil
 }
 
-// underWay reports whether the copy may still be going on.
-func underWay(fact *events.Copy) bool {
-	return fact != nil && (fact.Stage == events.CopyPending && fact.Source == "" || fact.Source == events.ReachSilent)
+func copyStage(replacement *api.Allocation) events.CopyStage {
+	waiting := replacement.DesiredStatus == api.AllocDesiredStatusRun && replacement.ClientStatus == api.AllocClientStatusPending
+	switch {
+	case !firstStart(replacement).IsZero():
+		return events.CopyStarted
+	case waiting || replacement.ClientStatus == api.AllocClientStatusRunning:
+		return events.CopyPending
+	}
+	return events.CopyAbandoned
 }
 
-func reach(pingErr error) (events.Reach, string) {
-	var refusal api.UnexpectedResponseError
+// underWay reports whether the copy may still be going on.
+func underWay(fact *events.Copy) bool {
+	if fact == nil {
+		return false
+	}
+	awaitsStart := fact.Stage == events.CopyPending && fact.Source == ""
+	return awaitsStart || fact.Source == events.ReachSilent
+}
+
+func reach(pingErr error) (source events.Reach, fault string) {
 	switch {
 	case pingErr == nil:
 		return events.ReachAnswers, ""
 	case clientGone(pingErr):
 		return events.ReachGone, ""
-	case errors.As(pingErr, &refusal):
-		return events.ReachSilent, fmt.Sprintf("asking for its stats gave HTTP %d", refusal.StatusCode())
+	case statusOf(pingErr) != 0:
+		return events.ReachSilent, fmt.Sprintf("asking for its stats gave HTTP %d", statusOf(pingErr))
 	}
 	return events.ReachSilent, ""
 }
@@ -96,12 +115,16 @@ func reach(pingErr error) (events.Reach, string) {
 // clientGone reports whether Nomad itself said that it has no way to the client. Any other error,
 // a proxy's 404 included, says nothing about the client.
 func clientGone(err error) bool {
-	return notFound(err) && (strings.Contains(err.Error(), "No path to node") || strings.Contains(err.Error(), "Unknown node"))
+	noWay := says(err, "No path to node") || says(err, "Unknown node")
+	return noWay && notFound(err)
 }
 
 func firstStart(alloc *api.Allocation) (first time.Time) {
 	for _, task := range alloc.TaskStates {
-		if !task.StartedAt.IsZero() && (first.IsZero() || task.StartedAt.Before(first)) {
+		if task.StartedAt.IsZero() {
+			continue
+		}
+		if first.IsZero() || task.StartedAt.Before(first) {
 			first = task.StartedAt
 		}
 	}

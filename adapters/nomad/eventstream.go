@@ -11,6 +11,8 @@ import (
 	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
+const maxStreamPause = 5 * time.Second
+
 // eventStream shares one of Nomad's event streams among a cluster's observers. An event is only a cue to read: the stream
 // skips what has left its buffer and says nothing of deletions, so it is never trusted for facts.
 type eventStream struct {
@@ -26,8 +28,8 @@ func (s *eventStream) subscribe(client *api.Client, l listener) (unsubscribe fun
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.listeners) == 0 {
-		var ctx context.Context
-		ctx, s.stop = context.WithCancel(context.Background())
+		ctx, stop := context.WithCancel(context.Background())
+		s.stop = stop
 		s.listeners = map[*listener]bool{}
 		go s.run(ctx, client)
 	}
@@ -53,21 +55,31 @@ func (s *eventStream) tell(keys []string) {
 func (s *eventStream) run(ctx context.Context, client *api.Client) {
 	topics := map[api.Topic][]string{api.TopicAllocation: {"*"}, api.TopicJob: {"*"}, api.TopicNode: {"*"}}
 	for failures := 0; ctx.Err() == nil; failures++ {
-		stream, err := client.EventStream().Stream(ctx, topics, 0, query(ctx, api.AllNamespacesNamespace))
+		delivered, err := s.follow(ctx, client, topics)
+		if delivered {
+			failures = 0
+		}
 		if forbidden(err) {
 			delete(topics, api.TopicNode) // a job's token need not read nodes
 		}
-		if err == nil {
-			s.tell(nil)
-			for batch := range stream {
-				for _, event := range batch.Events {
-					failures = 0
-					s.tell(slices.Concat([]string{event.Key, nodeOf(event)}, event.FilterKeys))
-				}
-			}
-		}
-		pace.Pause(ctx, pace.BackOff(failures, 5*time.Second))
+		pace.Pause(ctx, pace.BackOff(failures, maxStreamPause))
 	}
+}
+
+// follow passes one connection's events on until it ends, and reports whether there were any.
+func (s *eventStream) follow(ctx context.Context, client *api.Client, topics map[api.Topic][]string) (delivered bool, err error) {
+	stream, err := client.EventStream().Stream(ctx, topics, 0, query(ctx, api.AllNamespacesNamespace))
+	if err != nil {
+		return false, err
+	}
+	s.tell(nil)
+	for batch := range stream {
+		for _, event := range batch.Events {
+			delivered = true
+			s.tell(slices.Concat([]string{event.Key, nodeOf(event)}, event.FilterKeys))
+		}
+	}
+	return delivered, nil
 }
 
 func nodeOf(event api.Event) string {

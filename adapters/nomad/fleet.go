@@ -6,22 +6,15 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/pace"
 	"github.com/allclear-io/allclear/internal/core/port"
 )
 
 // WatchMachines implements port.Fleet, with a blocking query: unlike the event stream, it cannot skip a change.
 func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), health func(error)) error {
-	const wait = 10 * time.Second
 	var index uint64
 	for ctx.Err() == nil {
-		patience, cancel := pace.Within(ctx, wait+contactTimeout)
-		options := query(patience, "")
-		options.WaitIndex = index
-		options.WaitTime = wait
-		nodes, meta, err := a.client.Nodes().List(options)
-		cancel()
+		nodes, meta, err := a.nodesAfter(ctx, index)
 		health(a.explain(err))
 		if err != nil {
 			index = 0
@@ -39,6 +32,17 @@ func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), healt
 	return nil
 }
 
+// nodesAfter lists the nodes once one has changed since the index, or a while has passed.
+func (a *Adapter) nodesAfter(ctx context.Context, index uint64) ([]*api.NodeListStub, *api.QueryMeta, error) {
+	const wait = 10 * time.Second
+	ctx, cancel := pace.Within(ctx, wait+contactTimeout)
+	defer cancel()
+	options := query(ctx, "")
+	options.WaitIndex = index
+	options.WaitTime = wait
+	return a.client.Nodes().List(options)
+}
+
 // Machine implements port.Fleet.
 func (a *Adapter) Machine(ctx context.Context, id string) (port.MachineState, error) {
 	ctx, cancel := pace.Within(ctx, contactTimeout)
@@ -46,12 +50,11 @@ func (a *Adapter) Machine(ctx context.Context, id string) (port.MachineState, er
 	node, _, err := a.client.Nodes().Info(id, query(ctx, ""))
 	if notFound(err) {
 		return port.MachineState{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return port.MachineState{}, a.explain(err)
 	}
-	machine := port.MachineState{Resolved: port.Resolved{
-		Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, UID: node.ID,
-	}}
+	machine := port.MachineState{Resolved: port.Resolved{Target: nodeTarget(node), UID: node.ID}}
 	machine.Rev = node.ModifyIndex
 	machine.Unreachable = unreachable(node.Status)
 	if drain := currentDrain(node); drain != nil && drain.Status != api.DrainStatusCanceled {

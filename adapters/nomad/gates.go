@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -14,106 +13,142 @@ import (
 
 // addGateFacts adds the volumes and the groups of the allocations in scope, as far as the policy needs
 // them. It goes by what the drain knows, since Nomad may have collected their records.
-func (o *observer) addGateFacts(ctx context.Context, shot *snapshot, gates *events.Gates) error {
-	workloads := maps.Clone(o.known)
-	for _, alloc := range shot.allocs { // a node's volumes count whether or not the drain saw the allocation that claimed them
-		if _, joined := workloads[alloc.ID]; !joined && shot.node != nil {
-			workloads[alloc.ID] = describe(alloc, shot)
-		}
-	}
-	for _, uid := range slices.Sorted(maps.Keys(workloads)) {
-		w := workloads[uid]
-		if w.Ignored != "" {
-			continue
-		}
-		if !o.opened.Policy.SkipVolumes {
-			claims, err := o.adapter.claims(ctx, w)
-			gates.Volumes = append(gates.Volumes, claims...)
-			if err != nil {
-				return err
-			}
-		}
-		if _, joined := o.known[uid]; !joined || !o.opened.Policy.WaitReplacements || w.Controller.Name == "" {
-			continue
-		}
-		name := w.Namespace + "/" + w.Controller.Name + "." + w.Controller.Group
-		if i := slices.IndexFunc(gates.Owners, func(owner events.Owner) bool { return owner.Name == name }); i >= 0 {
-			gates.Owners[i].Lost++
-			continue
-		}
-		owner, err := o.adapter.groupOf(ctx, w)
-		owner.Name = name
+func (o *observer) addGateFacts(ctx context.Context, shot *snapshot, gates *events.Gates) (err error) {
+	if !o.opened.Policy.SkipVolumes {
+		gates.Volumes, err = o.claimedVolumes(ctx, shot)
 		if err != nil {
 			return err
 		}
-		gates.Owners = append(gates.Owners, owner)
 	}
-	return nil
+	if o.opened.Policy.WaitReplacements {
+		gates.Owners, err = o.groups(ctx)
+	}
+	return err
 }
 
-// csiVolumes returns the IDs of the CSI volumes that the allocation claims.
-func csiVolumes(alloc *api.Allocation) (ids []string) {
-	volumes := group(alloc).Volumes
-	for _, name := range slices.Sorted(maps.Keys(volumes)) {
-		if volume := volumes[name]; volume.Type == "csi" && volume.PerAlloc {
-			ids = append(ids, volume.Source+alloc.Name[max(strings.LastIndex(alloc.Name, "["), 0):])
-		} else if volume.Type == "csi" {
-			ids = append(ids, volume.Source)
+// inScope returns the workloads that are not ignored, in the order of their UIDs.
+func inScope(workloads map[string]events.Workload) (list []events.Workload) {
+	for _, uid := range slices.Sorted(maps.Keys(workloads)) {
+		if w := workloads[uid]; w.Ignored == "" {
+			list = append(list, w)
 		}
 	}
-	return ids
+	return list
 }
 
+func (o *observer) claimedVolumes(ctx context.Context, shot *snapshot) ([]events.Volume, error) {
+	workloads := maps.Clone(o.known)
+	for _, alloc := range shot.allocs { // a node's volumes count whether or not the drain saw the allocation that claimed them
+		if _, known := workloads[alloc.ID]; !known && shot.node != nil {
+			workloads[alloc.ID] = describe(alloc, shot)
+		}
+	}
+	var volumes []events.Volume
+	for _, w := range inScope(workloads) {
+		claims, err := o.adapter.claims(ctx, w)
+		if err != nil {
+			return nil, err
+		}
+		volumes = append(volumes, claims...)
+	}
+	return volumes, nil
+}
+
+// claims returns the CSI volumes that the workload still claims, or that the token may not read.
 func (a *Adapter) claims(ctx context.Context, w events.Workload) (claims []events.Volume, err error) {
 	for _, id := range w.Volumes {
-		claim := events.Volume{Name: id, Host: w.Host, State: events.VolumeClaimed, Workload: w.Namespace + "/" + w.Name}
 		volume, _, err := a.client.CSIVolumes().Info(id, query(ctx, w.Namespace))
+		if notFound(err) {
+			continue
+		}
+		claim := events.Volume{Name: id, Host: w.Host, State: events.VolumeClaimed, Workload: label(w)}
 		switch {
-		case notFound(err):
 		case forbidden(err):
 			claim.State = events.VolumeUnknown
 			claim.Fault = "reading the CSI volume " + id + " needs csi-read-volume"
 			claims = append(claims, claim)
 		case err != nil:
 			return nil, err
-		default:
-			_, reads := volume.ReadAllocs[w.UID]
-			_, writes := volume.WriteAllocs[w.UID]
-			if reads || writes || slices.ContainsFunc(volume.Allocations, func(s *api.AllocationListStub) bool { return s.ID == w.UID }) {
-				claims = append(claims, claim)
-			}
+		case claimedBy(volume, w.UID):
+			claims = append(claims, claim)
 		}
 	}
 	return claims, nil
 }
 
-// groupOf returns how the allocation's group stands. A job that is stopped, or is no service, wants no replacement.
-func (a *Adapter) groupOf(ctx context.Context, w events.Workload) (events.Owner, error) {
-	owner := events.Owner{Lost: 1, Workload: w.Namespace + "/" + w.Name, Wanted: new(0), Undated: true}
-	job, _, err := a.client.Jobs().Info(w.Controller.Name, query(ctx, w.Namespace))
-	if notFound(err) || err == nil && (value(job.Stop) || value(job.Type) != api.JobTypeService) {
+func claimedBy(volume *api.CSIVolume, allocID string) bool {
+	_, reads := volume.ReadAllocs[allocID]
+	_, writes := volume.WriteAllocs[allocID]
+	listed := slices.ContainsFunc(volume.Allocations, func(stub *api.AllocationListStub) bool { return stub.ID == allocID })
+	return reads || writes || listed
+}
+
+// groups returns how each task group stands that has lost an allocation to the drain.
+func (o *observer) groups(ctx context.Context) ([]events.Owner, error) {
+	var owners []events.Owner
+	for _, w := range inScope(o.known) {
+		if w.Controller.Name == "" {
+			continue
+		}
+		name := w.Namespace + "/" + w.Controller.Name + "." + w.Controller.Group
+		if i := slices.IndexFunc(owners, func(owner events.Owner) bool { return owner.Name == name }); i >= 0 {
+			owners[i].Lost++
+			continue
+		}
+		owner, err := o.adapter.groupOf(ctx, w.Namespace, w.Controller.Name, w.Controller.Group)
+		if err != nil {
+			return nil, err
+		}
+		owner.Name = name
+		owner.Workload = label(w)
+		owner.Lost = 1
+		owners = append(owners, owner)
+	}
+	return owners, nil
+}
+
+// groupOf counts a task group's allocations. A job that is gone or stopped, or is no service, wants none.
+func (a *Adapter) groupOf(ctx context.Context, namespace, jobID, groupName string) (events.Owner, error) {
+	owner := events.Owner{Wanted: new(0), Undated: true}
+	job, _, err := a.client.Jobs().Info(jobID, query(ctx, namespace))
+	if notFound(err) {
 		return owner, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return owner, err
 	}
-	siblings, _, err := a.client.Jobs().Allocations(w.Controller.Name, false, query(ctx, w.Namespace))
-	*owner.Wanted = value(group(&api.Allocation{Job: job, TaskGroup: w.Controller.Group}).Count)
-	for _, sibling := range siblings {
-		running := sibling.ClientStatus == api.AllocClientStatusRunning
-		if sibling.TaskGroup == w.Controller.Group && sibling.DesiredStatus == api.AllocDesiredStatusRun &&
-			(running || sibling.ClientStatus == api.AllocClientStatusPending) {
+	if value(job.Stop) || value(job.Type) != api.JobTypeService {
+		return owner, nil
+	}
+	allocs, err := a.wantedAllocations(ctx, namespace, jobID, groupName)
+	if err != nil {
+		return owner, err
+	}
+	for _, alloc := range allocs {
+		running := alloc.ClientStatus == api.AllocClientStatusRunning
+		if running || alloc.ClientStatus == api.AllocClientStatusPending {
 			owner.Placed++
-			if running && value(value(sibling.DeploymentStatus).Healthy) {
-				owner.Ready++
-			}
+		}
+		if running && value(value(alloc.DeploymentStatus).Healthy) {
+			owner.Ready++
 		}
 	}
-	if owner.Placed < *owner.Wanted {
-		owner.Unplaced = *owner.Wanted - owner.Placed
-		owner.Group = w.Controller.Group
-		owner.Trouble = fmt.Sprintf("%d cannot be scheduled yet, and nomad job status says why", *owner.Wanted-owner.Placed)
+	wanted := value(groupIn(job, groupName).Count)
+	owner.Wanted = &wanted
+	if owner.Placed < wanted {
+		owner.Unplaced = wanted - owner.Placed
+		owner.Group = groupName
+		owner.Trouble = fmt.Sprintf("%d cannot be scheduled yet, and nomad job status says why", owner.Unplaced)
 	}
-	return owner, err
+	return owner, nil
+}
+
+// wantedAllocations returns those of a task group that the scheduler wants to run.
+func (a *Adapter) wantedAllocations(ctx context.Context, namespace, jobID, groupName string) ([]*api.AllocationListStub, error) {
+	allocs, _, err := a.client.Jobs().Allocations(jobID, false, query(ctx, namespace))
+	return slices.DeleteFunc(allocs, func(alloc *api.AllocationListStub) bool {
+		return alloc.TaskGroup != groupName || alloc.DesiredStatus != api.AllocDesiredStatusRun
+	}), err
 }
 
 // leftNone reports whether a service's allocation that has just been told to stop was the last of its group that ran.
@@ -121,9 +156,9 @@ func (a *Adapter) leftNone(ctx context.Context, alloc *api.Allocation) bool {
 	if jobType(alloc) != api.JobTypeService || !value(alloc.DesiredTransition.Migrate) {
 		return false
 	}
-	siblings, _, err := a.client.Jobs().Allocations(alloc.JobID, false, query(ctx, alloc.Namespace))
-	return err == nil && !slices.ContainsFunc(siblings, func(sibling *api.AllocationListStub) bool {
-		return sibling.TaskGroup == alloc.TaskGroup && sibling.DesiredStatus == api.AllocDesiredStatusRun &&
-			sibling.ClientStatus == api.AllocClientStatusRunning && sibling.CreateIndex < alloc.AllocModifyIndex
-	})
+	siblings, err := a.wantedAllocations(ctx, alloc.Namespace, alloc.JobID, alloc.TaskGroup)
+	ranAlready := func(sibling *api.AllocationListStub) bool {
+		return sibling.ClientStatus == api.AllocClientStatusRunning && sibling.CreateIndex < alloc.AllocModifyIndex
+	}
+	return err == nil && !slices.ContainsFunc(siblings, ranAlready)
 }

@@ -26,7 +26,8 @@ func (a *Adapter) resolveJob(ctx context.Context, target events.Target) (port.Re
 	job, _, err := a.client.Jobs().Info(target.Name, query(ctx, target.Namespace))
 	if notFound(err) {
 		return port.Resolved{}, fmt.Errorf("%s in the namespace %s: %w", target, target.Namespace, port.ErrNotFound)
-	} else if err != nil {
+	}
+	if err != nil {
 		return port.Resolved{}, err
 	}
 	// A job has no UID. Its index tells it from a namesake, and the address from another cluster's.
@@ -63,21 +64,33 @@ func (s *jobScope) read(ctx context.Context, last recalled) (snapshot, error) {
 	if err != nil {
 		return snapshot{}, err
 	}
-	shot := snapshot{target: s.state(job, children)}
 	stubs, meta, err := s.allocations(ctx, job)
 	if err != nil {
 		return snapshot{}, err
 	}
-	shot.index = meta.LastIndex
+	shot := snapshot{target: s.state(job, children), index: meta.LastIndex}
 	for _, stub := range stubs {
-		shot.allocs = append(shot.allocs, &api.Allocation{
-			ID: stub.ID, Namespace: stub.Namespace, Name: stub.Name, NodeID: stub.NodeID, JobID: stub.JobID, Job: job,
-			TaskGroup: stub.TaskGroup, DesiredStatus: stub.DesiredStatus, ClientStatus: stub.ClientStatus,
-			TaskStates: stub.TaskStates, ModifyIndex: stub.ModifyIndex,
-		})
+		shot.allocs = append(shot.allocs, fromStub(stub, job))
 	}
 	shot.hosts, err = s.hosts(ctx, shot.allocs, last.hosts)
 	return shot, err
+}
+
+// fromStub stands in today's job for the one that the allocation runs, which a list leaves out.
+func fromStub(stub *api.AllocationListStub, job *api.Job) *api.Allocation {
+	return &api.Allocation{
+		ID:            stub.ID,
+		Namespace:     stub.Namespace,
+		Name:          stub.Name,
+		NodeID:        stub.NodeID,
+		JobID:         stub.JobID,
+		Job:           job,
+		TaskGroup:     stub.TaskGroup,
+		DesiredStatus: stub.DesiredStatus,
+		ClientStatus:  stub.ClientStatus,
+		TaskStates:    stub.TaskStates,
+		ModifyIndex:   stub.ModifyIndex,
+	}
 }
 
 // allocations finds children's allocations by their job's name, because a purged child leaves the
@@ -93,7 +106,8 @@ func (s *jobScope) allocations(ctx context.Context, job *api.Job) ([]*api.Alloca
 	}
 	stubs, meta, err := s.client.Allocations().List(options)
 	return slices.DeleteFunc(stubs, func(stub *api.AllocationListStub) bool {
-		return stub.JobID != name && !strings.HasPrefix(stub.JobID, name+"/dispatch-") && !strings.HasPrefix(stub.JobID, name+"/periodic-")
+		ofChild := strings.HasPrefix(stub.JobID, name+"/dispatch-") || strings.HasPrefix(stub.JobID, name+"/periodic-")
+		return stub.JobID != name && !ofChild
 	}), meta, err
 }
 
@@ -118,6 +132,7 @@ func (s *jobScope) state(job *api.Job, children []*api.JobListStub) events.Targe
 	return state
 }
 
+// hosts returns the nodes on which something of the job is unproven. One that Nomad no longer lists is unreachable.
 func (s *jobScope) hosts(ctx context.Context, allocs []*api.Allocation, recalled []string) ([]events.Host, error) {
 	wanted := map[string]bool{}
 	for _, id := range recalled {
@@ -134,7 +149,8 @@ func (s *jobScope) hosts(ctx context.Context, allocs []*api.Allocation, recalled
 	nodes, meta, err := s.client.Nodes().List(s.query(ctx))
 	if forbidden(err) {
 		return nil, nil // optional: it explains a wait, and allows attest
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	var hosts []events.Host
@@ -158,10 +174,10 @@ func (s *jobScope) close(ctx context.Context, intend func(undo string) error) er
 		return err
 	}
 	stop := func(id, undo string) error {
-		err := intend(undo)
-		if err == nil {
-			_, _, err = s.client.Jobs().Deregister(id, false, write(ctx, target.Namespace))
+		if err := intend(undo); err != nil {
+			return err
 		}
+		_, _, err := s.client.Jobs().Deregister(id, false, write(ctx, target.Namespace))
 		return err
 	}
 	if !value(job.Stop) {
@@ -170,12 +186,18 @@ func (s *jobScope) close(ctx context.Context, intend func(undo string) error) er
 		}
 	}
 	children, err := s.children(ctx)
+	if err != nil {
+		return err
+	}
 	for _, child := range children {
-		if err == nil && active(child) {
-			err = stop(child.ID, "")
+		if !active(child) {
+			continue
+		}
+		if err := stop(child.ID, ""); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (s *jobScope) pending(ctx context.Context) (gates events.Gates, err error) {
@@ -189,7 +211,9 @@ func (s *jobScope) pending(ctx context.Context) (gates events.Gates, err error) 
 		}
 	}
 	evaluations, _, err := s.client.Jobs().Evaluations(s.opened.Target.Name, s.query(ctx))
-	gates.Unprocessed = slices.ContainsFunc(evaluations, func(e *api.Evaluation) bool { return e.Status == api.EvalStatusPending && e.WaitUntil.IsZero() })
+	gates.Unprocessed = slices.ContainsFunc(evaluations, func(evaluation *api.Evaluation) bool {
+		return evaluation.Status == api.EvalStatusPending && evaluation.WaitUntil.IsZero()
+	})
 	return gates, err
 }
 

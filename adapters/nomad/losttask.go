@@ -17,35 +17,53 @@ const taskRestoreFailed = "Failed Restoring Task"
 // unseenExit is what the drivers, and the client that runs them, say of an exit that they did not see.
 var unseenExit = []string{"error waiting on", "failed to wait", "plugin is shut down", "rpc error"}
 
-// lostTask names, with Nomad's words for it, a task whose process its driver lost hold of, or that is dead with no word of its exit. Nomad
-// may even start such a task again, while the process lives on. One that started before the machine's boot cannot.
+// lostTask names a task whose process may run on out of its driver's sight, with Nomad's reason if it gave one.
 func lostTask(alloc *api.Allocation, bootedAt time.Time) (string, bool) {
-	sinceBoot := func(at int64) bool { return !time.Unix(0, at).Before(bootedAt) }
 	for _, name := range slices.Sorted(maps.Keys(alloc.TaskStates)) {
-		task := alloc.TaskStates[name]
-		startedAt := int64(0)
-		running := false
-		for _, event := range task.Events {
-			unseen := event.Type == api.TaskTerminated &&
-				slices.ContainsFunc(unseenExit, func(words string) bool { return strings.Contains(event.Message, words) })
-			forgotten := running && event.Type == api.TaskStarted // by a client that lost its state
-			lost := unseen || forgotten || event.Type == taskRestoreFailed || event.Type == api.TaskKilled && event.KillError != ""
-			if lost && sinceBoot(cmp.Or(startedAt, event.Time)) {
-				return fmt.Sprintf("%s (%.200s)", name, cmp.Or(event.KillError, event.Message, event.Type)), true
-			}
-			switch event.Type {
-			case api.TaskStarted:
-				startedAt = event.Time
-				running = true
-			case api.TaskTerminated, api.TaskKilled:
-				running = false
-			}
+		reason, lost := lossOf(alloc.TaskStates[name], bootedAt)
+		if lost && reason != "" {
+			return fmt.Sprintf("%s (%.200s)", name, reason), true
 		}
-		if running && task.State == taskDead && sinceBoot(startedAt) {
+		if lost {
 			return name, true
 		}
 	}
 	return "", false
+}
+
+// lossOf finds an event that shows a loss, or else a task that is dead with no report of its exit. Nomad may even
+// start a lost task again, while the process lives on. One that started before the machine's boot cannot live on.
+func lossOf(task *api.TaskState, bootedAt time.Time) (reason string, lost bool) {
+	sinceBoot := func(at int64) bool { return !time.Unix(0, at).Before(bootedAt) }
+	var startedAt int64
+	var running bool
+	for _, event := range task.Events {
+		if showsLoss(event, running) && sinceBoot(cmp.Or(startedAt, event.Time)) {
+			return cmp.Or(event.KillError, event.Message, event.Type), true
+		}
+		switch event.Type {
+		case api.TaskStarted:
+			startedAt = event.Time
+			running = true
+		case api.TaskTerminated, api.TaskKilled:
+			running = false
+		}
+	}
+	return "", running && task.State == taskDead && sinceBoot(startedAt)
+}
+
+func showsLoss(event *api.TaskEvent, wasRunning bool) bool {
+	switch event.Type {
+	case api.TaskTerminated:
+		return slices.ContainsFunc(unseenExit, func(text string) bool { return strings.Contains(event.Message, text) })
+	case api.TaskStarted:
+		return wasRunning // started a second time, by a client that lost its state
+	case api.TaskKilled:
+		return event.KillError != ""
+	case taskRestoreFailed:
+		return true
+	}
+	return false
 }
 
 // eventsCut reports whether Nomad has dropped a task's first events, which could have shown a loss.

@@ -21,30 +21,48 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 		return nil, wire.Usagef("selector %q: %v", target.Selector, err)
 	}
 	stubs, _, err := a.client.Nodes().List(query(ctx, ""))
+	if err != nil {
+		return nil, a.explain(err)
+	}
 	slices.SortFunc(stubs, func(a, b *api.NodeListStub) int { return cmp.Compare(a.Name+a.ID, b.Name+b.ID) })
+	byName := target.Name != ""
 	for _, stub := range stubs {
-		if target.Name != "" && stub.ID != target.Name {
+		if byName && stub.ID != target.Name {
 			continue
 		}
 		node, _, err := a.client.Nodes().Info(stub.ID, query(ctx, ""))
 		if err != nil {
 			return nil, a.explain(err)
 		}
-		set := labels.Set{}
-		maps.Copy(set, node.Meta)
-		maps.Copy(set, labels.Set{"name": node.Name, "datacenter": node.Datacenter, "class": node.NodeClass, "pool": node.NodePool})
-		if !selector.Matches(set) {
+		if !selector.Matches(labelsOf(node)) {
 			continue
 		}
-		machine := wire.Machine{Target: events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}, Ready: node.Status == api.NodeStatusReady,
-			UID: node.ID, Closed: node.SchedulingEligibility != api.NodeSchedulingEligible, Zone: node.Datacenter}
-		if target.Name != "" { // Nomad has no boot ID, so the time of the boot stands in
-			if stats, err := a.stats(ctx, node.ID); err == nil && stats.Uptime > 0 {
-				machine.Boot = strconv.FormatInt(stats.bootTime().Unix(), 10)
-				machine.Uptime = events.Duration(stats.uptime())
-			}
+		machine := wire.Machine{
+			Target: nodeTarget(node),
+			UID:    node.ID,
+			Ready:  node.Status == api.NodeStatusReady,
+			Closed: node.SchedulingEligibility != api.NodeSchedulingEligible,
+			Zone:   node.Datacenter,
+		}
+		if byName {
+			a.addBoot(ctx, &machine)
 		}
 		machines = append(machines, machine)
 	}
-	return machines, a.explain(err)
+	return machines, nil
+}
+
+func labelsOf(node *api.Node) labels.Set {
+	set := labels.Set{}
+	maps.Copy(set, node.Meta)
+	maps.Copy(set, labels.Set{"name": node.Name, "datacenter": node.Datacenter, "class": node.NodeClass, "pool": node.NodePool})
+	return set
+}
+
+// addBoot lets the time of the boot stand in for a boot ID, which Nomad lacks.
+func (a *Adapter) addBoot(ctx context.Context, machine *wire.Machine) {
+	if stats, known := a.statsWithUptime(ctx, machine.UID); known {
+		machine.Boot = strconv.FormatInt(stats.bootTime().Unix(), 10)
+		machine.Uptime = events.Duration(stats.uptime())
+	}
 }

@@ -1,7 +1,6 @@
 package nomad
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -42,23 +41,38 @@ func (a *Adapter) resolveNode(ctx context.Context, target events.Target) (port.R
 	if err != nil {
 		return port.Resolved{}, err
 	}
-	named := slices.ContainsFunc(nodes, func(node *api.NodeListStub) bool { return node.Name == target.Name })
-	matches := slices.DeleteFunc(nodes, func(node *api.NodeListStub) bool {
-		return node.Name != target.Name && (named || !strings.HasPrefix(node.ID, strings.ToLower(target.Name)))
-	})
+	matches := filter(nodes, func(node *api.NodeListStub) bool { return node.Name == target.Name })
+	tooShort := false
+	if len(matches) == 0 {
+		matches = filter(nodes, func(node *api.NodeListStub) bool { return strings.HasPrefix(node.ID, strings.ToLower(target.Name)) })
+		tooShort = len(target.Name) < minPrefix
+	}
 	if len(matches) == 0 {
 		return port.Resolved{}, fmt.Errorf("%s: %w", target, port.ErrNotFound)
 	}
-	if len(matches) > 1 || !named && len(target.Name) < minPrefix {
-		var listed []string
-		for _, node := range matches[:min(len(matches), 10)] {
-			listed = append(listed, fmt.Sprintf("%s (%s, %s)", node.ID, node.Name, node.Status))
-		}
-		return port.Resolved{}, fmt.Errorf("%s is ambiguous; give more of an ID. It matches %d: %s", target, len(matches), strings.Join(listed, ", "))
+	if len(matches) > 1 || tooShort {
+		return port.Resolved{}, ambiguous(target, matches)
 	}
 	target.Name = matches[0].ID
 	target.Alias = matches[0].Name
 	return port.Resolved{Target: target, UID: matches[0].ID}, nil
+}
+
+func filter(nodes []*api.NodeListStub, keep func(*api.NodeListStub) bool) []*api.NodeListStub {
+	return slices.DeleteFunc(slices.Clone(nodes), func(node *api.NodeListStub) bool { return !keep(node) })
+}
+
+func ambiguous(target events.Target, matches []*api.NodeListStub) error {
+	const shown = 10
+	var listed []string
+	for _, node := range matches[:min(len(matches), shown)] {
+		listed = append(listed, fmt.Sprintf("%s (%s, %s)", node.ID, node.Name, node.Status))
+	}
+	return fmt.Errorf("%s is ambiguous; give more of an ID. It matches %d: %s", target, len(matches), strings.Join(listed, ", "))
+}
+
+func nodeTarget(node *api.Node) events.Target {
+	return events.Target{Kind: events.KindNomadNode, Name: node.ID, Alias: node.Name}
 }
 
 func (s *nodeScope) get(ctx context.Context) (*api.Node, error) {
@@ -86,17 +100,21 @@ func (s *nodeScope) read(ctx context.Context, last recalled) (snapshot, error) {
 	shot.hosts = []events.Host{{Name: node.ID, Rev: node.ModifyIndex, Unreachable: unreachable(node.Status)}}
 	drain := s.followed(node, last.target)
 	shot.target = s.state(node, drain, last.target)
-	shot.exempt = func(alloc *api.Allocation) bool {
-		switch {
-		case drain == nil:
-			return s.opened.Policy.IgnoreSystem
-		case node.DrainStrategy != nil:
-			return node.DrainStrategy.IgnoreSystemJobs
-		}
-		// A finished drain forgets its terms. It marks system allocations before it ends, unless it exempts them.
-		return drain.Status == api.DrainStatusComplete && (!s.opened.Policy.Act || s.opened.Policy.IgnoreSystem)
-	}
+	shot.exemptsSystem = s.exemptsSystem(node, drain)
 	return shot, nil
+}
+
+func (s *nodeScope) exemptsSystem(node *api.Node, drain *api.DrainMetadata) bool {
+	policy := s.opened.Policy
+	if drain == nil {
+		return policy.IgnoreSystem
+	}
+	if node.DrainStrategy != nil {
+		return node.DrainStrategy.IgnoreSystemJobs
+	}
+	// A finished drain forgets its terms. It marks system allocations before it ends, unless it exempts them.
+	mayExempt := !policy.Act || policy.IgnoreSystem
+	return mayExempt && drain.Status == api.DrainStatusComplete
 }
 
 func unreachable(status string) bool {
@@ -122,67 +140,68 @@ func currentDrain(node *api.Node) *api.DrainMetadata {
 // followed returns the Nomad drain that this drain follows. One that acts follows only its own.
 func (s *nodeScope) followed(node *api.Node, last events.TargetState) *api.DrainMetadata {
 	drain := currentDrain(node)
-	if drain != nil && s.opened.Policy.Act && last.Tool != toolAllclear && (s.opened.ID == "" || drain.Meta[metaDrain] != s.opened.ID) {
-		return nil
+	if drain == nil || !s.opened.Policy.Act {
+		return drain
 	}
-	return drain
+	bearsID := s.opened.ID != "" && drain.Meta[metaDrain] == s.opened.ID
+	if bearsID || last.Tool == toolAllclear { // another tool may have overwritten the ID since
+		return drain
+	}
+	return nil
 }
 
+// state returns how the node stands, given the Nomad drain that is followed and the state that was last reported.
 func (s *nodeScope) state(node *api.Node, drain *api.DrainMetadata, last events.TargetState) events.TargetState {
-	state := events.TargetState{Rev: node.ModifyIndex}
+	rev := node.ModifyIndex
 	switch {
 	case node.SchedulingEligibility == api.NodeSchedulingEligible:
-		state.Detail = "the node is eligible for scheduling"
-		return state
-	case drain == nil && s.opened.Policy.Act && last.Tool == toolAllclear:
-		state.Abandoned = true
-		state.Detail = "the node was made eligible during the drain"
-		return state
-	case drain == nil && s.opened.Policy.Act:
-		state.Closing = true
-		state.Detail = "the node is ineligible, and Nomad's drain is about to start"
-		return state
+		return events.TargetState{Rev: rev, Detail: "the node is eligible for scheduling"}
+	case drain != nil:
+		return s.stateInDrain(rev, drain, last)
+	case !s.opened.Policy.Act:
+		return events.TargetState{Rev: rev, Closed: true}
+	case last.Tool == toolAllclear:
+		return events.TargetState{Rev: rev, Abandoned: true, Detail: "the node was made eligible during the drain"}
 	}
-	state.Closed = true
-	if drain == nil {
-		return state
-	}
-	state.Episode = episode(drain)
-	state.Tool = string(events.Nomad)
+	return events.TargetState{Rev: rev, Closing: true, Detail: "the node is ineligible, and Nomad's drain is about to start"}
+}
+
+func (s *nodeScope) stateInDrain(rev uint64, drain *api.DrainMetadata, last events.TargetState) events.TargetState {
+	state := events.TargetState{Rev: rev, Closed: true, Episode: episode(drain), Tool: string(events.Nomad)}
 	if s.opened.Policy.Act {
 		state.Tool = toolAllclear
 	}
 	// Finishing and cancelling both clear the strategy. Only this status tells them apart.
-	switch drain.Status {
-	case api.DrainStatusCanceled:
+	if drain.Status == api.DrainStatusCanceled {
 		state.Abandoned = true
 		state.Detail = "Nomad's drain was cancelled"
-	case api.DrainStatusComplete:
+	}
+	if drain.Status == api.DrainStatusComplete {
 		state.ReportedDone = true
 		state.ReportedDoneAt = last.ReportedDoneAt
 		if last.Tool == "" {
 			state.ReportedDoneAt = drain.UpdatedAt.UTC() // in whole seconds, so used only where it was not witnessed
 		}
-	case api.DrainStatusDraining:
 	}
 	return state
 }
 
-func (s *nodeScope) spec(running *api.DrainStrategy) *api.DrainSpec {
+// deadline is in Nomad's terms: zero is none, and a negative one forces.
+func (s *nodeScope) deadline(running *api.DrainStrategy) time.Duration {
 	policy := s.opened.Policy
-	spec := &api.DrainSpec{Deadline: cmp.Or(time.Duration(policy.KillAfter), defaultDeadline), IgnoreSystemJobs: policy.IgnoreSystem}
 	switch {
 	case policy.Force:
-		spec.Deadline = -time.Second
+		return -time.Second
 	case policy.KillAfter < 0:
-		spec.Deadline = 0
-	case policy.KillAfter == 0 && running != nil: // keep the deadline of a drain that is under way
-		spec.Deadline = running.Deadline
-		if running.Deadline > 0 {
-			spec.Deadline = max(time.Until(running.ForceDeadline), time.Second)
-		}
+		return 0
+	case policy.KillAfter > 0:
+		return time.Duration(policy.KillAfter)
+	case running == nil:
+		return defaultDeadline
+	case running.Deadline > 0: // a drain that is under way keeps its own
+		return max(time.Until(running.ForceDeadline), time.Second)
 	}
-	return spec
+	return running.Deadline
 }
 
 func (s *nodeScope) close(ctx context.Context, intend func(undo string) error) error {
@@ -190,25 +209,34 @@ func (s *nodeScope) close(ctx context.Context, intend func(undo string) error) e
 	if err != nil {
 		return err
 	}
-	meta := map[string]string{}
 	current := currentDrain(node)
 	if current != nil && current.Meta[metaDrain] == s.opened.ID {
 		return nil
 	}
-	if node.DrainStrategy == nil {
-		meta[metaBegan] = "true"
-	} else if current != nil {
-		maps.Copy(meta, current.Meta)
+	options := &api.DrainOptions{
+		DrainSpec: &api.DrainSpec{Deadline: s.deadline(node.DrainStrategy), IgnoreSystemJobs: s.opened.Policy.IgnoreSystem},
+		Meta:      s.meta(node, value(current).Meta),
 	}
-	if node.SchedulingEligibility == api.NodeSchedulingEligible || current != nil && current.Meta[metaClosed] != "" {
-		meta[metaClosed] = "true"
-	}
-	meta[metaDrain] = s.opened.ID
 	if err := intend(""); err != nil {
 		return err
 	}
-	_, err = s.client.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{DrainSpec: s.spec(node.DrainStrategy), Meta: meta}, write(ctx, ""))
+	_, err = s.client.Nodes().UpdateDrainOpts(node.ID, options, write(ctx, ""))
 	return err
+}
+
+// meta returns the metadata that marks Nomad's drain as this drain's, and says what of it allclear may undo.
+func (s *nodeScope) meta(node *api.Node, current map[string]string) map[string]string {
+	meta := map[string]string{}
+	if node.DrainStrategy == nil {
+		meta[metaBegan] = "true"
+	} else {
+		maps.Copy(meta, current)
+	}
+	if node.SchedulingEligibility == api.NodeSchedulingEligible || current[metaClosed] != "" {
+		meta[metaClosed] = "true"
+	}
+	meta[metaDrain] = s.opened.ID
+	return meta
 }
 
 func (s *nodeScope) pending(context.Context) (events.Gates, error) { return events.Gates{}, nil }

@@ -2,7 +2,6 @@ package nomad
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -38,10 +37,13 @@ type observer struct {
 	// jobs are those with an allocation in scope, whose replacements run elsewhere.
 	jobs sync.Map
 
-	mu        pace.Mutex // held for a whole read, so that reads report in order
-	target    events.TargetState
-	known     map[string]events.Workload
-	copies    copies
+	// mu guards the rest. It is held for a whole read, so that reads report in order.
+	mu     pace.Mutex
+	target events.TargetState
+	// known holds the workloads of the drain, by UID, as they were last reported.
+	known  map[string]events.Workload
+	copies copies
+	// visibleAt is when the token was last found to see every namespace.
 	visibleAt time.Time
 	bootedAt  map[string]time.Time
 	// watching is set while the last read succeeded, so that the next shows what has changed since.
@@ -50,10 +52,15 @@ type observer struct {
 
 func newObserver(a *Adapter, memory fsm.Memory, sink port.Sink) *observer {
 	o := &observer{
-		adapter: a, opened: memory.Opened, scope: a.scope(memory.Opened), sink: sink,
-		view: health.NewView(sink, readSource), wake: pace.NewSignal(),
-		target: memory.Target, known: map[string]events.Workload{},
-		copies: copies{adapter: a, live: map[string]bool{}, final: map[string]*events.Copy{}},
+		adapter: a,
+		opened:  memory.Opened,
+		scope:   a.scope(memory.Opened),
+		sink:    sink,
+		view:    health.NewView(sink, readSource),
+		wake:    pace.NewSignal(),
+		target:  memory.Target,
+		known:   map[string]events.Workload{},
+		copies:  copies{adapter: a, live: map[string]bool{}, final: map[string]*events.Copy{}},
 	}
 	for _, workload := range memory.Workloads {
 		o.known[workload.UID] = workload
@@ -71,30 +78,38 @@ func (o *observer) concerns(key string) bool {
 }
 
 func (o *observer) Observe(ctx context.Context) {
-	defer o.adapter.stream.subscribe(o.adapter.client, func(keys []string) {
-		if keys == nil || slices.ContainsFunc(keys, o.concerns) {
-			o.wake.Raise()
-		}
-	})()
+	unsubscribe := o.adapter.stream.subscribe(o.adapter.client, o.wakeFor)
+	defer unsubscribe()
 	for {
-		work := o.work.Load()
-		gates, err := o.refresh(ctx, false, work.Gated)
-		if err == nil && work.Gated {
-			o.sink(port.Gates(gates))
-		}
-		if err == nil && work.Stale {
-			o.view.Reassert()
-		}
-		o.listen(ctx, work)
+		o.poll(ctx)
 		if !pace.Pause(ctx, readSpacing) || !o.wake.Await(ctx, rereadInterval) {
 			return
 		}
 	}
 }
 
-func (o *observer) listen(ctx context.Context, work *fsm.Work) {
-	for _, host := range work.Heartbeats {
-		if began := time.Now(); o.adapter.ping(ctx, host) == nil {
+func (o *observer) wakeFor(keys []string) {
+	if keys == nil || slices.ContainsFunc(keys, o.concerns) {
+		o.wake.Raise()
+	}
+}
+
+func (o *observer) poll(ctx context.Context) {
+	work := o.work.Load()
+	gates, err := o.refresh(ctx, purpose{withGates: work.Gated})
+	if err == nil && work.Gated {
+		o.sink(port.Gates(gates))
+	}
+	if err == nil && work.Stale {
+		o.view.Reassert()
+	}
+	o.reportHeartbeats(ctx, work.Heartbeats)
+}
+
+func (o *observer) reportHeartbeats(ctx context.Context, hosts []string) {
+	for _, host := range hosts {
+		began := time.Now()
+		if err := o.adapter.ping(ctx, host); err == nil {
 			o.sink(port.Host(events.Host{Name: host, AliveAfter: began.UTC()}))
 		}
 	}
@@ -114,13 +129,13 @@ func (o *observer) hear(ctx context.Context) (sign events.Sign, unanswered strin
 
 func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
 	work := o.work.Load()
-	o.listen(ctx, work)
+	o.reportHeartbeats(ctx, work.Heartbeats)
 	var check events.Check
 	if work.Listen {
 		// The client comes first, so that the read shows whatever it has reported since it came back.
 		check.Heard, check.Unanswered = o.hear(ctx)
 	}
-	gates, err := o.refresh(ctx, true, true)
+	gates, err := o.refresh(ctx, purpose{final: true, withGates: true})
 	if err != nil {
 		return check, err
 	}
@@ -135,13 +150,16 @@ func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
 	return check, nil
 }
 
+// purpose is what a read is for.
+type purpose struct{ final, withGates bool }
+
 // refresh reads the target, reports what it finds, and returns the gates' facts if they are asked for.
-func (o *observer) refresh(parent context.Context, final, withGates bool) (events.Gates, error) {
+func (o *observer) refresh(parent context.Context, purpose purpose) (events.Gates, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	ctx, cancel := pace.Within(parent, requestTimeout)
 	defer cancel()
-	gates, err := o.read(ctx, final, withGates)
+	gates, err := o.read(ctx, purpose)
 	o.watching = err == nil
 	if parent.Err() == nil {
 		o.view.Set(readSource, o.adapter.explain(err))
@@ -149,15 +167,11 @@ func (o *observer) refresh(parent context.Context, final, withGates bool) (event
 	return gates, err
 }
 
-func (o *observer) read(ctx context.Context, final, withGates bool) (gates events.Gates, err error) {
-	if o.opened.Target.Kind.IsMachine() && (final || time.Since(o.visibleAt) > visibilityInterval) {
-		if err := o.adapter.seesEverything(ctx); err != nil {
-			o.visibleAt = time.Time{}
-			return gates, err
-		}
-		o.visibleAt = time.Now()
+func (o *observer) read(ctx context.Context, purpose purpose) (gates events.Gates, err error) {
+	if err := o.checkVisibility(ctx, purpose); err != nil {
+		return gates, err
 	}
-	if withGates {
+	if purpose.withGates {
 		gates, err = o.scope.pending(ctx)
 		if err != nil {
 			return gates, err
@@ -170,24 +184,27 @@ func (o *observer) read(ctx context.Context, final, withGates bool) (gates event
 	o.bootedAt = o.adapter.bootTimes(ctx, shot.allocs, o.bootedAt)
 	shot.bootedAt = o.bootedAt
 	o.last.Store(&shot)
-	var observations []events.Event
-	if !o.watching {
-		observations = append(observations, port.Gap()) // Nomad has no history to resume from
-	}
-	for _, host := range shot.hosts {
-		observations = append(observations, port.Host(host))
-	}
-	seen, err := o.describeAll(ctx, &shot)
-	if err != nil {
+	if err := o.report(ctx, &shot); err != nil {
 		return gates, err
 	}
-	// The target comes last: its closing must not count before the allocations that it closed in on.
-	o.target = shot.target
-	o.sink(append(append(observations, seen...), port.Target(shot.target))...)
-	if withGates {
+	if purpose.withGates {
 		err = o.addGateFacts(ctx, &shot, &gates)
 	}
 	return gates, err
+}
+
+// checkVisibility fails if the token could hide some of a node's allocations.
+func (o *observer) checkVisibility(ctx context.Context, purpose purpose) error {
+	due := purpose.final || time.Since(o.visibleAt) > visibilityInterval
+	if !due || !o.opened.Target.Kind.IsMachine() {
+		return nil
+	}
+	if err := o.adapter.seesEverything(ctx); err != nil {
+		o.visibleAt = time.Time{}
+		return err
+	}
+	o.visibleAt = time.Now()
+	return nil
 }
 
 func (o *observer) recall() recalled {
@@ -203,79 +220,36 @@ func (o *observer) recall() recalled {
 	return last
 }
 
-func (o *observer) describeAll(ctx context.Context, shot *snapshot) (seen []events.Event, err error) {
-	work := o.work.Load()
-	logged := slices.Concat(work.Open, work.Proven)
-	listed := map[string]events.Workload{}
-	inLog := map[string]bool{}
-	for _, workload := range logged {
-		inLog[workload.UID] = true
+func (o *observer) report(ctx context.Context, shot *snapshot) error {
+	workloads, err := o.describeAll(ctx, shot)
+	if err != nil {
+		return err
 	}
-	for _, alloc := range shot.allocs {
-		workload := describe(alloc, shot)
-		if before, joined := o.known[alloc.ID]; joined { // a job's drain reads today's job, which may be purged or changed
-			workload.Grace = max(workload.Grace, before.Grace)
-			workload.Volumes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(workload.Volumes, before.Volumes))))
-		}
-		if !o.opened.Policy.SkipData {
-			workload.Copy, err = o.copies.of(ctx, alloc, shot)
-			if err != nil {
-				return nil, err
-			}
-		}
-		// Nomad keeps finished allocations for hours. Those that were over before the drain are not its business.
-		if before, joined := o.known[alloc.ID]; joined || inLog[alloc.ID] || workload.Phase != events.PhaseStopped || shot.changedInDrain(alloc) || underWay(workload.Copy) {
-			event := port.Workload(workload)
-			if o.watching && joined && before.Phase != events.PhaseStopped && workload.Phase == events.PhaseStopped {
-				event.Heard = events.SignStop
-			}
-			listed[alloc.ID] = workload
-			seen = append(seen, event)
-			if shot.node != nil && before.Phase == events.PhaseRunning && workload.Phase != before.Phase && o.adapter.leftNone(ctx, alloc) {
-				seen = append(seen, port.Outage(alloc.ID))
-			}
-		}
-		o.jobs.Store(alloc.JobID, true)
+	var observations []events.Event
+	if !o.watching {
+		observations = append(observations, port.Gap()) // Nomad has no history to resume from
 	}
-	for _, workload := range logged {
-		if _, known := o.known[workload.UID]; !known && workload.Rev <= shot.index {
-			o.known[workload.UID] = workload // another watcher's find
-		}
+	for _, host := range shot.hosts {
+		observations = append(observations, port.Host(host))
 	}
-	for _, uid := range slices.Sorted(maps.Keys(o.known)) {
-		gone := o.known[uid]
-		if _, there := listed[uid]; there || gone.Phase == events.PhaseStopped && !underWay(gone.Copy) {
-			continue
-		}
-		gone.Rev = max(gone.Rev, shot.index)
-		if gone.Phase != events.PhaseStopped && !gone.Untracked {
-			gone.Detail = "it was purged before its client reported a stop"
-		}
-		if gone.Phase != events.PhaseStopped {
-			gone.Phase = events.PhaseVanished
-		}
-		if underWay(gone.Copy) {
-			fact, err := o.copies.read(ctx, gone.Namespace, gone.Copy.Replacement, shot.node)
-			gone.Copy = &fact
-			if err != nil {
-				return nil, err
-			}
-		}
-		listed[uid] = gone
-		seen = append(seen, port.Workload(gone))
-	}
-	maps.Copy(o.known, listed)
-	return seen, nil
+	observations = append(observations, workloads...)
+	// The target comes last: its closing must not count before the allocations that it closed in on.
+	observations = append(observations, port.Target(shot.target))
+	o.target = shot.target
+	o.sink(observations...)
+	return nil
 }
 
 // whileOpen calls close if the last read showed a target that still needs it, and lets no read come between.
-func (o *observer) whileOpen(closedBefore bool, close func(scope) error) error {
+func (o *observer) whileOpen(closedBefore bool, close func() error) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !o.watching || o.target.Closed || o.target.Abandoned || closedBefore && !o.target.Closing {
+	reopened := closedBefore && !o.target.Closing
+	needsClosing := !o.target.Closed && !o.target.Abandoned && !reopened
+	if !o.watching || !needsClosing {
 		return nil // the log is about to show it
 	}
-	if err := close(o.scope); err != nil {
+	if err := close(); err != nil {
 		o.view.Set(readSource, o.adapter.explain(err))
 		return err
 	}

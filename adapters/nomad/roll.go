@@ -14,28 +14,37 @@ import (
 const daemonOwner = "the system job "
 
 // Daemons implements port.Inspector.
-func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []events.Daemon, _ error) {
+func (a *Adapter) Daemons(ctx context.Context, node events.Target) ([]events.Daemon, error) {
 	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	allocs, _, err := a.client.Nodes().Allocations(node.Name, query(ctx, api.AllNamespacesNamespace))
-	for _, alloc := range allocs {
-		if jobType(alloc) != api.JobTypeSystem || alloc.DesiredStatus != api.AllocDesiredStatusRun {
-			continue
-		}
-		name := alloc.Namespace + "/" + alloc.Name
-		restarts := uint64(0)
-		daemon := events.Daemon{Owner: daemonOwner + alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup, Name: name,
-			Ready: serves(alloc)}
-		for _, task := range alloc.TaskStates {
-			restarts += task.Restarts
-		}
-		daemon.Life = fmt.Sprintf("%.8s/%d", alloc.ID, restarts)
-		if !daemon.Ready {
-			daemon.Trouble = name + " is not running; nomad job status " + alloc.JobID + " says why"
-		}
-		daemons = append(daemons, daemon)
+	if err != nil {
+		return nil, a.explain(err)
 	}
-	return daemons, a.explain(err)
+	var daemons []events.Daemon
+	for _, alloc := range allocs {
+		if system(alloc) && alloc.DesiredStatus == api.AllocDesiredStatusRun {
+			daemons = append(daemons, daemonOf(alloc))
+		}
+	}
+	return daemons, nil
+}
+
+func daemonOf(alloc *api.Allocation) events.Daemon {
+	var restarts uint64
+	for _, task := range alloc.TaskStates {
+		restarts += task.Restarts
+	}
+	daemon := events.Daemon{
+		Owner: daemonOwner + alloc.Namespace + "/" + alloc.JobID + "." + alloc.TaskGroup,
+		Name:  alloc.Namespace + "/" + alloc.Name,
+		Ready: serves(alloc),
+		Life:  fmt.Sprintf("%.8s/%d", alloc.ID, restarts),
+	}
+	if !daemon.Ready {
+		daemon.Trouble = daemon.Name + " is not running; nomad job status " + alloc.JobID + " says why"
+	}
+	return daemon
 }
 
 // serves reports whether the allocation runs, with each task where its lifecycle should have it.
@@ -68,13 +77,12 @@ func inServingState(task *api.Task, state string) bool {
 func (a *Adapter) Removed(ctx context.Context, daemon events.Daemon) bool {
 	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
-	namespace, rest, _ := strings.Cut(strings.TrimPrefix(daemon.Owner, daemonOwner), "/")
-	for end := len(rest); end > 0; { // the job's name and its group's may both hold dots
-		end = strings.LastIndex(rest[:end], ".")
-		if end <= 0 {
-			break
-		}
-		if job, _, err := a.client.Jobs().Info(rest[:end], query(ctx, namespace)); !notFound(err) && (err != nil || !value(job.Stop)) {
+	namespace, jobAndGroup, _ := strings.Cut(strings.TrimPrefix(daemon.Owner, daemonOwner), "/")
+	// The job's name and its group's may both hold dots, so the job's may end at any of them.
+	for end := strings.LastIndex(jobAndGroup, "."); end > 0; end = strings.LastIndex(jobAndGroup[:end], ".") {
+		job, _, err := a.client.Jobs().Info(jobAndGroup[:end], query(ctx, namespace))
+		stopped := err == nil && value(job.Stop)
+		if !stopped && !notFound(err) {
 			return false
 		}
 	}
@@ -88,10 +96,14 @@ func (*Adapter) Recordless(context.Context, events.Target) []string { return nil
 func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (string, error) {
 	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
-	namespace, rest, _ := strings.Cut(owner.Name, "/")
-	now, err := a.groupOf(ctx, events.Workload{Namespace: namespace, Controller: events.Controller{Name: strings.TrimSuffix(rest, "."+owner.Group), Group: owner.Group}})
-	if wanted := min(*now.Wanted, owner.Ready+owner.Unplaced); err == nil && now.Ready < wanted {
-		return fmt.Sprintf("%s has %d of %d allocations healthy", owner.Name, now.Ready, wanted), nil
+	namespace, jobAndGroup, _ := strings.Cut(owner.Name, "/")
+	now, err := a.groupOf(ctx, namespace, strings.TrimSuffix(jobAndGroup, "."+owner.Group), owner.Group)
+	if err != nil {
+		return "", a.explain(err)
 	}
-	return "", a.explain(err)
+	wanted := min(*now.Wanted, owner.Ready+owner.Unplaced)
+	if now.Ready >= wanted {
+		return "", nil
+	}
+	return fmt.Sprintf("%s has %d of %d allocations healthy", owner.Name, now.Ready, wanted), nil
 }

@@ -14,20 +14,22 @@ import (
 // probeName is a job and a namespace that nobody has. Reading it gives 404 with the right, and 403 without.
 const probeName = "allclear-probe"
 
-var policyWords = regexp.MustCompile(`[A-Za-z0-9*-]+`)
+// policyNames matches whatever in a policy could be a namespace's name.
+var policyNames = regexp.MustCompile(`[A-Za-z0-9*-]+`)
 
 var errPoliciesUnlisted = errors.New("this Nomad does not list those of a workload identity; " +
 	"set NOMAD_TOKEN to a token from nomad acl token create")
 
 // seesEverything fails unless the token may read jobs in every namespace. Nomad leaves the others out
-// of a node's allocations, and out of the list of namespaces, without a word. So the token must have a
+// of a node's allocations, and out of the list of namespaces, silently. So the token must have a
 // wildcard rule, and no name in its policies may be a namespace that overrides that.
 func (a *Adapter) seesEverything(ctx context.Context) error {
 	token, _, err := a.client.ACLTokens().Self(query(ctx, ""))
-	switch {
-	case says(err, "ACL support disabled"), err == nil && token.Type == "management":
+	management := err == nil && token.Type == "management"
+	if management || says(err, "ACL support disabled") {
 		return nil
-	case err != nil && !noTokenRecord(err):
+	}
+	if err != nil && !noTokenRecord(err) {
 		return err
 	}
 	if err := a.probe(ctx, "*"); err != nil {
@@ -42,15 +44,13 @@ func (a *Adapter) seesEverything(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the token's own policies, to see whether it is denied a namespace: %w", err)
 	}
-	for _, word := range slices.Compact(slices.Sorted(slices.Values(policyWords.FindAllString(rules, -1)))) {
-		if err := a.probe(ctx, word); err != nil {
+	for _, name := range sortedSet(policyNames.FindAllString(rules, -1)) {
+		if err := a.probe(ctx, name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
-
-func says(err error, words string) bool { return err != nil && strings.Contains(err.Error(), words) }
 
 // noTokenRecord reports whether the caller is a workload identity, or anonymous. Nomad 1.6 answers both with 500.
 func noTokenRecord(err error) bool {
@@ -61,7 +61,8 @@ func (a *Adapter) probe(ctx context.Context, namespace string) error {
 	_, _, err := a.client.Jobs().Info(probeName, query(ctx, strings.ReplaceAll(namespace, "*", probeName)))
 	if forbidden(err) {
 		return fmt.Errorf("the token cannot see every namespace, so the node's allocations may be hidden; it needs read-job on namespace %q", namespace)
-	} else if notFound(err) {
+	}
+	if notFound(err) {
 		return nil
 	}
 	return err
@@ -81,11 +82,13 @@ func (a *Adapter) tokenRules(ctx context.Context, token *api.ACLToken) (string, 
 	var rules strings.Builder
 	for _, name := range names {
 		policy, _, err := a.client.ACLPolicies().Info(name, query(ctx, ""))
-		if err == nil {
-			rules.WriteString(policy.Rules + "\n")
-		} else if !notFound(err) {
+		if notFound(err) {
+			continue // a token may name a policy that does not exist
+		}
+		if err != nil {
 			return "", err
 		}
+		rules.WriteString(policy.Rules + "\n")
 	}
 	return rules.String(), nil
 }
@@ -94,9 +97,11 @@ func (a *Adapter) tokenRules(ctx context.Context, token *api.ACLToken) (string, 
 func (a *Adapter) listedRules(ctx context.Context) (string, error) {
 	stubs, _, err := a.client.ACLPolicies().List(query(ctx, ""))
 	// The wildcard probe has passed, so some policy applies, and an empty list hides it.
-	if noTokenRecord(err) || err == nil && len(stubs) == 0 {
+	hidden := err == nil && len(stubs) == 0
+	if hidden || noTokenRecord(err) {
 		return "", errPoliciesUnlisted
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	var rules strings.Builder
