@@ -55,31 +55,44 @@ func parsePreStop(args []string) (p hook.PreStop, err error) {
 	flags.DurationVar(&p.Arrival, "arrival", defaultArrival, "")
 	flags.StringVar(&p.TerminationLog, "termination-log", "/dev/termination-log", "")
 	if i := slices.Index(args, "--"); i >= 0 {
-		args, p.Command = args[:i], args[i+1:]
+		p.Command = args[i+1:]
+		args = args[:i]
 	}
-	for len(args) > 0 {
-		fault := flags.Parse(args)
-		before := len(args)
-		args = flags.Args()
-		if fault == nil && len(args) > 0 {
-			fault = fmt.Errorf("unexpected %q: a command goes after --", args[0])
-			args = args[1:]
-		} else if len(args) == before {
-			args = args[1:]
-		}
-		err = cmp.Or(err, fault)
-	}
+	err = parsePastFaults(flags, args)
 	p.Peers = strings.Fields(strings.ReplaceAll(*peers, ",", " "))
-	switch {
-	case p.Timeout < 0 || p.Arrival < 0:
-		err = cmp.Or(err, errors.New("--timeout and --arrival cannot be negative"))
-	case len(p.Command) > 0 && p.Job != "":
-		err = cmp.Or(err, errors.New("give --job or a command, not both"))
-	}
+	err = cmp.Or(err, misuse(p))
 	if err != nil && p.Arrival <= 0 {
 		p.Arrival = defaultArrival
 	}
 	return p, err
+}
+
+// parsePastFaults steps over each bad argument, and returns the first fault.
+func parsePastFaults(flags *flag.FlagSet, args []string) (first error) {
+	for len(args) > 0 {
+		fault := flags.Parse(args)
+		rest := flags.Args()
+		stray := fault == nil && len(rest) > 0
+		if stray {
+			fault = fmt.Errorf("unexpected %q: a command goes after --", rest[0])
+		}
+		if stray || len(rest) == len(args) {
+			rest = rest[1:]
+		}
+		args = rest
+		first = cmp.Or(first, fault)
+	}
+	return first
+}
+
+func misuse(p hook.PreStop) error {
+	if p.Timeout < 0 || p.Arrival < 0 {
+		return errors.New("--timeout and --arrival cannot be negative")
+	}
+	if len(p.Command) > 0 && p.Job != "" {
+		return errors.New("give --job or a command, not both")
+	}
+	return nil
 }
 
 // logDestination borrows another process's stdout only in a pod, where that is the container's log.

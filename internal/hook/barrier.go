@@ -36,9 +36,9 @@ type barrier struct {
 	peers []string
 	// stale holds the runs that were over before this one arrived, such as a liveness restart's.
 	stale map[string]bool
-	// doubtful holds the runs whose scripts were over before this one arrived, with when each begins to count.
+	// countsFrom holds the runs whose scripts were over before this one arrived, with when each begins to count.
 	// Until then it may be a liveness restart's, with the deletion's own run still to come.
-	doubtful map[string]time.Time
+	countsFrom map[string]time.Time
 	// arriveBy is when an absent peer stops holding this one.
 	arriveBy time.Time
 }
@@ -47,22 +47,23 @@ type barrier struct {
 func newBarrier(dir string, peers []string, arrival time.Duration) barrier {
 	const together = time.Second // the kubelet starts a deletion's hooks all at once
 	now := time.Now()
-	b := barrier{dir, peers, map[string]bool{}, map[string]time.Time{}, now.Add(arrival)}
+	b := barrier{dir: dir, peers: peers, stale: map[string]bool{}, countsFrom: map[string]time.Time{}, arriveBy: now.Add(arrival)}
 	for _, peer := range peers {
-		switch s := readStamp(dir, peer); {
+		s := readStamp(dir, peer)
+		switch {
 		case !s.alive:
 			b.stale[s.Run] = true
 		case now.Sub(s.Arrived) > together && s.Outcome != "":
-			b.doubtful[s.Run] = b.arriveBy
+			b.countsFrom[s.Run] = b.arriveBy
 		case s.Outcome != "":
-			b.doubtful[s.Run] = now.Add(min(arrival, together))
+			b.countsFrom[s.Run] = now.Add(min(arrival, together))
 		}
 	}
 	return b
 }
 
 func (b barrier) state(peer string, now time.Time) peerState {
-	if s := readStamp(b.dir, peer); !b.stale[s.Run] && !now.Before(b.doubtful[s.Run]) {
+	if s := readStamp(b.dir, peer); !b.stale[s.Run] && !now.Before(b.countsFrom[s.Run]) {
 		return s.state()
 	}
 	return peerAbsent

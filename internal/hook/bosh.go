@@ -26,24 +26,28 @@ const (
 // boshScripts finds the drain scripts of one job, or of every job. What cannot be read becomes a
 // script that fails, so that it is reported and stops no other.
 func boshScripts(jobsDir, job string) []script {
-	jobs := []string{job}
 	if job == "" {
-		var err error
-		jobs, err = visibleEntries(jobsDir)
-		if err != nil && !absent(jobsDir) {
-			return []script{unreadable(jobsDir, err)}
-		}
-	} else if _, err := os.Stat(filepath.Join(jobsDir, job)); err != nil {
+		return scriptsOfAllJobs(jobsDir)
+	}
+	if _, err := os.Stat(filepath.Join(jobsDir, job)); err != nil {
 		return []script{unreadable(job, err)}
 	}
-	var scripts []script
+	return jobScripts(jobsDir, job)
+}
+
+func scriptsOfAllJobs(jobsDir string) (scripts []script) {
+	jobs, err := visibleEntries(jobsDir)
+	if err != nil && !absent(jobsDir) {
+		return []script{unreadable(jobsDir, err)}
+	}
 	for _, job := range jobs {
-		scripts = append(scripts, jobScripts(job, filepath.Join(jobsDir, job, "bin", "drain"))...)
+		scripts = append(scripts, jobScripts(jobsDir, job)...)
 	}
 	return scripts
 }
 
-func jobScripts(job, path string) []script {
+func jobScripts(jobsDir, job string) []script {
+	path := filepath.Join(jobsDir, job, "bin", "drain")
 	if absent(path) {
 		return nil
 	}

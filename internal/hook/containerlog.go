@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"math"
@@ -39,8 +40,8 @@ func mainProcess(proc string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	main := ""
-	mainPID := 0
+	var main string
+	var mainPID int
 	oldest := uint64(math.MaxUint64)
 	for _, name := range names {
 		dir := filepath.Join(proc, name)
@@ -51,7 +52,9 @@ func mainProcess(proc string) (string, error) {
 		if mounts, err := os.Readlink(filepath.Join(dir, "ns", "mnt")); err != nil || mounts != own {
 			continue
 		}
-		if started, ok := startTicks(dir); ok && (started < oldest || started == oldest && pid < mainPID) {
+		started, known := startTicks(dir)
+		isOlder := cmp.Or(cmp.Compare(started, oldest), cmp.Compare(pid, mainPID)) < 0
+		if known && isOlder {
 			main = dir
 			mainPID = pid
 			oldest = started

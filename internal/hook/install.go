@@ -48,7 +48,7 @@ func checkMarked(dir string) error {
 	return nil
 }
 
-// checkShared finds a folder that no volume covers. Without a mount table it gives the benefit of the doubt.
+// checkShared finds a folder that no volume covers. Without a mount table it takes the folder for shared.
 func checkShared(proc, dir string) error {
 	table, err := os.ReadFile(filepath.Join(proc, "self", "mountinfo"))
 	if err != nil {

@@ -64,26 +64,31 @@ func (p PreStop) Run(ctx context.Context) error {
 	go func() {
 		defer close(finished)
 		outcome := p.runScripts(ctx, out, results)
-		if own == nil {
-			return
-		}
-		own.awaitReplaced(ctx)
-		if err := own.write(outcome); err != nil {
-			out.Printf("cannot tell the peers: %v", err)
-			own.file.Close() // Better to seem dead than to hold them for ever.
+		if own != nil {
+			tellPeers(ctx, out, own, outcome)
 		}
 	}()
 	barrier.await(ctx, finished, func(peer string, state peerState) { notePeer(out, results, peer, state) })
 	<-finished
 	out.Printf("%s may stop", p.Name)
+	return errors.Join(append(failures(results.scripts), ctx.Err())...)
+}
 
-	var failures []error
-	for _, script := range results.scripts {
+func tellPeers(ctx context.Context, out *log.Logger, own *ownStamp, outcome events.ScriptOutcome) {
+	own.awaitReplaced(ctx)
+	if err := own.write(outcome); err != nil {
+		out.Printf("cannot tell the peers: %v", err)
+		own.file.Close() // Better to seem dead than to hold them for ever.
+	}
+}
+
+func failures(scripts []events.Script) (errs []error) {
+	for _, script := range scripts {
 		if script.Outcome != events.ScriptDone {
-			failures = append(failures, fmt.Errorf("%s %s: %s", script.Name, script.Outcome, script.Detail))
+			errs = append(errs, fmt.Errorf("%s %s: %s", script.Name, script.Outcome, script.Detail))
 		}
 	}
-	return errors.Join(append(failures, ctx.Err())...)
+	return errs
 }
 
 // arrive joins the barrier as far as it can. The stamp is nil if the peers cannot be told.
@@ -129,6 +134,13 @@ func notePeer(out *log.Logger, results *results, peer string, state peerState) {
 	}
 }
 
+func (p PreStop) scripts() []script {
+	if len(p.Command) > 0 {
+		return []script{commandScript(p.Command)}
+	}
+	return boshScripts(p.JobsDir, p.Job)
+}
+
 // runScripts runs all at once and awaits all, as BOSH does. It returns a bad outcome if there is one.
 func (p PreStop) runScripts(ctx context.Context, out *log.Logger, results *results) events.ScriptOutcome {
 	if p.Timeout > 0 {
@@ -136,10 +148,8 @@ func (p PreStop) runScripts(ctx context.Context, out *log.Logger, results *resul
 		ctx, cancel = context.WithTimeoutCause(ctx, p.Timeout, fmt.Errorf("--timeout %s ran out", p.Timeout))
 		defer cancel()
 	}
-	var scripts []script
-	if len(p.Command) > 0 {
-		scripts = []script{commandScript(p.Command)}
-	} else if scripts = boshScripts(p.JobsDir, p.Job); len(scripts) == 0 {
+	scripts := p.scripts()
+	if len(scripts) == 0 {
 		out.Printf("no drain script at %s/%s/bin/drain", p.JobsDir, cmp.Or(p.Job, "*"))
 	}
 	outcomes := make([]events.ScriptOutcome, len(scripts))
@@ -157,7 +167,7 @@ func (p PreStop) runScripts(ctx context.Context, out *log.Logger, results *resul
 }
 
 // supervise records the script as cut off, afresh every second, until it knows better: a hook that
-// is killed with its container has no last word.
+// is killed with its container cannot say so.
 func (s script) supervise(ctx context.Context, out *log.Logger, results *results) events.ScriptOutcome {
 	start := time.Now()
 	record := func(outcome events.ScriptOutcome, detail string) events.Script {

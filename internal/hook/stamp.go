@@ -42,7 +42,7 @@ func publish(dir, name string, peers []string) (*ownStamp, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := &ownStamp{stamp{Run: rand.Text(), Arrived: time.Now().UTC(), Peers: peers}, file, nil}
+	own := &ownStamp{stamp: stamp{Run: rand.Text(), Arrived: time.Now().UTC(), Peers: peers}, file: file}
 	path := filepath.Join(dir, stampFolder, name)
 	err = errors.Join(lock(file), file.Chmod(0o644), own.write(""))
 	if err == nil {

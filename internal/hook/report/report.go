@@ -54,7 +54,11 @@ func Parse(message string) []events.Script {
 	for line := range strings.Lines(message[:min(len(message), maxBytes)]) {
 		var script events.Script
 		_, text, found := strings.Cut(line, prefix)
-		if found && json.Unmarshal([]byte(text), &script) == nil && script.Name != "" && slices.Contains(outcomes, script.Outcome) {
+		if !found {
+			continue
+		}
+		err := json.Unmarshal([]byte(text), &script)
+		if err == nil && script.Name != "" && slices.Contains(outcomes, script.Outcome) {
 			scripts = append(scripts, tidy(script))
 		}
 	}

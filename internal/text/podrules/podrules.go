@@ -34,21 +34,9 @@ type Rules []Rule
 
 // Compile checks a file, and returns its rules as a policy holds them. An error names the line.
 func Compile(file []byte) (string, error) {
-	var document, second yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(file))
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return "", errors.New("line 1: the file has no rules")
-	} else if err != nil {
+	list, err := readList(file)
+	if err != nil {
 		return "", err
-	} else if decoder.Decode(&second) == nil {
-		return "", fmt.Errorf("line %d: a second document begins; give one list of rules", second.Line)
-	}
-	list := document.Content[0]
-	if list.Kind == yaml.MappingNode && len(list.Content) == 2 && list.Content[0].Value == "rules" {
-		list = list.Content[1]
-	}
-	if list.Kind != yaml.SequenceNode {
-		return "", fmt.Errorf("line %d: expected the key rules, with a list", list.Line)
 	}
 	rules := make(Rules, len(list.Content))
 	for i, node := range list.Content {
@@ -61,6 +49,30 @@ func Compile(file []byte) (string, error) {
 		return "", fmt.Errorf("the rules take %d bytes, and the limit is %d", len(text), maxBytes)
 	}
 	return string(text), err
+}
+
+// readList returns the file's one list, which may stand under the key rules.
+func readList(file []byte) (*yaml.Node, error) {
+	var document, second yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(file))
+	err := decoder.Decode(&document)
+	if errors.Is(err, io.EOF) {
+		return nil, errors.New("line 1: the file has no rules")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := decoder.Decode(&second); err == nil {
+		return nil, fmt.Errorf("line %d: a second document begins; give one list of rules", second.Line)
+	}
+	list := document.Content[0]
+	if list.Kind == yaml.MappingNode && len(list.Content) == 2 && list.Content[0].Value == "rules" {
+		list = list.Content[1]
+	}
+	if list.Kind != yaml.SequenceNode {
+		return nil, fmt.Errorf("line %d: expected the key rules, with a list", list.Line)
+	}
+	return list, nil
 }
 
 func (r *Rule) read(node *yaml.Node) error {
@@ -129,9 +141,10 @@ func Load(compiled string) (rules Rules, err error) {
 
 // Mark adds what the rules say of a pod. The first that gives a treatment decides that, and likewise an order.
 func (rules Rules) Mark(marks *events.Marks, namespace string, podLabels labels.Set) {
-	ordered := false
+	var ordered bool
 	for i, rule := range rules {
-		if rule.Namespace != "" && rule.Namespace != namespace || !rule.selector.Matches(podLabels) {
+		inNamespace := rule.Namespace == "" || rule.Namespace == namespace
+		if !inNamespace || !rule.selector.Matches(podLabels) {
 			continue
 		}
 		if rule.Drain != "" && marks.RuleDrain == "" {

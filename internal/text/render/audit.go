@@ -46,7 +46,7 @@ func CSV(w io.Writer, verdicts []events.Verdict, now time.Time) error {
 	records := [][]string{{"id", "cluster", "kind", "namespace", "name", "state", "evidence", "started_at", "ended_at",
 		"seconds", "stopped", "killed", "by", "tool", "reason", "harm", "actor", "failed_hook"}}
 	for _, v := range verdicts {
-		endedAt := ""
+		var endedAt string
 		if v.State.Ended() {
 			endedAt = v.EndedAt.Format(time.RFC3339)
 		}
@@ -85,24 +85,19 @@ func Report(w io.Writer, report wire.Report) {
 		line += fmt.Sprintf(", by %s at the median, %s at p95 and %s at most", Duration(early.Median), Duration(early.P95), Duration(early.Max))
 	}
 	Linef(w, "%s", line)
+	reportTables(w, report)
+}
+
+func reportTables(w io.Writer, report wire.Report) {
 	rows := [][]string{{"STEP", "MEDIAN", "P95", "MAX"}}
 	for _, step := range report.Steps {
 		rows = append(rows, []string{step.Name, Duration(step.Median), Duration(step.P95), Duration(step.Max)})
 	}
 	section(w, rows)
-	for _, table := range []struct {
-		headings []string
-		costs    []wire.Cost
-	}{
-		{[]string{"TOTAL WAIT", "DRAINS", "SLOWEST WORKLOAD"}, report.Workloads}, {[]string{"TOTAL WAIT", "DRAINS HELD", "BUDGET"}, report.Budgets},
-		{[]string{"TOTAL WAIT", "TIMES", "BLOCKER"}, report.Blockers}, {[]string{"GRACE USED UP", "KILLS", "KILLED WORKLOAD"}, report.Kills},
-	} {
-		rows := [][]string{table.headings}
-		for _, cost := range table.costs {
-			rows = append(rows, []string{Duration(cost.Total), strconv.Itoa(cost.Count), cost.Name})
-		}
-		section(w, rows)
-	}
+	costSection(w, report.Workloads, "TOTAL WAIT", "DRAINS", "SLOWEST WORKLOAD")
+	costSection(w, report.Budgets, "TOTAL WAIT", "DRAINS HELD", "BUDGET")
+	costSection(w, report.Blockers, "TOTAL WAIT", "TIMES", "BLOCKER")
+	costSection(w, report.Kills, "GRACE USED UP", "KILLS", "KILLED WORKLOAD")
 	rows = [][]string{{"TIMES", "HARM"}}
 	for _, harm := range report.Harms {
 		rows = append(rows, []string{strconv.Itoa(harm.Count), harm.Name})
@@ -111,6 +106,14 @@ func Report(w io.Writer, report wire.Report) {
 	rows = [][]string{{"NAMESPACE", "DRAINS", "WORKLOADS", "TOTAL WAIT", "KILLED", "HARM"}}
 	for _, g := range report.Groups {
 		rows = append(rows, []string{g.Name, strconv.Itoa(g.Drains), strconv.Itoa(g.Workloads), Duration(g.Waited), strconv.Itoa(g.Killed), strconv.Itoa(g.Harm)})
+	}
+	section(w, rows)
+}
+
+func costSection(w io.Writer, costs []wire.Cost, headings ...string) {
+	rows := [][]string{headings}
+	for _, cost := range costs {
+		rows = append(rows, []string{Duration(cost.Total), strconv.Itoa(cost.Count), cost.Name})
 	}
 	section(w, rows)
 }

@@ -28,7 +28,7 @@ func Forecast(w io.Writer, forecast wire.Forecast) {
 			Linef(w, "%s: %s: %s", severity, finding.Reason, finding)
 		}
 	}
-	fitting := 0
+	var fitting int
 	for _, placement := range forecast.Placements {
 		if placement.Fits == wire.Fits {
 			fitting++

@@ -25,7 +25,8 @@ const readTime = 6 * time.Second
 
 // ownStep reports whether the drain is itself about to deal with the blocker.
 func ownStep(verdict events.Verdict, blocker events.Blocker) bool {
-	return verdict.Policy.Act && (blocker.Reason == events.ReasonTargetOpen || blocker.Reason == events.ReasonRunning || blocker.Reason == events.ReasonPreDrainHook)
+	own := []events.Reason{events.ReasonTargetOpen, events.ReasonRunning, events.ReasonPreDrainHook}
+	return verdict.Policy.Act && slices.Contains(own, blocker.Reason)
 }
 
 // Progress shows a drain as it goes.
@@ -55,7 +56,7 @@ type lines struct {
 	prefix   string
 	state    events.State
 	statuses map[string]events.Status
-	// blockers is true for those that have been shown.
+	// blockers holds those that have been shown.
 	blockers map[events.Blocker]bool
 
 	mu     sync.Mutex
@@ -101,51 +102,86 @@ func (l *lines) showSlowRead() {
 	}
 }
 
+// write shows what is new in one write, so that the lines of drains which run at once do not mix.
 func (l *lines) write(verdict events.Verdict, ownSteps bool) {
-	var out bytes.Buffer
-	say := func(format string, args ...any) {
-		Linef(&out, "%s%7s  %s", l.prefix, Duration(verdict.UpdatedAt.Sub(verdict.StartedAt).Round(100*time.Millisecond)), fmt.Sprintf(format, args...))
-	}
-	for _, workload := range verdict.Workloads {
-		switch before := l.statuses[workload.UID]; {
-		case before == workload.Status:
-		case workload.Status == events.Stopped:
-			say("%s stopped: %s", label(workload), ending(workload))
-		case workload.Status == events.Ignored:
-			say("%s ignored: %s", label(workload), workload.Detail)
-		}
-		l.statuses[workload.UID] = workload.Status
-	}
+	news := l.newEndings(verdict)
 	if verdict.State != l.state && !verdict.State.Ended() {
 		l.state = verdict.State
-		say("%s", verdict.State)
+		news = append(news, string(verdict.State))
 	}
-	current := make(map[events.Blocker]bool, len(verdict.Blockers))
+	l.timeRead(verdict)
+	news = append(news, l.newBlockers(verdict, ownSteps)...)
+
+	var out bytes.Buffer
+	elapsed := Duration(verdict.UpdatedAt.Sub(verdict.StartedAt).Round(100 * time.Millisecond))
+	for _, line := range news {
+		Linef(&out, "%s%7s  %s", l.prefix, elapsed, line)
+	}
+	_, _ = l.out.Write(out.Bytes())
+}
+
+// newEndings tells of the workloads that have been found stopped or ignored since the last call.
+func (l *lines) newEndings(verdict events.Verdict) (news []string) {
+	for _, workload := range verdict.Workloads {
+		if l.statuses[workload.UID] == workload.Status {
+			continue
+		}
+		l.statuses[workload.UID] = workload.Status
+		switch workload.Status {
+		case events.Stopped:
+			news = append(news, label(workload)+" stopped: "+ending(workload))
+		case events.Ignored:
+			news = append(news, label(workload)+" ignored: "+workload.Detail)
+		}
+	}
+	return news
+}
+
+// timeRead notes when a read began to hold the drain, and has it shown if it lasts.
+func (l *lines) timeRead(verdict events.Verdict) {
 	if !slices.ContainsFunc(verdict.Blockers, isRead) {
 		l.reading = time.Time{}
-	} else if l.reading.IsZero() {
+		return
+	}
+	if l.reading.IsZero() {
 		l.reading = time.Now()
 		time.AfterFunc(readTime, l.showSlowRead)
 	}
+}
+
+// newBlockers tells of those that have not been shown. Reads and the drain's own steps are shown only once they linger.
+func (l *lines) newBlockers(verdict events.Verdict, ownSteps bool) (news []string) {
+	shown := make(map[events.Blocker]bool, len(verdict.Blockers))
 	for _, blocker := range verdict.Blockers {
 		if isRead(blocker) && time.Since(l.reading) < readTime {
 			continue
-		} else if current[blocker] = true; l.blockers[blocker] || verdict.State.Ended() {
+		}
+		isNews := !l.blockers[blocker] && !verdict.State.Ended()
+		if isNews && !ownSteps && ownStep(verdict, blocker) {
+			l.awaitLingering()
 			continue
 		}
-		if !ownSteps && ownStep(verdict, blocker) {
-			current[blocker] = false
-			if l.lingering == nil {
-				l.lingering = time.AfterFunc(ownStepTime, l.showLingering)
-			}
-		} else if blocker.Workload != "" {
-			say("%s %s: %s", blocker.Workload, blocker.Reason, blocker.Message)
-		} else {
-			say("%s: %s", blocker.Reason, blocker.Message)
+		shown[blocker] = true
+		if isNews {
+			news = append(news, blockerLine(blocker))
 		}
 	}
-	l.blockers = current
-	_, _ = l.out.Write(out.Bytes())
+	l.blockers = shown
+	return news
+}
+
+func (l *lines) awaitLingering() {
+	if l.lingering == nil {
+		l.lingering = time.AfterFunc(ownStepTime, l.showLingering)
+	}
+}
+
+func blockerLine(blocker events.Blocker) string {
+	line := fmt.Sprintf("%s: %s", blocker.Reason, blocker.Message)
+	if blocker.Workload == "" {
+		return line
+	}
+	return blocker.Workload + " " + line
 }
 
 type live struct {
@@ -183,12 +219,13 @@ func (l *live) redraw() {
 	}
 	counts := l.verdict.Counts
 	blockers := withTimeLeft(l.verdict, time.Now())
-	if time.Since(l.verdict.UpdatedAt) < ownStepTime && Elapsed(l.verdict, time.Now()) < 2*ownStepTime {
+	elapsed := Elapsed(l.verdict, time.Now())
+	if time.Since(l.verdict.UpdatedAt) < ownStepTime && elapsed < 2*ownStepTime {
 		blockers = slices.DeleteFunc(blockers, func(b events.Blocker) bool { return ownStep(l.verdict, b) })
 	}
-	l.draw(append([]string{fmt.Sprintf("%s  %s  %s  %d of %d workloads left", Target(l.verdict.Target), l.verdict.State,
-		Elapsed(l.verdict, time.Now()).Round(time.Second), counts.Left(), counts.Left()+counts.Stopped)},
-		blockerLines(blockers)...))
+	headline := fmt.Sprintf("%s  %s  %s  %d of %d workloads left",
+		Target(l.verdict.Target), l.verdict.State, elapsed.Round(time.Second), counts.Left(), counts.Left()+counts.Stopped)
+	l.draw(append([]string{headline}, blockerLines(blockers)...))
 	l.timer.Reset(redrawInterval)
 }
 
@@ -205,10 +242,11 @@ func (l *live) draw(lines []string) {
 	}
 	l.drawn = 0
 	for _, line := range lines {
-		for rest := []rune(Plain(line)); len(rest) > 0 && l.drawn < height-1; l.drawn++ {
-			row := min(len(rest), width-1)
-			fmt.Fprintln(&out, string(rest[:row]))
-			rest = rest[row:]
+		for row := range slices.Chunk([]rune(Plain(line)), width-1) {
+			if l.drawn < height-1 {
+				fmt.Fprintln(&out, string(row))
+				l.drawn++
+			}
 		}
 	}
 	_, _ = l.file.Write(out.Bytes())

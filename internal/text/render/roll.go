@@ -36,24 +36,7 @@ func Rolls(w io.Writer, statuses []projectors.RollStatus) {
 
 // Roll writes the report of one: how it stands, each target's times and harm, and what is left closed.
 func Roll(w io.Writer, s projectors.RollStatus) {
-	if s.State.Ended() && !s.Attached {
-		Linef(w, "%s", rollHeadline(s))
-	} else {
-		Linef(w, "%s; its command is %s", rollHeadline(s), attachment(s))
-	}
-	switch {
-	case s.Reason == "":
-	case s.State == events.RollFailed:
-		Linef(w, "failed because of this: %s", s.Reason)
-	default:
-		Linef(w, "%s %s", s.State, s.Reason)
-	}
-	if s.Damage != "" {
-		Linef(w, "its log is damaged, so it may have got further than this says; allclear verify says how to recover")
-	}
-	for _, what := range s.WaitsFor {
-		Linef(w, "waiting for %s", what)
-	}
+	rollStanding(w, s)
 	rows := [][]string{{"TARGET", "STEP", "BEGAN", "DRAINED IN", "TOOK", "HARM", "DRAIN", "NOTE"}}
 	for _, t := range s.Targets {
 		rows = append(rows, targetRow(t))
@@ -64,13 +47,37 @@ func Roll(w io.Writer, s projectors.RollStatus) {
 			Linef(w, "harm on %s: %s %s", Target(t.Target), harm.Workload, harm.Message)
 		}
 	}
-	if closed := leftClosed(s); closed != nil {
+	closed := leftClosed(s)
+	if closed != nil {
 		Linef(w, "left closed: %s", strings.Join(closed, ", "))
-	} else if s.State.Ended() && s.Damage == "" {
+	}
+	if closed == nil && s.State.Ended() && s.Damage == "" {
 		Linef(w, "nothing is left closed")
 	}
 	if s.CarriedOnAs != "" {
 		Linef(w, "this is how it stood then; roll %s carries it on", s.CarriedOnAs)
+	}
+}
+
+// rollStanding writes the roll's state, and why it is in that.
+func rollStanding(w io.Writer, s projectors.RollStatus) {
+	headline := rollHeadline(s)
+	if s.Attached || !s.State.Ended() {
+		headline += "; its command is " + attachment(s)
+	}
+	Linef(w, "%s", headline)
+	if s.Reason != "" {
+		lead := string(s.State)
+		if s.State == events.RollFailed {
+			lead = "failed because of this:"
+		}
+		Linef(w, "%s %s", lead, s.Reason)
+	}
+	if s.Damage != "" {
+		Linef(w, "its log is damaged, so it may have got further than this says; allclear verify says how to recover")
+	}
+	for _, what := range s.WaitsFor {
+		Linef(w, "waiting for %s", what)
 	}
 }
 
@@ -107,15 +114,17 @@ func between(from, to time.Time) string {
 // leftClosed names the whole node of a target that is some of its pods, since that is what is cordoned.
 func leftClosed(s projectors.RollStatus) (names []string) {
 	for _, t := range s.Targets {
+		if !t.Closed {
+			continue
+		}
 		if t.Target.Node != "" {
 			t.Target = events.Target{Kind: events.KindNode, Name: t.Target.Node}
 		}
-		unproven := t.Step == events.StepPending || t.Step == events.StepDrain
-		if t.Closed && unproven {
-			names = append(names, Target(t.Target)+" (not drained)")
-		} else if t.Closed {
-			names = append(names, Target(t.Target))
+		name := Target(t.Target)
+		if t.Step == events.StepPending || t.Step == events.StepDrain {
+			name += " (not drained)"
 		}
+		names = append(names, name)
 	}
 	return names
 }

@@ -36,50 +36,68 @@ func Verdict(w io.Writer, verdict events.Verdict, now time.Time) {
 	Linef(w, "%s", summary(verdict, now))
 }
 
-// summary says what was confirmed, killed and left running.
-func summary(verdict events.Verdict, now time.Time) string {
-	var killed, left, ignored, scripts []string
-	grades := map[events.Evidence]int{}
-	for _, workload := range verdict.Workloads {
+// tally sorts a drain's workloads by how they stand.
+type tally struct {
+	stopped                        map[events.Evidence]int
+	killed, left, ignored, scripts []string
+}
+
+func tallyOf(workloads []events.WorkloadVerdict) tally {
+	t := tally{stopped: map[events.Evidence]int{}}
+	for _, workload := range workloads {
 		if workload.WasKilled() && workload.Status != events.Ignored {
-			killed = append(killed, label(workload))
+			t.killed = append(t.killed, label(workload))
 		}
 		switch workload.Status {
 		case events.Stopped:
-			grades[workload.Evidence]++
+			t.stopped[workload.Evidence]++
 		case events.Ignored:
-			ignored = append(ignored, label(workload))
+			t.ignored = append(t.ignored, label(workload))
 		case events.Running, events.Stopping, events.Unverified:
-			left = append(left, label(workload))
+			t.left = append(t.left, label(workload))
 		}
 		for _, script := range workload.Scripts {
 			if script.Outcome != events.ScriptDone {
-				scripts = append(scripts, fmt.Sprintf("%s %s %s", label(workload), script.Name, script.Outcome))
+				t.scripts = append(t.scripts, fmt.Sprintf("%s %s %s", label(workload), script.Name, script.Outcome))
 			}
 		}
 	}
-	parts := []string{fmt.Sprintf("%d confirmed stopped", grades[events.Confirmed])}
+	return t
+}
+
+// String always counts the confirmed, the killed and the ignored, and the others only if there are any.
+func (t tally) String() string {
+	parts := []string{fmt.Sprintf("%d confirmed stopped", t.stopped[events.Confirmed])}
 	for _, grade := range []events.Evidence{events.Attested, events.Presumed} {
-		if grades[grade] > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s", grades[grade], grade))
+		if t.stopped[grade] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", t.stopped[grade], grade))
 		}
 	}
-	count := func(what string, all []string, always bool) {
-		if len(all) > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s (%s)", len(all), what, names(all)))
-		} else if always {
-			parts = append(parts, "0 "+what)
-		}
+	killed := counted("killed", t.killed)
+	if len(t.killed) > 0 {
+		killed = "including " + killed
 	}
-	count("killed", killed, true)
-	if len(killed) > 0 {
-		parts[len(parts)-1] = "including " + parts[len(parts)-1]
+	parts = append(parts, killed)
+	if len(t.left) > 0 {
+		parts = append(parts, counted("not proven stopped", t.left))
 	}
-	count("not proven stopped", left, false)
-	count("ignored and left running", ignored, true)
-	count("drain scripts unfinished", scripts, false)
-	line := fmt.Sprintf("%s %s after %s: %s", Target(verdict.Target), verdict.State,
-		Duration(Elapsed(verdict, now)), strings.Join(parts, ", "))
+	parts = append(parts, counted("ignored and left running", t.ignored))
+	if len(t.scripts) > 0 {
+		parts = append(parts, counted("drain scripts unfinished", t.scripts))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func counted(what string, all []string) string {
+	if len(all) == 0 {
+		return "0 " + what
+	}
+	return fmt.Sprintf("%d %s (%s)", len(all), what, names(all))
+}
+
+// summary says what was confirmed, killed and left running.
+func summary(verdict events.Verdict, now time.Time) string {
+	line := fmt.Sprintf("%s %s after %s: %s", Target(verdict.Target), verdict.State, Duration(Elapsed(verdict, now)), tallyOf(verdict.Workloads))
 	if verdict.Reason != "" {
 		line += "; " + verdict.Reason
 	}
@@ -143,19 +161,26 @@ func workloadCaveats(verdict events.Verdict) (text string) {
 		if w.HistoryCut {
 			cut = append(cut, label(w))
 		}
-		if verdict.Policy.FailOnKilled && w.Status == events.Stopped && w.Killed == nil && w.Host != "" && !w.AskedAt.IsZero() {
+		askedOnNode := w.Host != "" && !w.AskedAt.IsZero()
+		lacksExitStatus := w.Status == events.Stopped && w.Killed == nil
+		if verdict.Policy.FailOnKilled && askedOnNode && lacksExitStatus {
 			unjudged = append(unjudged, label(w))
 		}
 	}
-	if len(cut) > 0 && verdict.Target.Kind.Orchestrator() == events.Kubernetes {
-		text += "; the runtime once lost a container of " + names(cut) + ", which is taken for a reboot, so a process that it lost earlier would not show"
-	} else if len(cut) > 0 {
-		text += "; Nomad has dropped the first events of " + names(cut) + ", so a process that it lost earlier would not show"
+	if len(cut) > 0 {
+		text += "; " + whyHistoryIsCut(verdict.Target.Kind.Orchestrator(), cut) + ", so a process that it lost earlier would not show"
 	}
 	if len(unjudged) > 0 {
 		text += "; --fail-on-killed cannot judge " + names(unjudged) + ", for lack of an exit status"
 	}
 	return text
+}
+
+func whyHistoryIsCut(orchestrator events.Orchestrator, workloads []string) string {
+	if orchestrator == events.Kubernetes {
+		return "the runtime once lost a container of " + names(workloads) + ", which is taken for a reboot"
+	}
+	return "Nomad has dropped the first events of " + names(workloads)
 }
 
 // blockerLines groups blockers by cause.

@@ -56,8 +56,7 @@ func Time(text string, now time.Time) (first, last time.Time, err error) {
 	for _, layout := range []string{time.DateTime, "2006-01-02 15:04"} {
 		if at, err := time.ParseInLocation(layout, local, now.Location()); err == nil {
 			typed, _ := time.Parse(layout, local) // the same, with no zone to move it
-			local = typed.Format(layout)
-			if at.Format(layout) != local || at.Add(time.Hour).Format(layout) == local || at.Add(-time.Hour).Format(layout) == local {
+			if clocksChangeAt(at, layout, typed.Format(layout)) {
 				return first, last, fmt.Errorf("%q is ambiguous: the clocks change then, so give an offset, as in RFC 3339", text)
 			}
 			return at, at, nil
@@ -67,6 +66,13 @@ func Time(text string, now time.Time) (first, last time.Time, err error) {
 		return first, last, fmt.Errorf("%q is ambiguous: either the day or the month could come first, so write YYYY-MM-DD", text)
 	}
 	return first, last, fmt.Errorf("%q is not a time such as 24h, 7d, 2026-01-31 or 2026-01-31T12:00:00Z", text)
+}
+
+// clocksChangeAt reports whether the clocks skip or repeat the local time that was read as that moment.
+func clocksChangeAt(at time.Time, layout, local string) bool {
+	skipped := at.Format(layout) != local
+	repeated := at.Add(time.Hour).Format(layout) == local || at.Add(-time.Hour).Format(layout) == local
+	return skipped || repeated
 }
 
 var dayFirstPattern = regexp.MustCompile(`^\d{1,2}[/.-]\d{1,2}([/.-]\d{2,4})?$`)

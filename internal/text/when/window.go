@@ -1,6 +1,7 @@
 package when
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -29,34 +30,52 @@ func ParseWindow(text string) (w Window, err error) {
 	if len(fields) != 3 {
 		return w, errors.New("give days, hours and a time zone, such as 'Mon-Fri 22:00-05:00 Europe/Berlin'")
 	}
-	for part := range strings.SplitSeq(fields[0], ",") {
+	err = cmp.Or(w.parseDays(fields[0]), w.parseHours(fields[1]), w.parseZone(fields[2]))
+	return w, err
+}
+
+func (w *Window) parseDays(text string) error {
+	for part := range strings.SplitSeq(text, ",") {
 		from, to, isRange := strings.Cut(part, "-")
+		if !isRange {
+			to = from
+		}
 		first := weekday(from)
 		last := weekday(to)
-		if !isRange {
-			last = first
+		emptyRange := isRange && first == last
+		if first < 0 || last < 0 || emptyRange {
+			return fmt.Errorf("%q is not a day or a range of days, such as Sat or Mon-Fri", part)
 		}
-		if first < 0 || last < 0 || isRange && first == last {
-			return w, fmt.Errorf("%q is not a day or a range of days, such as Sat or Mon-Fri", part)
+		for day := first; day != last; day = (day + 1) % 7 {
+			w.days[day] = true
 		}
-		for w.days[first] = true; first != last; w.days[first] = true {
-			first = (first + 1) % 7
-		}
+		w.days[last] = true
 	}
+	return nil
+}
+
+func (w *Window) parseHours(text string) error {
 	var h1, m1, h2, m2 int
-	_, err = fmt.Sscanf(fields[1], "%d:%d-%d:%d", &h1, &m1, &h2, &m2)
+	_, err := fmt.Sscanf(text, "%d:%d-%d:%d", &h1, &m1, &h2, &m2)
 	w.from = h1*60 + m1
 	w.to = h2*60 + m2
-	if err != nil || !hoursPattern.MatchString(fields[1]) || w.to > 24*60 {
-		return w, fmt.Errorf("%q is not hours by the 24-hour clock, such as 22:00-05:00", fields[1])
-	} else if w.from == w.to {
-		return w, fmt.Errorf("%s could mean never or all day; for all day give 00:00-24:00", fields[1])
+	if err != nil || !hoursPattern.MatchString(text) || w.to > 24*60 {
+		return fmt.Errorf("%q is not hours by the 24-hour clock, such as 22:00-05:00", text)
 	}
-	w.zone, err = time.LoadLocation(fields[2])
-	if err != nil || fields[2] != "UTC" && !strings.Contains(fields[2], "/") {
-		return w, fmt.Errorf("%q does not name one time zone: give UTC, or a place such as Europe/Berlin", fields[2])
+	if w.from == w.to {
+		return fmt.Errorf("%s could mean never or all day; for all day give 00:00-24:00", text)
 	}
-	return w, nil
+	return nil
+}
+
+func (w *Window) parseZone(name string) error {
+	zone, err := time.LoadLocation(name)
+	namesOnePlace := name == "UTC" || strings.Contains(name, "/")
+	if err != nil || !namesOnePlace {
+		return fmt.Errorf("%q does not name one time zone: give UTC, or a place such as Europe/Berlin", name)
+	}
+	w.zone = zone
+	return nil
 }
 
 func weekday(name string) int {
@@ -75,7 +94,9 @@ func (w Window) holds(at time.Time) bool {
 	if w.from < w.to {
 		return w.days[day] && minute >= w.from && minute < w.to
 	}
-	return w.days[day] && minute >= w.from || w.days[(day+6)%7] && minute < w.to
+	openedToday := w.days[day] && minute >= w.from
+	openSinceYesterday := w.days[(day+6)%7] && minute < w.to
+	return openedToday || openSinceYesterday
 }
 
 // Opens returns when the window next opens, or the zero time if it is open. The zero window always is.
