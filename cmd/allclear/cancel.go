@@ -23,7 +23,8 @@ func (a *app) cancelCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if _, err := s.service.Tell(ctx, wire.Instruction{ID: id, Cancel: &events.Statement{By: remote.Self(), Reason: reason}}); err != nil {
+			instruction := wire.Instruction{ID: id, Cancel: &events.Statement{By: remote.Self(), Reason: reason}}
+			if _, err := s.service.Tell(ctx, instruction); err != nil {
 				return err
 			}
 			return a.printCurrent(ctx, s, id)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes"
@@ -63,25 +64,15 @@ func (a *app) kubernetes() (pacedCluster, error) {
 	config, err := a.kubeconfig().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errNoKubeconfig
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	if err := a.checkLabel(config.Host); err != nil {
 		return nil, err
 	}
-	if *a.kube.BearerToken != "" && *a.kube.CertFile == "" { // or the server would go by the kubeconfig's certificate
-		config.CertFile = ""
-		config.KeyFile = ""
-		config.CertData = nil
-		config.KeyData = nil
-		config.BearerTokenFile = ""
-	}
-	if *a.kube.Impersonate == "" && *a.kube.ImpersonateUID != "" {
-		return nil, wire.Usagef("--as-uid needs --as")
-	} else if *a.kube.Impersonate != "" {
-		config.Impersonate.UID = *a.kube.ImpersonateUID
-		config.Impersonate.UserName = *a.kube.Impersonate
-		config.Impersonate.Groups = *a.kube.ImpersonateGroup
+	if err := a.setIdentity(config); err != nil {
+		return nil, err
 	}
 	adapter, err := kubernetes.New(config)
 	if err != nil {
@@ -89,6 +80,27 @@ func (a *app) kubernetes() (pacedCluster, error) {
 	}
 	adapter.NodeConditions = a.nodeConditions
 	return adapter, nil
+}
+
+// setIdentity applies the flags that say who makes the requests.
+func (a *app) setIdentity(config *rest.Config) error {
+	flags := a.kube
+	if *flags.BearerToken != "" && *flags.CertFile == "" { // or the server would go by the kubeconfig's certificate
+		config.CertFile = ""
+		config.KeyFile = ""
+		config.CertData = nil
+		config.KeyData = nil
+		config.BearerTokenFile = ""
+	}
+	if *flags.Impersonate == "" && *flags.ImpersonateUID != "" {
+		return wire.Usagef("--as-uid needs --as")
+	}
+	if *flags.Impersonate != "" {
+		config.Impersonate.UID = *flags.ImpersonateUID
+		config.Impersonate.UserName = *flags.Impersonate
+		config.Impersonate.Groups = *flags.ImpersonateGroup
+	}
+	return nil
 }
 
 // checkLabel refuses a --cluster that was meant as in kubectl, where it picks the cluster.
@@ -109,7 +121,8 @@ func (a *app) checkLabel(server string) error {
 	}
 	suggestion := "NAME"
 	for _, context := range slices.Sorted(maps.Keys(config.Contexts)) {
-		if config.Contexts[context].Cluster == name && (suggestion == "NAME" || context == a.cluster) {
+		fitsBetter := suggestion == "NAME" || context == a.cluster
+		if config.Contexts[context].Cluster == name && fitsBetter {
 			suggestion = context
 		}
 	}
@@ -137,10 +150,12 @@ func (a *app) namespace(kind events.Kind) string {
 // orchestrators returns those that the environment names a cluster for.
 func (a *app) orchestrators() ([]events.Orchestrator, error) {
 	var found []events.Orchestrator
-	if _, err := a.adapter(events.Kubernetes); err == nil {
-		found = append(found, events.Kubernetes)
-	} else if !errors.Is(err, errNoKubeconfig) {
+	_, err := a.adapter(events.Kubernetes)
+	if err != nil && !errors.Is(err, errNoKubeconfig) {
 		return nil, err
+	}
+	if err == nil {
+		found = append(found, events.Kubernetes)
 	}
 	if os.Getenv("NOMAD_ADDR") != "" {
 		if _, err := a.adapter(events.Nomad); err != nil {

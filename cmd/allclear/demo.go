@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -37,49 +38,66 @@ func (a *app) demoCommand() *cobra.Command {
 		Use:       "demo [RECORDING...]",
 		Short:     "Play recordings of real drains through the real pipeline; needs no cluster",
 		ValidArgs: testharness.Recordings(),
-		RunE: func(cmd *cobra.Command, names []string) error {
-			if !(speed > 0) {
-				return wire.Usagef("--speed must be above zero")
-			}
-			listener, err := a.listenForDemo(address)
-			if err != nil {
-				return err
-			}
-			if len(names) == 0 {
-				names = []string{"sidecar", "force-deleted", "budget"}
-				if listener != nil {
-					names = []string{"uncordoned", "budget", "force-deleted", "killed", "sidecar", "nomad-deadline", "nomad-disk"}
-				}
-			}
-			server, err := testharness.StartServer()
-			if err != nil {
-				return err
-			}
-			a.closers = append(a.closers, server.Close)
-			conn, _, err := remote.Dial(server.URL())
-			if err != nil {
-				return err
-			}
-			a.closers = append(a.closers, conn.Close)
-			render.Linef(a.stderr, "These are recordings of real drains, played at %gx through embedded JetStream, "+
-				"the state machine and a subscriber. No cluster is touched.", speed)
-			play := func() error {
-				for _, name := range names {
-					if err := a.playRecording(cmd.Context(), conn, name, speed); err != nil {
-						return err
-					}
-				}
-				return nil
-			}
-			if listener == nil {
-				return play()
-			}
-			return a.serveDemo(cmd.Context(), listener, conn, play)
-		},
+		RunE:      func(cmd *cobra.Command, names []string) error { return a.demo(cmd.Context(), names, speed, address) },
 	}
 	cmd.Flags().Float64Var(&speed, "speed", 10, "how many times faster than life to play")
 	cmd.Flags().StringVar(&address, "http", "", "loopback HOST:PORT at which to show the recordings on the web page, until Ctrl-C")
 	return cmd
+}
+
+// The recordings that are played if none is named.
+var (
+	terminalDemo = []string{"sidecar", "force-deleted", "budget"}
+	pageDemo     = []string{"uncordoned", "budget", "force-deleted", "killed", "sidecar", "nomad-deadline", "nomad-disk"}
+)
+
+func (a *app) demo(ctx context.Context, names []string, speed float64, address string) error {
+	if speed <= 0 || math.IsNaN(speed) {
+		return wire.Usagef("--speed must be above zero")
+	}
+	listener, err := a.listenForDemo(address)
+	if err != nil {
+		return err
+	}
+	if len(names) == 0 {
+		names = terminalDemo
+		if listener != nil {
+			names = pageDemo
+		}
+	}
+	conn, err := a.connectForDemo()
+	if err != nil {
+		return err
+	}
+	render.Linef(a.stderr, "These are recordings of real drains, played at %gx through embedded JetStream, "+
+		"the state machine and a subscriber. No cluster is touched.", speed)
+	play := func() error {
+		for _, name := range names {
+			if err := a.playRecording(ctx, conn, name, speed); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if listener == nil {
+		return play()
+	}
+	return a.serveDemo(ctx, listener, conn, play)
+}
+
+// connectForDemo starts a server whose store ends with the command.
+func (a *app) connectForDemo() (*nats.Conn, error) {
+	server, err := testharness.StartServer()
+	if err != nil {
+		return nil, err
+	}
+	a.closers = append(a.closers, server.Close)
+	conn, _, err := remote.Dial(server.URL())
+	if err != nil {
+		return nil, err
+	}
+	a.closers = append(a.closers, conn.Close)
+	return conn, nil
 }
 
 // listenForDemo returns nil if no address is given.
@@ -185,17 +203,23 @@ func (a *app) playRecording(ctx context.Context, conn *nats.Conn, name string, s
 	progress.Update(verdict)
 	progress.Close()
 	render.Verdict(a.stderr, verdict, verdict.UpdatedAt)
+	return a.printReceived(ctx, subscriber, verdict.Subject)
+}
+
+// printReceived waits until the subscriber gets the subject's announcement.
+func (a *app) printReceived(ctx context.Context, subscriber *nats.Subscription, subject string) error {
 	for {
 		msg, err := subscriber.NextMsgWithContext(ctx)
 		if err != nil {
 			return err
 		}
-		if msg.Subject == verdict.Subject {
-			if a.output == formatText {
-				render.Linef(a.stdout, "the subscriber received %s", msg.Subject)
-				return nil
-			}
+		if msg.Subject != subject {
+			continue
+		}
+		if a.output == formatJSON {
 			return render.JSON(a.stdout, json.RawMessage(msg.Data))
 		}
+		render.Linef(a.stdout, "the subscriber received %s", msg.Subject)
+		return nil
 	}
 }

@@ -38,32 +38,60 @@ var errShortchanged = errors.New("that drain is complete, but another command ha
 
 // follow shows a drain to its end, and prints the verdict. It returns nil only if the drain is complete.
 func (a *app) follow(ctx context.Context, s *session, request wire.Request, reply wire.Reply, progress render.Progress) error {
-	patience := ctx
-	if request.Timeout > 0 {
-		limit := time.Duration(request.Timeout)
-		if !reply.Joined {
-			limit += 10 * time.Second // the deadline ends the drain itself, unless the service is gone
-		}
-		var cancel context.CancelFunc
-		patience, cancel = context.WithTimeout(ctx, limit)
-		defer cancel()
-	}
+	patience, cancel := withTimeout(ctx, request, reply)
+	defer cancel()
 	if s.engine == nil {
-		var told string
-		stop, err := remote.HearOfFaults(s.conn, func(fault error) {
-			if fault.Error() != told {
-				told = fault.Error()
-				a.log.Warn().Msgf("drain %s cannot go on until allclear serve can write to its log again: %q", reply.ID, told)
-			}
-		})
+		stop, err := a.warnOfWriteFaults(s, reply.ID)
 		if err != nil {
 			return err
 		}
 		defer stop()
 	}
-	unreadable := false
-	verdict, err := s.attend(patience, reply.ID, func(j *journal.Journal, fault error) {
-		if len(j.Log) == 0 || unreadable && fault != nil {
+	verdict, err := s.attend(patience, reply.ID, showOn(progress))
+	progress.Close()
+	failed := err != nil && patience.Err() == nil
+	switch {
+	case errors.Is(context.Cause(ctx), roll.ErrOvertaken):
+		return roll.ErrOvertaken
+	case ctx.Err() != nil && !verdict.State.Ended():
+		render.Linef(a.stderr, "detached from drain %s; the same command resumes it, and allclear cancel ends it", reply.ID)
+		return exitInterrupted
+	case failed || verdict.ID == "":
+		return errors.Join(err, patience.Err())
+	case reply.Shortchanged(verdict):
+		return errShortchanged
+	}
+	return a.conclude(verdict)
+}
+
+// withTimeout limits how long the command follows the drain.
+func withTimeout(ctx context.Context, request wire.Request, reply wire.Reply) (context.Context, context.CancelFunc) {
+	if request.Timeout <= 0 {
+		return ctx, func() {}
+	}
+	limit := time.Duration(request.Timeout)
+	if !reply.Joined {
+		limit += 10 * time.Second // the deadline ends the drain itself, unless the service is gone
+	}
+	return context.WithTimeout(ctx, limit)
+}
+
+func (a *app) warnOfWriteFaults(s *session, id string) (stop func(), _ error) {
+	var told string
+	return remote.HearOfFaults(s.conn, func(fault error) {
+		if fault.Error() != told {
+			told = fault.Error()
+			a.log.Warn().Msgf("drain %s cannot go on until allclear serve can write to its log again: %q", id, told)
+		}
+	})
+}
+
+// showOn returns a function that shows each change of a drain, and the first fault of each outage of its log.
+func showOn(progress render.Progress) func(*journal.Journal, error) {
+	var unreadable bool
+	return func(j *journal.Journal, fault error) {
+		shownAlready := unreadable && fault != nil
+		if len(j.Log) == 0 || shownAlready {
 			return
 		}
 		verdict := j.Drain.Verdict()
@@ -72,29 +100,21 @@ func (a *app) follow(ctx context.Context, s *session, request wire.Request, repl
 			verdict.Blockers = append(verdict.Blockers, events.Blocker{Reason: events.ReasonStaleView, Message: "the log cannot be read: " + fault.Error()})
 		}
 		progress.Update(verdict)
-	})
-	progress.Close()
-	switch {
-	case errors.Is(context.Cause(ctx), roll.ErrOvertaken):
-		return roll.ErrOvertaken
-	case ctx.Err() != nil && !verdict.State.Ended():
-		render.Linef(a.stderr, "detached from drain %s; the same command resumes it, and allclear cancel ends it", reply.ID)
-		return exitInterrupted
-	case err != nil && patience.Err() == nil, verdict.ID == "":
-		return errors.Join(err, patience.Err())
-	case reply.Shortchanged(verdict):
-		return errShortchanged
 	}
+}
+
+// conclude prints the last verdict, and returns its exit code. One that is still open has outlasted --timeout.
+func (a *app) conclude(verdict events.Verdict) error {
 	if err := a.printVerdict(verdict); err != nil {
 		return err
 	}
-	if !verdict.State.Ended() {
-		if !verdict.Deadline.IsZero() && time.Now().After(verdict.Deadline) {
-			render.Linef(a.stderr, "drain %s is past its deadline, and nothing has ended it: allclear serve is down, or cannot write to its log", reply.ID)
-		}
-		return exitTimedOut
+	if verdict.State.Ended() {
+		return exitFor(verdict.State)
 	}
-	return exitFor(verdict.State)
+	if !verdict.Deadline.IsZero() && time.Now().After(verdict.Deadline) {
+		render.Linef(a.stderr, "drain %s is past its deadline, and nothing has ended it: allclear serve is down, or cannot write to its log", verdict.ID)
+	}
+	return exitTimedOut
 }
 
 func (a *app) printVerdict(verdict events.Verdict) error {

@@ -25,16 +25,9 @@ func (a *app) historyCommand() *cobra.Command {
 		Annotations:       map[string]string{extraFormats: string(formatJSONL)},
 		ValidArgsFunction: completeKinds,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var moment time.Time
-			if at != "" {
-				first, last, err := when.Time(at, time.Now())
-				if err != nil {
-					return wire.Usagef("--at: %v", err)
-				}
-				moment = first
-				if !last.Equal(first) {
-					return wire.Usagef("--at %s is ambiguous: give the time of day too", at)
-				}
+			moment, err := parseAt(at)
+			if err != nil {
+				return err
 			}
 			s, id, err := a.locate(cmd.Context(), args, &naming, observing)
 			if err != nil {
@@ -55,10 +48,27 @@ func (a *app) historyCommand() *cobra.Command {
 	return cmd
 }
 
+// parseAt returns the zero time if none is given.
+func parseAt(text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	first, last, err := when.Time(text, time.Now())
+	if err != nil {
+		return time.Time{}, wire.Usagef("--at: %v", err)
+	}
+	if !last.Equal(first) {
+		return time.Time{}, wire.Usagef("--at %s is ambiguous: give the time of day too", text)
+	}
+	return first, nil
+}
+
 func (a *app) showAsOf(log []events.Event, moment time.Time) error {
-	if later := slices.IndexFunc(log, func(e events.Event) bool { return e.At.After(moment) }); later == 0 {
+	later := slices.IndexFunc(log, func(e events.Event) bool { return e.At.After(moment) })
+	if later == 0 {
 		return fmt.Errorf("drain %s began only at %s; allclear list --until finds earlier ones", log[0].Opened.ID, log[0].At.Format(time.RFC3339Nano))
-	} else if later > 0 {
+	}
+	if later > 0 {
 		log = log[:later]
 	}
 	if a.output == formatJSONL {

@@ -66,8 +66,10 @@ func (a *app) kubeOverrides() *clientcmd.ConfigOverrides {
 
 // bareVersion lets -v with no level print the version, as it did before it took one.
 func bareVersion(args []string) []string {
-	if i := slices.Index(args, "-v"); i >= 0 && (i == len(args)-1 || strings.HasPrefix(args[i+1], "-")) {
-		return slices.Replace(slices.Clone(args), i, i+1, "--version")
+	i := slices.Index(args, "-v")
+	hasLevel := i+1 < len(args) && !strings.HasPrefix(args[i+1], "-")
+	if i < 0 || hasLevel {
+		return args
 	}
-	return args
+	return slices.Replace(slices.Clone(args), i, i+1, "--version")
 }

@@ -78,37 +78,14 @@ func (a *app) listCommand() *cobra.Command {
 		Annotations: map[string]string{extraFormats: string(formatCSV)},
 		Args:        cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx := cmd.Context()
 			query, err := queryFrom(cmd.Flags())
 			if err != nil {
 				return err
 			}
-			s, err := a.connect(ctx, observing)
-			if err != nil {
-				return err
+			if !cmd.Flags().Changed("roll") {
+				return a.list(cmd.Context(), query, nil)
 			}
-			auditor, err := a.auditor(s)
-			if err != nil {
-				return err
-			}
-			find := wire.FindAll
-			if cmd.Flags().Changed("roll") {
-				find = func(ctx context.Context, auditor wire.Auditor, query wire.Query) ([]string, bool, error) {
-					return a.rolls(s).FindDrains(ctx, rollName, auditor, query)
-				}
-			}
-			ids, more, err := find(ctx, auditor, query)
-			if err != nil {
-				return err
-			}
-			verdicts, err := project.Status{Store: s.store}.Verdicts(ctx, ids)
-			if err != nil {
-				return err
-			}
-			if more {
-				defer render.Linef(a.stderr, "there are more: add --before %s, or --limit 0 for all", ids[len(ids)-1])
-			}
-			return a.printList(verdicts)
+			return a.list(cmd.Context(), query, &rollName)
 		},
 	}
 	registerFilters(cmd.Flags())
@@ -116,6 +93,37 @@ func (a *app) listCommand() *cobra.Command {
 	cmd.Flags().Int("limit", 100, "drains on a page; 0 for all")
 	cmd.Flags().String("before", "", "the last ID of the previous page")
 	return cmd
+}
+
+// list prints the drains that match, or with a roll's name only that roll's.
+func (a *app) list(ctx context.Context, query wire.Query, rollName *string) error {
+	s, err := a.connect(ctx, observing)
+	if err != nil {
+		return err
+	}
+	ids, more, err := a.findDrains(ctx, s, query, rollName)
+	if err != nil {
+		return err
+	}
+	verdicts, err := project.Status{Store: s.store}.Verdicts(ctx, ids)
+	if err != nil {
+		return err
+	}
+	if more {
+		defer render.Linef(a.stderr, "there are more: add --before %s, or --limit 0 for all", ids[len(ids)-1])
+	}
+	return a.printList(verdicts)
+}
+
+func (a *app) findDrains(ctx context.Context, s *session, query wire.Query, rollName *string) (ids []string, more bool, _ error) {
+	auditor, err := a.auditor(s)
+	if err != nil {
+		return nil, false, err
+	}
+	if rollName == nil {
+		return wire.FindAll(ctx, auditor, query)
+	}
+	return a.rolls(s).FindDrains(ctx, *rollName, auditor, query)
 }
 
 func (a *app) printList(verdicts []events.Verdict) error {

@@ -55,13 +55,13 @@ func run() exitCode {
 	root := app.root()
 	root.SetArgs(bareVersion(os.Args[1:]))
 	err := root.ExecuteContext(ctx)
-	var code exitCode
-	switch {
-	case err == nil:
+	if err == nil {
 		return 0
-	case errors.As(err, &code):
+	}
+	if code, explained := errors.AsType[exitCode](err); explained {
 		return code
-	case ctx.Err() != nil:
+	}
+	if ctx.Err() != nil {
 		return exitInterrupted
 	}
 	render.Linef(app.stderr, "allclear: %v", err)

@@ -100,46 +100,49 @@ func (a *app) printRoll(ctx context.Context, rolls roll.Rolls, name string) erro
 
 // rollOrder returns a command that gives the order, and shows the roll.
 func (a *app) rollOrder(use, short string, change events.RollChange) *cobra.Command {
-	order := events.RollFact{Type: change}
+	const maxReason = 1000
+	var reason string
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: cobra.ExactArgs(strings.Count(use, " ")),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			const maxReason = 1000
-			ctx := cmd.Context()
 			if args[0] == "" { // an unset variable must not stand for the newest roll
 				return wire.Usagef("name the roll by its ID or name")
 			}
-			if len(order.Reason) > maxReason {
-				return wire.Usagef("--reason has %d bytes, and the limit is %d", len(order.Reason), maxReason)
+			if len(reason) > maxReason {
+				return wire.Usagef("--reason has %d bytes, and the limit is %d", len(reason), maxReason)
 			}
-			s, err := a.connect(ctx, acting)
-			if err != nil {
-				return err
-			}
-			rolls := a.rolls(s)
-			found, err := rolls.Find(ctx, args[0])
-			if err == nil && change == events.TargetSkip {
-				order.Target, err = roll.IndexOf(found, args[1])
-			}
-			if err != nil {
-				return err
-			}
-			order.By = remote.Self()
-			if err := rolls.Order(ctx, found.ID, order); err != nil {
-				return err
-			}
-			abandoned, err := rolls.TidyAfter(ctx, found.ID, order, s.service, a.drainLogs(s))
-			for _, target := range abandoned {
-				render.Linef(a.stderr, "%s was left in the step %s, and may still be closed; allclear restore reopens it", render.Target(target.Target), target.Step)
-			}
-			if err != nil {
-				return err
-			}
-			return a.printRoll(ctx, rolls, found.ID)
+			return a.giveOrder(cmd.Context(), events.RollFact{Type: change, By: remote.Self(), Reason: reason}, args)
 		},
 	}
 	if change != events.RollResume {
-		cmd.Flags().StringVar(&order.Reason, "reason", "", "why, for the log")
+		cmd.Flags().StringVar(&reason, "reason", "", "why, for the log")
 	}
 	return cmd
+}
+
+// giveOrder takes the roll from the first argument, and a skip's target from the second.
+func (a *app) giveOrder(ctx context.Context, order events.RollFact, args []string) error {
+	s, err := a.connect(ctx, acting)
+	if err != nil {
+		return err
+	}
+	rolls := a.rolls(s)
+	found, err := rolls.Find(ctx, args[0])
+	if err == nil && order.Type == events.TargetSkip {
+		order.Target, err = roll.IndexOf(found, args[1])
+	}
+	if err != nil {
+		return err
+	}
+	if err := rolls.Order(ctx, found.ID, order); err != nil {
+		return err
+	}
+	abandoned, err := rolls.TidyAfter(ctx, found.ID, order, s.service, a.drainLogs(s))
+	for _, target := range abandoned {
+		render.Linef(a.stderr, "%s was left in the step %s, and may still be closed; allclear restore reopens it", render.Target(target.Target), target.Step)
+	}
+	if err != nil {
+		return err
+	}
+	return a.printRoll(ctx, rolls, found.ID)
 }

@@ -97,6 +97,7 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 	return root
 }
 
+// start completes and checks the global flags, before any command runs.
 func (a *app) start(cmd *cobra.Command, _ []string) error {
 	variables := cmd.Root().PersistentFlags()
 	if cmd.Name() == "serve" {
@@ -105,14 +106,27 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	if err := fromEnvironment(variables); err != nil {
 		return err
 	}
+	if a.output == "table" {
+		a.output = formatText
+	}
+	a.clusterGiven = cmd.Root().PersistentFlags().Changed("cluster")
+	if err := a.checkFlags(cmd); err != nil {
+		return err
+	}
+	a.noteIdleFlags(cmd.Flags())
+	if err := a.startLog(cmd); err != nil {
+		return err
+	}
+	a.started = true
+	return nil
+}
+
+func (a *app) checkFlags(cmd *cobra.Command) error {
 	if err := cmd.ValidateRequiredFlags(); err != nil {
 		return err
 	}
 	if err := cmd.ValidateFlagGroups(); err != nil {
 		return err
-	}
-	if a.output == "table" {
-		a.output = formatText
 	}
 	formats := append([]string{string(formatText), string(formatJSON)}, strings.Fields(cmd.Annotations[extraFormats])...)
 	if !slices.Contains(formats, string(a.output)) {
@@ -121,11 +135,13 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	if a.cluster == "" || len(a.cluster) > 128 {
 		return wire.Usagef("--cluster needs a name of 1 to 128 bytes")
 	}
-	a.clusterGiven = cmd.Root().PersistentFlags().Changed("cluster")
 	if strings.HasPrefix(a.server, "https://") || strings.HasPrefix(a.server, "http://") {
 		return wire.Usagef("--server means the NATS address of allclear serve here, such as nats://HOST:4222; to pick a Kubernetes cluster, give --context or --kubeconfig")
 	}
-	a.noteIdleFlags(cmd.Flags())
+	return nil
+}
+
+func (a *app) startLog(cmd *cobra.Command) error {
 	if a.verbosity >= 4 {
 		a.logLevel = "debug"
 	}
@@ -140,7 +156,6 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	a.log = zerolog.New(logs).Level(level).With().Timestamp().Logger()
 	klog.SetLogger(logr.Discard()) // client-go's faults reach the user as errors and blockers
 	cmd.SetContext(a.log.WithContext(cmd.Context()))
-	a.started = true
 	return nil
 }
 
@@ -148,11 +163,13 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 func fromEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := "ALLCLEAR_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := os.Getenv(name); value != "" && !flag.Changed && err == nil {
-			err = flags.Set(flag.Name, value)
-			if err != nil {
-				err = wire.Usagef("%s: %v", name, err)
-			}
+		value := os.Getenv(name)
+		if value == "" || flag.Changed || err != nil {
+			return
+		}
+		err = flags.Set(flag.Name, value)
+		if err != nil {
+			err = wire.Usagef("%s: %v", name, err)
 		}
 	})
 	return err

@@ -23,12 +23,19 @@ import (
 )
 
 type serveFlags struct {
-	listen, http, nats, users, tlsCert, tlsKey, secretFile, retain string
-	stuckAfter                                                     time.Duration
-	noticeCordons                                                  bool
-	webhooks, alertWebhooks                                        []string
-	replicas, maxRequests                                          int
-	allowDrain, notice, rebind, requireNodeCheck                   bool
+	listen, http, nats    string
+	replicas, maxRequests int
+
+	users, tlsCert, tlsKey string
+
+	allowDrain, requireNodeCheck bool
+	notice, noticeCordons        bool
+	rebind                       bool
+	retain                       string
+	stuckAfter                   time.Duration
+
+	webhooks, alertWebhooks []string
+	secretFile              string
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -66,59 +73,88 @@ It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variabl
 }
 
 // configure reads everything that can be wrong before anything is started.
-func (f *serveFlags) configure(nodeConditions bool) (s *service.Service, security *tls.Config, err error) {
-	s = &service.Service{Notice: f.notice, Rebind: f.rebind, NoticeCordons: f.noticeCordons, StuckAfter: f.stuckAfter}
-	if f.stuckAfter < 0 {
-		return nil, nil, wire.Usagef("--stuck-after cannot be negative")
+func (f *serveFlags) configure(nodeConditions bool) (*service.Service, *tls.Config, error) {
+	if err := f.misuse(nodeConditions); err != nil {
+		return nil, nil, err
 	}
-	if f.maxRequests < 1 {
-		return nil, nil, wire.Usagef("--max-requests must be at least 1")
-	}
-	if (nodeConditions || f.noticeCordons) && !f.notice {
-		return nil, nil, wire.Usagef("--node-conditions needs --notice, and so does --notice-cordons")
-	}
-	s.Retain, err = when.Duration(f.retain)
+	retain, err := when.Duration(f.retain)
 	if err != nil {
 		return nil, nil, wire.Usagef("--retain: %v", err)
 	}
+	s := &service.Service{Notice: f.notice, NoticeCordons: f.noticeCordons, Rebind: f.rebind, StuckAfter: f.stuckAfter, Retain: retain}
+	if err := f.loadUsers(s); err != nil {
+		return nil, nil, err
+	}
+	if err := f.loadWebhooks(s); err != nil {
+		return nil, nil, err
+	}
+	security, err := f.loadTLS()
+	return s, security, err
+}
+
+func (f *serveFlags) misuse(nodeConditions bool) error {
+	needsNotice := nodeConditions || f.noticeCordons
+	switch {
+	case f.stuckAfter < 0:
+		return wire.Usagef("--stuck-after cannot be negative")
+	case f.maxRequests < 1:
+		return wire.Usagef("--max-requests must be at least 1")
+	case needsNotice && !f.notice:
+		return wire.Usagef("--node-conditions needs --notice, and so does --notice-cordons")
+	}
+	return nil
+}
+
+// loadUsers refuses to listen beyond loopback with none.
+func (f *serveFlags) loadUsers(s *service.Service) (err error) {
 	if f.users != "" {
 		s.Users, err = access.Load(f.users)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
 	}
 	for flag, address := range map[string]string{"--listen": f.listen, "--http": f.http} {
 		host, _, err := splitAddress(flag, address)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
 		if !web.IsLoopback(host) && len(s.Users) == 0 {
-			return nil, nil, wire.Usagef("%s %s is beyond loopback, which needs credentials: give --users", flag, address)
+			return wire.Usagef("%s %s is beyond loopback, which needs credentials: give --users", flag, address)
 		}
 	}
-	var secret []byte
+	return nil
+}
+
+func (f *serveFlags) loadWebhooks(s *service.Service) (err error) {
+	var secret string
 	if f.secretFile != "" {
-		secret, err = os.ReadFile(f.secretFile)
+		text, err := os.ReadFile(f.secretFile)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
+		secret = strings.TrimSpace(string(text))
 	}
-	s.Webhooks, err = service.NewWebhooks(f.webhooks, strings.TrimSpace(string(secret)))
+	s.Webhooks, err = service.NewWebhooks(f.webhooks, secret)
 	if err != nil {
-		return nil, nil, wire.Usagef("%v", err)
+		return wire.Usagef("%v", err)
 	}
-	s.AlertWebhooks, err = service.NewWebhooks(f.alertWebhooks, strings.TrimSpace(string(secret)))
+	s.AlertWebhooks, err = service.NewWebhooks(f.alertWebhooks, secret)
 	if err != nil {
-		return nil, nil, wire.Usagef("--alert-webhook: %v", err)
+		return wire.Usagef("--alert-webhook: %v", err)
 	}
-	if f.tlsCert != "" {
-		certificate, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
-		if err != nil {
-			return nil, nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
-		}
-		security = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	return nil
+}
+
+// loadTLS returns nil if no certificate is given.
+func (f *serveFlags) loadTLS() (*tls.Config, error) {
+	if f.tlsCert == "" {
+		return nil, nil
 	}
-	return s, security, nil
+	certificate, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, nil
 }
 
 func splitAddress(flag, address string) (string, int, error) {

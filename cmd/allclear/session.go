@@ -189,7 +189,8 @@ func (s *session) attend(ctx context.Context, id string, changed func(*journal.J
 		stop()
 	}
 	// The outcome is announced by the engine, which must not be cut short.
-	if runErr := <-ran; runErr != nil && !errors.Is(runErr, context.Canceled) {
+	runErr := <-ran
+	if runErr != nil && !errors.Is(runErr, context.Canceled) {
 		return verdict, runErr
 	}
 	return verdict, err

@@ -27,17 +27,22 @@ func (t terminal) Open(ctx context.Context, request wire.Request) (wire.Reply, e
 }
 
 func (t terminal) Follow(ctx context.Context, request wire.Request, reply wire.Reply) error {
-	progress := render.NewProgress(t.app.stderr)
-	if t.plan.Terms.AtOnce > 1 {
-		progress = render.NewLines(t.app.stderr, render.Target(request.Target)+" ")
-	} else if t.plan.PreDrain {
-		progress = render.NewLines(t.app.stderr, "") // the hook writes to the same terminal
-	}
-	err := t.app.follow(ctx, t.session, request, reply, progress)
-	if code := exitCode(0); errors.As(err, &code) {
+	err := t.app.follow(ctx, t.session, request, reply, t.progress(request.Target))
+	if code, ended := errors.AsType[exitCode](err); ended {
 		return drainEnding{code, render.Target(request.Target)}
 	}
 	return err
+}
+
+// progress draws in place only if nothing else writes to the terminal: no other drain, and no pre-drain hook.
+func (t terminal) progress(target events.Target) render.Progress {
+	if t.plan.Terms.AtOnce > 1 {
+		return render.NewLines(t.app.stderr, render.Target(target)+" ")
+	}
+	if t.plan.PreDrain {
+		return render.NewLines(t.app.stderr, "")
+	}
+	return render.NewProgress(t.app.stderr)
 }
 
 // drainEnding is an exit code in words, for the roll's log.

@@ -14,7 +14,7 @@ import (
 var release string
 
 func version() string {
-	built := ""
+	var built string
 	if info, ok := debug.ReadBuildInfo(); ok {
 		built = info.Main.Version
 	}

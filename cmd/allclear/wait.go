@@ -1,12 +1,14 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/text/render"
 )
 
@@ -27,27 +29,33 @@ func (a *app) waitCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			s, err := a.connect(cmd.Context(), observing)
-			if err != nil {
-				return err
-			}
-			for deadline := time.Now().Add(time.Duration(request.Timeout)); ; {
-				reply, err := a.open(cmd.Context(), s, request)
-				if err != nil {
-					return err
-				}
-				err = a.follow(cmd.Context(), s, request, reply, render.NewProgress(a.stderr))
-				if !errors.Is(err, errShortchanged) {
-					return err
-				}
-				render.Linef(a.stderr, "%v", err)
-				if request.Timeout > 0 {
-					request.Timeout = events.Duration(max(time.Until(deadline), time.Millisecond))
-				}
-			}
+			return a.wait(cmd.Context(), request)
 		},
 	}
 	naming.register(cmd.Flags())
 	terms.register(cmd.Flags(), observing)
 	return cmd
+}
+
+// wait asks again, within the same --timeout, if a drain completes without one of this command's gates.
+func (a *app) wait(ctx context.Context, request wire.Request) error {
+	s, err := a.connect(ctx, observing)
+	if err != nil {
+		return err
+	}
+	deadline := time.Now().Add(time.Duration(request.Timeout))
+	for {
+		reply, err := a.open(ctx, s, request)
+		if err != nil {
+			return err
+		}
+		err = a.follow(ctx, s, request, reply, render.NewProgress(a.stderr))
+		if !errors.Is(err, errShortchanged) {
+			return err
+		}
+		render.Linef(a.stderr, "%v", err)
+		if request.Timeout > 0 {
+			request.Timeout = events.Duration(max(time.Until(deadline), time.Millisecond))
+		}
+	}
 }

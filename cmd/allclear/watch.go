@@ -31,7 +31,8 @@ func (a *app) watchCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 && target != "" {
 				return wire.Usagef("give the target once")
-			} else if len(args) > 0 {
+			}
+			if len(args) > 0 {
 				target = args[0]
 			}
 			wanted, err := a.outcomeFilter(states, target)
@@ -50,41 +51,66 @@ func (a *app) watchCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) outcomeFilter(states []string, target string) (func(events.Verdict) bool, error) {
-	for _, state := range states {
-		if !slices.Contains([]events.State{events.Complete, events.TimedOut, events.Cancelled, events.Failed}, events.State(state)) {
-			return nil, wire.Usagef("--state %q: use complete, timed_out, cancelled or failed", state)
-		}
-	}
-	var kind events.Kind
-	if text, name, found := strings.Cut(target, "/"); found {
-		kind, _ = events.ParseKind(text)
-		if kind == "" {
-			return nil, wire.Usagef("%q is no kind of target", text)
-		}
-		target = name
-	}
-	return func(v events.Verdict) bool {
-		return (len(states) == 0 || slices.Contains(states, string(v.State))) && (kind == "" || v.Target.Kind == kind) &&
-			(target == "" || v.Target.Name == target || v.Target.Alias == target) &&
-			(!a.clusterGiven || v.Cluster == a.cluster) && (*a.kube.Namespace == "" || v.Target.Namespace == *a.kube.Namespace)
-	}, nil
+// outcomeFilter picks outcomes. Each field that is set must match.
+type outcomeFilter struct {
+	states                   []string
+	kind                     events.Kind
+	name, cluster, namespace string
 }
 
-func (a *app) watch(ctx context.Context, durable string, wanted func(events.Verdict) bool) error {
+func (f outcomeFilter) matches(v events.Verdict) bool {
+	state := len(f.states) == 0 || slices.Contains(f.states, string(v.State))
+	kind := f.kind == "" || v.Target.Kind == f.kind
+	name := f.name == "" || v.Target.Name == f.name || v.Target.Alias == f.name
+	namespace := f.namespace == "" || v.Target.Namespace == f.namespace
+	cluster := f.cluster == "" || v.Cluster == f.cluster
+	target := kind && name && namespace
+	return state && cluster && target
+}
+
+func (a *app) outcomeFilter(states []string, target string) (outcomeFilter, error) {
+	for _, state := range states {
+		if !slices.Contains([]events.State{events.Complete, events.TimedOut, events.Cancelled, events.Failed}, events.State(state)) {
+			return outcomeFilter{}, wire.Usagef("--state %q: use complete, timed_out, cancelled or failed", state)
+		}
+	}
+	filter := outcomeFilter{states: states, name: target, namespace: *a.kube.Namespace}
+	if a.clusterGiven {
+		filter.cluster = a.cluster
+	}
+	if text, name, hasKind := strings.Cut(target, "/"); hasKind {
+		filter.name = name
+		filter.kind, _ = events.ParseKind(text)
+		if filter.kind == "" {
+			return outcomeFilter{}, wire.Usagef("%q is no kind of target", text)
+		}
+	}
+	return filter, nil
+}
+
+func (a *app) watch(ctx context.Context, durable string, wanted outcomeFilter) error {
 	s, err := a.connect(ctx, observing)
 	if err != nil {
 		return err
 	}
-	return remote.WatchOutcomes(ctx, s.conn, durable, func() { render.Linef(a.stderr, "watching for outcomes; Ctrl-C ends it") }, func(body []byte) error {
+	ready := func() { render.Linef(a.stderr, "watching for outcomes; Ctrl-C ends it") }
+	return remote.WatchOutcomes(ctx, s.conn, durable, ready, func(body []byte) error {
 		var verdict events.Verdict
-		if json.Unmarshal(body, &verdict) != nil || !verdict.State.Ended() || !wanted(verdict) {
+		err := json.Unmarshal(body, &verdict)
+		if err != nil || !verdict.State.Ended() || !wanted.matches(verdict) {
 			return nil
-		} else if a.output == formatJSON {
-			return render.JSON(a.stdout, verdict)
 		}
-		_, err := fmt.Fprintln(a.stdout, render.Plain(strings.Join([]string{verdict.EndedAt.Local().Format(time.DateTime), render.Target(verdict.Target),
-			string(verdict.State), "(" + cmp.Or(string(verdict.Evidence), verdict.Reason) + ")", "drain", verdict.ID}, " ")))
-		return err
+		return a.printOutcome(verdict)
 	})
+}
+
+// printOutcome reports a write that fails, so that the outcome does not count as seen.
+func (a *app) printOutcome(v events.Verdict) error {
+	if a.output == formatJSON {
+		return render.JSON(a.stdout, v)
+	}
+	endedAt := v.EndedAt.Local().Format(time.DateTime)
+	line := fmt.Sprintf("%s %s %s (%s) drain %s", endedAt, render.Target(v.Target), v.State, cmp.Or(string(v.Evidence), v.Reason), v.ID)
+	_, err := fmt.Fprintln(a.stdout, render.Plain(line))
+	return err
 }
