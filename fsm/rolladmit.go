@@ -38,30 +38,42 @@ func (r *RollRun) admit() {
 	}
 	i, found := r.candidate()
 	tidies := r.admission.surplus && !r.isOver()
-	if !found && !tidies || !r.isDue(&r.admission.patience) {
+	hasWork := found || tidies
+	if !hasWork || !r.isDue(&r.admission.patience) {
 		return
 	}
 	task := RollTask{Kind: TaskLook, Index: ofAdmission, Needs: RollNeeds{Admissions: true}, Limit: r.timeout().forRead()}
-	if found {
-		task.Target = r.roll.Targets[i]
-		task.Needs = r.admissionNeeds(task.Target)
+	if !found {
+		r.start(task, r.dropSurplus)
+		return
 	}
-	r.start(task, func(result RollResult) {
-		stillNext, isFound := r.candidate()
-		switch {
-		case found && (!isFound || stillNext != i):
-		case found && result.Err != nil:
-			r.attempt(i).tries = 0
-			r.admission.since = cmp.Or(r.admission.since, result.BeganAt)
-			r.holdBack(fmt.Sprintf("a read of %s, which its admission needs: %v", r.name(i), result.Err), r.timeout())
-		case found:
-			r.consider(i, result.Sight, result.BeganAt)
-		case result.Err != nil:
-			r.outlasts(&r.admission.patience, limit{})
-		default:
-			r.storeHolds(result.Sight.Admissions, nil, func() {})
-		}
-	})
+	task.Target = r.roll.Targets[i]
+	task.Needs = r.admissionNeeds(task.Target)
+	r.start(task, func(result RollResult) { r.takeAdmissionRead(i, result) })
+}
+
+// takeAdmissionRead drops a read that another target has overtaken.
+func (r *RollRun) takeAdmissionRead(i int, result RollResult) {
+	next, found := r.candidate()
+	if !found || next != i {
+		return
+	}
+	if result.Err != nil {
+		r.attempt(i).tries = 0
+		r.admission.since = cmp.Or(r.admission.since, result.BeganAt)
+		r.holdBack(fmt.Sprintf("a read of %s, which its admission needs: %v", r.name(i), result.Err), r.timeout())
+		return
+	}
+	r.consider(i, result.Sight, result.BeganAt)
+}
+
+// dropSurplus gives up the holds that this command no longer needs. After a failed read it pauses, with no limit.
+func (r *RollRun) dropSurplus(read RollResult) {
+	if read.Err != nil {
+		r.pause(&r.admission.patience, limit{})
+		return
+	}
+	r.storeHolds(read.Sight.Admissions, nil, func() {})
 }
 
 // candidate returns a target in hand that lacks an admission, or else the next that may begin.
@@ -72,7 +84,7 @@ func (r *RollRun) candidate() (int, bool) {
 		}
 	}
 	i := r.nextPending()
-	if i < 0 || r.fault != nil || r.roll.State.Ended() || r.taints.lag {
+	if i < 0 || r.isStopped() || r.taints.lag {
 		delete(r.waits, ofAdmission)
 		return 0, false
 	}
@@ -100,7 +112,8 @@ func (r *RollRun) lacksAdmission(i int, t events.RollTarget) bool {
 	if a.failed || r.isBusy(i) || r.now.Before(a.retryAt) {
 		return false
 	}
-	return !a.held || t.Step == events.StepDrain && a.drain.takesDownNext() && a.permit.until.IsZero()
+	needsPermit := t.Step == events.StepDrain && a.drain.takesDownNext() && a.permit.until.IsZero()
+	return !a.held || needsPermit
 }
 
 // nextPending puts first what the roll has left closed, or inherits. A restart keeps the order, as far as the limit lets it.
@@ -184,7 +197,8 @@ func (r *RollRun) admissionNeeds(t events.RollTarget) RollNeeds {
 	needs.Daemons = r.roll.Terms.WaitDaemons && len(t.Drains) == 0
 	needs.Pool = r.roll.Terms.MaxDown > 0
 	for _, own := range r.roll.Targets {
-		if needs.Pool && (own.Step != events.StepLeftOut || own.Closed) {
+		counts := own.Step != events.StepLeftOut || own.Closed
+		if needs.Pool && counts {
 			needs.Own = append(needs.Own, own.UID)
 		}
 	}
@@ -247,7 +261,8 @@ func (r *RollRun) holdBack(what string, l limit) {
 	if l.after == 0 {
 		r.admission.since = time.Time{}
 	}
-	if r.outlasts(&r.admission.patience, l) {
+	goesOn := r.pause(&r.admission.patience, l)
+	if goesOn {
 		r.waitFor(ofAdmission, what)
 		return
 	}
@@ -258,27 +273,43 @@ func (r *RollRun) holdBack(what string, l limit) {
 	r.stop(overdue)
 }
 
-// dropsOut is the rule for "is this still the roll's to drain?". A script may switch off a node that it named, or
-// whose drain is unproven, so for those a missing record stays an error.
+// dropsOut is the rule for "is this still the roll's to drain?".
 func (r *RollRun) dropsOut(i int, t events.RollTarget, sight RollSight) bool {
 	hasHook := r.roll.Terms.PostDrain != ""
 	replaced := sight.Found && t.UID != "" && sight.UID != t.UID
-	gone := !sight.Found || replaced && hasHook && (r.command.BySelector || t.Hook != "")
-	neverDrained := len(t.Drains) == 0
+	namesakeIsAnother := r.command.BySelector || t.Hook != ""
+	displaced := replaced && hasHook && namesakeIsAnother
+	gone := !sight.Found || displaced
+	leftPool := r.command.BySelector && !sight.Member
+	notDown := len(t.Drains) == 0 || sight.Open
 	switch {
 	case gone && t.Hook == events.HookBegun && hasHook:
 		r.sayf("%s has been deleted since its post-drain hook began, so that hook is not run again", r.name(i))
 		r.log(events.RollFact{Type: events.TargetAdmit, Target: i})
 		r.logStep(i, events.RollFact{Type: events.TargetPass, Step: events.StepPostDrain})
-	case gone && closable(t.Target) && (neverDrained && r.command.BySelector || !neverDrained && hasHook || !t.ClearedAt.IsZero()):
+	case gone && r.mayGoMissing(t):
 		r.leaveOutDeleted(i)
-	case !gone && r.command.BySelector && !sight.Member && (neverDrained || sight.Open):
+	case !gone && leftPool && notDown:
 		r.log(events.RollFact{Type: events.TargetOpen, Target: i})
 		r.leaveOut(i, leftSelector)
 	default:
 		return false
 	}
 	return true
+}
+
+// mayGoMissing reports whether the roll goes on without a target that has been deleted. A script may switch off a node
+// that it named, or whose drain is unproven, so for those a missing record stays an error.
+func (r *RollRun) mayGoMissing(t events.RollTarget) bool {
+	switch {
+	case !closable(t.Target):
+		return false
+	case !t.ClearedAt.IsZero():
+		return true
+	case len(t.Drains) == 0:
+		return r.command.BySelector
+	}
+	return r.roll.Terms.PostDrain != ""
 }
 
 func (r *RollRun) leaveOutDeleted(i int) {
@@ -290,9 +321,10 @@ func (r *RollRun) leaveOutDeleted(i int) {
 func (r *RollRun) storeHolds(seen RollAdmissions, added *events.RollTarget, stored func()) {
 	holds := r.roll.holdsOfOthers(seen)
 	for i, t := range r.roll.Targets {
-		if added != nil && t.Target == added.Target {
+		switch {
+		case added != nil && t.Target == added.Target:
 			holds = append(holds, r.holdOf(*added))
-		} else if Begun(t.Step) && r.attempt(i).held {
+		case Begun(t.Step) && r.attempt(i).held:
 			holds = append(holds, r.holdOf(t))
 		}
 	}
@@ -339,38 +371,4 @@ func (r *RollRun) grant(i int, t events.RollTarget, sight RollSight, readAt time
 	if t.Step == events.StepPending || t.Owed != fact.Owed {
 		r.log(fact)
 	}
-}
-
-// debtsOn returns what other rolls owe for the target. A look reads that afresh only for a target that is closed.
-func (r *RollRun) debtsOn(t events.RollTarget, sight RollSight) []RollDebt {
-	debts := r.admission.debts
-	if sight.Closed {
-		debts = sight.Debts
-	}
-	return slices.DeleteFunc(slices.Clone(debts), func(debt RollDebt) bool { return debt.Roll == r.roll.ID || !sameMachine(debt.Target, t) })
-}
-
-// mayReopen is the rule for "whose closing is this?". What was closed when the roll came stays closed, unless the
-// log of this roll, or of one that it inherits from, says that it closed it.
-func mayReopen(t events.RollTarget, sight RollSight, debts []RollDebt) bool {
-	if !sight.Closed {
-		return closable(t.Target)
-	}
-	inherits := func(debt RollDebt) bool { return debt.Reopen && ownsClosing(debt.Target, sight) }
-	return ownsClosing(t, sight) || slices.ContainsFunc(debts, inherits)
-}
-
-// ownsClosing is false if another drain has closed the target, as after someone has reopened it.
-func ownsClosing(t events.RollTarget, sight RollSight) bool {
-	byAnother := sight.ClosedBy != "" && !slices.Contains(t.Drains, sight.ClosedBy) && !mayBeUnlogged(t, sight.ClosedByOpenedAt)
-	return t.Owed && !byAnother
-}
-
-// unloggedWithin allows for the longest permit, and for a service's clock.
-const unloggedWithin = 30 * time.Second
-
-// mayBeUnlogged reports whether a drain may be the target's own, which a command opened and died before it could log.
-// Format 1 has no time of admission.
-func mayBeUnlogged(t events.RollTarget, openedAt time.Time) bool {
-	return t.Drain == "" && (t.StartedAt.IsZero() || openedAt.Sub(t.StartedAt).Abs() <= unloggedWithin)
 }

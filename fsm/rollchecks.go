@@ -71,7 +71,8 @@ func hasRebooted(t events.RollTarget, sight RollSight, now time.Time) bool {
 	byOwnClock := t.Uptime > 0
 	fell := sight.Uptime < t.Uptime
 	beganSince := time.Duration(sight.Uptime) <= now.Sub(t.ClearedAt)
-	return sight.Rebooted && (!byOwnClock || fell || beganSince)
+	uptimeAgrees := !byOwnClock || fell || beganSince
+	return sight.Rebooted && uptimeAgrees
 }
 
 // awaitNewNode waits until the node has gone, and the pool has a ready one that is no target and replaces no other.
@@ -103,8 +104,12 @@ func (r *RollRun) awaitNewNode(i int, t events.RollTarget) {
 
 func (r *RollRun) isNew(node RollPoolNode) bool {
 	return !slices.ContainsFunc(r.roll.Targets, func(t events.RollTarget) bool {
-		return t.UID == node.UID || t.Replacement != nil && t.Replacement.UID == node.UID
+		return t.UID == node.UID || isReplacedBy(t, node.UID)
 	})
+}
+
+func isReplacedBy(t events.RollTarget, uid string) bool {
+	return t.Replacement != nil && t.Replacement.UID == uid
 }
 
 // daemonState is what this command has seen of a node's daemons.
@@ -134,7 +139,8 @@ func (r *RollRun) awaitDaemons(i int, t events.RollTarget) {
 			r.sayf("%s has been removed, so it is not waited for on %s", owner, r.name(i))
 			state.removed = append(state.removed, owner)
 		}
-		if sight.Closed && r.roll.Terms.EvictsDaemons && (t.Target.Kind == events.KindNomadNode || !sight.Foreign) {
+		closingKeepsThemAway := t.Target.Kind == events.KindNomadNode || !sight.Foreign
+		if sight.Closed && r.roll.Terms.EvictsDaemons && closingKeepsThemAway {
 			r.sayf("%s stays closed, so %s are not waited for", r.name(i), what)
 			r.pass(i)
 			return
@@ -159,9 +165,11 @@ func (r *RollRun) awaitDaemons(i int, t events.RollTarget) {
 func (r *RollRun) judgeDaemons(t events.RollTarget, state *daemonState, readySince map[daemonLife]time.Time, present []events.Daemon) (faults []string, steadying string) {
 	state.missed = nil
 	for _, before := range t.Daemons {
+		if slices.Contains(state.removed, before.Owner) {
+			continue
+		}
 		now, found := successor(present, before.Owner)
 		switch {
-		case slices.Contains(state.removed, before.Owner):
 		case !found:
 			state.missed = append(state.missed, before)
 			faults = append(faults, fmt.Sprintf("%s is gone, and %s has no other here", before.Name, before.Owner))

@@ -43,8 +43,8 @@ func (d drainState) takesDownNext() bool {
 
 // drain takes the target down only under a fresh permit. Without one, it goes through the admission again.
 func (r *RollRun) drain(i int, t events.RollTarget) {
-	a := r.attempt(i)
-	switch d := &a.drain; {
+	d := &r.attempt(i).drain
+	switch {
 	case d.timedOut != nil:
 		r.endTimedOut(i)
 	case len(d.debts) > 0:
@@ -52,13 +52,7 @@ func (r *RollRun) drain(i int, t events.RollTarget) {
 	case !d.opened:
 		r.open(i, t)
 	case d.orphaned:
-		r.start(RollTask{Kind: TaskCancel, Index: i, Reason: "its pre-drain hook is no longer given"}, func(result RollResult) {
-			if result.Err != nil {
-				r.tryAgain(i, result.Err)
-				return
-			}
-			*d = drainState{}
-		})
+		r.cancelOrphan(i)
 	case !d.followed:
 		r.follow(i, t)
 		r.drain(i, t)
@@ -67,6 +61,17 @@ func (r *RollRun) drain(i int, t events.RollTarget) {
 	case d.awaitsHook:
 		r.release(i)
 	}
+}
+
+// cancelOrphan ends a drain that would wait for its hook for ever, so that a new one opens.
+func (r *RollRun) cancelOrphan(i int) {
+	r.start(RollTask{Kind: TaskCancel, Index: i, Reason: "its pre-drain hook is no longer given"}, func(result RollResult) {
+		if result.Err != nil {
+			r.tryAgain(i, result.Err)
+			return
+		}
+		r.attempt(i).drain = drainState{}
+	})
 }
 
 func (r *RollRun) inherit(i int) {
@@ -185,7 +190,7 @@ func (r *RollRun) endTimedOut(i int) {
 	if len(r.unlogged) > 0 { // another target may be about to use up --max-failures
 		return
 	}
-	spent := 0
+	var spent int
 	for _, t := range r.roll.Targets {
 		if t.Step == events.StepSetAside && !t.Skipped {
 			spent++

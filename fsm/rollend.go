@@ -67,9 +67,12 @@ func (o *RollOutcome) Error() string { return errors.Join(o.Unwrap()...).Error()
 
 // isOver reports whether no target is in hand, and no further one will begin.
 func (r *RollRun) isOver() bool {
-	stopped := r.fault != nil || r.roll.State.Ended()
-	return len(r.inHand()) == 0 && (stopped || r.roll.Tally(events.StepPending) == 0)
+	noneWillBegin := r.isStopped() || r.roll.Tally(events.StepPending) == 0
+	return len(r.inHand()) == 0 && noneWillBegin
 }
+
+// isStopped reports whether a fault or an order keeps further targets from beginning.
+func (r *RollRun) isStopped() bool { return r.fault != nil || r.roll.State.Ended() }
 
 // isTidy reports whether all has been undone that this command can undo.
 func (r *RollRun) isTidy() bool {
@@ -91,8 +94,10 @@ func (r *RollRun) end() {
 		r.readOnceMore()
 		return
 	}
+	if len(r.tasks) > 0 {
+		return
+	}
 	switch {
-	case len(r.tasks) > 0:
 	case outcome == nil && r.roll.Terms.PostDrain != "" && !r.ending.reinspected:
 		r.inspectAgain()
 	case r.roll.State.Ended():
@@ -144,7 +149,8 @@ func (r *RollRun) unread() (indexes []int) {
 }
 
 func (r *RollRun) mayFinish() bool {
-	return (r.ending.membersRead || !r.command.BySelector) && len(r.unread()) == 0
+	membersKnown := r.ending.membersRead || !r.command.BySelector
+	return membersKnown && len(r.unread()) == 0
 }
 
 // readOnceMore reads the selector, and each target that exit 0 speaks for.
@@ -177,21 +183,30 @@ func (r *RollRun) lastLook(subject int, needs RollNeeds, seen func(RollSight)) {
 		if result.Err != nil {
 			r.ending.since = cmp.Or(r.ending.since, result.BeganAt)
 		}
+		if round != r.ending.round {
+			return
+		}
 		switch {
-		case round != r.ending.round:
 		case result.Err == nil:
 			delete(r.waits, ofMembers)
 			seen(result.Sight)
 		case optional:
 			r.sayf("nodes that have joined the selector are not listed: %v", result.Err)
 			r.ending.membersRead = true
-		case r.outlasts(&r.ending.patience, r.timeout()):
-			r.ending.forget() // what was read before the outage is old by its end
-			r.waitFor(ofMembers, "a last read of the targets: "+result.Err.Error())
 		default:
-			r.stop(r.timeout().passed("a last read of the targets failed: " + result.Err.Error()))
+			r.awaitLastRead(result.Err)
 		}
 	})
+}
+
+func (r *RollRun) awaitLastRead(err error) {
+	goesOn := r.pause(&r.ending.patience, r.timeout())
+	if !goesOn {
+		r.stop(r.timeout().passed("a last read of the targets failed: " + err.Error()))
+		return
+	}
+	r.ending.forget() // what was read before the outage is old by its end
+	r.waitFor(ofMembers, "a last read of the targets: "+err.Error())
 }
 
 func (r *RollRun) takeLastSight(i int, sight RollSight) {
@@ -223,7 +238,8 @@ func (r *RollRun) takeMembers(sight RollSight) {
 func (r *RollRun) detach() {
 	for i, t := range r.roll.Targets {
 		d := r.attempt(i).drain
-		neverClosed := t.Step == events.StepDrain && d.foundOpen && d.awaitsHook && d.preDrain == nil
+		hookHasNotEnded := d.awaitsHook && d.preDrain == nil
+		neverClosed := t.Step == events.StepDrain && d.foundOpen && hookHasNotEnded
 		if neverClosed && t.Closed {
 			r.log(events.RollFact{Type: events.TargetOpen, Target: i})
 		}

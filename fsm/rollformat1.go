@@ -86,8 +86,10 @@ func (all Rolls) Get(id string) *Roll {
 
 // Permits returns why the event cannot come next, or nil.
 func (all Rolls) Permits(e events.RollEvent) error {
-	switch r := all.Get(e.Roll); {
-	case e.Change == events.RollOpen && (r != nil || e.Terms == nil || len(e.Targets) == 0):
+	r := all.Get(e.Roll)
+	canOpen := r == nil && e.Terms != nil && len(e.Targets) > 0
+	switch {
+	case e.Change == events.RollOpen && !canOpen:
 		return fmt.Errorf("the opening of roll %s is malformed, or not its first", e.Roll)
 	case e.Change == events.RollOpen:
 		return nil
@@ -107,9 +109,14 @@ func (all *Rolls) Apply(e events.RollEvent) *Roll {
 			Targets: slices.Clone(e.Targets), StartedAt: e.At, UpdatedAt: e.At, Count: 1, Changed: 1}
 		*all = append(*all, r)
 		return r
-	} else if r == nil {
-		return nil
 	}
+	if r != nil {
+		r.apply(e)
+	}
+	return r
+}
+
+func (r *Roll) apply(e events.RollEvent) {
 	state, err := r.next(e)
 	if err != nil || e.N != r.Count+1 {
 		r.Damaged = true
@@ -118,9 +125,8 @@ func (all *Rolls) Apply(e events.RollEvent) *Roll {
 		if !state.Ended() {
 			state = events.RollFailed
 		}
-	} else if copy(r.Targets[e.From:], e.Targets); e.Change == events.RollAttach {
-		r.Run = e.Run
-		r.Terms = *e.Terms
+	} else {
+		r.takeProgress(e)
 	}
 	r.Count = e.N
 	r.UpdatedAt = e.At
@@ -129,7 +135,14 @@ func (all *Rolls) Apply(e events.RollEvent) *Roll {
 		r.Reason = e.Reason
 		r.Changed = e.N
 	}
-	return r
+}
+
+func (r *Roll) takeProgress(e events.RollEvent) {
+	copy(r.Targets[e.From:], e.Targets)
+	if e.Change == events.RollAttach {
+		r.Run = e.Run
+		r.Terms = *e.Terms
+	}
 }
 
 // Clone returns a copy that later events do not change.
@@ -174,7 +187,8 @@ func (r *Roll) Facts() []events.RollFact {
 		fact.Run = r.Run
 		fact.At = r.UpdatedAt
 	}
-	facts[0].At, facts[0].By = r.StartedAt, r.By
+	facts[0].At = r.StartedAt
+	facts[0].By = r.By
 	return facts
 }
 
@@ -184,12 +198,15 @@ func (r *Roll) upgraded(t events.RollTarget) events.RollTarget {
 		t.Drains = []string{t.Drain}
 	}
 	restored := r.Terms.Restore && isPast(r.Terms, t.Step, events.StepRestore)
-	taken := Begun(t.Step) || t.Drain != "" && t.Step != events.StepSetAside
+	drained := t.Drain != "" && t.Step != events.StepSetAside
+	taken := Begun(t.Step) || drained
 	t.Closed = taken && !restored && closable(t.Target)
 	t.Owed = t.Closed
 	t.StaysAside = t.Step == events.StepSetAside
+	if r.Terms.PostDrain == "" {
+		return t
+	}
 	switch {
-	case r.Terms.PostDrain == "":
 	case isPast(r.Terms, t.Step, events.StepPostDrain):
 		t.Hook = events.HookPassed
 	case t.Step == events.StepPostDrain && t.Error == "":

@@ -16,8 +16,10 @@ import (
 // Deprecated: RollMachine decides that.
 func ResumeAt(terms events.RollTerms, step events.RollStep, failed bool) events.RollStep {
 	wanted := wantedSteps(terms)
-	switch redrain := step == events.StepDrain || step == events.StepPostDrain; {
-	case step == events.StepDone && !FollowsUp(terms), failed && (redrain || step == events.StepSetAside):
+	redrain := step == events.StepDrain || step == events.StepPostDrain
+	unproven := redrain || step == events.StepSetAside
+	switch {
+	case step == events.StepDone && !FollowsUp(terms), failed && unproven:
 		return events.StepPending
 	case redrain:
 		return events.StepDrain
@@ -46,7 +48,8 @@ type FleetNode struct {
 // Handler returns another roll whose command has that target in hand, and will follow its drain up.
 func (all Rolls) Handler(r *Roll, uid string, attached map[string]bool) (*Roll, events.RollStep) {
 	for _, other := range all {
-		if other.ID == r.ID || !attached[other.ID] || !FollowsUp(other.Terms) || !FollowsUp(r.Terms) {
+		bothFollowUp := FollowsUp(other.Terms) && FollowsUp(r.Terms)
+		if other.ID == r.ID || !attached[other.ID] || !bothFollowUp {
 			continue
 		}
 		for _, t := range other.Targets {
@@ -63,7 +66,7 @@ func (all Rolls) Handler(r *Roll, uid string, attached map[string]bool) (*Roll, 
 // Deprecated: RollRun decides that.
 func (all Rolls) Admits(r *Roll, i int, fleet Fleet) string {
 	target := r.Targets[i]
-	busy := 0
+	var busy int
 	for _, t := range r.Targets {
 		if !Begun(t.Step) {
 			continue
@@ -94,7 +97,8 @@ func (all Rolls) downLimit(r *Roll, uid string, fleet Fleet) string {
 	limit := r.Terms.MaxDown
 	if limit == 0 {
 		return ""
-	} else if r.Terms.MaxDownPercent {
+	}
+	if r.Terms.MaxDownPercent {
 		limit = max(len(fleet.Nodes)*limit/100, 1)
 	}
 	down := map[string]string{}
@@ -109,7 +113,10 @@ func (all Rolls) downLimit(r *Roll, uid string, fleet Fleet) string {
 		}
 		for _, t := range other.Targets {
 			// A node that its hook has deleted or replaced is still missing from its own roll's count.
-			if _, counted := fleet.Nodes[t.UID]; Begun(t.Step) && (counted || other.Key == r.Key && other.Site.Same(r.Site)) {
+			_, inFleet := fleet.Nodes[t.UID]
+			sameCommand := other.Key == r.Key && other.Site.Same(r.Site)
+			counted := inFleet || sameCommand
+			if Begun(t.Step) && counted {
 				down[t.UID] = t.Target.String() + " in roll " + other.ID
 			}
 		}

@@ -82,7 +82,8 @@ func (r *RollRun) permitHook(i int, t events.RollTarget, sight RollSight, readAt
 	if !a.hook.logged {
 		a.hook.before = t.Hook
 	}
-	switch why := cmp.Or(BackAtWork(t, sight), r.unwatched(a, t, sight)); {
+	why := cmp.Or(BackAtWork(t, sight), r.unwatched(a, t, sight))
+	switch {
 	case why != "":
 		r.drainAgain(i, why, a.hook.before)
 	case !sight.Found && t.Target.Kind.IsMachine():
@@ -91,12 +92,12 @@ func (r *RollRun) permitHook(i int, t events.RollTarget, sight RollSight, readAt
 		a.held = false
 	case r.roll.Terms.ExpectReboot && sight.Boot == "":
 		r.tryAgain(i, fmt.Errorf("%s reports no boot ID, so a reboot could not be seen", r.name(i)))
-	case r.isTooSlow(a, r.timeout()):
-		r.fail(i, r.timeout().passed(tooSlow))
 	default:
-		a.retryAt = time.Time{}
-		a.permit.grant(readAt)
-		r.beginHook(i, t, sight)
+		failed := r.failIfTooSlow(i, r.timeout())
+		if !failed {
+			a.permitNow(readAt)
+			r.beginHook(i, t, sight)
+		}
 	}
 }
 

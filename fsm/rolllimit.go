@@ -93,9 +93,12 @@ func (r *RollRun) downNodes(t events.RollTarget, nodes []RollPoolNode, others []
 	}
 	hasSpare := slices.ContainsFunc(nodes, func(node RollPoolNode) bool { return r.isNew(node) && node.Ready })
 	for i, own := range r.roll.Targets {
-		unreplaced := r.roll.Terms.ExpectReplacement && own.Closed && own.Hook != "" && !counted[own.UID]
+		if own.UID == t.UID {
+			continue
+		}
+		endedByHook := own.Closed && own.Hook != "" && !counted[own.UID]
+		unreplaced := r.roll.Terms.ExpectReplacement && endedByHook
 		switch {
-		case own.UID == t.UID:
 		case Begun(own.Step) && !r.attempt(i).failed: // also one that its hook has deleted
 			down[own.UID] = r.name(i) + " in roll " + r.roll.ID
 		case unreplaced && !hasSpare:

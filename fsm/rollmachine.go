@@ -119,7 +119,8 @@ func (r *RollMachine) after(fact events.RollFact) (next RollMachine, target *eve
 }
 
 func opened(fact events.RollFact) (RollMachine, error) {
-	if fact.Type != events.RollOpen || fact.Identity == nil || fact.Terms == nil || fact.Identity.ID != fact.Roll {
+	namesItself := fact.Identity != nil && fact.Identity.ID == fact.Roll
+	if fact.Type != events.RollOpen || fact.Terms == nil || !namesItself {
 		return RollMachine{}, fmt.Errorf("there is no roll %s; allclear roll list shows them", fact.Roll)
 	}
 	return RollMachine{
@@ -135,9 +136,10 @@ var fromAnyone = []events.RollChange{
 }
 
 func (r *RollMachine) admitsWriter(fact events.RollFact) error {
-	tidies := fact.Type == events.RollUntaint || fact.Type == events.RollLose
+	if fact.Type == events.RollUntaint || fact.Type == events.RollLose {
+		return nil
+	}
 	switch {
-	case tidies:
 	case r.Damage != "":
 		return r.Damaged()
 	case r.CarriedOnAs != "":
@@ -240,7 +242,8 @@ func (r *RollMachine) changedTarget(fact events.RollFact) (*events.RollTarget, e
 	begins := fact.Type == events.TargetAdmit && target.Step == events.StepPending
 	isCarriedThrough := r.State == events.RollAborted && Begun(target.Step)
 	skipsInVain := fact.Type == events.TargetSkip && !r.Resumable() && !isCarriedThrough
-	if begins && r.State != events.RollRunning || skipsInVain {
+	beginsInVain := begins && r.State != events.RollRunning
+	if beginsInVain || skipsInVain {
 		return nil, fmt.Errorf("roll %s is %s", r.ID, r.State)
 	}
 	target, err := r.afterFact(target, fact)
@@ -250,7 +253,8 @@ func (r *RollMachine) changedTarget(fact events.RollFact) (*events.RollTarget, e
 // Obeys reports whether the roll already stands as the order would have it.
 func (r *RollMachine) Obeys(order events.RollFact) bool {
 	if order.Type == events.TargetSkip {
-		return order.Target >= 0 && order.Target < len(r.Targets) && r.Targets[order.Target].Skipped && r.Targets[order.Target].StaysAside
+		exists := order.Target >= 0 && order.Target < len(r.Targets)
+		return exists && r.Targets[order.Target].Skipped && r.Targets[order.Target].StaysAside
 	}
 	if r.State == events.RollFailed && order.Type != events.RollAbort {
 		return order.Type == events.RollPause && r.Pause != ""
@@ -282,7 +286,8 @@ func (r *RollMachine) Damaged() error {
 
 // Resumable reports whether a command could carry the roll on.
 func (r *RollMachine) Resumable() bool {
-	return r.CarriedOnAs == "" && (!r.State.Ended() || r.State == events.RollFailed)
+	unfinished := !r.State.Ended() || r.State == events.RollFailed
+	return unfinished && r.CarriedOnAs == ""
 }
 
 // Settled reports whether the roll will never act again, and no other roll can inherit from it.
@@ -307,8 +312,10 @@ func (r *RollMachine) Debts() (debts []RollDebt) {
 	}
 	for i, target := range r.Targets {
 		// What a log has lost may have paid the debt, and without a drain nothing tells its closing from a later one.
-		doubtful := r.Damage != "" && target.Drain == ""
-		reopens := (r.Terms.Restore && target.Owed || owesReopening(target)) && !doubtful
+		mayBePaid := r.Damage != "" && target.Drain == ""
+		owesRestore := r.Terms.Restore && target.Owed
+		owes := owesRestore || owesReopening(target)
+		reopens := owes && !mayBePaid
 		if reopens || r.Tainted {
 			debts = append(debts, RollDebt{Roll: r.ID, Index: i, Target: target, Reopen: reopens, Taint: r.Tainted})
 		}

@@ -17,7 +17,8 @@ func takenUp(t events.RollTarget, before, terms events.RollTerms) events.RollTar
 		return t
 	}
 	lacksHook := terms.PostDrain != "" && t.Hook != events.HookPassed
-	doneAgain := t.Step == events.StepDone && (lacksHook || !FollowsUp(terms))
+	needsNewVerdict := lacksHook || !FollowsUp(terms)
+	doneAgain := t.Step == events.StepDone && needsNewVerdict
 	triedAgain := t.Step == events.StepSetAside && !t.StaysAside
 	switch {
 	case triedAgain && t.Hook == events.HookPassed && FollowsUp(terms):
@@ -44,14 +45,22 @@ var checks = []events.RollStep{events.StepReboot, events.StepNewNode, events.Ste
 // unpassed adds the checks of a hook that the target has yet to pass, and that the new terms leave out.
 func unpassed(t events.RollTarget, before, terms events.RollTerms) []events.RollStep {
 	steps := slices.Clone(t.Unpassed)
+	if t.Hook != events.HookPassed {
+		return steps
+	}
 	for _, check := range checks {
-		isAhead := t.Step == events.StepSetAside || Begun(t.Step) && t.Step != events.StepDrain && !isPast(before, t.Step, check)
+		isAhead := t.Step == events.StepSetAside || headsFor(before, t.Step, check)
 		isDropped := wantedSteps(before)[check] && !wantedSteps(terms)[check]
-		if t.Hook == events.HookPassed && isAhead && isDropped && !slices.Contains(steps, check) {
+		if isAhead && isDropped && !slices.Contains(steps, check) {
 			steps = append(steps, check)
 		}
 	}
 	return steps
+}
+
+// headsFor reports whether a target in the step is past its drain, and has yet to get past the check.
+func headsFor(terms events.RollTerms, step, check events.RollStep) bool {
+	return Begun(step) && step != events.StepDrain && !isPast(terms, step, check)
 }
 
 // owedCheck returns the first check that the target has gone past without passing, and that the terms ask for again.
@@ -60,8 +69,7 @@ func owedCheck(t events.RollTarget, terms events.RollTerms) (events.RollStep, bo
 		return "", false
 	}
 	for _, check := range checks {
-		isAhead := Begun(t.Step) && t.Step != events.StepDrain && !isPast(terms, t.Step, check)
-		if slices.Contains(t.Unpassed, check) && wantedSteps(terms)[check] && !isAhead {
+		if slices.Contains(t.Unpassed, check) && wantedSteps(terms)[check] && !headsFor(terms, t.Step, check) {
 			return check, true
 		}
 	}

@@ -97,8 +97,15 @@ type patience struct {
 // NewRollRun takes a roll that the command has just opened or attached to. Debts are those of other rolls.
 func NewRollRun(roll *RollMachine, command RollCommand, debts []RollDebt, now time.Time) *RollRun {
 	return &RollRun{
-		roll: roll, command: command, now: now, progressedAt: now, admission: admission{debts: debts}, ending: ending{clear: map[int]bool{}},
-		tasks: map[int]*runningTask{}, waits: map[int]string{}, attempts: map[int]*attempt{},
+		roll:         roll,
+		command:      command,
+		now:          now,
+		progressedAt: now,
+		tasks:        map[int]*runningTask{},
+		waits:        map[int]string{},
+		attempts:     map[int]*attempt{},
+		admission:    admission{debts: debts},
+		ending:       ending{clear: map[int]bool{}},
 	}
 }
 
@@ -112,7 +119,8 @@ func (r *RollRun) Unlogged(now time.Time) (events.RollFact, bool) {
 		fact.N = r.roll.Count + 1
 		fact.At = now.UTC()
 		fact.Run = r.command.Run
-		overtaken := r.roll.Permits(fact) != nil || fact.Type == events.RollFinish && !r.mayFinish()
+		finishesTooSoon := fact.Type == events.RollFinish && !r.mayFinish()
+		overtaken := r.roll.Permits(fact) != nil || finishesTooSoon
 		if !overtaken {
 			return fact, true
 		}
@@ -182,7 +190,8 @@ func (r *RollRun) Report(result RollResult, now time.Time) {
 	delete(r.tasks, task.ID)
 	overtaken := task.Index >= 0 && task.Target.Step != r.stepOf(task.Index)
 	onlyPrepares := task.Kind == TaskLook || task.Kind == TaskHold
-	worthLogging := result.Err == nil && !onlyPrepares && (!overtaken || task.Kind == TaskOpen)
+	stillMatters := !overtaken || task.Kind == TaskOpen
+	worthLogging := result.Err == nil && !onlyPrepares && stillMatters
 	if !task.stopped || worthLogging {
 		task.handle(result)
 	}
@@ -191,16 +200,8 @@ func (r *RollRun) Report(result RollResult, now time.Time) {
 // Next returns what to do now.
 func (r *RollRun) Next(now time.Time) RollWork {
 	r.advanceTo(now)
-	switch {
-	case len(r.unlogged) > 0:
-	case r.roll.Damage != "":
-		r.giveUp(r.roll.Damaged())
-	case r.roll.Run != r.command.Run || r.roll.CarriedOnAs != "":
-		r.giveUp(ErrSuperseded)
-	case r.interrupted:
-		r.detach()
-	default:
-		r.reconcile()
+	if len(r.unlogged) == 0 {
+		r.decide()
 	}
 	work := r.work
 	r.work = RollWork{}
@@ -212,6 +213,19 @@ func (r *RollRun) Next(now time.Time) RollWork {
 		work.WakeAt = latest
 	}
 	return work
+}
+
+func (r *RollRun) decide() {
+	switch {
+	case r.roll.Damage != "":
+		r.giveUp(r.roll.Damaged())
+	case r.roll.Run != r.command.Run || r.roll.CarriedOnAs != "":
+		r.giveUp(ErrSuperseded)
+	case r.interrupted:
+		r.detach()
+	default:
+		r.reconcile()
+	}
 }
 
 func (r *RollRun) reconcile() {
@@ -335,7 +349,8 @@ func (r *RollRun) start(task RollTask, handle func(RollResult)) {
 // isBusy reports whether a task of the subject runs. Following a drain goes on beside the others.
 func (r *RollRun) isBusy(subject int) bool {
 	for _, task := range r.tasks {
-		if task.Index == subject && (task.Kind != TaskFollow || task.stopped) {
+		onlyFollows := task.Kind == TaskFollow && !task.stopped
+		if task.Index == subject && !onlyFollows {
 			return true
 		}
 	}

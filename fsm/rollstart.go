@@ -57,9 +57,11 @@ func SameRoll(command, roll events.RollIdentity) bool {
 	// A service's name is bound to one cluster, so it gives no site.
 	sameSite := roll.Site.Same(command.Site) || roll.Site.Endpoint == "" || command.Site.Endpoint == ""
 	if command.Name != "" {
-		return sameSite && (command.Name == roll.Name || command.Name == roll.ID)
+		sameName := command.Name == roll.Name || command.Name == roll.ID
+		return sameSite && sameName
 	}
-	return sameSite && roll.Name == "" && roll.Key == command.Key && roll.Pods == command.Pods
+	sameCommand := roll.Key == command.Key && roll.Pods == command.Pods
+	return sameSite && roll.Name == "" && sameCommand
 }
 
 // Start is the rule for "is this the same roll?". Earlier is the latest that the command means, or nil, and live
@@ -70,9 +72,11 @@ func (c RollCommand) Start(earlier *RollMachine, live bool, now time.Time) (Roll
 	}
 	named := c.Identity.Name != ""
 	forgotten := !named && now.Sub(earlier.UpdatedAt) >= RollResumeWindow
-	over := !named && (earlier.Reported || earlier.State == events.RollAborted || earlier.CarriedOnAs != "")
+	concluded := earlier.Reported || earlier.State == events.RollAborted || earlier.CarriedOnAs != ""
+	over := !named && concluded
+	doneOnlyOnce := named || FollowsUp(c.Terms)
 	switch {
-	case live && (named || FollowsUp(c.Terms)):
+	case live && doneOnlyOnce:
 		return 0, fmt.Errorf("another command, run by %s, is running roll %s; allclear roll status %[2]s shows it", earlier.By, earlier.ID)
 	case live, c.Restart, forgotten, over: // two commands that only drain share each drain
 		return StartAfresh, nil
@@ -84,7 +88,7 @@ func (c RollCommand) Start(earlier *RollMachine, live bool, now time.Time) (Roll
 		return 0, fmt.Errorf("%w; choose another --name, or give --restart to do every target again", earlier.aborted())
 	case earlier.State == events.RollComplete && c.Terms.PostDrain != "" && earlier.Terms.PostDrain == "":
 		return 0, fmt.Errorf("roll %s is complete, and ran no post-drain hook; choose another --name, or %w", earlier.ID, ErrRollMisused)
-	case earlier.State == events.RollComplete && (named || FollowsUp(c.Terms)):
+	case earlier.State == events.RollComplete && doneOnlyOnce:
 		return StartDone, nil
 	case earlier.State == events.RollComplete:
 		return StartAfresh, nil
@@ -185,7 +189,8 @@ func (r *RollMachine) SpeaksFor(t events.RollTarget) bool {
 		failedAfterHook := Begun(t.Step) && t.Hook == events.HookPassed && t.Error != ""
 		return failedAfterHook && t.Closed && !r.Terms.ExpectReplacement
 	}
-	return r.Terms.PostDrain == "" || t.LeftEmpty && r.State != events.RollComplete
+	emptyInUnfinishedRoll := t.LeftEmpty && r.State != events.RollComplete
+	return r.Terms.PostDrain == "" || emptyInUnfinishedRoll
 }
 
 // Confirm is the rule for "is a complete roll still all that the selector picks?". Without a hook, the caller would
@@ -210,8 +215,7 @@ func (c RollCommand) Confirm(complete *RollMachine, members []events.RollTarget)
 func (r *RollMachine) hasDone(node events.RollTarget) bool {
 	return slices.ContainsFunc(r.Targets, func(t events.RollTarget) bool {
 		finished := t.Step == events.StepDone && keyOf(t.Target) == keyOf(node.Target)
-		replaced := t.Replacement != nil && t.Replacement.UID == node.UID
-		return finished || replaced
+		return finished || isReplacedBy(t, node.UID)
 	})
 }
 
@@ -270,7 +274,8 @@ func (r *RollMachine) Tell(fact events.RollFact, describe func(events.Target) st
 		targets = r.Targets[fact.Target : fact.Target+1]
 	}
 	for _, t := range targets {
-		switch name := describe(t.Target); t.Step {
+		name := describe(t.Target)
+		switch t.Step {
 		case events.StepLeftOut:
 			lines = append(lines, name+" is left out: "+t.Reason)
 		case events.StepSetAside:
@@ -284,7 +289,10 @@ func (r *RollMachine) Tell(fact events.RollFact, describe func(events.Target) st
 
 // sameMachine goes by UID. Pods that are picked by a selector alone have none of their own.
 func sameMachine(a, b events.RollTarget) bool {
-	return a.UID == b.UID && a.UID != "" && (closable(a.Target) || a.Target == b.Target)
+	if a.UID == "" || a.UID != b.UID {
+		return false
+	}
+	return closable(a.Target) || a.Target == b.Target
 }
 
 func fewOf(names []string) string {

@@ -41,6 +41,7 @@ func (r *RollMachine) Stuck(command RollCommandState, stuckAfter time.Duration, 
 	}
 	absent := !command.AbsentSince.IsZero()
 	leftDown := func(t events.RollTarget) bool { return t.Closed && t.Step != events.StepDone && isDown(t) }
+	awayTooLong := command.Alerted || now.Sub(command.AbsentSince) >= lostAfter
 	rerun := "run its command again with --name " + r.ID
 	switch {
 	case r.State == events.RollFailed:
@@ -52,7 +53,8 @@ func (r *RollMachine) Stuck(command RollCommandState, stuckAfter time.Duration, 
 			}
 		}
 	case absent && command.Succeeded && !slices.ContainsFunc(r.Targets, leftDown):
-	case absent && (command.Alerted || now.Sub(command.AbsentSince) >= lostAfter):
+		return stuck // another roll has done its work
+	case absent && awayTooLong:
 		stuck.Since = command.AbsentSince
 		for _, t := range r.atTheFront() {
 			stuck.add(events.ReasonRollUnattended, t, "the roll has lost its command, with %s in the step %s; %s, or end it with allclear roll abort %s",

@@ -48,7 +48,7 @@ type RollTask struct {
 	Limit time.Duration
 
 	Needs RollNeeds
-	// Last is set if no other target waits for its turn.
+	// Last is set if no other target has yet to begin.
 	Last     bool
 	Revision uint64
 	Holds    []RollHold

@@ -96,12 +96,23 @@ func (r *RollRun) startPermitted(task RollTask, handle func(RollResult)) bool {
 	return true
 }
 
-// isTooSlow reports whether the step's permits have kept running out for longer than the limit allows.
-func (r *RollRun) isTooSlow(a *attempt, l limit) bool {
+// failIfTooSlow fails a step whose permits have kept running out for longer than the limit allows.
+func (r *RollRun) failIfTooSlow(i int, l limit) (failed bool) {
+	a := r.attempt(i)
 	if a.permit.misses <= maxTries {
 		return false
 	}
-	return !r.outlasts(&a.patience, l)
+	goesOn := r.pause(&a.patience, l)
+	if !goesOn {
+		r.fail(i, l.passed(tooSlow))
+	}
+	return !goesOn
+}
+
+// permitNow lets the step's task begin with no pause, on the strength of a read.
+func (a *attempt) permitNow(readAt time.Time) {
+	a.retryAt = time.Time{}
+	a.permit.grant(readAt)
 }
 
 // isDue reports whether a pause is over, and else has the driver wake when it is.
@@ -119,8 +130,8 @@ func (r *RollRun) wakeAt(at time.Time) {
 	}
 }
 
-// outlasts pauses the wait, and reports whether its limit allows it to go on.
-func (r *RollRun) outlasts(p *patience, l limit) bool {
+// pause puts the wait's next try off, and reports whether its limit allows one.
+func (r *RollRun) pause(p *patience, l limit) (goesOn bool) {
 	p.since = cmp.Or(p.since, r.now)
 	p.retryAt = r.now.Add(pollInterval)
 	return l.after == 0 || r.now.Sub(p.since) <= l.after
@@ -139,7 +150,8 @@ func (r *RollRun) waitFor(subject int, what string) {
 
 // await names what a target's step lacks, or fails the step once its limit has passed.
 func (r *RollRun) await(i int, what, why string, l limit) {
-	if !r.outlasts(&r.attempt(i).patience, l) {
+	goesOn := r.pause(&r.attempt(i).patience, l)
+	if !goesOn {
 		r.fail(i, l.passed(why))
 		return
 	}

@@ -110,7 +110,8 @@ func (r *Replica) prune(ctx context.Context) {
 	r.beforePruning()
 	pruning := archive.Pruning{Cluster: r.engine.Cluster, Cutoff: time.Now().Add(-r.Retain), Keep: r.engine.StillSpeaks}
 	removed, err := archive.Prune(ctx, r.store, pruning)
-	if ctx.Err() == nil && (removed > 0 || err != nil) {
+	isNews := removed > 0 || err != nil
+	if isNews && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Err(err).Int("drains", removed).Msg("removed finished drains past their retention")
 	}
 }

@@ -115,6 +115,7 @@ func (r *run) step() {
 	}
 	recorded := w != nil && !w.deleted
 	deleted := w != nil && w.deleted
+	unreported := recorded && !w.Reported
 	switch n := r.random.IntN(200); {
 	case n < 60:
 		e.watch()
@@ -142,7 +143,7 @@ func (r *run) step() {
 		c.update(w)
 	case n < 194 && deleted && len(c.workloads) < 8: // a namesake that tolerates the cordon
 		c.start(w.Name)
-	case n == 194 && c.cutOff && recorded && !w.Reported:
+	case n == 194 && c.cutOff && unreported:
 		w.WrittenOff = true
 		c.update(w)
 	case n == 195 && !c.cutOff:

@@ -50,10 +50,9 @@ func (r *Roll) sayBeginning(b beginning) {
 	case b.how == fsm.StartDone:
 		r.sayf("roll %s is complete already, so nothing is done; --restart would do every target again", status.ID)
 		return
-	case r.Unrecorded:
-	case b.how == fsm.StartAttached:
+	case b.how == fsm.StartAttached && !r.Unrecorded:
 		r.sayf("resumed roll %s: %d of %d done", status.ID, status.Done, status.Total)
-	default:
+	case !r.Unrecorded:
 		r.sayf("roll %s: %d of %d done", status.ID, status.Done, status.Total)
 	}
 	for _, target := range status.Targets {
@@ -111,7 +110,8 @@ func (r *Roll) newDriver(b beginning) *driver {
 func (d *driver) drive(ctx context.Context) error {
 	logging, stopLogging := pace.Outlast(ctx, lastWrites)
 	defer stopLogging()
-	defer d.keepLease(logging)()
+	leave := d.keepLease(logging)
+	defer leave()
 	d.interruption = ctx.Done()
 	for {
 		d.noticeInterruption(ctx)
@@ -135,7 +135,8 @@ func (d *driver) log(ctx context.Context) error {
 		d.outage = ""
 		return nil
 	}
-	if port.IsPermanent(err) || errors.As(err, new(*wire.UsageError)) || errors.Is(err, wire.ErrUnknownRoll) || ctx.Err() != nil {
+	refused := port.IsPermanent(err) || errors.As(err, new(*wire.UsageError)) || errors.Is(err, wire.ErrUnknownRoll)
+	if refused || ctx.Err() != nil {
 		return err
 	}
 	outage := "the log of the roll: " + err.Error()

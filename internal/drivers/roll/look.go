@@ -144,8 +144,10 @@ func (l *looking) machine(ctx context.Context) error {
 
 // forecast reads what a drain would stop, and all that there is to know of a target that is no machine.
 func (l *looking) forecast(ctx context.Context) error {
-	isMachine := l.target.Target.Kind.IsMachine()
-	needed := isMachine && l.needs.Workloads && l.sight.Found || !isMachine && l.needs.Target
+	needed := l.needs.Target
+	if l.target.Target.Kind.IsMachine() {
+		needed = l.needs.Workloads && l.sight.Found
+	}
 	if !needed {
 		return nil
 	}
@@ -166,7 +168,8 @@ func (l *looking) forecast(ctx context.Context) error {
 	isKnown := presence.Open || presence.Closed // an older service cannot ask
 	sight.Unlisted = wasListed && isKnown && !presence.Listed
 	sight.Open = sight.Open || presence.Open
-	sight.Closed = !sight.Open && (sight.Closed || presence.Closed)
+	seenClosed := sight.Closed || presence.Closed
+	sight.Closed = seenClosed && !sight.Open
 	for i, name := range forecast.Stops {
 		workload := fsm.RollWorkload{Name: name}
 		if i < len(presence.UIDs) {
@@ -234,7 +237,8 @@ func (l *looking) searchWhoClosed(ctx context.Context) error {
 	query := wire.Query{Cluster: l.Rolls.Cluster, Target: events.Target{Kind: target.Kind, Namespace: target.Namespace, Name: target.Name}}
 	ids, _, err := wire.FindAll(ctx, auditor, query)
 	for _, id := range ids {
-		if told, err := l.askWhoClosed(ctx, id); told || err != nil {
+		told, err := l.askWhoClosed(ctx, id)
+		if told || err != nil {
 			return err
 		}
 	}

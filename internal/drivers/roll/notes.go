@@ -99,8 +99,11 @@ func (r *Roll) recall(ctx context.Context, fresh []events.RollTarget) ([]events.
 func (r *Roll) noted(fresh events.RollTarget, drain string, log []events.Event) events.RollTarget {
 	target := fresh
 	for _, event := range log {
-		switch note := event.Hook; {
-		case note == nil || note.Batch != r.Identity.Key:
+		note := event.Hook
+		if note == nil || note.Batch != r.Identity.Key {
+			continue
+		}
+		switch {
 		case note.Stage == events.BatchClosed:
 			target = fresh
 		case note.Error != "":

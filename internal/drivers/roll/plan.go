@@ -1,4 +1,5 @@
-// Package roll drives a roll: it does the tasks that package fsm asks for, and logs what comes of them. It decides nothing.
+// Package roll drives a roll: it does the tasks that package fsm asks for, and logs what comes of them.
+// It also turns a command's flags into a roll's terms.
 package roll
 
 import (

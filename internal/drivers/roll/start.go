@@ -341,28 +341,21 @@ func (r *Roll) sayOverlap(own, other *fsm.RollMachine) {
 }
 
 // resume takes the earlier roll over, or copies it under a new ID.
-func (r *Roll) resume(ctx context.Context, earlier *fsm.RollMachine, how fsm.RollStart) (b beginning, _ error) {
+func (r *Roll) resume(ctx context.Context, earlier *fsm.RollMachine, how fsm.RollStart) (b beginning, err error) {
 	b.how = how
 	roll := earlier
-	draft := earlier.Clone()
 	var facts []events.RollFact
 	if how == fsm.StartCarriedOn {
-		opening, err := r.opening(ctx, earlier, earlier.Targets)
+		roll = &fsm.RollMachine{}
+		facts, err = r.copyOf(ctx, earlier)
 		if err != nil {
 			return b, err
 		}
-		opening.Identity.Resumes = earlier.ID
-		opening.Terms = &earlier.Terms
-		roll = &fsm.RollMachine{}
-		draft = &fsm.RollMachine{}
-		facts = []events.RollFact{opening}
-		if earlier.Pause != "" {
-			facts = append(facts, events.RollFact{N: 2, Type: events.RollPause, Run: r.Run, Reason: earlier.Pause})
-		}
-		for _, fact := range facts {
-			if err := draft.Apply(fact); err != nil {
-				return b, err
-			}
+	}
+	draft := roll.Clone()
+	for _, fact := range facts {
+		if err := draft.Apply(fact); err != nil {
+			return b, err
 		}
 	}
 	more, err := r.rehearse(ctx, draft)
@@ -379,6 +372,21 @@ func (r *Roll) resume(ctx context.Context, earlier *fsm.RollMachine, how fsm.Rol
 	}
 	r.handOn(ctx, b.roll)
 	return b, nil
+}
+
+// copyOf returns the first facts of a roll that stands as the earlier one does.
+func (r *Roll) copyOf(ctx context.Context, earlier *fsm.RollMachine) ([]events.RollFact, error) {
+	opening, err := r.opening(ctx, earlier, earlier.Targets)
+	if err != nil {
+		return nil, err
+	}
+	opening.Identity.Resumes = earlier.ID
+	opening.Terms = &earlier.Terms
+	facts := []events.RollFact{opening}
+	if earlier.Pause != "" {
+		facts = append(facts, events.RollFact{N: 2, Type: events.RollPause, Run: r.Run, Reason: earlier.Pause})
+	}
+	return facts, nil
 }
 
 // handOn tells the failed roll who carries it on, and takes its taints off. The next command makes up for a failure.

@@ -116,12 +116,14 @@ func (d *driver) follow(ctx context.Context, task fsm.RollTask, result *fsm.Roll
 	err := d.Operator.Follow(ctx, drain.request, drain.reply)
 	result.TimedOut = errors.Is(err, ErrTimedOut)
 	j, loadErr := d.Drains.Load(ctx, drain.reply.ID)
-	if loadErr == nil {
-		result.Harm = j.Drain.Verdict().Harm
-		result.Closed = fsm.ClosedItsTarget(j.Log)
-	} else if ctx.Err() == nil {
-		d.sayf("the roll's report lacks the harm of drain %s: %v", drain.reply.ID, loadErr)
+	if loadErr != nil {
+		if ctx.Err() == nil {
+			d.sayf("the roll's report lacks the harm of drain %s: %v", drain.reply.ID, loadErr)
+		}
+		return err
 	}
+	result.Harm = j.Drain.Verdict().Harm
+	result.Closed = fsm.ClosedItsTarget(j.Log)
 	return err
 }
 
