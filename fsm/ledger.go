@@ -74,7 +74,8 @@ func (d *Drain) stands(e *entry) bool {
 		m := d.scope.members[e.uid]
 		return e.undoing || m == nil || m.Phase == events.PhaseRunning
 	case events.ActionMigrate:
-		return unfinished && d.State().Ended() && !d.endedBeforeLoss()
+		logsUndos := d.log.rules > firstRules && !d.endedBeforeLoss()
+		return logsUndos && unfinished && d.State().Ended()
 	case events.ActionExclude:
 		return unfinished && !d.target.Gone
 	default:
@@ -203,6 +204,9 @@ func (f undoLogged) apply(d *Drain) {
 func (f undoLogged) covers(e *entry) bool {
 	if f.Of == "" {
 		return f.Kind == events.ActionRestore || isHalted(e.kind)
+	}
+	if e.kind == events.ActionMigrate && f.Of == events.ActionClose {
+		return true // reopening a node ends Nomad's drain of it
 	}
 	return e.kind == f.Of && e.uid == f.UID
 }

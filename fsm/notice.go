@@ -33,18 +33,20 @@ type ClosedMachine struct {
 // drain's log has lost, if that leaves it without a verdict.
 //
 // The standing is Draining if the machine must have an open drain, Complete if its all-clear still holds, and
-// otherwise empty. KeepsGates is set if a new drain would finish the work of the latest, and so must pass its gates.
-func Notice(machine ClosedMachine, latest *Drain, damage *events.Loss) (standing events.State, keepsGates bool) {
+// otherwise empty. A new drain gets the policy, with the gates of the latest if it would finish the work of that.
+func Notice(machine ClosedMachine, policy events.Policy, latest *Drain, damage *events.Loss) (standing events.State, _ events.Policy) {
 	if latest == nil {
-		return drainingIf(machine.showsDrain()), false
+		return drainingIf(machine.showsDrain()), policy
 	}
 	n := newNoticing(machine, latest)
-	keepsGates = n.verdict.State == events.TimedOut && !n.closedAgain()
+	if n.verdict.State == events.TimedOut && !n.closedAgain() {
+		policy = withGates(policy, latest.opened.Policy)
+	}
 	if damage != nil {
 		// Only a new drain can say whether a lost all-clear holds.
-		return drainingIf(damage.Outcome == events.Complete || machine.showsDrain()), keepsGates
+		return drainingIf(damage.Outcome == events.Complete || machine.showsDrain()), policy
 	}
-	return n.standing(), keepsGates
+	return n.standing(), policy
 }
 
 func drainingIf(needed bool) events.State {

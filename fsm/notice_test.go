@@ -108,7 +108,8 @@ func TestNotice(t *testing.T) {
 			machine: machine{Rev: again, ClosedAt: ended.Add(-time.Second), Live: live("b", events.PhaseRunning)}, latest: reopened,
 		},
 	} {
-		if got, keepsGates := fsm.Notice(c.machine, c.latest, c.damage); got != c.want || keepsGates != c.keepsGates {
+		got, policy := fsm.Notice(c.machine, events.Policy{SkipData: true}, c.latest, c.damage)
+		if keepsGates := !policy.SkipData; got != c.want || keepsGates != c.keepsGates {
 			t.Errorf("%s: got %q and keepsGates %t, want %q and %t", name, got, keepsGates, c.want, c.keepsGates)
 		}
 	}

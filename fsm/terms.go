@@ -9,13 +9,13 @@ import (
 // Several commands may share one drain. None of them loses a gate by that.
 
 // Join returns the drain's terms once a command has joined it, and whether that takes over a drain which only
-// observed. Named has those of the command's options that were typed, and are no mere defaults.
-func (d *Drain) Join(asked events.Terms, named events.Policy) (terms events.Terms, takesOver bool) {
+// observed. Waived has the default gates that the command switches off by name, and not merely by default.
+func (d *Drain) Join(asked events.Terms, waived events.Policy) (terms events.Terms, takesOver bool) {
 	terms = d.opened.Terms
 	open := terms.Policy
 	if asked.Policy.Act && !open.Act {
 		terms = asked
-		terms.Policy = withGates(asked.Policy, withWaivers(open, named))
+		terms.Policy = withGates(asked.Policy, withWaivers(open, waived))
 		return terms, true
 	}
 	// What a joiner leaves unsaid is the open drain's to say, but a batch asks for gates without naming them.

@@ -26,6 +26,7 @@ type Pointer struct {
 // Summary returns the verdict's JSON, with its lists cut to fit one message. Workloads that are
 // unproven or were killed are kept first.
 func Summary(verdict events.Verdict) ([]byte, error) {
+	verdict.Owed = nil // it changes after the outcome, and a summary does not
 	for limit := maxListed; ; limit /= 2 {
 		if len(verdict.Workloads) > limit {
 			verdict.Workloads = slices.Clone(verdict.Workloads)

@@ -53,3 +53,8 @@ func (s *Store) forgetRetired(ctx context.Context, opened events.Opened) error {
 func (s *Store) UnsettledCell(cluster string, orchestrator events.Orchestrator) port.Cell {
 	return Cell{s, serviceStream, servicePrefix + "unsettled." + wire.Digest(cluster) + "." + string(orchestrator)}
 }
+
+// OwingCell implements port.Claims.
+func (s *Store) OwingCell(cluster string, orchestrator events.Orchestrator) port.Cell {
+	return Cell{s, serviceStream, servicePrefix + "owing." + wire.Digest(cluster) + "." + string(orchestrator)}
+}

@@ -4,14 +4,11 @@ package kubernetes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -24,7 +21,6 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
@@ -53,10 +49,7 @@ type Adapter struct {
 	rehearsed atomic.Pointer[rehearsed]
 }
 
-var _ interface {
-	port.Cluster
-	port.Fleet
-} = (*Adapter)(nil)
+var _ port.Cluster = (*Adapter)(nil)
 
 // New makes no request.
 func New(config *rest.Config) (*Adapter, error) {
@@ -153,44 +146,6 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 		}
 	}
 	return resolved, kubeapi.Explain(err)
-}
-
-// Halt implements port.Cluster. Evictions end with their actor, so there are only pods to put back.
-func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
-	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
-	defer cancel()
-	_, err := actions.PutBack(ctx, a.cluster, nodeOf(opened.Target), func(_ *corev1.Pod, mark pods.Detachment) bool { return mark.Drain == opened.ID })
-	return err
-}
-
-// nodeOf returns the node that the target is, or is part of, or nothing.
-func nodeOf(target events.Target) string {
-	if target.Kind == events.KindNode {
-		return target.Name
-	}
-	return target.Node
-}
-
-// Restore implements port.Cluster.
-func (a *Adapter) Restore(ctx context.Context, target port.Resolved, _ string) (string, error) {
-	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
-	defer cancel()
-	kind, err := a.targetOf(target, events.Policy{})
-	if err != nil {
-		return "", err
-	}
-	var notes []string
-	if node := nodeOf(target.Target); node != "" {
-		notes, err = actions.PutBack(ctx, a.cluster, node, func(*corev1.Pod, pods.Detachment) bool { return true })
-	}
-	if apierrors.IsForbidden(err) && len(notes) == 0 && !strings.Contains(err.Error(), "putting back") {
-		err = nil // whoever may not list pods has detached none
-	}
-	note, fault := kind.Restore(ctx)
-	if fault != nil && len(notes) > 0 {
-		fault = fmt.Errorf("%s; %w", strings.Join(notes, "; "), fault)
-	}
-	return strings.Join(append(notes, note), "; "), errors.Join(err, kubeapi.Explain(fault))
 }
 
 // Selection returns the target for the pods that match a selector, in a namespace or on a node.

@@ -2,15 +2,12 @@ package kubernetes
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/actions"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
@@ -94,16 +91,4 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 		return nil
 	})
 	return machines, kubeapi.Explain(err)
-}
-
-// PutBack implements port.Fleet.
-func (a *Adapter) PutBack(ctx context.Context) (notes []string, err error) {
-	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
-	defer cancel()
-	for node, marks := range a.fleet.Load().Abandoned() {
-		done, fault := actions.PutBack(ctx, a.cluster, node, func(_ *corev1.Pod, mark pods.Detachment) bool { return slices.Contains(marks, mark) })
-		notes = append(notes, done...)
-		err = errors.Join(err, fault)
-	}
-	return notes, err
 }

@@ -129,28 +129,6 @@ func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port
 	return o, newActor(o), nil
 }
 
-// Halt implements port.Cluster.
-func (a *Adapter) Halt(ctx context.Context, opened events.Opened) error {
-	if opened.Target.Kind != events.KindNomadNode {
-		return nil
-	}
-	ctx, cancel := pace.Within(ctx, requestTimeout)
-	defer cancel()
-	return a.explain((&nodeScope{a, opened}).halt(ctx))
-}
-
-// Restore implements port.Cluster.
-func (a *Adapter) Restore(ctx context.Context, target port.Resolved, receipt string) (note string, err error) {
-	ctx, cancel := pace.Within(ctx, requestTimeout)
-	defer cancel()
-	if target.Target.Kind == events.KindNomadNode {
-		note, err = a.restoreNode(ctx, target.UID)
-	} else {
-		note, err = a.restoreJob(ctx, target.Target, receipt)
-	}
-	return note, a.explain(err)
-}
-
 // Forecast implements port.Cluster.
 func (a *Adapter) Forecast(ctx context.Context, target port.Resolved, policy events.Policy) (wire.Forecast, error) {
 	ctx, cancel := pace.Within(ctx, requestTimeout)

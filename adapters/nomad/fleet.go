@@ -69,6 +69,3 @@ func episode(drain *api.DrainMetadata) string { return drain.StartedAt.UTC().For
 
 // Publish implements port.Fleet. Nomad has no place for a standing.
 func (a *Adapter) Publish(context.Context, port.MachineState, port.Standing) error { return nil }
-
-// PutBack implements port.Fleet. No drain takes an allocation from its job.
-func (a *Adapter) PutBack(context.Context) ([]string, error) { return nil, nil }

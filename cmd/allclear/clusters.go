@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,11 +23,6 @@ import (
 
 var errNoKubeconfig = errors.New("no kubeconfig was found: set KUBECONFIG or --kubeconfig, or try allclear demo")
 
-type pacedCluster interface {
-	port.Cluster
-	LimitRequests(perSecond int)
-}
-
 // adapter connects by each orchestrator's own conventions, at the first call.
 func (a *app) adapter(orchestrator events.Orchestrator) (port.Cluster, error) {
 	a.mu.Lock()
@@ -36,14 +32,11 @@ func (a *app) adapter(orchestrator events.Orchestrator) (port.Cluster, error) {
 	}
 	connect := a.kubernetes
 	if orchestrator == events.Nomad {
-		connect = func() (pacedCluster, error) { return nomad.New(api.DefaultConfig()) }
+		connect = a.nomad
 	}
 	adapter, err := connect()
 	if err != nil {
 		return nil, err
-	}
-	if a.maxRequests > 0 {
-		adapter.LimitRequests(a.maxRequests)
 	}
 	if a.adapters == nil {
 		a.adapters = map[events.Orchestrator]port.Cluster{}
@@ -60,7 +53,18 @@ func (a *app) kubeconfig() clientcmd.ClientConfig {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, a.kubeOverrides())
 }
 
-func (a *app) kubernetes() (pacedCluster, error) {
+func (a *app) nomad() (port.Cluster, error) {
+	adapter, err := nomad.New(api.DefaultConfig())
+	if err != nil {
+		return nil, err
+	}
+	if a.maxRequests > 0 {
+		adapter.LimitRequests(a.maxRequests)
+	}
+	return port.WithoutExtras(adapter), nil
+}
+
+func (a *app) kubernetes() (port.Cluster, error) {
 	config, err := a.kubeconfig().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errNoKubeconfig
@@ -79,6 +83,9 @@ func (a *app) kubernetes() (pacedCluster, error) {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	adapter.NodeConditions = a.nodeConditions
+	if a.maxRequests > 0 {
+		adapter.LimitRequests(a.maxRequests)
+	}
 	return adapter, nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
@@ -13,6 +15,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/pace"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/drivers/engine"
@@ -172,13 +175,22 @@ func (s *session) load(ctx context.Context, id string) (*journal.Journal, error)
 // attend follows a drain to its outcome, and runs it unless a service does. With an error, the verdict is the latest.
 func (s *session) attend(ctx context.Context, id string, changed func(*journal.Journal, error)) (events.Verdict, error) {
 	if s.engine == nil {
-		return journal.Follow(ctx, s.store, id, changed)
+		verdict, err := journal.Follow(ctx, s.store, id, changed)
+		if err != nil {
+			return verdict, err
+		}
+		return s.awaitUndo(ctx, verdict), nil
 	}
 	following, stop := context.WithCancel(ctx)
 	defer stop()
 	ran := make(chan error, 1)
+	var undone events.Verdict
 	go func() {
-		_, err := s.engine.Run(following, id)
+		var err error
+		undone, err = s.engine.Run(following, id)
+		if errors.Is(err, engine.ErrOwed) { // the verdict shows that
+			err = nil
+		}
 		ran <- err
 		if err != nil {
 			stop()
@@ -190,8 +202,24 @@ func (s *session) attend(ctx context.Context, id string, changed func(*journal.J
 	}
 	// The outcome is announced by the engine, which must not be cut short.
 	runErr := <-ran
+	if verdict.State.Ended() && undone.State.Ended() {
+		verdict.Owed = undone.Owed
+	}
 	if runErr != nil && !errors.Is(runErr, context.Canceled) {
 		return verdict, runErr
 	}
 	return verdict, err
+}
+
+// awaitUndo gives a service a moment to undo what the drain's end has made due, so that the verdict lists only what is left.
+func (s *session) awaitUndo(ctx context.Context, verdict events.Verdict) events.Verdict {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	untried := func(change events.Change) bool { return change.Due && change.Fault == "" }
+	for slices.ContainsFunc(verdict.Owed, untried) && pace.Pause(ctx, 50*time.Millisecond) {
+		if j, err := journal.Load(ctx, s.store, verdict.ID); err == nil {
+			verdict.Owed = j.Drain.Owed()
+		}
+	}
+	return verdict
 }

@@ -215,8 +215,7 @@ func (a *alerter) holdDrain(ctx context.Context, status events.Verdict, found fi
 func (a *alerter) findCordonedNodes(ctx context.Context, replica *Replica, found findings) error {
 	s := a.service
 	adapter, err := s.Engine.Adapter(replica.orchestrator)
-	budgeted, hasBudgets := adapter.(port.Budgeted)
-	if !hasBudgets || replica.noticer == nil {
+	if err != nil || replica.orchestrator != events.Kubernetes || replica.noticer == nil {
 		return err
 	}
 	nodes := replica.noticer.closedMachines()
@@ -230,7 +229,7 @@ func (a *alerter) findCordonedNodes(ctx context.Context, replica *Replica, found
 		if _, drained := found.held[alert.Subject()]; drained {
 			continue
 		}
-		alert.Since, alert.Blockers, err = budgeted.HeldByBudgets(ctx, node)
+		alert.Since, alert.Blockers, err = adapter.HeldByBudgets(ctx, node)
 		if err != nil {
 			found.unknown[alert.Subject()] = true
 			zerolog.Ctx(ctx).Warn().Err(err).Str("node", node).Msg("cannot tell whether a budget holds a cordoned node")

@@ -18,7 +18,11 @@ import (
 	"github.com/allclear-io/allclear/internal/store/archive"
 )
 
-const pruneInterval = time.Hour
+const (
+	pruneInterval = time.Hour
+	undoInterval  = time.Second
+	maxUndoPause  = 10 * time.Second
+)
 
 // ReplicaStore is what a replica needs besides its engine's store.
 type ReplicaStore interface {
@@ -41,12 +45,12 @@ type Replica struct {
 	beforePruning func()
 }
 
-// NewReplica returns one that notices other tools' drains if it is asked to, and its cluster can show them.
+// NewReplica returns one that notices other tools' drains if it is asked to.
 func NewReplica(e *engine.Engine, store ReplicaStore, orchestrator events.Orchestrator, notice bool) (*Replica, error) {
 	adapter, err := e.Adapter(orchestrator)
 	r := &Replica{engine: e, store: store, orchestrator: orchestrator, beforePruning: func() {}}
-	if fleet, ok := adapter.(port.Fleet); ok && notice {
-		r.noticer = newNoticer(e, fleet)
+	if err == nil && notice {
+		r.noticer = newNoticer(e, adapter)
 	}
 	return r, err
 }
@@ -73,8 +77,8 @@ func (r *Replica) act(ctx context.Context) {
 	if r.noticer != nil {
 		loops.Go(func() { r.noticer.act(ctx) })
 	}
-	if r.noticer != nil && r.engine.MayAct {
-		loops.Go(func() { wait.UntilWithContext(ctx, r.putBack, time.Second) })
+	if r.engine.MayAct {
+		loops.Go(func() { r.undoWhatIsDue(ctx) })
 	}
 	if r.Retain > 0 {
 		loops.Go(func() { wait.UntilWithContext(ctx, r.prune, min(pruneInterval, r.Retain)) })
@@ -95,14 +99,28 @@ func (r *Replica) ended(verdict events.Verdict) {
 	}
 }
 
-func (r *Replica) putBack(ctx context.Context) {
-	notes, err := r.noticer.fleet.PutBack(ctx)
-	for _, note := range notes {
-		zerolog.Ctx(ctx).Info().Msg(note)
-	}
-	if err != nil && ctx.Err() == nil {
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("a pod that a gentle drain left without an owner could not be put back")
-		pace.Pause(ctx, time.Minute)
+// undoWhatIsDue pays what drains owe, through any outage, until the context ends.
+func (r *Replica) undoWhatIsDue(ctx context.Context) {
+	log := zerolog.Ctx(ctx)
+	var failures int
+	var lastFault string
+	for pace.Pause(ctx, max(undoInterval, pace.BackOff(failures, maxUndoPause))) {
+		paid, unpaid := r.engine.PayOwed(ctx, r.orchestrator)
+		undone, abandoned := r.engine.UndoAbandoned(ctx, r.orchestrator)
+		for _, note := range append(paid, undone...) {
+			log.Info().Msg(note)
+		}
+		err := errors.Join(unpaid, abandoned)
+		if err == nil || ctx.Err() != nil {
+			failures = 0
+			lastFault = ""
+			continue
+		}
+		if err.Error() != lastFault {
+			log.Warn().Err(err).Msg("a drain's change could not be undone, and allclear keeps trying")
+		}
+		failures++
+		lastFault = err.Error()
 	}
 }
 

@@ -93,7 +93,7 @@ func (s *supervisor) run(ctx context.Context, id string) {
 	switch {
 	case ctx.Err() != nil:
 		s.drop(id)
-	case err == nil:
+	case err == nil, errors.Is(err, engine.ErrOwed): // the replica keeps trying that
 		log.Info().Stringer("target", verdict.Target).Str("state", string(verdict.State)).Msg("drain ended")
 		s.unopened.Delete(id)
 		s.ended(verdict)

@@ -12,19 +12,22 @@ import (
 // watchedCluster is a real adapter. It shows the oracle when each final read is made, and for which drain each request is.
 type watchedCluster struct {
 	port.Cluster
-	port.Fleet
 	process *process
 }
 
-// watchedKubernetes adds what only rolls use.
-type watchedKubernetes struct {
-	watchedCluster
-	port.Inspector
-	port.Tainter
-	port.Glancer
+type drainKey struct{}
+
+// undoKey holds the undoing that a request is for.
+type undoKey struct{}
+
+type undoing struct {
+	drain  string
+	change events.Change
 }
 
-type drainKey struct{}
+func (c watchedCluster) Undo(ctx context.Context, drain events.Opened, change events.Change) (string, error) {
+	return c.Cluster.Undo(context.WithValue(ctx, undoKey{}, undoing{drain.ID, change}), drain, change)
+}
 
 func (c watchedCluster) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port.Actor, error) {
 	observer, actor, err := c.Cluster.Attach(memory, func(observations ...events.Event) {

@@ -206,6 +206,10 @@ func (o *oracle) changed(ctx context.Context, change model.Change) {
 	defer o.lock()()
 	o.steps = append(o.steps, o.stamp("the cluster is told to %s %s", change.Kind, change.UID+change.Node))
 	o.reached["change "+change.Kind]++
+	if undo, isUndo := ctx.Value(undoKey{}).(undoing); isUndo {
+		o.undone(undo, change)
+		return
+	}
 	intends := func(d *drain) bool {
 		return slices.ContainsFunc(d.Log, func(e events.Event) bool {
 			return e.Action != nil && e.Action.Stage == events.ActionIntended && string(e.Action.Kind) == change.Kind && e.Action.UID == change.UID
@@ -213,10 +217,7 @@ func (o *oracle) changed(ctx context.Context, change model.Change) {
 	}
 	id, _ := ctx.Value(drainKey{}).(string)
 	switch d := o.drain(id); {
-	case change.Kind == "put back": // from its mark alone
 	case change.Kind == "taint": // a roll's, and no drain's
-	case d == nil && (change.Kind == "restore" || change.Kind == "halt") && slices.ContainsFunc(o.drains, intends):
-	case d == nil && change.Kind == "restore" && slices.ContainsFunc(o.drains, func(d *drain) bool { return d.damaged }): // such a log takes no intent
 	case d == nil || !intends(d):
 		o.broken("the cluster was changed with no intent in the log: %+v", change)
 	case !d.endedAt.IsZero() && time.Since(d.endedAt) > staleOrders:
@@ -226,6 +227,29 @@ func (o *oracle) changed(ctx context.Context, change model.Change) {
 	case d.Drain.Opened().Policy.PreDrain && !d.hookSucceeded:
 		o.broken("the cluster was changed before the pre-drain hook of %s had succeeded: %+v", id, change)
 	}
+}
+
+// undone judges a write that is made to undo a change, an eviction included.
+func (o *oracle) undone(undo undoing, change model.Change) {
+	intends := func(e events.Event) bool {
+		if e.Action == nil || e.Action.Stage != events.ActionIntended {
+			return false
+		}
+		return e.Action.Of == undo.change.Kind && e.Action.UID == change.UID
+	}
+	d := o.drain(undo.drain)
+	switch {
+	case d == nil && undo.change.Kind == events.ActionClose && o.lacksSoundLog():
+		return // restore then goes by the cluster alone
+	case d != nil && d.damaged:
+		return // the oracle's copy takes no more events
+	case d == nil || !slices.ContainsFunc(d.Log, intends):
+		o.broken("a change was undone with no intent in the log: %+v", change)
+	}
+}
+
+func (o *oracle) lacksSoundLog() bool {
+	return len(o.drains) == 0 || slices.ContainsFunc(o.drains, func(d *drain) bool { return d.damaged })
 }
 
 // Result is what came of one world.

@@ -76,7 +76,7 @@ func (p *process) connect() (port.Cluster, error) {
 		if err == nil && p.maxRequests > 0 {
 			adapter.LimitRequests(p.maxRequests)
 		}
-		return watchedCluster{adapter, adapter, p}, err
+		return watchedCluster{port.WithoutExtras(adapter), p}, err
 	}
 	adapter, err := kubernetes.New(&rest.Config{Host: address, Transport: p})
 	if err == nil {
@@ -85,7 +85,7 @@ func (p *process) connect() (port.Cluster, error) {
 			adapter.LimitRequests(p.maxRequests)
 		}
 	}
-	return watchedKubernetes{watchedCluster{adapter, adapter, p}, adapter, adapter, adapter}, err
+	return watchedCluster{adapter, p}, err
 }
 
 func (p *process) alive() bool { return p.ctx.Err() == nil }

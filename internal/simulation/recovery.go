@@ -8,6 +8,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/drivers/project"
 	"github.com/allclear-io/allclear/internal/simulation/model"
@@ -62,7 +63,33 @@ func (w *World) Recover() {
 	for _, p := range w.processes {
 		p.crash()
 	}
+	w.settleDebts()
 	w.audit()
+}
+
+// settleDebts requires that one command which may act leaves no undo due, and no pod stranded.
+func (w *World) settleDebts() {
+	w.cluster.Deny()
+	err := w.briefly("pay", func(p *process) error {
+		_, err := p.engine.PayOwed(p.ctx, w.orchestrator)
+		return err
+	})
+	stranded := w.kube != nil && w.kube.Detached() > 0
+	o := w.oracle
+	defer o.lock()()
+	for _, d := range o.drains {
+		if d.damaged || d.endedAt.IsZero() {
+			return // its log cannot say, or a replica opened it just now
+		}
+	}
+	for _, d := range o.drains {
+		if due := journal.Due(d.Drain); len(due) > 0 {
+			o.broken("%s still owes %+v: error %v", d.ID(), due, err)
+		}
+	}
+	if stranded {
+		o.broken("every drain has ended and owes nothing, but a pod is still detached")
+	}
 }
 
 func (w *World) attended() bool {
@@ -201,7 +228,9 @@ func announces(body []byte, verdict events.Verdict) bool {
 	if json.Unmarshal(body, &heard) != nil {
 		return false
 	}
-	verdict.FailedHook = "" // that comes after the outcome
+	// These change after the outcome.
+	verdict.FailedHook = ""
+	verdict.Owed = nil
 	if heard.Truncated {
 		verdict.Truncated = true
 		verdict.Workloads = heard.Workloads

@@ -226,17 +226,5 @@ func (j *Journal) Seal(ctx context.Context, target events.Opened, now time.Time)
 	return err
 }
 
-// Doubt is fsm.Drain.Doubt, also for a log that has yet to be sealed.
-func (j *Journal) Doubt() (drain string, attestation *events.Statement) {
-	loss := j.Loss()
-	if loss != nil && loss.MayHideWork {
-		return j.id, nil
-	}
-	if loss != nil && !j.ended() {
-		return "", nil // it went on to complete, and its node confirmed that
-	}
-	return j.Drain.Doubt()
-}
-
 // Target returns the drain's, which a trace may know if the log has lost its opening.
 func (j *Journal) Target() events.Target { return j.opening(events.Opened{}, j.damage.traces).Target }

@@ -24,46 +24,57 @@ type Resolved struct {
 	Seen []events.Event
 }
 
-// Cluster is one cluster of one orchestrator.
+// Cluster is one cluster of one orchestrator. It is for wiring: a user names the parts that it needs.
 type Cluster interface {
+	Basics
+	Extras
+}
+
+// Basics are what every orchestrator offers.
+type Basics interface {
+	Identified
+	Resolver
+	Forecaster
+	Runner
+	Undoer
+	Inspector
+	Fleet
+}
+
+// Identified says which cluster it is, and who it takes allclear for.
+type Identified interface {
 	// Endpoint returns a hash of the cluster's address, and makes no request.
 	Endpoint() string
 	// Identity returns the cluster's own identifiers, or none if the credentials cannot read them.
 	Identity(ctx context.Context) ([]string, error)
-	Resolve(ctx context.Context, target events.Target) (Resolved, error)
-	// Forecast changes nothing. It fails if the credentials lack a right that the policy needs.
-	Forecast(ctx context.Context, target Resolved, policy events.Policy) (wire.Forecast, error)
-	// Machines returns the nodes that the target's name or selector picks, in order.
-	Machines(ctx context.Context, target events.Target) ([]wire.Machine, error)
-	// Attach returns one drain's observer and actor, which carry on from what the log holds.
-	Attach(memory fsm.Memory, sink Sink) (Observer, Actor, error)
-	// Halt stops whatever the orchestrator still does for a drain that ended unfinished, and gives
-	// back the workloads that it took from their owners. The target stays closed.
-	Halt(ctx context.Context, opened events.Opened) error
-	// Restore undoes allclear's own closing of the target, and says what it did. Undo is what the
-	// closing left for it in the target's latest drain.
-	Restore(ctx context.Context, target Resolved, undo string) (string, error)
-}
-
-// Identified is a cluster that says who it takes allclear for. That is empty if it does not.
-type Identified interface {
+	// Caller is empty if the cluster does not say.
 	Caller(ctx context.Context) string
 }
 
-// Glancer is a cluster that can give a forecast's Stops and Presence with fewer requests, by checking no right or budget.
-type Glancer interface {
-	// Glance adds what a node runs without a record, if it is to ask that.
-	Glance(ctx context.Context, target Resolved, policy events.Policy, asksNode bool) (wire.Forecast, error)
+// Resolver finds targets.
+type Resolver interface {
+	Resolve(ctx context.Context, target events.Target) (Resolved, error)
+	// Machines returns the nodes that the target's name or selector picks, in order.
+	Machines(ctx context.Context, target events.Target) ([]wire.Machine, error)
 }
 
-// Rehearser is a cluster that can add the plan to a forecast.
-type Rehearser interface {
-	Rehearse(ctx context.Context, target Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error
+// Forecaster says what a drain would meet.
+type Forecaster interface {
+	// Forecast changes nothing. It fails if the credentials lack a right that the policy needs.
+	Forecast(ctx context.Context, target Resolved, policy events.Policy) (wire.Forecast, error)
 }
 
-// DryRunner is a cluster that can be asked what it would deny.
-type DryRunner interface {
-	DryRun(ctx context.Context, target Resolved, policy events.Policy, forecast *wire.Forecast) error
+// Runner watches and changes a drain's target.
+type Runner interface {
+	// Attach returns one drain's observer and actor, which carry on from what the log holds.
+	Attach(memory fsm.Memory, sink Sink) (Observer, Actor, error)
+}
+
+// Undoer takes changes back.
+type Undoer interface {
+	// Undo undoes one change to the drain's target, and says what it did. It is safe to repeat, and
+	// leaves what someone else has changed since.
+	Undo(ctx context.Context, drain events.Opened, change events.Change) (note string, err error)
 }
 
 // Observer reports facts about one drain's target. It changes nothing, and decides nothing.
@@ -89,5 +100,5 @@ type Actor interface {
 // that has just been seen to be open. So a process that was frozen or cut off does not act on old orders.
 type Intend func(context.Context, events.Action) error
 
-// Sink takes observations in order, and never blocks. With none, it says that a final read is worth trying again.
+// Sink takes observations in order, and never blocks.
 type Sink func(observations ...events.Event)

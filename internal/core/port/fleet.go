@@ -14,8 +14,6 @@ type Fleet interface {
 	WatchMachines(ctx context.Context, changed func(key string), health func(error)) error
 	// Machine returns what that watch knows of one.
 	Machine(ctx context.Context, key string) (MachineState, error)
-	// PutBack gives back the workloads that were taken from their owners by a drain which nothing runs any more, and says what it did.
-	PutBack(ctx context.Context) ([]string, error)
 	// Publish shows a machine's standing in the cluster itself, if the adapter was asked to.
 	Publish(ctx context.Context, machine MachineState, standing Standing) error
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 )
 
 // Workload wraps an observation as an event.
@@ -37,6 +38,12 @@ func Outage(uid string) events.Event { return events.Event{Type: events.TypeTick
 
 // Gap is the event that says that changes may have been missed.
 func Gap() events.Event { return events.Event{Type: events.TypeTick, Gap: true} }
+
+// TimePassed is the event that says only that.
+func TimePassed() events.Event { return events.Event{Type: events.TypeTick} }
+
+// CurrentRules is the event that moves a drain which an earlier release opened to this one's rules.
+func CurrentRules() events.Event { return events.Event{Type: events.TypeTick, Rules: fsm.Rules} }
 
 // Intent wraps an action that is about to be done as an event.
 func Intent(action events.Action) events.Event {

@@ -79,14 +79,3 @@ type Inspector interface {
 	// Shortfall says what an owner still lacks of its ready and unplaced workloads, or nothing.
 	Shortfall(ctx context.Context, owner events.Owner) (string, error)
 }
-
-// Tainter is a cluster whose scheduler can be asked to avoid a node.
-type Tainter interface {
-	Taint(ctx context.Context, taint wire.Taint) error
-}
-
-// Budgeted is a cluster in which a refused eviction leaves no trace.
-type Budgeted interface {
-	// HeldByBudgets returns when a node was cordoned, and which of its pods a budget would refuse to evict.
-	HeldByBudgets(ctx context.Context, node string) (time.Time, []events.Blocker, error)
-}

@@ -105,6 +105,8 @@ type Claims interface {
 	Retired(ctx context.Context, opened events.Opened) ([]string, error)
 	// UnsettledCell lists the drains of other targets that a machine's next drain inherits from.
 	UnsettledCell(cluster string, orchestrator events.Orchestrator) Cell
+	// OwingCell lists the drains that have a change whose undo is due.
+	OwingCell(cluster string, orchestrator events.Orchestrator) Cell
 }
 
 // Announcements reach subscribers.

@@ -18,7 +18,7 @@ type Watcher interface {
 }
 
 // Watch attaches a Watcher.
-func Watch(cluster Cluster, memory fsm.Memory, sink Sink) Watcher {
+func Watch(cluster Runner, memory fsm.Memory, sink Sink) Watcher {
 	var w watcher
 	w.observer, w.actor, w.fault = cluster.Attach(memory, sink)
 	return w

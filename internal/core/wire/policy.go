@@ -159,3 +159,22 @@ func (r Reply) Shortchanged(verdict events.Verdict) bool {
 	skippedData := verdict.Policy.SkipData && !promised.SkipData && verdict.Target.Kind == events.KindNomadNode
 	return weakerEvidence || skippedVolumes || skippedData
 }
+
+// Waived returns the default gates that the caller switches off by name.
+func (r *Request) Waived() events.Policy {
+	return events.Policy{
+		AcceptPresumed: r.Policy.AcceptPresumed && r.Names(OptionAccept),
+		SkipVolumes:    r.Policy.SkipVolumes && r.Names(OptionWaitVolumes),
+		SkipData:       r.Policy.SkipData && r.Names(OptionWaitData),
+	}
+}
+
+// CountsOn returns the gates that the caller counts on in a drain that it has joined. A waiter's
+// default gates are its own, whoever opened the drain.
+func (r *Request) CountsOn(joined events.Policy) events.Policy {
+	if !r.Policy.Act {
+		joined.SkipVolumes = joined.SkipVolumes && r.Policy.SkipVolumes
+		joined.SkipData = joined.SkipData && r.Policy.SkipData
+	}
+	return joined
+}

@@ -1,4 +1,4 @@
-// Package engine runs drains: it feeds observations through the rules into the log, and
+// Package engine runs drains: it passes observations through the rules into the log, and
 // carries out what the stored events call for. Any number of engines may run one drain at once.
 package engine
 
@@ -80,34 +80,9 @@ func (e *Engine) adapterFor(ctx context.Context, opened events.Opened) (port.Clu
 }
 
 // Site returns which real cluster the adapter reaches. With an error, it holds the address alone.
-func Site(ctx context.Context, adapter port.Cluster) (events.Site, error) {
+func Site(ctx context.Context, adapter port.Identified) (events.Site, error) {
 	identity, err := adapter.Identity(ctx)
 	return events.Site{Endpoint: adapter.Endpoint(), Identity: identity}, err
-}
-
-// Predict implements wire.Service.
-func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
-	if err := request.Misuse(); err != nil {
-		return wire.Forecast{}, err
-	}
-	adapter, resolved, err := e.resolve(ctx, request.Target)
-	if err != nil {
-		return wire.Forecast{}, err
-	}
-	if glancer, can := adapter.(port.Glancer); can && request.Glance {
-		forecast, err := glancer.Glance(ctx, resolved, e.effective(request), request.Recordless)
-		forecast.UID = resolved.UID
-		return forecast, err
-	}
-	forecast, err := adapter.Forecast(ctx, resolved, e.effective(request))
-	if rehearser, can := adapter.(port.Rehearser); can && err == nil && request.Rehearsal != nil {
-		err = rehearser.Rehearse(ctx, resolved, e.effective(request), *request.Rehearsal, &forecast)
-	}
-	if server, can := adapter.(port.DryRunner); can && err == nil && request.Rehearsal != nil && request.Policy.Act {
-		err = server.DryRun(ctx, resolved, e.effective(request), &forecast)
-	}
-	forecast.UID = resolved.UID
-	return forecast, err
 }
 
 // effective returns the request's policy as this engine runs it.
@@ -117,75 +92,4 @@ func (e *Engine) effective(request wire.Request) events.Policy {
 		policy.RequireNodeCheck = true
 	}
 	return policy
-}
-
-// Machines implements wire.Service.
-func (e *Engine) Machines(ctx context.Context, request wire.Request) ([]wire.Machine, error) {
-	adapter, err := e.Adapter(request.Target.Kind.Orchestrator())
-	if err != nil {
-		return nil, err
-	}
-	machines, err := adapter.Machines(ctx, request.Target)
-	inspector, can := adapter.(port.Inspector)
-	if err == nil && len(machines) == 0 && len(request.Awaited) > 0 {
-		machines = []wire.Machine{{Target: request.Target}} // its workloads' owners outlive it
-	}
-	if err != nil || !can || len(machines) == 0 {
-		return machines, err
-	}
-	machine := &machines[0]
-	for _, owner := range request.Awaited {
-		if shortfall, err := inspector.Shortfall(ctx, owner); err != nil {
-			return nil, err
-		} else if shortfall != "" {
-			machine.Shortfalls = append(machine.Shortfalls, shortfall)
-		}
-	}
-	for _, daemon := range request.Missed {
-		if inspector.Removed(ctx, daemon) {
-			machine.Removed = append(machine.Removed, daemon.Owner)
-		}
-	}
-	if request.Recordless && machine.Ready {
-		machine.Recordless = inspector.Recordless(ctx, machine.Target)
-	}
-	if request.Daemons {
-		machine.Daemons, err = inspector.Daemons(ctx, machine.Target)
-	}
-	return machines, err
-}
-
-// Current loads a drain. It first ends one whose deadline passed while nothing ran it, or whose log has
-// lost events. A damaged log whose outcome is on record gives a *journal.DamageError.
-func (e *Engine) Current(ctx context.Context, id string) (*journal.Journal, error) {
-	return e.current(ctx, id, func(loss *events.Loss) bool { return loss.Outcome == "" })
-}
-
-func (e *Engine) current(ctx context.Context, id string, seals func(*events.Loss) bool) (j *journal.Journal, err error) {
-	var seen int
-	err = journal.Retry(ctx, func() error {
-		j = journal.New(e.Store, id)
-		if err := j.Inspect(ctx, e.Store, events.Opened{}); err != nil {
-			return err
-		}
-		seen = len(j.Log)
-		now := e.Clock.Now()
-		deadline := j.Drain.Opened().Deadline
-		switch damage := j.Damaged(); {
-		case damage != nil && seals(j.Loss()):
-			return j.Seal(ctx, events.Opened{}, now)
-		case damage != nil:
-			return port.Permanent(damage)
-		case seen == 0:
-			return port.Permanent(fmt.Errorf("%w: %s", journal.ErrUnknown, id))
-		case j.Drain.State().Ended() || deadline.IsZero() || now.Before(deadline):
-			return nil
-		}
-		_, err := j.Append(ctx, []events.Event{{Type: events.TypeTick}}, now)
-		return err
-	})
-	if err != nil || len(j.Log) == seen {
-		return j, err
-	}
-	return j, e.publish(ctx, j, seen)
 }

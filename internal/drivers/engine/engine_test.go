@@ -34,6 +34,7 @@ type emptyNode struct {
 
 func (n emptyNode) Endpoint() string                           { return n.name }
 func (n emptyNode) Identity(context.Context) ([]string, error) { return []string{n.name}, nil }
+func (emptyNode) Caller(context.Context) string                { return "" }
 func (n emptyNode) Resolve(_ context.Context, target events.Target) (port.Resolved, error) {
 	return port.Resolved{Target: target, UID: n.name}, nil
 }

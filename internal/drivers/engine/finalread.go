@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// readShelfLife is how long a final read may wait to be stored. One that sat out a frozen
+	// readFreshFor is how long a final read may wait to be stored. One that sat out a frozen
 	// process or an outage of the store is no longer fresh.
-	readShelfLife = 2 * time.Second
-	// finalWritePatience bounds the write that follows, with its wait for a turn.
+	readFreshFor = 2 * time.Second
+	// finalWritePatience bounds the write that follows, with its wait in the limiter.
 	finalWritePatience = 3 * time.Second
 	maxReadPause       = 2 * time.Second
 )
@@ -27,8 +27,7 @@ func (r *runner) finalRead(ctx context.Context) time.Duration {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if after == 0 && !r.work.Gated {
-		in.heldReads = 0
-		in.nextReadAt = time.Time{}
+		in.resetReadPause()
 	}
 	if after == 0 || in.reading || len(in.pending) > 0 {
 		return journal.Recheck
@@ -40,28 +39,32 @@ func (r *runner) finalRead(ctx context.Context) time.Duration {
 	if rest := r.timers.beforeFinalRead(); rest > 0 {
 		in.nextReadAt = now.Add(rest)
 		if rest > time.Second {
-			in.add(pauseAsCheck(after, now, rest))
+			in.add(readPutOff(after, now, rest))
 		}
 		return rest
 	}
 	in.reading = true
-	go func() {
-		froze := watchForFreeze(in.clock)
-		check, err := r.observer.FinalRead(pace.Urgent(ctx))
-		check.After = after
-		endedAt := in.clock.Now()
-		fresh := !froze()
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		in.reading = false
-		if err == nil && fresh {
-			in.add(events.Event{Type: events.TypeCheck, At: endedAt, Check: &check})
-		}
-		in.nextReadAt = in.clock.Now().Add(pace.BackOff(in.heldReads, maxReadPause))
-		in.heldReads++
-		in.wake.Raise()
-	}()
+	go r.read(ctx, after)
 	return journal.Recheck
+}
+
+// read makes a final read, and leaves its result in the inbox.
+func (r *runner) read(ctx context.Context, after int) {
+	in := r.inbox
+	froze := watchForFreeze(in.clock)
+	check, err := r.observer.FinalRead(pace.Urgent(ctx))
+	check.After = after
+	endedAt := in.clock.Now()
+	fresh := !froze()
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.reading = false
+	if err == nil && fresh {
+		in.add(events.Event{Type: events.TypeCheck, At: endedAt, Check: &check})
+	}
+	in.nextReadAt = in.clock.Now().Add(pace.BackOff(in.heldReads, maxReadPause))
+	in.heldReads++
+	in.wake.Raise()
 }
 
 // watchForFreeze returns a function, to be called once, that reports whether the process has stood
@@ -70,7 +73,7 @@ func watchForFreeze(clock port.Clock) (froze func() bool) {
 	asked := make(chan struct{})
 	answer := make(chan bool)
 	go func(last time.Time) {
-		ticker := time.NewTicker(readShelfLife / 4)
+		ticker := time.NewTicker(readFreshFor / 4)
 		defer ticker.Stop()
 		stoodStill := false
 		for watching := true; watching; {
@@ -80,7 +83,7 @@ func watchForFreeze(clock port.Clock) (froze func() bool) {
 				watching = false
 			}
 			now := clock.Now()
-			stoodStill = stoodStill || clock.Since(last) > readShelfLife
+			stoodStill = stoodStill || clock.Since(last) > readFreshFor
 			last = now
 		}
 		answer <- stoodStill
@@ -101,7 +104,7 @@ func finalReadLast(batch []events.Event, clock port.Clock) []events.Event {
 		}
 		return final
 	})
-	if read.Check != nil && clock.Since(read.At) < readShelfLife {
+	if read.Check != nil && clock.Since(read.At) < readFreshFor {
 		batch = append(batch, read)
 	}
 	return batch

@@ -16,7 +16,7 @@ func TestAFreezeIsToldFromASlowRead(t *testing.T) {
 			t.Error("a slow read counts as frozen")
 		}
 		froze = watchForFreeze(clock)
-		if lost.Add(int64(2 * readShelfLife)); !froze() {
+		if lost.Add(int64(2 * readFreshFor)); !froze() {
 			t.Error("a freeze went unnoticed")
 		}
 	})

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,8 +13,8 @@ import (
 )
 
 const (
-	// ordersShelfLife is how long a read of the log vouches for the work that followed from it.
-	ordersShelfLife = 200 * time.Millisecond
+	// ordersFreshFor is how long a read of the log vouches for the work that followed from it.
+	ordersFreshFor = 200 * time.Millisecond
 	// slowStorePatience applies instead to a read that began after the actor asked.
 	slowStorePatience = time.Second
 )
@@ -32,6 +33,8 @@ type inbox struct {
 	// readAt is when the log was last seen to be open, and nextPass closes when that or stored changes.
 	readAt   time.Time
 	nextPass chan struct{}
+	// intended holds the changes that this process's actor has set out to make.
+	intended map[events.Change]bool
 	// reading is set from the start of a final read until its result is pending.
 	reading bool
 	// heldReads counts the final reads in a row that did not end the drain.
@@ -40,7 +43,7 @@ type inbox struct {
 }
 
 func newInbox(clock port.Clock) *inbox {
-	return &inbox{clock: clock, wake: pace.NewSignal(), nextPass: make(chan struct{})}
+	return &inbox{clock: clock, wake: pace.NewSignal(), nextPass: make(chan struct{}), intended: map[events.Change]bool{}}
 }
 
 // observe implements port.Sink.
@@ -48,10 +51,16 @@ func (in *inbox) observe(observations ...events.Event) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.add(observations...)
-	if len(observations) == 0 {
-		in.heldReads = 0
-		in.nextReadAt = time.Time{}
+	if slices.ContainsFunc(observations, isLease) { // a kubelet that was silent may answer now
+		in.resetReadPause()
 	}
+}
+
+func isLease(event events.Event) bool { return event.Heard == events.SignLease }
+
+func (in *inbox) resetReadPause() {
+	in.heldReads = 0
+	in.nextReadAt = time.Time{}
 }
 
 func (in *inbox) add(observations ...events.Event) {
@@ -81,32 +90,54 @@ func (in *inbox) passed(stored uint64, readAt time.Time) {
 
 // intend implements port.Intend. If the drain has ended, the runner ends the context instead.
 func (in *inbox) intend(ctx context.Context, action events.Action) error {
-	return in.vouch(ctx, port.Intent(action))
+	in.mu.Lock()
+	in.intended[events.Change{Kind: action.Kind, UID: action.UID}] = true
+	in.add(port.Intent(action))
+	own := in.arrivals
+	in.mu.Unlock()
+	return in.await(ctx, own)
 }
 
-// vouch returns once the events are stored, and the log has just shown the drain open.
-func (in *inbox) vouch(ctx context.Context, intents ...events.Event) error {
+func (in *inbox) hasIntended(change events.Change) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	var own uint64
-	if len(intents) > 0 {
-		in.add(intents...)
-		own = in.arrivals
-	}
-	for asked := in.clock.Now(); ctx.Err() == nil; in.mu.Lock() {
-		if age := in.clock.Since(in.readAt); in.stored >= own {
-			if age < ordersShelfLife || !in.readAt.Before(asked) && age < slowStorePatience {
-				break
-			}
-			in.rereadWanted.Store(true)
-			in.wake.Raise()
+	return in.intended[change]
+}
+
+// vouch returns once the log has just shown the drain open.
+func (in *inbox) vouch(ctx context.Context) error { return in.await(ctx, 0) }
+
+// await returns once so many arrivals are stored, and the log has just shown the drain open.
+func (in *inbox) await(ctx context.Context, arrivals uint64) error {
+	asked := in.clock.Now()
+	for ctx.Err() == nil {
+		nextPass, vouched := in.vouches(arrivals, asked)
+		if vouched {
+			break
 		}
-		next := in.nextPass
-		in.mu.Unlock()
 		select {
-		case <-next:
+		case <-nextPass:
 		case <-ctx.Done():
 		}
 	}
 	return ctx.Err()
+}
+
+// vouches asks the runner to read the log again, if only that is lacking.
+func (in *inbox) vouches(arrivals uint64, asked time.Time) (nextPass <-chan struct{}, vouched bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.stored < arrivals {
+		return in.nextPass, false
+	}
+	freshFor := ordersFreshFor
+	if !in.readAt.Before(asked) {
+		freshFor = slowStorePatience
+	}
+	if in.clock.Since(in.readAt) < freshFor {
+		return nil, true
+	}
+	in.rereadWanted.Store(true)
+	in.wake.Raise()
+	return in.nextPass, false
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
+// servedBy is who a drain is by, if no command asked for it.
+const servedBy = "allclear serve"
+
 var errNotNeeded = errors.New("no new drain is needed")
 
 // Notice opens a drain that only observes, if the machine's state shows one that has yet to be announced.
@@ -59,10 +62,7 @@ func (e *Engine) weigh(ctx context.Context, machine port.MachineState, target ev
 			damage = j.Loss()
 		}
 	}
-	state, keepsGates := fsm.Notice(closedMachine(machine), latest, damage)
-	if keepsGates {
-		policy = withGates(policy, latest.Opened().Policy, nil)
-	}
+	state, policy := fsm.Notice(closedMachine(machine), policy, latest, damage)
 	return standings[state], policy, nil
 }
 
@@ -85,7 +85,7 @@ func (e *Engine) openNoticed(ctx context.Context, machine port.MachineState, pol
 	if err != nil {
 		return err
 	}
-	opened.By = "allclear serve"
+	opened.By = servedBy
 	opened.Policy = policy
 	// The closing is logged at once, so that a mark which is taken back cancels the drain.
 	closed := port.Target(events.TargetState{Rev: machine.Rev, Closed: true, Episode: machine.Episode})

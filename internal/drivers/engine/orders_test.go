@@ -36,8 +36,10 @@ func (s sleeper) Act(ctx context.Context, intend port.Intend) error {
 	return s.emptyNode.Act(ctx, intend)
 }
 
-func (sleeper) Restore(_ context.Context, _ port.Resolved, undo string) (string, error) {
-	return "undid " + undo, nil
+func (sleeper) Marked(context.Context, port.Resolved) ([]events.Change, error) { return nil, nil }
+
+func (sleeper) Undo(_ context.Context, _ events.Opened, change events.Change) (string, error) {
+	return "undid " + change.Undo, nil
 }
 
 func TestAnActionIsLoggedFirstAndOnlyWhileTheDrainIsOpen(t *testing.T) {

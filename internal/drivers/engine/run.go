@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -18,6 +19,8 @@ const (
 	largeDrain = 500
 	// recheckSpacing bounds how often all drains together read their logs unprompted.
 	recheckSpacing = 20 * time.Millisecond
+	// catchUpPause is the rest while a record is known to be stored, and has yet to be read.
+	catchUpPause = 10 * time.Millisecond
 )
 
 // Run works on a drain until its outcome has been announced, the context ends, or the store or the
@@ -29,14 +32,7 @@ func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
 	}
 	e.running.Add(1)
 	defer e.running.Add(-1)
-	// An observer and an actor apply one policy, so a takeover needs new ones.
-	for err == nil {
-		err = e.publish(ctx, j, len(j.Log))
-		if err != nil || j.Drain.State().Ended() {
-			break
-		}
-		err = (&runner{engine: e, journal: j, inbox: newInbox(e.Clock), timers: timers{clock: e.Clock}}).run(ctx)
-	}
+	err = e.runToEnd(ctx, j)
 	if ctx.Err() != nil && !j.Drain.State().Ended() {
 		// The status is what shows it, if the end of the log is lost before the drain is resumed.
 		_ = e.Publisher.Publish(context.WithoutCancel(ctx), j)
@@ -44,8 +40,18 @@ func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
 	return j.Drain.Verdict(), err
 }
 
-// currentRules moves a drain that an earlier release opened to this one's rules.
-func currentRules() events.Event { return events.Event{Type: events.TypeTick, Rules: fsm.Rules} }
+// runToEnd starts a new runner after each takeover, because an observer and an actor apply one policy.
+func (e *Engine) runToEnd(ctx context.Context, j *journal.Journal) error {
+	for {
+		if err := e.publish(ctx, j, len(j.Log)); err != nil || j.Drain.State().Ended() {
+			return err
+		}
+		r := &runner{engine: e, journal: j, inbox: newInbox(e.Clock), timers: timers{clock: e.Clock}}
+		if err := r.run(ctx); err != nil {
+			return err
+		}
+	}
+}
 
 // runner drives one drain under one policy. Each pass stores what has arrived, and hands out the work that follows.
 type runner struct {
@@ -68,14 +74,8 @@ type runner struct {
 }
 
 func (r *runner) run(parent context.Context) error {
-	e := r.engine
 	j := r.journal
-	adapter, err := e.adapterFor(parent, j.Drain.Opened())
-	if err != nil {
-		return err
-	}
-	r.observer, r.actor, err = adapter.Attach(j.Drain.Memory(), r.inbox.observe)
-	if err != nil {
+	if err := r.attach(parent); err != nil {
 		return err
 	}
 	tail, err := j.Tail(r.inbox.wake)
@@ -85,19 +85,64 @@ func (r *runner) run(parent context.Context) error {
 	defer tail.Stop()
 	ctx, stop := context.WithCancelCause(pace.For(parent, j.ID()))
 	defer stop(nil)
-	policy := j.Drain.Opened().Policy
-	r.inbox.observe(currentRules())
+	r.inbox.observe(port.CurrentRules())
 	go r.observer.Observe(ctx)
-	if e.MayAct && policy.Act {
-		acting := pace.Rechecking(ctx, func() error { return r.inbox.vouch(ctx) })
-		go func() { stop(r.actor.Act(acting, r.inbox.intend)) }()
-	} else {
-		r.actor = nil
+	var acting sync.WaitGroup
+	if r.actor != nil {
+		acting.Go(func() { stop(r.act(ctx)) })
 	}
+	if err := r.loop(ctx, parent, tail); err != nil || !j.Drain.State().Ended() {
+		return err
+	}
+	undos := r.undosOfOwnChanges()
+	if len(undos) == 0 {
+		return nil
+	}
+	stop(nil)
+	acting.Wait()
+	return r.engine.record(parent, j, undos...)
+}
+
+func (r *runner) attach(ctx context.Context) error {
+	opened := r.journal.Drain.Opened()
+	cluster, err := r.engine.adapterFor(ctx, opened)
+	if err != nil {
+		return err
+	}
+	observer, actor, err := cluster.Attach(r.journal.Drain.Memory(), r.inbox.observe)
+	r.observer = observer
+	if r.engine.MayAct && opened.Policy.Act {
+		r.actor = actor
+	}
+	return err
+}
+
+// act has each request that waited in the limiter checked against the log again.
+func (r *runner) act(ctx context.Context) error {
+	rechecking := pace.Rechecking(ctx, func() error { return r.inbox.vouch(ctx) })
+	return r.actor.Act(rechecking, r.inbox.intend)
+}
+
+// undosOfOwnChanges keeps this runner's changes owed even if another engine has undone them already,
+// because one may have been under way here at that moment.
+func (r *runner) undosOfOwnChanges() (intents []events.Event) {
+	for _, w := range r.journal.Drain.Leftovers() {
+		change := events.Change{Kind: events.ActionDetach, UID: w.UID}
+		if w.Phase == events.PhaseRunning && r.inbox.hasIntended(change) {
+			intents = append(intents, port.Intent(undoOf(events.ActionHalt, change)))
+		}
+	}
+	return intents
+}
+
+// loop returns nil once the drain has ended, or has another policy. Writes outlast an actor's fault, so they have their own context.
+func (r *runner) loop(ctx, writing context.Context, tail *journal.Tail) error {
+	j := r.journal
+	policy := j.Drain.Opened().Policy
 	r.refreshed = j.Last
-	r.refreshedAt = e.Clock.Now()
+	r.refreshedAt = r.engine.Clock.Now()
 	for {
-		stored, err := r.store(parent, tail.Behind(j))
+		stored, err := r.store(writing, tail.Behind(j))
 		if err != nil || j.Drain.State().Ended() || j.Drain.Opened().Policy != policy {
 			return err
 		}
@@ -106,10 +151,10 @@ func (r *runner) run(parent context.Context) error {
 		r.refresh(ctx)
 		rest := min(r.finalRead(ctx), journal.Recheck)
 		if !r.work.WakeAt.IsZero() {
-			rest = min(rest, r.work.WakeAt.Sub(e.Clock.Now()))
+			rest = min(rest, r.work.WakeAt.Sub(r.engine.Clock.Now()))
 		}
 		if tail.Behind(j) {
-			rest = min(rest, 10*time.Millisecond)
+			rest = min(rest, catchUpPause)
 		}
 		if !r.inbox.wake.Await(ctx, rest) {
 			return context.Cause(ctx)
@@ -121,37 +166,56 @@ func (r *runner) run(parent context.Context) error {
 // makes. Each try takes up those that have come since, so a final read is never stored ahead of an
 // observation that was already known to contradict it.
 func (r *runner) store(ctx context.Context, behind bool) (arrivals uint64, err error) {
-	j := r.journal
 	clock := r.engine.Clock
 	if !r.work.WakeAt.IsZero() && !clock.Now().Before(r.work.WakeAt) {
-		r.inbox.observe(events.Event{Type: events.TypeTick})
+		r.inbox.observe(port.TimePassed())
 	}
+	wanted := r.inbox.rereadWanted.Swap(false)
+	rereads := wanted || behind || r.rereadIsDue()
 	var batch []events.Event
-	stale := r.inbox.rereadWanted.Swap(false) || behind || clock.Since(r.readAt) >= max(journal.Recheck, time.Duration(r.engine.running.Load())*recheckSpacing)
-	err = journal.Retry(ctx, func() error {
+	err = journal.Retry(ctx, func() (err error) {
 		began := clock.Now()
-		if stale {
-			if err := j.Sync(ctx); err != nil {
+		if rereads {
+			if err := r.reread(ctx, began); err != nil {
 				return err
 			}
-			r.readAt = began
-			r.steered = -1
 		}
+		rereads = true // if this try fails
 		batch, arrivals = r.inbox.take(batch)
-		batch = finalReadLast(slices.DeleteFunc(batch, r.timers.premature), clock)
-		stale = true
-		own := len(j.Log)
-		writing, cancel := hurryIfFinal(ctx, batch)
-		defer cancel()
-		done, err := j.Append(writing, batch, clock.Now())
-		batch = batch[done:]
-		if len(j.Log) > own {
-			r.readAt = began // the guard has shown that nothing was missed
-			r.engine.Publisher.Announce(ctx, j, own)
-		}
+		batch = slices.DeleteFunc(batch, r.timers.premature)
+		batch, err = r.write(ctx, finalReadLast(batch, clock), began)
 		return err
 	})
 	return arrivals, err
+}
+
+// rereadIsDue allows for a notice that was lost.
+func (r *runner) rereadIsDue() bool {
+	share := time.Duration(r.engine.running.Load()) * recheckSpacing
+	return r.engine.Clock.Since(r.readAt) >= max(journal.Recheck, share)
+}
+
+func (r *runner) reread(ctx context.Context, began time.Time) error {
+	if err := r.journal.Sync(ctx); err != nil {
+		return err
+	}
+	r.readAt = began
+	r.steered = -1
+	return nil
+}
+
+// write returns what is left of the batch.
+func (r *runner) write(ctx context.Context, batch []events.Event, began time.Time) ([]events.Event, error) {
+	j := r.journal
+	before := len(j.Log)
+	writing, cancel := hurryIfFinal(ctx, batch)
+	defer cancel()
+	done, err := j.Append(writing, batch, r.engine.Clock.Now())
+	if len(j.Log) > before {
+		r.readAt = began // the guard has shown that nothing was missed
+		r.engine.Publisher.Announce(ctx, j, before)
+	}
+	return batch[done:], err
 }
 
 func (r *runner) steer(ctx context.Context) {

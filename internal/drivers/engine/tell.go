@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -26,20 +27,24 @@ func (e *Engine) Tell(ctx context.Context, instruction wire.Instruction) (wire.R
 	if err != nil {
 		return wire.Reply{}, err
 	}
-	if j.Drain.Opened().Cluster != e.Cluster {
-		return wire.Reply{}, fmt.Errorf("drain %s belongs to the cluster %q", instruction.ID, j.Drain.Opened().Cluster)
+	if cluster := j.Drain.Opened().Cluster; cluster != e.Cluster {
+		return wire.Reply{}, fmt.Errorf("drain %s belongs to the cluster %q", instruction.ID, cluster)
+	}
+	event, err := eventFor(instruction)
+	if err != nil {
+		return wire.Reply{}, err
 	}
 	reply := wire.Reply{ID: instruction.ID}
 	seen := len(j.Log)
-	tried := false
-	err = j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
-		event, err := eventFor(instruction, j)
+	var tried bool
+	err = j.Decide(ctx, e.Clock, func() (_ []events.Event, err error) {
 		if tried && stored(j.Log[seen:], event) {
 			return nil, nil // an earlier try was stored, though its answer was lost
 		}
 		tried = true
-		if instruction.Attest != nil {
-			reply.Notes = vouchedFor(j.Drain, instruction.Attest)
+		reply.Notes, err = effectOf(event, j)
+		if event.Cancel != nil {
+			return []events.Event{port.CurrentRules(), event}, err
 		}
 		return []events.Event{event}, err
 	})
@@ -49,60 +54,76 @@ func (e *Engine) Tell(ctx context.Context, instruction wire.Instruction) (wire.R
 	return reply, e.publish(ctx, j, seen)
 }
 
-func (e *Engine) taint(ctx context.Context, taint wire.Taint) error {
-	if !e.MayAct {
-		return ErrObserveOnly
-	}
-	adapter, err := e.Adapter(events.Kubernetes)
-	if tainter, can := adapter.(port.Tainter); can && err == nil {
-		return tainter.Taint(ctx, taint)
+// cancel ends a drain that stands in a command's way. What it still owes does not.
+func (e *Engine) cancel(ctx context.Context, id string, why events.Statement) error {
+	_, err := e.Tell(ctx, wire.Instruction{ID: id, Cancel: &why})
+	if errors.Is(err, errEnded) || errors.Is(err, ErrOwed) {
+		return nil
 	}
 	return err
 }
 
-func stored(log []events.Event, event events.Event) bool {
-	for _, have := range log {
-		if have.Type == event.Type && (have.Hook == nil || *have.Hook == *event.Hook) {
-			return true
-		}
+func (e *Engine) taint(ctx context.Context, taint wire.Taint) error {
+	if !e.MayAct {
+		return ErrObserveOnly
 	}
-	return false
+	cluster, err := e.Adapter(events.Kubernetes)
+	if err != nil {
+		return err
+	}
+	return cluster.Taint(ctx, taint)
 }
 
-func eventFor(instruction wire.Instruction, j *journal.Journal) (events.Event, error) {
-	var event events.Event
+func stored(log []events.Event, event events.Event) bool {
+	return slices.ContainsFunc(log, func(have events.Event) bool {
+		if have.Type != event.Type {
+			return false
+		}
+		return have.Hook == nil || *have.Hook == *event.Hook
+	})
+}
+
+func eventFor(instruction wire.Instruction) (events.Event, error) {
 	switch {
 	case instruction.Hook != nil:
 		return events.Event{Type: events.TypeHook, Hook: instruction.Hook}, nil
 	case instruction.Cancel != nil:
-		event = events.Event{Type: events.TypeCancel, Cancel: instruction.Cancel}
+		return events.Event{Type: events.TypeCancel, Cancel: instruction.Cancel}, nil
 	case instruction.Attest != nil && instruction.Attest.Reason != "":
-		event = events.Event{Type: events.TypeAttest, Attest: instruction.Attest}
-	default:
-		return event, wire.Usagef("the request holds no cancellation, hook, or attestation with a reason")
+		return events.Event{Type: events.TypeAttest, Attest: instruction.Attest}, nil
 	}
-	if state := j.Drain.State(); state.Ended() {
-		return event, fmt.Errorf("drain %s %w: %s", instruction.ID, errEnded, state)
-	}
-	if instruction.Attest != nil && len(vouchedFor(j.Drain, instruction.Attest)) == 0 {
-		if instruction.Attest.Workload != "" {
-			return event, fmt.Errorf("drain %s waits on no lost task of %q; --workload takes one of %q", instruction.ID, instruction.Attest.Workload, j.Drain.AttestableWorkloads())
-		}
-		return event, fmt.Errorf("drain %s %w; a node that is off shows as unreachable within about a minute",
-			instruction.ID, ErrNothingToAttest)
-	}
-	return event, nil
+	return events.Event{}, wire.Usagef("the request holds no cancellation, hook, or attestation with a reason")
 }
 
-// vouchedFor says what an attestation would count for.
-func vouchedFor(drain *fsm.Drain, statement *events.Statement) (notes []string) {
-	for _, name := range drain.Attestable() {
-		if statement.Workload == "" {
+// effectOf says what the event would count for, and refuses one that would change nothing.
+func effectOf(event events.Event, j *journal.Journal) (notes []string, _ error) {
+	if state := j.Drain.State(); state.Ended() && event.Hook == nil {
+		return nil, fmt.Errorf("drain %s %w: %s", j.ID(), errEnded, state)
+	}
+	if event.Attest == nil {
+		return nil, nil
+	}
+	workload := event.Attest.Workload
+	notes = vouchedFor(j.Drain, workload)
+	switch {
+	case len(notes) > 0:
+		return notes, nil
+	case workload != "":
+		return nil, fmt.Errorf("drain %s waits on no lost task of %q; --workload takes one of %q", j.ID(), workload, j.Drain.AttestableWorkloads())
+	}
+	return nil, fmt.Errorf("drain %s %w; a node that is off shows as unreachable within about a minute", j.ID(), ErrNothingToAttest)
+}
+
+// vouchedFor says what an attestation would count for, if it names that workload or none.
+func vouchedFor(drain *fsm.Drain, workload string) (notes []string) {
+	if workload == "" {
+		for _, name := range drain.Attestable() {
 			notes = append(notes, "attested that "+name+" is off")
 		}
 	}
 	for _, label := range drain.AttestableWorkloads() {
-		if statement.Workload == "" && label != fsm.LostRecords || statement.Workload == label {
+		implied := workload == "" && label != fsm.LostRecords
+		if implied || workload == label {
 			notes = append(notes, "attested that no process of "+label+" is left")
 		}
 	}

@@ -47,8 +47,8 @@ func (t *timers) premature(event events.Event) bool {
 	return false
 }
 
-// pauseAsCheck explains a wait that the log's own times do not.
-func pauseAsCheck(after int, now time.Time, rest time.Duration) events.Event {
+// readPutOff explains a wait that the log's own times do not.
+func readPutOff(after int, now time.Time, rest time.Duration) events.Event {
 	hold := events.Blocker{Reason: events.ReasonSettling, Message: "pausing until " + now.Add(rest).UTC().Format(time.RFC3339) +
 		", because a pause counts only from when this process saw it begin"}
 	return events.Event{Type: events.TypeCheck, At: now, Check: &events.Check{After: after, Interim: true, Holds: []events.Blocker{hold}}}

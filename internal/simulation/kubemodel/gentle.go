@@ -2,11 +2,13 @@ package kubemodel
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/internal/simulation/model"
 )
@@ -50,6 +52,24 @@ func (c *Cluster) hurtByEvicting(p *pod) string {
 		return "no replica is ready elsewhere"
 	}
 	return ""
+}
+
+// DetachBy leaves the pods of Node as a gentle drain in another store would, if it died.
+func (c *Cluster) DetachBy(drain string) {
+	defer c.Locked()()
+	for _, p := range c.pods {
+		if p.Node != model.Node {
+			continue
+		}
+		p.detached = true
+		update(&c.storage, Pods, c.record(p), func(pod *corev1.Pod) {
+			const label = appsv1.DefaultDeploymentUniqueLabelKey
+			mark := fmt.Sprintf(`{"drain":%q,%q:%q,"replicaSet":%q}`, drain, label, pod.Labels[label], replicaSetName(p.app))
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "allclear.io/detached", mark)
+			delete(pod.Labels, label)
+			pod.OwnerReferences = nil
+		})
+	}
 }
 
 // Detached counts the pods that run with no owner.

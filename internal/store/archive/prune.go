@@ -78,7 +78,7 @@ func (p Pruning) picks(ctx context.Context, opened events.Opened, verdict events
 
 // warnsNextDrain reports whether the target's next drain may have to learn from this one that lost events can hide work.
 func warnsNextDrain(ctx context.Context, store PruneStore, j *journal.Journal) bool {
-	if damaged, attestation := j.Doubt(); damaged == "" || attestation != nil {
+	if damaged, attestation := j.Past().LostRecords(); damaged == "" || attestation != nil {
 		return false
 	}
 	latest, err := store.Retired(ctx, j.Drain.Opened())

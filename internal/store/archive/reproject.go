@@ -59,7 +59,7 @@ func (r *rebuilder) clearStatuses(ctx context.Context) (uint64, error) {
 }
 
 func (r *rebuilder) publish(ctx context.Context, j *journal.Journal) error {
-	if err := errors.Join(r.status().Put(ctx, j), journal.NoteUnsettled(ctx, r.store, j.Drain)); err != nil {
+	if err := errors.Join(r.status().Put(ctx, j), journal.NoteUnsettled(ctx, r.store, j.Drain), journal.NoteOwing(ctx, r.store, j.Drain)); err != nil {
 		return err
 	}
 	if !r.how.Announce || !j.Drain.State().Ended() {

@@ -111,6 +111,11 @@ func (s *Store) UnsettledCell(cluster string, orchestrator events.Orchestrator) 
 	return cell{s, "unsettled " + string(orchestrator) + " " + cluster}
 }
 
+// OwingCell implements port.Claims.
+func (s *Store) OwingCell(cluster string, orchestrator events.Orchestrator) port.Cell {
+	return cell{s, "owing " + string(orchestrator) + " " + cluster}
+}
+
 type cell struct {
 	store *Store
 	name  string

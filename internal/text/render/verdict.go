@@ -30,6 +30,9 @@ func Verdict(w io.Writer, verdict events.Verdict, now time.Time) {
 		}
 		Linef(w, "  harm: %s %s", harm.Workload, harm.Message)
 	}
+	for _, line := range owedLines(verdict) {
+		Linef(w, "%s", line)
+	}
 	for _, attestation := range verdict.Attestations {
 		Linef(w, "attested by %s: %s", attestation.By, attestation.Reason)
 	}

@@ -3,16 +3,12 @@ package actions
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clientset "k8s.io/client-go/kubernetes"
@@ -20,7 +16,6 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/pace"
@@ -68,33 +63,6 @@ func (a *Actor) detach(ctx context.Context, work *fsm.Work, intend port.Intend) 
 			a.sink(port.Result(action, err))
 		}
 	}
-}
-
-// PutBack gives a node's detached pods back to their ReplicaSets, from their marks alone, if the function picks them.
-func PutBack(ctx context.Context, cluster *watching.Cluster, node string, pick func(*corev1.Pod, pods.Detachment) bool) (notes []string, _ error) {
-	all, _, err := cluster.Pods(watching.Scope{Node: node}).All(ctx)
-	for _, pod := range all {
-		if mark, marked := pods.DetachmentOf(pod); marked && pod.DeletionTimestamp == nil && pick(pod, mark) {
-			note, fault := putBack(ctx, cluster.Client, pod, mark)
-			if fault == nil {
-				notes = append(notes, note)
-			} else if !apierrors.IsNotFound(fault) {
-				err = errors.Join(err, fmt.Errorf("putting back %s/%s: %w", pod.Namespace, pod.Name, fault))
-			}
-		}
-	}
-	return notes, kubeapi.Explain(err)
-}
-
-func putBack(ctx context.Context, client clientset.Interface, pod *corev1.Pod, mark pods.Detachment) (string, error) {
-	name := pod.Namespace + "/" + pod.Name
-	if _, err := client.AppsV1().ReplicaSets(pod.Namespace).Get(ctx, mark.ReplicaSet, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-		// It would have gone with its ReplicaSet, and now nothing else ever removes it.
-		return name + " evicted, since the ReplicaSet that it was taken from has been deleted", client.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
-			ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
-		})
-	}
-	return name + " put back under the ReplicaSet " + mark.ReplicaSet, relabel(ctx, client, pod.Namespace, pod.Name, string(pod.UID), jsonText(mark.Hash), "null")
 }
 
 func (a *Actor) exclude(parent context.Context, intend port.Intend) {

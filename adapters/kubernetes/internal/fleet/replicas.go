@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/events"
 )
 
 // detachedPod has its mark timed by this process's own clock.
@@ -62,18 +63,19 @@ func (c *Cache) Ready(key string) (ready, known bool) {
 	return c.ready[unique.Make(key)] > 0, c.position > 0
 }
 
-// Abandoned returns, by node, the marks that their drains have stopped renewing.
-func (c *Cache) Abandoned() map[string][]pods.Detachment {
+// Abandoned returns, by node, the detachments that their drains have stopped renewing.
+func (c *Cache) Abandoned() map[events.Target][]events.Change {
 	if c == nil {
 		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	marks := map[string][]pods.Detachment{}
-	for _, pod := range c.detached {
+	changes := map[events.Target][]events.Change{}
+	for uid, pod := range c.detached {
 		if time.Since(pod.seenAt) > pods.DetachmentLife {
-			marks[pod.node] = append(marks[pod.node], pod.mark)
+			node := events.Target{Kind: events.KindNode, Name: pod.node}
+			changes[node] = append(changes[node], pod.mark.Change(uid))
 		}
 	}
-	return marks
+	return changes
 }

@@ -69,7 +69,6 @@ func (m *Monitor) listen(ctx context.Context, host string) (mayReadLease bool) {
 		}
 		if m.whole {
 			m.sink(port.Heard(events.SignLease))
-			m.sink()
 		}
 	}
 	m.beats[host] = beat

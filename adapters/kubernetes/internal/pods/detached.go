@@ -40,6 +40,19 @@ func DetachmentOf(pod *corev1.Pod) (mark Detachment, marked bool) {
 	return mark, err == nil && mark.Hash != ""
 }
 
+// Change returns the detachment of a pod for a log that does not have it. Its undo names this very renewal.
+func (d Detachment) Change(uid string) events.Change {
+	return events.Change{Kind: events.ActionDetach, UID: uid, Undo: d.Drain + " " + d.RenewedAt.Format(time.RFC3339Nano)}
+}
+
+// Is reports whether this is still the detachment that a change in the drain's log stands for.
+func (d Detachment) Is(change events.Change, drain string) bool {
+	if change.Undo == "" {
+		return d.Drain == drain
+	}
+	return change.Undo == d.Change(change.UID).Undo
+}
+
 // controllerRef returns the pod's controller, or the one that it was taken from, with the hash of its template.
 func controllerRef(pod *corev1.Pod) (owner *metav1.OwnerReference, hash string) {
 	if mark, marked := DetachmentOf(pod); marked {

@@ -17,11 +17,29 @@ const excludedAnnotation = "allclear.io/excluded-from-load-balancers"
 
 // Exclude takes a node out of load balancers.
 func Exclude(ctx context.Context, client clientset.Interface, name, uid string) error {
-	_, err := setExcluded(ctx, client, name, uid, `"true"`)
-	return err
+	return setExcluded(ctx, client, name, uid, `"true"`)
 }
 
-func setExcluded(ctx context.Context, client clientset.Interface, name, uid, value string) (*corev1.Node, error) {
+// IsExcluded reports whether allclear has done that.
+func IsExcluded(ctx context.Context, client clientset.Interface, name string) (bool, error) {
+	node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return false, err
+	}
+	return node.Annotations[excludedAnnotation] != "", nil
+}
+
+// Include undoes Exclude, and leaves anyone else's label.
+func Include(ctx context.Context, client clientset.Interface, name, uid string) error {
+	excluded, err := IsExcluded(ctx, client, name)
+	if !excluded {
+		return err
+	}
+	return setExcluded(ctx, client, name, uid, "null")
+}
+
+func setExcluded(ctx context.Context, client clientset.Interface, name, uid, value string) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%s},"annotations":{%q:%s}}}`, uid, corev1.LabelNodeExcludeBalancers, value, excludedAnnotation, value)
-	return client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kubeapi.FieldManager})
+	_, err := client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kubeapi.FieldManager})
+	return err
 }

@@ -174,17 +174,14 @@ func (s *nodeTarget) Close(ctx context.Context, intend Intend) ([]events.Event, 
 	return s.observe(node, kubeapi.Revision(node.ResourceVersion)), nil
 }
 
-// Restore goes by the field's manager. An annotation would outlive an uncordon by hand, and then
+// Reopen goes by the field's manager. An annotation would outlive an uncordon by hand, and then
 // claim the next person's cordon.
-func (s *nodeTarget) Restore(ctx context.Context) (note string, err error) {
+func (s *nodeTarget) Reopen(ctx context.Context) (note string, err error) {
 	if err := s.setDaemonTaint(ctx, false, context.Context.Err); err != nil {
 		return "", err
 	}
 	err = onConflictRetry(func() error {
 		node, err := s.get(ctx)
-		if err == nil && node.Annotations[excludedAnnotation] != "" {
-			node, err = setExcluded(ctx, s.client, s.name, s.uid, "null")
-		}
 		switch {
 		case err != nil:
 			return err

@@ -89,7 +89,7 @@ func (s *podTarget) Close(ctx context.Context, _ Intend) ([]events.Event, error)
 	return s.Read(ctx)
 }
 
-func (s *podTarget) Restore(context.Context) (string, error) {
+func (s *podTarget) Reopen(context.Context) (string, error) {
 	return "evicting pods closes nothing; nothing to undo", nil
 }
 

@@ -40,7 +40,7 @@ func (s *workloadTarget) Close(ctx context.Context, intend Intend) ([]events.Eve
 	return []events.Event{port.Target(events.TargetState{Rev: closedAfter + 1, Closing: true, Detail: "it is being scaled to zero"})}, nil
 }
 
-func (s *workloadTarget) Restore(ctx context.Context) (note string, err error) {
+func (s *workloadTarget) Reopen(ctx context.Context) (note string, err error) {
 	target := s.opened.Target
 	err = onConflictRetry(func() error {
 		head, err := s.own.get(ctx, target.Name)

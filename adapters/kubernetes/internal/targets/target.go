@@ -58,7 +58,8 @@ type Closable interface {
 	Close(ctx context.Context, intend Intend) ([]events.Event, error)
 	// Evicts reports whether pods are then asked to stop one by one, and not by their controller.
 	Evicts() bool
-	Restore(ctx context.Context) (string, error)
+	// Reopen undoes allclear's own closing, and says what it did.
+	Reopen(ctx context.Context) (string, error)
 }
 
 // Intend comes right before each write, which must not be made if it fails.

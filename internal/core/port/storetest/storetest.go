@@ -277,7 +277,7 @@ func (s suite) removal() {
 }
 
 func (s suite) cells() {
-	for _, cell := range []port.Cell{s.LeaseCell("a", events.Nomad), s.BindingCell("a", events.Nomad), s.LeaseCell("b", events.Nomad), s.StatusCheckpoint(), s.UnsettledCell("a", events.Nomad)} {
+	for _, cell := range []port.Cell{s.LeaseCell("a", events.Nomad), s.BindingCell("a", events.Nomad), s.LeaseCell("b", events.Nomad), s.OwingCell("a", events.Nomad), s.StatusCheckpoint(), s.UnsettledCell("a", events.Nomad)} {
 		revision, err := cell.Swap(s.Context(), 0, []byte("first"))
 		s.must(err)
 		_, err = cell.Swap(s.Context(), 0, []byte("late"))

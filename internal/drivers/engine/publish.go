@@ -1,0 +1,43 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/allclear-io/allclear/internal/core/journal"
+)
+
+// publish hands on the journal, whose events from the given index are this engine's own, and finishes
+// a drain that has ended. Every step is safe to repeat, and the claim goes last, so a crash loses none.
+func (e *Engine) publish(ctx context.Context, j *journal.Journal, from int) error {
+	e.Publisher.Announce(ctx, j, from)
+	published := e.Publisher.Publish(ctx, j)
+	listed := journal.NoteUnsettled(ctx, e.Store, j.Drain)
+	if err := errors.Join(published, listed); err != nil || !j.Drain.State().Ended() {
+		return err
+	}
+	if err := journal.NoteOwing(ctx, e.Store, j.Drain); err != nil {
+		return err
+	}
+	// What is owed is paid before the target's next drain can begin. If it cannot be, it stays listed.
+	var unpaid error
+	if e.MayAct {
+		unpaid = journal.Retry(ctx, func() error {
+			_, err := e.pay(ctx, j)
+			return err
+		})
+	}
+	return errors.Join(unpaid, journal.Retry(ctx, func() error { return e.release(ctx, j) }))
+}
+
+// release frees the target for its next drain, which inherits from this one.
+func (e *Engine) release(ctx context.Context, j *journal.Journal) error {
+	opened := j.Drain.Opened()
+	if err := e.Store.Retire(ctx, opened, j.First); err != nil {
+		return err
+	}
+	if opened.UID == "" { // lost with the log's opening
+		return e.Store.Abandon(ctx, opened.Cluster, opened.Target.Kind.Orchestrator(), opened.ID)
+	}
+	return e.Store.Release(ctx, opened)
+}
