@@ -46,7 +46,7 @@ var mutants = []mutant{
 	{"a detached pod is never owed", events.Kubernetes, "fsm/ledger.go",
 		`return kind == events.ActionDetach || kind == events.ActionMigrate`, `return kind == events.ActionMigrate`, "is still detached"},
 	{"an undo is not logged first", events.Kubernetes, "internal/drivers/engine/undo.go",
-		`e.record(ctx, j, port.Intent(action))`, `e.record(ctx, j)`, "undone with no intent"},
+		`return intents, nil`, `return nil, nil`, "undone with no intent"},
 
 	{"an eviction counts as a stop", events.Kubernetes, "adapters/kubernetes/internal/pods/phase.go",
 		`return events.PhaseStopping, runningContainers(pod)`, `return events.PhaseStopped, ""`, "still runs"},

@@ -28,12 +28,19 @@ func NoteOwing(ctx context.Context, claims port.Claims, drain *fsm.Drain) error 
 	})
 }
 
-// NotePaid takes a drain off the list.
-func NotePaid(ctx context.Context, claims port.Claims, cluster string, orchestrator events.Orchestrator, id string) error {
-	return update(ctx, claims.OwingCell(cluster, orchestrator), func(ids []string) ([]string, bool) {
-		listed := slices.Contains(ids, id)
-		return slices.DeleteFunc(ids, func(other string) bool { return other == id }), listed
+// NotePaid takes the drain off the list. It then reads on, in case another writer has just found it listed.
+func (j *Journal) NotePaid(ctx context.Context, claims port.Claims, cluster string, orchestrator events.Orchestrator) error {
+	err := update(ctx, claims.OwingCell(cluster, orchestrator), func(ids []string) ([]string, bool) {
+		listed := slices.Contains(ids, j.id)
+		return slices.DeleteFunc(ids, func(other string) bool { return other == j.id }), listed
 	})
+	if err != nil {
+		return err
+	}
+	if err := j.Sync(ctx); err != nil {
+		return err
+	}
+	return NoteOwing(ctx, claims, j.Drain)
 }
 
 // Owing returns the IDs on the list.

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 
+	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/journal"
 )
 
 // publish hands on the journal, whose events from the given index are this engine's own, and finishes
 // a drain that has ended. Every step is safe to repeat, and the claim goes last, so a crash loses none.
-func (e *Engine) publish(ctx context.Context, j *journal.Journal, from int) error {
+// This engine's own changes are then undone, even if the ledger has them as paid.
+func (e *Engine) publish(ctx context.Context, j *journal.Journal, from int, own ...events.Change) error {
 	e.Publisher.Announce(ctx, j, from)
 	published := e.Publisher.Publish(ctx, j)
 	listed := journal.NoteUnsettled(ctx, e.Store, j.Drain)
@@ -23,7 +25,7 @@ func (e *Engine) publish(ctx context.Context, j *journal.Journal, from int) erro
 	var unpaid error
 	if e.MayAct {
 		unpaid = journal.Retry(ctx, func() error {
-			_, err := e.pay(ctx, j)
+			_, err := e.pay(ctx, j, own)
 			return err
 		})
 	}

@@ -64,5 +64,5 @@ func (e *Engine) restore(ctx context.Context, cluster port.Cluster, resolved por
 		}
 	}
 	closing.Undo = j.Drain.Memory().Target.Receipt
-	return e.undoAll(ctx, cluster, j, events.ActionRestore, append(changes, closing))
+	return e.undo(ctx, cluster, j, events.ActionRestore, these(append(changes, closing)))
 }

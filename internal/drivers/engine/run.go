@@ -42,14 +42,16 @@ func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
 
 // runToEnd starts a new runner after each takeover, because an observer and an actor apply one policy.
 func (e *Engine) runToEnd(ctx context.Context, j *journal.Journal) error {
+	var own []events.Change
 	for {
-		if err := e.publish(ctx, j, len(j.Log)); err != nil || j.Drain.State().Ended() {
+		if err := e.publish(ctx, j, len(j.Log), own...); err != nil || j.Drain.State().Ended() {
 			return err
 		}
 		r := &runner{engine: e, journal: j, inbox: newInbox(e.Clock), timers: timers{clock: e.Clock}}
 		if err := r.run(ctx); err != nil {
 			return err
 		}
+		own = r.ownDetachments()
 	}
 }
 
@@ -94,13 +96,11 @@ func (r *runner) run(parent context.Context) error {
 	if err := r.loop(ctx, parent, tail); err != nil || !j.Drain.State().Ended() {
 		return err
 	}
-	undos := r.undosOfOwnChanges()
-	if len(undos) == 0 {
-		return nil
+	if len(r.ownDetachments()) > 0 { // none may land after its undo
+		stop(nil)
+		acting.Wait()
 	}
-	stop(nil)
-	acting.Wait()
-	return r.engine.record(parent, j, undos...)
+	return nil
 }
 
 func (r *runner) attach(ctx context.Context) error {
@@ -123,16 +123,16 @@ func (r *runner) act(ctx context.Context) error {
 	return r.actor.Act(rechecking, r.inbox.intend)
 }
 
-// undosOfOwnChanges keeps this runner's changes owed even if another engine has undone them already,
-// because one may have been under way here at that moment.
-func (r *runner) undosOfOwnChanges() (intents []events.Event) {
+// ownDetachments returns those that this runner's actor has set out to make, of pods that still run. If the
+// drain has ended, another engine may have undone one while it was under way here.
+func (r *runner) ownDetachments() (own []events.Change) {
 	for _, w := range r.journal.Drain.Leftovers() {
 		change := events.Change{Kind: events.ActionDetach, UID: w.UID}
 		if w.Phase == events.PhaseRunning && r.inbox.hasIntended(change) {
-			intents = append(intents, port.Intent(undoOf(events.ActionHalt, change)))
+			own = append(own, change)
 		}
 	}
-	return intents
+	return own
 }
 
 // loop returns nil once the drain has ended, or has another policy. Writes outlast an actor's fault, so they have their own context.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/port"
 )
@@ -15,44 +17,70 @@ import (
 // ErrOwed marks a drain that has its outcome, and a change that could not be undone. The ledger keeps that for a later try.
 var ErrOwed = errors.New("the next allclear drain, restore or serve --allow-drain tries again")
 
-// undo logs its intent, undoes one change, and logs the result. Why is ActionHalt or ActionRestore.
-func (e *Engine) undo(ctx context.Context, cluster port.Undoer, j *journal.Journal, why events.ActionKind, change events.Change) (note string, err error) {
-	action := undoOf(why, change)
-	if err := e.record(ctx, j, port.Intent(action)); err != nil {
-		return "", err
+// undo logs the intent to undo the changes, and then undoes each and logs how that went. It goes on after
+// a failure, and returns what it did. Why is ActionHalt or ActionRestore.
+func (e *Engine) undo(ctx context.Context, cluster port.Undoer, j *journal.Journal, why events.ActionKind, pick picker) (notes []string, faults error) {
+	actions, err := e.intendUndo(ctx, j, why, pick)
+	if err != nil {
+		return nil, err
 	}
-	note, err = cluster.Undo(ctx, j.Drain.Opened(), change)
-	if ctx.Err() != nil {
-		return note, err // the intent stands, which says that it may or may not have been done
-	}
-	action.Detail = note
-	return note, errors.Join(err, e.record(ctx, j, port.Result(action, err)))
-}
-
-func undoOf(why events.ActionKind, change events.Change) events.Action {
-	return events.Action{Kind: why, Of: change.Kind, UID: change.UID, Undo: change.Undo}
-}
-
-func (e *Engine) record(ctx context.Context, j *journal.Journal, observations ...events.Event) error {
-	return j.Decide(ctx, e.Clock, func() ([]events.Event, error) { return observations, nil })
-}
-
-// undoAll goes on after a failure, and returns what it did.
-func (e *Engine) undoAll(ctx context.Context, cluster port.Undoer, j *journal.Journal, why events.ActionKind, changes []events.Change) (notes []string, faults error) {
-	for _, change := range changes {
-		note, err := e.undo(ctx, cluster, j, why, change)
-		faults = errors.Join(faults, err)
+	for _, action := range actions {
+		change := events.Change{Kind: action.Of, UID: action.UID, Undo: action.Undo}
+		note, err := cluster.Undo(ctx, j.Drain.Opened(), change)
+		if ctx.Err() != nil { // the intent stands, which says that it may or may not have been done
+			return notes, errors.Join(faults, ctx.Err())
+		}
 		if err == nil && note != "" {
 			notes = append(notes, note)
 		}
+		action.Detail = note
+		logged := j.Decide(ctx, e.Clock, func() ([]events.Event, error) { return []events.Event{port.Result(action, err)}, nil })
+		faults = errors.Join(faults, err, logged)
 	}
-	return notes, errors.Join(faults, journal.NoteOwing(ctx, e.Store, j.Drain))
+	return notes, faults
 }
 
-// pay tries once to undo each of the drain's changes that is due.
-func (e *Engine) pay(ctx context.Context, j *journal.Journal) (notes []string, err error) {
-	changes := journal.Due(j.Drain)
-	if len(changes) == 0 {
+// picker chooses the changes to undo, from the drain as it stands when the intent is stored.
+type picker func(*fsm.Drain) []events.Change
+
+func these(changes []events.Change) picker {
+	return func(*fsm.Drain) []events.Change { return changes }
+}
+
+func dueAnd(others []events.Change) picker {
+	return func(drain *fsm.Drain) []events.Change {
+		changes := journal.Due(drain)
+		for _, other := range others {
+			same := func(change events.Change) bool { return change.Kind == other.Kind && change.UID == other.UID }
+			if !slices.ContainsFunc(changes, same) {
+				changes = append(changes, other)
+			}
+		}
+		return changes
+	}
+}
+
+// intendUndo stores the intents, and lists the drain if that leaves it owing.
+func (e *Engine) intendUndo(ctx context.Context, j *journal.Journal, why events.ActionKind, pick picker) (actions []events.Action, err error) {
+	err = j.Decide(ctx, e.Clock, func() (intents []events.Event, _ error) {
+		actions = nil
+		for _, change := range pick(j.Drain) {
+			action := events.Action{Kind: why, Of: change.Kind, UID: change.UID, Undo: change.Undo}
+			actions = append(actions, action)
+			intents = append(intents, port.Intent(action))
+		}
+		return intents, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return actions, journal.NoteOwing(ctx, e.Store, j.Drain)
+}
+
+// pay tries once to undo each of the drain's changes that is due, and the others that it is given.
+func (e *Engine) pay(ctx context.Context, j *journal.Journal, others []events.Change) (notes []string, err error) {
+	due := dueAnd(others)
+	if len(due(j.Drain)) == 0 {
 		return nil, nil
 	}
 	opened := j.Drain.Opened()
@@ -60,11 +88,11 @@ func (e *Engine) pay(ctx context.Context, j *journal.Journal) (notes []string, e
 	if err != nil {
 		return nil, port.Permanent(owedError(j, err))
 	}
-	notes, err = e.undoAll(ctx, cluster, j, events.ActionHalt, changes)
+	notes, err = e.undo(ctx, cluster, j, events.ActionHalt, due)
 	if err != nil {
 		return notes, owedError(j, err)
 	}
-	return notes, journal.NotePaid(ctx, e.Store, opened.Cluster, opened.Target.Kind.Orchestrator(), opened.ID)
+	return notes, j.NotePaid(ctx, e.Store, opened.Cluster, opened.Target.Kind.Orchestrator())
 }
 
 func owedError(j *journal.Journal, cause error) error {
@@ -88,9 +116,9 @@ func (e *Engine) payListed(ctx context.Context, orchestrator events.Orchestrator
 		return nil, err
 	}
 	if len(journal.Due(j.Drain)) == 0 { // it has been paid, or pruned
-		return nil, journal.NotePaid(ctx, e.Store, e.Cluster, orchestrator, id)
+		return nil, j.NotePaid(ctx, e.Store, e.Cluster, orchestrator)
 	}
-	return e.pay(ctx, j)
+	return e.pay(ctx, j, nil)
 }
 
 // payBeforeActing does a service's duty for a command that runs without one. Another drain's debt does not stop it.
@@ -128,7 +156,7 @@ func (e *Engine) undoAbandoned(ctx context.Context, cluster port.Cluster, target
 	if err != nil {
 		return nil, err
 	}
-	return e.undoAll(ctx, cluster, j, events.ActionHalt, changes)
+	return e.undo(ctx, cluster, j, events.ActionHalt, these(changes))
 }
 
 // soundLog returns the target's latest drain, or nil if this store has none that is undamaged.
