@@ -144,7 +144,7 @@ func (c *Cache) seePhase(n *cachedNode, p *cachedPod, pod *corev1.Pod, deleted b
 		previous = p.gone.Workload
 	}
 	p.rev = kubeapi.Revision(pod.ResourceVersion)
-	if !deleted && pod.DeletionTimestamp == nil && !pods.Terminal(pod) {
+	if !deleted && pods.Active(pod) {
 		// A pod that runs untouched is by far the commonest, and needs no description.
 		p.phase = events.PhaseRunning
 		p.grace = events.Duration(pods.OwnGrace(pod))

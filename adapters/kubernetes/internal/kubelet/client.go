@@ -75,14 +75,17 @@ func (k *Client) get(ctx context.Context, node, path string, timeout time.Durati
 	defer cancel()
 	body, err := k.client.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").
 		Suffix(path).SetHeader("Accept", "application/json, text/plain").MaxRetries(0).DoRaw(ctx)
-	if apierrors.IsForbidden(err) {
-		if address, routeErr := k.route(ctx, node); routeErr != nil {
-			err = routeErr
-		} else if address != "" {
-			body, err = k.askDirectly(ctx, address, path)
-		}
+	if !apierrors.IsForbidden(err) {
+		return body, err
 	}
-	return body, err
+	address, routeErr := k.route(ctx, node)
+	if routeErr != nil {
+		return nil, routeErr
+	}
+	if address == "" {
+		return nil, err
+	}
+	return k.askDirectly(ctx, address, path)
 }
 
 func (k *Client) pods(ctx context.Context, node, path string, timeout time.Duration) ([]corev1.Pod, error) {
@@ -108,7 +111,7 @@ func (k *Client) route(ctx context.Context, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	route = (directRoute{until: time.Now().Add(routeLife)})
+	route = directRoute{until: time.Now().Add(routeLife)}
 	if len(lacking) == 0 {
 		node, err := k.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -162,7 +165,7 @@ func (e answerError) Error() string {
 	return fmt.Sprintf("the kubelet answered %d %s", int(e), http.StatusText(int(e)))
 }
 
-// whyUnanswered words a kubelet's silence the same at each try, so that the log holds it once.
+// whyUnanswered describes a kubelet's silence the same at each try, so that the log holds it once.
 func whyUnanswered(err error) string {
 	var certificate *tls.CertificateVerificationError
 	var network *net.OpError

@@ -16,6 +16,9 @@ import (
 	"github.com/allclear-io/allclear/internal/core/port"
 )
 
+// beatMemory is how long a heartbeat is worth comparing with. A change since an older one may be old too.
+const beatMemory = 30 * time.Second
+
 // heartbeat is a node's last sign of life. Only a change in it counts: its own value is by the
 // node's clock, which may be wrong.
 type heartbeat struct {
@@ -24,9 +27,16 @@ type heartbeat struct {
 	readAt time.Time
 }
 
+// follows reports whether the node has given a sign of life since the earlier one was read.
+func (h heartbeat) follows(earlier heartbeat) bool {
+	sameSource := h.leased == earlier.leased
+	return sameSource && !h.value.Equal(earlier.value) && time.Since(earlier.readAt) < beatMemory
+}
+
 func (m *Monitor) listenForHeartbeats(ctx context.Context) {
 	var listenedAt time.Time
-	for began, pause := time.Now(), 50*time.Millisecond; pace.Pause(ctx, pause); pause = time.Second {
+	began := time.Now()
+	for pause := 50 * time.Millisecond; pace.Pause(ctx, pause); pause = time.Second {
 		work := m.work.Load()
 		for _, host := range work.Heartbeats {
 			m.listen(ctx, host)
@@ -35,7 +45,8 @@ func (m *Monitor) listenForHeartbeats(ctx context.Context) {
 			continue // the kubelet answers, and its second list is the sooner sign
 		}
 		// A node that stays silent is asked less often, since a whole zone may be.
-		if work.Listen && !slices.Contains(work.Heartbeats, m.node) && time.Since(listenedAt) >= min(time.Since(began)/20, beatMemory/3) {
+		due := time.Since(listenedAt) >= min(time.Since(began)/20, beatMemory/3)
+		if due && work.Listen && !slices.Contains(work.Heartbeats, m.node) {
 			listenedAt = time.Now()
 			m.listen(ctx, m.node)
 		}
@@ -51,19 +62,11 @@ func (m *Monitor) listen(ctx context.Context, host string) (mayReadLease bool) {
 	defer cancel()
 	m.beatMu.Lock()
 	defer m.beatMu.Unlock()
-	beat := heartbeat{readAt: time.Now()}
-	client := m.client
-	lease, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, host, metav1.GetOptions{})
-	mayReadLease = !apierrors.IsForbidden(err)
-	if err == nil && lease.Spec.RenewTime != nil {
-		beat.value = lease.Spec.RenewTime.Time
-		beat.leased = true
-	} else if node, err := client.CoreV1().Nodes().Get(ctx, host, metav1.GetOptions{}); err == nil {
-		beat.value = targets.Readiness(node).LastHeartbeatTime.Time // renewed only every five minutes
-	} else {
+	beat, mayReadLease, err := m.readHeartbeat(ctx, host)
+	if err != nil {
 		return mayReadLease
 	}
-	if last, heard := m.beats[host]; heard && last.leased == beat.leased && !last.value.Equal(beat.value) && time.Since(last.readAt) < beatMemory {
+	if last, heard := m.beats[host]; heard && beat.follows(last) {
 		if slices.Contains(m.work.Load().Heartbeats, host) {
 			m.sink(port.Host(events.Host{Name: host, AliveAfter: last.readAt.UTC()}))
 		}
@@ -75,5 +78,17 @@ func (m *Monitor) listen(ctx context.Context, host string) (mayReadLease bool) {
 	return mayReadLease
 }
 
-// beatMemory is how long a heartbeat is worth comparing with. A change since an older one may be old too.
-const beatMemory = 30 * time.Second
+// readHeartbeat prefers the node's lease to its status, which is renewed only every five minutes.
+func (m *Monitor) readHeartbeat(ctx context.Context, host string) (beat heartbeat, mayReadLease bool, _ error) {
+	began := time.Now()
+	lease, err := m.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, host, metav1.GetOptions{})
+	if err == nil && lease.Spec.RenewTime != nil {
+		return heartbeat{value: lease.Spec.RenewTime.Time, leased: true, readAt: began}, true, nil
+	}
+	mayReadLease = !apierrors.IsForbidden(err)
+	node, err := m.client.CoreV1().Nodes().Get(ctx, host, metav1.GetOptions{})
+	if err != nil {
+		return heartbeat{}, mayReadLease, err
+	}
+	return heartbeat{value: targets.Readiness(node).LastHeartbeatTime.Time, readAt: began}, mayReadLease, nil
+}

@@ -30,7 +30,7 @@ func (m *Monitor) lookAtHosts(ctx context.Context) {
 			}
 		}
 		looked := 0
-		for host := range hosts { // in random order, so that each gets its turn
+		for host := range hosts { // in random order, so that none is always left out
 			looked++
 			if looked <= hostsPerRound {
 				m.sameMachine(ctx, host)

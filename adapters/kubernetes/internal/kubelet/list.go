@@ -1,7 +1,6 @@
 package kubelet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -10,24 +9,12 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/fsm"
-	"github.com/allclear-io/allclear/internal/core/pace"
-	"github.com/allclear-io/allclear/internal/core/port"
 )
 
-const (
-	// CacheAge is a little more than the 3 s for which the kubelet reuses its list of running pods.
-	CacheAge = 3200 * time.Millisecond
-	// sandboxPatience is longer than the kubelet waits for a sandbox.
-	sandboxPatience = 5 * time.Minute
-	pollInterval    = 200 * time.Millisecond
-	retryInterval   = 2 * time.Second
-	fanOut          = 16
-)
+// CacheAge is a little more than the 3 s for which the kubelet reuses its list of running pods.
+const CacheAge = 3200 * time.Millisecond
 
 // runningPods is what a kubelet runs, by UID.
 type runningPods map[string]runningPod
@@ -45,13 +32,20 @@ type kubeletAnswer struct {
 	report func() (selfReport, error)
 }
 
+// idle reports whether the kubelet says that it works on no pod that has lost its record.
+func (a *kubeletAnswer) idle() bool {
+	report, _ := a.report()
+	return report.counted && report.orphans == 0
+}
+
 // read returns a list, which may be another node's until identify has passed.
 func (m *Monitor) read(ctx context.Context, node string, timeout time.Duration) (*kubeletAnswer, error) {
 	items, err := m.api.pods(ctx, node, runningPodsPath, timeout)
 	if err != nil {
 		return nil, err
 	}
-	answer := &kubeletAnswer{runningPods{}, time.Now(), sync.OnceValues(func() (selfReport, error) { return m.api.report(ctx, node, timeout) })}
+	report := sync.OnceValues(func() (selfReport, error) { return m.api.report(ctx, node, timeout) })
+	answer := &kubeletAnswer{running: runningPods{}, at: time.Now(), report: report}
 	for i := range items {
 		answer.running[string(items[i].UID)] = runningPod{items[i].Namespace, items[i].Name, len(items[i].Spec.Containers) > 0}
 	}
@@ -60,19 +54,23 @@ func (m *Monitor) read(ctx context.Context, node string, timeout time.Duration) 
 
 // identify fails unless the list is the node's own, as far as the credentials can tell. One that
 // holds a pod of that node needs no metrics.
-func (m *Monitor) identify(node string, answer *kubeletAnswer) (err error) {
-	own := false
-	for uid := range answer.running {
-		known, _ := m.tracker.Get(uid)
-		own = own || known.Rev > 0 && known.Host == node
+func (m *Monitor) identify(node string, answer *kubeletAnswer) error {
+	if !m.listsPodOf(node, answer.running) {
+		if _, err := answer.report(); err != nil {
+			return err
+		}
 	}
-	if !own {
-		_, err = answer.report()
+	m.first.CompareAndSwap(nil, answer)
+	return nil
+}
+
+func (m *Monitor) listsPodOf(node string, running runningPods) bool {
+	for uid := range running {
+		if known, _ := m.tracker.Get(uid); known.Rev > 0 && known.Host == node {
+			return true
+		}
 	}
-	if err == nil {
-		m.first.CompareAndSwap(nil, answer)
-	}
-	return err
+	return false
 }
 
 // readWary is for a list that can hold the drain. Metrics that fail must not hide a pod in it.
@@ -82,7 +80,8 @@ func (m *Monitor) readWary(ctx context.Context, node string, timeout time.Durati
 		return nil, err
 	}
 	err = m.identify(node, answer)
-	if err != nil && m.whole && !errors.Is(err, errOtherNode) && slices.ContainsFunc(slices.Collect(maps.Keys(answer.running)), fromAPIServer) {
+	metricsFailed := err != nil && !errors.Is(err, errOtherNode)
+	if metricsFailed && m.whole && slices.ContainsFunc(slices.Collect(maps.Keys(answer.running)), fromAPIServer) {
 		m.first.CompareAndSwap(nil, answer)
 		return answer, nil
 	}
@@ -108,105 +107,3 @@ func (k *Client) Running(ctx context.Context, node string) (running []events.Wor
 
 // fromAPIServer goes by the dashes in its UIDs. A static pod's is a hash, unless its file gives one.
 func fromAPIServer(uid string) bool { return strings.Contains(uid, "-") }
-
-// askKubelets polls for as long as a pod is unproven. Kubelets have no watch.
-func (m *Monitor) askKubelets(ctx context.Context) {
-	since := map[string]time.Time{} // when each pod was first known to be unproven
-	for {
-		byHost := map[string][]events.Workload{}
-		for _, w := range m.work.Load().Open {
-			if fsm.Unaccounted(w) && w.Host != "" {
-				since[w.UID] = cmp.Or(since[w.UID], time.Now())
-				byHost[w.Host] = append(byHost[w.Host], w)
-			}
-		}
-		if len(byHost) == 0 {
-			if !m.steered.Await(ctx, time.Second) {
-				return
-			}
-			continue
-		}
-		pause := retryInterval
-		if m.askEach(ctx, byHost, since) {
-			pause = pollInterval
-		}
-		if !pace.Pause(ctx, pause) {
-			return
-		}
-	}
-}
-
-// askEach reports whether any kubelet answered.
-func (m *Monitor) askEach(ctx context.Context, byHost map[string][]events.Workload, since map[string]time.Time) bool {
-	var group sync.WaitGroup
-	slots := make(chan struct{}, fanOut)
-	answers := make(chan struct{}, len(byHost))
-	for host, unproven := range byHost {
-		slots <- struct{}{}
-		group.Go(func() {
-			defer func() { <-slots }()
-			if !m.sameMachine(ctx, host) {
-				return
-			}
-			began := time.Now()
-			var running runningPods
-			answer, err := m.read(ctx, host, kubeapi.ContactTimeout)
-			if err == nil {
-				err = m.identify(host, answer)
-			}
-			if err == nil {
-				running = answer.running
-				answers <- struct{}{}
-			}
-			idle := func() bool {
-				report, _ := answer.report()
-				return report.counted && report.orphans == 0
-			}
-			for _, w := range unproven {
-				after := began.Sub(since[w.UID])
-				if w.Unstarted && err == nil && after > CacheAge && after < sandboxPatience && !idle() {
-					after = 0 // its absence says nothing yet
-				}
-				if ctx.Err() == nil {
-					m.sink(port.Workload(afterKubeletRead(w, running, err, after)))
-				}
-			}
-		})
-	}
-	group.Wait()
-	return len(answers) > 0
-}
-
-// afterKubeletRead is the rule for a pod that its record no longer speaks for. The read began so long
-// after that became known.
-func afterKubeletRead(w events.Workload, running runningPods, fault error, after time.Duration) events.Workload {
-	_, listed := running[w.UID]
-	switch {
-	case listed:
-		w.Phase = events.PhaseStopping
-		w.Recordless = true
-		w.Detail = orphanDetail
-		if w.Disputed {
-			w.Detail = disputedDetail
-		}
-	case fault != nil && w.Recordless:
-		// Last seen running, perhaps past its grace period, so nothing may be presumed.
-		w.Phase = events.PhaseLost
-		w.Detail = "the kubelet still ran it after its record had gone, and no longer answers"
-	case fault != nil && !apierrors.IsForbidden(fault):
-		w.Detail = "its record shows no stop, and " + whyUnanswered(fault)
-	case fault == nil && w.Unstarted && !w.Recordless && after <= CacheAge:
-		w.Detail = "its record went before it had started, and the kubelet may still be starting it"
-	case fault == nil && (w.Recordless && !w.Inherited || after > CacheAge):
-		// Unless it has been listed before, a cached list could be from before its containers started.
-		w.Phase = events.PhaseStopped
-		w.Recordless = false
-		w.Detail = "the kubelet no longer runs it"
-	}
-	return w
-}
-
-const (
-	orphanDetail   = "its record is gone, and the kubelet still runs it"
-	disputedDetail = "it was recorded as stopped, and the kubelet still runs it"
-)

@@ -26,9 +26,12 @@ var errOtherNode = errors.New("so its own cannot be asked")
 // report is empty if the credentials may not read the metrics, or the kubelet has none.
 func (k *Client) report(ctx context.Context, node string, timeout time.Duration) (report selfReport, _ error) {
 	body, err := k.get(ctx, node, "metrics", timeout)
-	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || errors.Is(err, answerError(http.StatusForbidden)) || errors.Is(err, answerError(http.StatusNotFound)) {
+	denied := apierrors.IsForbidden(err) || errors.Is(err, answerError(http.StatusForbidden))
+	absent := apierrors.IsNotFound(err) || errors.Is(err, answerError(http.StatusNotFound))
+	if denied || absent {
 		return report, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return report, err
 	}
 	if name, found := between(body, `kubelet_node_name{node="`, `"`); found && name != node {
@@ -37,7 +40,7 @@ func (k *Client) report(ctx context.Context, node string, timeout time.Duration)
 	for _, lifecycle := range []string{"sync", "terminating"} {
 		value, _ := between(body, `kubelet_working_pods{config="orphan",lifecycle="`+lifecycle+`",static=""} `, "\n")
 		if n, err := strconv.Atoi(value); err == nil {
-			report.orphans = report.orphans + n
+			report.orphans += n
 			report.counted = true
 		}
 	}

@@ -27,53 +27,71 @@ type Budget = policyv1.PodDisruptionBudget
 // Unhealthy says why one of a budget's pods is not healthy, or nothing.
 func BudgetBlocker(budgets []*Budget, pod Tracked, unhealthy func(*Budget) string) events.Blocker {
 	matching := Selecting(budgets, pod.Labels)
+	if len(matching) == 0 || pod.Pending { // budgets hold only pods that have started
+		return events.Blocker{}
+	}
 	var names []string
 	for _, b := range matching {
 		names = append(names, b.Namespace+"/"+b.Name)
 	}
-	if len(matching) == 0 || pod.Pending { // budgets hold only pods that have started
-		return events.Blocker{}
-	}
 	slices.Sort(names)
 	blocker := events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: strings.Join(names, ",")}
 	b := matching[0]
-	status := matching[0].Status
-	counts := fmt.Sprintf("budget %s allows no disruption: %d of %d pods are healthy and it needs %d",
-		blocker.Subject, status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)
-	condition := meta.FindStatusCondition(status.Conditions, policyv1.DisruptionAllowedCondition)
+	_, failed := syncFailure(b)
 	switch {
 	case len(matching) > 1:
 		blocker.Message = "budgets " + blocker.Subject + " overlap on it, and Kubernetes then evicts nothing; " +
 			"waiting cannot help: narrow their selectors"
 	case !pod.Ready && evictsUnready(b):
 		return events.Blocker{}
-	case status.ObservedGeneration < b.Generation && (condition == nil || condition.Reason != policyv1.SyncFailedReason):
+	case b.Status.ObservedGeneration < b.Generation && !failed:
 		blocker.Message = "budget " + blocker.Subject + " has yet to be processed by its controller"
-	case status.DisruptionsAllowed > 0:
+	case b.Status.DisruptionsAllowed > 0:
 		return events.Blocker{}
-	case condition != nil && condition.Reason == policyv1.SyncFailedReason:
-		blocker.Message = counts + "; waiting cannot help: its controller says " + condition.Message
-	case !pod.Ready:
-		blocker.Message = counts + "; " + cmp.Or(unhealthy(b), "this pod is not ready") +
-			"; mend that, or set unhealthyPodEvictionPolicy: AlwaysAllow on the budget, which lets unready pods be evicted"
-	case len(b.OwnerReferences) > 0 && status.CurrentHealthy >= status.ExpectedPods:
-		blocker.Message = counts + "; it belongs to " + b.OwnerReferences[0].Kind + " " + b.OwnerReferences[0].Name +
-			", whose operator may lift it once it has moved its work; if that does not happen, look there"
-	case status.DesiredHealthy >= status.ExpectedPods && len(b.OwnerReferences) == 0:
-		blocker.Message = counts + "; waiting cannot help while that stands: add replicas or relax the budget"
 	default:
-		blocker.Message = counts + "; it allows more once other pods become healthy"
-		if unhealthy(b) != "" {
-			blocker.Message += ", and " + unhealthy(b)
-		}
+		blocker.Message = fmt.Sprintf("budget %s allows no disruption: %d of %d pods are healthy and it needs %d; %s",
+			blocker.Subject, b.Status.CurrentHealthy, b.Status.ExpectedPods, b.Status.DesiredHealthy, adviceFor(b, pod, unhealthy))
 	}
 	return blocker
 }
 
+// adviceFor says what would make a spent budget allow the pod's eviction.
+func adviceFor(b *Budget, pod Tracked, unhealthy func(*Budget) string) string {
+	failure, failed := syncFailure(b)
+	owned := len(b.OwnerReferences) > 0
+	switch {
+	case failed:
+		return "waiting cannot help: its controller says " + failure
+	case !pod.Ready:
+		return cmp.Or(unhealthy(b), "this pod is not ready") +
+			"; mend that, or set unhealthyPodEvictionPolicy: AlwaysAllow on the budget, which lets unready pods be evicted"
+	case owned && b.Status.CurrentHealthy >= b.Status.ExpectedPods:
+		return "it belongs to " + b.OwnerReferences[0].Kind + " " + b.OwnerReferences[0].Name +
+			", whose operator may lift it once it has moved its work; if that does not happen, look there"
+	case !owned && b.Status.DesiredHealthy >= b.Status.ExpectedPods:
+		return "waiting cannot help while that stands: add replicas or relax the budget"
+	}
+	advice := "it allows more once other pods become healthy"
+	if trouble := unhealthy(b); trouble != "" {
+		advice += ", and " + trouble
+	}
+	return advice
+}
+
+// syncFailure returns why the budget's controller cannot count its pods.
+func syncFailure(b *Budget) (message string, failed bool) {
+	condition := meta.FindStatusCondition(b.Status.Conditions, policyv1.DisruptionAllowedCondition)
+	if condition == nil || condition.Reason != policyv1.SyncFailedReason {
+		return "", false
+	}
+	return condition.Message, true
+}
+
 func evictsUnready(b *Budget) bool {
 	policy := b.Spec.UnhealthyPodEvictionPolicy
-	return policy != nil && *policy == policyv1.AlwaysAllow ||
-		b.Status.DesiredHealthy > 0 && b.Status.CurrentHealthy >= b.Status.DesiredHealthy
+	always := policy != nil && *policy == policyv1.AlwaysAllow
+	satisfied := b.Status.DesiredHealthy > 0 && b.Status.CurrentHealthy >= b.Status.DesiredHealthy
+	return always || satisfied
 }
 
 // Selecting returns the budgets that cover a pod with those labels.
@@ -90,7 +108,9 @@ func Selecting(budgets []*Budget, podLabels labels.Set) (matching []*Budget) {
 func AsksFirst(b *Budget) bool {
 	most := b.Spec.MaxUnavailable
 	least := b.Spec.MinAvailable
-	return most != nil && (most.String() == "0" || most.String() == "0%") || least != nil && least.String() == "100%"
+	sparesNone := most != nil && slices.Contains([]string{"0", "0%"}, most.String())
+	needsAll := least != nil && least.String() == "100%"
+	return sparesNone || needsAll
 }
 
 type budgetTrouble struct {
@@ -111,24 +131,28 @@ func Unhealthy(ctx context.Context, cluster *watching.Cluster) func(*Budget) str
 		trouble := stored.(*budgetTrouble)
 		trouble.mu.Lock()
 		defer trouble.mu.Unlock()
-		if trouble.revision == b.ResourceVersion && time.Since(trouble.at) < fresh {
-			return trouble.text
+		if trouble.revision != b.ResourceVersion || time.Since(trouble.at) >= fresh {
+			trouble.revision = b.ResourceVersion
+			trouble.at = time.Now()
+			trouble.text = firstTrouble(ctx, cluster, b)
 		}
-		trouble.revision = b.ResourceVersion
-		trouble.text = ""
-		trouble.at = time.Now()
-		ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
-		defer cancel()
-		lister := cluster.Pods(watching.Scope{Namespace: b.Namespace})
-		if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
-			lister.LabelSelector = selector.String()
-		}
-		_, _ = lister.Each(ctx, func(pod *corev1.Pod) error { // the counts stand without it
-			if trouble.text == "" && !Ready(pod) && !Terminal(pod) && pod.DeletionTimestamp == nil {
-				trouble.text = Trouble(pod)
-			}
-			return nil
-		})
 		return trouble.text
 	}
+}
+
+// firstTrouble says why the first of a budget's unready pods is so, if they can be read.
+func firstTrouble(ctx context.Context, cluster *watching.Cluster, b *Budget) (trouble string) {
+	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
+	defer cancel()
+	lister := cluster.Pods(watching.Scope{Namespace: b.Namespace})
+	if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
+		lister.LabelSelector = selector.String()
+	}
+	_, _ = lister.Each(ctx, func(pod *corev1.Pod) error { // the counts stand without it
+		if trouble == "" && Active(pod) && !Ready(pod) {
+			trouble = Trouble(pod)
+		}
+		return nil
+	})
+	return trouble
 }

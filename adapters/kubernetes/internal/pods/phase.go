@@ -70,7 +70,7 @@ func Terminal(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-// ReportedEnd tells the kubelet's word from the garbage collector's, which sets Failed and
+// ReportedEnd tells the kubelet's report from the garbage collector's, which sets Failed and
 // leaves the containers as they were last seen.
 func ReportedEnd(pod *corev1.Pod) bool {
 	if !Terminal(pod) {
@@ -89,10 +89,11 @@ func ReportedEnd(pod *corev1.Pod) bool {
 	if HasCondition(pod, corev1.DisruptionTarget, "DeletionByPodGC") || mayRestart(pod) {
 		return false
 	}
-	return exited || pod.Status.Reason != "" && pod.Status.Reason != "NodeLost" // a pod that the kubelet refused has a reason and no containers
+	refused := pod.Status.Reason != "" && pod.Status.Reason != "NodeLost" // a pod that the kubelet refused has a reason and no containers
+	return exited || refused
 }
 
-// mayRestart reports whether the kubelet's last word was of containers that it meant to start again. When it
+// mayRestart reports whether the kubelet's last report was of containers that it meant to start again. When it
 // ends a pod that was never ready, it first says that the sandbox is gone, or before 1.29 that a container is.
 func mayRestart(pod *corev1.Pod) bool {
 	if !HasCondition(pod, corev1.ContainersReady, "ContainersNotReady") {
@@ -111,10 +112,11 @@ func mayRestart(pod *corev1.Pod) bool {
 // reportedInFull reports whether a pod's end has all the detail that a kubelet gives once it has seen
 // each container exit. A kubelet's list that is a moment older does not contradict that.
 func reportedInFull(pod *corev1.Pod) bool {
-	return (HasCondition(pod, corev1.ContainersReady, "PodCompleted") || HasCondition(pod, corev1.ContainersReady, "PodFailed")) &&
-		!slices.ContainsFunc(containers(pod), func(c corev1.ContainerStatus) bool {
-			return c.State.Terminated == nil || c.State.Terminated.FinishedAt.IsZero() || c.State.Terminated.ContainerID == ""
-		})
+	ended := HasCondition(pod, corev1.ContainersReady, "PodCompleted") || HasCondition(pod, corev1.ContainersReady, "PodFailed")
+	lacksDetail := func(c corev1.ContainerStatus) bool {
+		return c.State.Terminated == nil || c.State.Terminated.FinishedAt.IsZero() || c.State.Terminated.ContainerID == ""
+	}
+	return ended && !slices.ContainsFunc(containers(pod), lacksDetail)
 }
 
 // HasCondition reports whether the pod has the condition, with that reason.
@@ -131,9 +133,7 @@ func containers(pod *corev1.Pod) []corev1.ContainerStatus {
 func lostStart(pod *corev1.Pod) (latest time.Time) {
 	for _, container := range containers(pod) {
 		for _, end := range []*corev1.ContainerStateTerminated{container.State.Terminated, container.LastTerminationState.Terminated} {
-			// The kubelet also leaves its mark in the ordinary removal of a pod.
-			forgotten := end != nil && end.Reason == "ContainerStatusUnknown" && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning
-			if !forgotten && (end == nil || end.Reason != "Unknown") {
+			if end == nil || !unseenEnd(pod, end) {
 				continue
 			}
 			if start := cmp.Or(end.StartedAt.Time, ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Time); start.After(latest) {
@@ -142,6 +142,12 @@ func lostStart(pod *corev1.Pod) (latest time.Time) {
 		}
 	}
 	return latest
+}
+
+func unseenEnd(pod *corev1.Pod, end *corev1.ContainerStateTerminated) bool {
+	// The kubelet also leaves its mark in the ordinary removal of a pod.
+	forgotten := end.Reason == "ContainerStatusUnknown" && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning
+	return forgotten || end.Reason == "Unknown"
 }
 
 // podExit says how a pod ended that the kubelet has reported on, given the grace period that it had.
@@ -159,8 +165,9 @@ func podExit(pod *corev1.Pod, grace time.Duration) events.Exit {
 		if i >= len(pod.Status.ContainerStatuses)+len(pod.Status.InitContainerStatuses) {
 			continue // a shell of kubectl debug ignores SIGTERM, and is not the pod's work
 		}
-		killed := end.ExitCode == sigkillExitCode && end.Reason != "OOMKilled" && pod.DeletionTimestamp != nil &&
-			!end.FinishedAt.Time.Before(askedAt.Add(max(grace-kubeletSlack, 0)))
+		bySignal := end.ExitCode == sigkillExitCode && end.Reason != "OOMKilled"
+		outOfTime := pod.DeletionTimestamp != nil && !end.FinishedAt.Time.Before(askedAt.Add(max(grace-kubeletSlack, 0)))
+		killed := bySignal && outOfTime
 		if killed && timed {
 			exit.Killed = new(true)
 		} else if killed {

@@ -36,7 +36,7 @@ func podScripts(pod *corev1.Pod, deletedAt time.Time) []events.Script {
 	return all[:min(len(all), maxScripts)]
 }
 
-// silentHooks returns a failure for each container that ran when the pod was deleted, and whose hook left no word.
+// silentHooks returns a failure for each container that ran when the pod was deleted, and whose hook left no result.
 func silentHooks(pod *corev1.Pod, deletedAt time.Time) (failures []events.Script) {
 	var anyWritten, allWrite bool
 	silent := map[string]bool{}
@@ -49,14 +49,22 @@ func silentHooks(pod *corev1.Pod, deletedAt time.Time) (failures []events.Script
 		}
 	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		if !silent[container.Name] || container.Lifecycle == nil || container.Lifecycle.PreStop == nil || container.Lifecycle.PreStop.Exec == nil {
+		if !silent[container.Name] {
 			continue
 		}
-		command := strings.Join(container.Lifecycle.PreStop.Exec.Command, " ")
-		if strings.Contains(command, "allclear-hook") && (allWrite || !anyWritten || strings.Contains(command, " -- ")) {
+		command := preStopCommand(container)
+		shouldHaveWritten := allWrite || !anyWritten || strings.Contains(command, " -- ")
+		if strings.Contains(command, "allclear-hook") && shouldHaveWritten {
 			failures = append(failures, events.Script{Container: container.Name, Name: "allclear-hook", Outcome: events.ScriptFailed,
 				Detail: "it left no result: it did not run, or the container overwrote its termination message"})
 		}
 	}
 	return failures
+}
+
+func preStopCommand(container corev1.Container) string {
+	if container.Lifecycle == nil || container.Lifecycle.PreStop == nil || container.Lifecycle.PreStop.Exec == nil {
+		return ""
+	}
+	return strings.Join(container.Lifecycle.PreStop.Exec.Command, " ")
 }

@@ -111,8 +111,11 @@ func (t *Tracker) LastToServe() map[string][]Tracked {
 	lost := map[string][]Tracked{}
 	serving := map[string]bool{}
 	for _, pod := range t.known {
-		switch key := GroupKey(pod.Workload); {
-		case key == "" || pod.Ignored != "":
+		key := GroupKey(pod.Workload)
+		if key == "" || pod.Ignored != "" {
+			continue
+		}
+		switch {
 		case pod.Served:
 			lost[key] = append(lost[key], pod)
 		case pod.Ready && pod.Phase == events.PhaseRunning:
@@ -138,8 +141,7 @@ func (t *Tracker) see(pod *corev1.Pod, deleted, watched bool) {
 	w := t.rules.Describe(pod, deleted, previous.Workload)
 	next := Track(pod, w)
 	event := port.Workload(w)
-	// Its readiness outlasts the request for a moment. One that the drain inherits was not this drain's loss.
-	next.Served = pod.DeletionTimestamp != nil && !previous.Inherited && (previous.Served || previous.Ready && previous.Phase == events.PhaseRunning || next.Ready && previous.Phase == "")
+	next.Served = pod.DeletionTimestamp != nil && servedWhenAsked(previous, next)
 	if ReportedEnd(pod) && w.Host != "" {
 		next.ReportedAt = cmp.Or(previous.ReportedAt, time.Now())
 		next.InFull = reportedInFull(pod)
@@ -155,6 +157,16 @@ func (t *Tracker) see(pod *corev1.Pod, deleted, watched bool) {
 		t.static[uid] = true
 	}
 	t.sink(event)
+}
+
+// servedWhenAsked takes the last two observations of a pod that has been asked to stop.
+func servedWhenAsked(previous, next Tracked) bool {
+	if previous.Inherited {
+		return false // it was not this drain's loss
+	}
+	wasServing := previous.Ready && previous.Phase == events.PhaseRunning
+	firstSeenReady := previous.Phase == "" && next.Ready // its readiness outlasts the request for a moment
+	return previous.Served || wasServing || firstSeenReady
 }
 
 // Mirrors reports whether the UID is that of a static pod whose mirror pod has been seen.
@@ -177,7 +189,7 @@ func (t *Tracker) Count(own []events.Workload, peers int) {
 	}
 }
 
-// listed ends a list. After a gap, what it did not show is gone, with no word on how. Otherwise the
+// listed ends a list. After a gap, what it did not show is gone, and nothing will say how. Otherwise the
 // watch may yet say how, so those pods are only marked as overdue.
 func (t *Tracker) listed(shown map[string]bool, rev uint64, gap bool) {
 	t.mu.Lock()
@@ -193,7 +205,8 @@ func (t *Tracker) listed(shown map[string]bool, rev uint64, gap bool) {
 		t.hearsAfter = rev
 	}
 	if gap {
-		t.sweep()
+		t.sweep(t.overdue)
+		t.overdue = nil
 		t.sink(port.Gap())
 		t.position = max(t.position, rev)
 	}
@@ -211,23 +224,24 @@ func (t *Tracker) awaitsWatch() bool {
 func (t *Tracker) giveUp() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var watched []string
-	t.overdue = slices.DeleteFunc(t.overdue, func(uid string) bool {
+	var watched, onlyLogged []string
+	for _, uid := range t.overdue {
 		if t.known[uid].Watched {
 			watched = append(watched, uid)
+		} else {
+			onlyLogged = append(onlyLogged, uid)
 		}
-		return t.known[uid].Watched
-	})
-	t.sweep()
+	}
+	t.sweep(onlyLogged)
 	t.overdue = watched
 }
 
-func (t *Tracker) sweep() {
-	slices.Sort(t.overdue)
-	for _, uid := range t.overdue {
+// sweep reports overdue pods as vanished.
+func (t *Tracker) sweep(uids []string) {
+	slices.Sort(uids)
+	for _, uid := range uids {
 		t.vanish(t.known[uid].Workload, t.overdueRev)
 	}
-	t.overdue = nil
 }
 
 // Adopt finds the pods that another observer put in the log, and that this one has not seen.
@@ -257,7 +271,9 @@ func (t *Tracker) vanish(w events.Workload, rev uint64) {
 
 // unexplained reports whether it is news that a list at the revision does not show the pod.
 func unexplained(w events.Workload, rev uint64) bool {
-	return w.Rev != 0 && w.Rev <= rev && !w.Recordless && w.Phase != events.PhaseStopped && w.Phase != events.PhaseVanished
+	hadRecord := w.Rev != 0 && w.Rev <= rev && !w.Recordless
+	knownGone := w.Phase == events.PhaseStopped || w.Phase == events.PhaseVanished
+	return hadRecord && !knownGone
 }
 
 // VanishedInGap is the rule for a pod that a list no longer shows, and whose end no watch saw.

@@ -21,7 +21,7 @@ type Membership interface {
 	Listed()
 }
 
-// Watch feeds a tracker from lists and one unbroken watch.
+// Watch keeps a tracker current, from lists and one unbroken watch.
 type Watch struct {
 	tracker *Tracker
 	members Membership
@@ -103,7 +103,7 @@ func (w *Watch) AwaitBacklog(ctx context.Context) error {
 // CatchUp returns once the watch has shown the end of every pod that is gone by now. It orders the
 // pod watch before another's event.
 func (w *Watch) CatchUp(ctx context.Context) {
-	ctx, cancel := pace.Within(ctx, 2*time.Minute) // a watch that has died without a word
+	ctx, cancel := pace.Within(ctx, 2*time.Minute) // in case the watch has silently died
 	defer cancel()
 	for failures := 0; w.List(ctx) != nil; failures++ {
 		if !pace.Pause(ctx, pace.BackOff(failures, watching.MaxRetryPause)) {

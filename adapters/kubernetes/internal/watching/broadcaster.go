@@ -11,17 +11,14 @@ import (
 	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
-// bookmarkInterval keeps a quiet watch's position young enough for the API server.
-const bookmarkInterval = 10 * time.Second
-
 // Broadcaster serves watches from one cluster-wide watch, so that each event is decoded once. A watch
 // from before its history, or while it has no watch of its own, goes to the API server, which alone
 // can say whether that position has expired. So it hides no gap. The zero value serves nothing yet.
 type Broadcaster[T Object] struct {
 	mu sync.Mutex
-	// source is the cluster-wide lister, and fed is set once a service means to follow it.
-	source Lister[T]
-	fed    bool
+	// source is the cluster-wide lister, and expected is set once a service means to follow it.
+	source   Lister[T]
+	expected bool
 	// live is set while that is followed. Fault is why it no longer is.
 	live  bool
 	fault error
@@ -31,31 +28,31 @@ type Broadcaster[T Object] struct {
 	// news closes when latest, live or settledAt changes.
 	news chan struct{}
 	settling
-	detours detours
+	directSlots directSlots
 }
 
 // Expect says that Tee is about to be called, so that the watches which cannot wait for that are short.
 func (b *Broadcaster[T]) Expect() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.fed = true
+	b.expected = true
 }
 
-// Tee returns the cluster-wide reflector, changed so that it also feeds the broadcaster.
+// Tee returns the cluster-wide reflector, changed so that it also passes each change to the broadcaster.
 func (b *Broadcaster[T]) Tee(r Reflector[T]) Reflector[T] {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.source = r.Lister
-	b.fed = true
-	fed := r
-	fed.List = func(ctx context.Context, gap bool) (uint64, error) {
+	b.expected = true
+	teed := r
+	teed.List = func(ctx context.Context, gap bool) (uint64, error) {
 		rev, err := r.List(ctx, gap)
 		if err == nil && gap {
 			b.restart(rev)
 		}
 		return rev, err
 	}
-	fed.Changed = func(item T, deleted bool) error {
+	teed.Changed = func(item T, deleted bool) error {
 		b.setHandling(true)
 		defer b.setHandling(false)
 		err := r.Changed(item, deleted)
@@ -64,11 +61,11 @@ func (b *Broadcaster[T]) Tee(r Reflector[T]) Reflector[T] {
 		}
 		return err
 	}
-	fed.Health = func(fault error) {
+	teed.Health = func(fault error) {
 		b.setLive(fault == nil, fault)
 		r.Health(fault)
 	}
-	return fed
+	return teed
 }
 
 // Stop sends every watch back to the API server.
@@ -98,7 +95,7 @@ func (b *Broadcaster[T]) setLive(live bool, fault error) {
 	if !live {
 		b.dismiss()
 	}
-	b.tell()
+	b.signalNews()
 }
 
 // dismiss ends every subscription, at the latest position.
@@ -115,7 +112,7 @@ func (b *Broadcaster[T]) dismiss() {
 	b.subscribers = nil
 }
 
-func (b *Broadcaster[T]) tell() {
+func (b *Broadcaster[T]) signalNews() {
 	if b.news != nil {
 		close(b.news)
 		b.news = nil
@@ -152,98 +149,11 @@ func (b *Broadcaster[T]) publish(item T, deleted bool) {
 		return // a list has covered it
 	}
 	b.add(c)
-	b.tell()
+	b.signalNews()
 	for s := range b.subscribers[c.node] {
 		s.offer(c)
 	}
 	for s := range b.subscribers[""] {
 		s.offer(c)
-	}
-}
-
-// subscribe returns nil if it cannot serve from there.
-func (b *Broadcaster[T]) subscribe(ctx context.Context, scope Scope, from uint64) *subscription {
-	node := nodeIn[T](scope)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	missed, whole := b.after(node, scope, from)
-	if !b.live || !whole {
-		return nil
-	}
-	s := &subscription{scope: scope, position: from, out: make(chan watch.Event, 16), wake: pace.NewSignal()}
-	ctx, s.stop = context.WithCancel(ctx)
-	for _, c := range missed {
-		s.offer(c)
-	}
-	delete(b.kept, node)
-	if b.subscribers == nil {
-		b.subscribers = map[string]map[*subscription]bool{}
-	}
-	if b.subscribers[node] == nil {
-		b.subscribers[node] = map[*subscription]bool{}
-	}
-	b.subscribers[node][s] = true
-	go func() {
-		b.deliver(ctx, s)
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.subscribers[node], s)
-		if len(b.subscribers[node]) == 0 {
-			delete(b.subscribers, node)
-		}
-	}()
-	return s
-}
-
-func (b *Broadcaster[T]) deliver(ctx context.Context, s *subscription) {
-	defer close(s.out)
-	for over := false; !over; over = over || !s.wake.Await(ctx, bookmarkInterval) {
-		b.mu.Lock()
-		if !s.over {
-			s.bookmark(b.last)
-		}
-		queue := s.queue
-		s.queue = nil
-		over = s.over
-		b.mu.Unlock()
-		for _, event := range queue {
-			select {
-			case s.out <- event:
-			case <-ctx.Done():
-				return
-			}
-		}
-	}
-}
-
-// subscription implements watch.Interface. Its queue has no limit, so a slow drain holds up no other.
-type subscription struct {
-	scope Scope
-	out   chan watch.Event
-	wake  pace.Signal
-	stop  context.CancelFunc
-
-	// The rest is under the broadcaster's lock.
-	queue    []watch.Event
-	position uint64
-	over     bool
-}
-
-func (s *subscription) Stop() { s.stop() }
-
-func (s *subscription) ResultChan() <-chan watch.Event { return s.out }
-
-func (s *subscription) offer(c change) {
-	if c.rev > s.position && s.scope.has(c.Object.(Object)) {
-		s.queue = append(s.queue, c.Event)
-		s.position = c.rev
-		s.wake.Raise()
-	}
-}
-
-func (s *subscription) bookmark(last change) {
-	if last.rev > s.position {
-		s.queue = append(s.queue, watch.Event{Type: watch.Bookmark, Object: last.Object})
-		s.position = last.rev
 	}
 }

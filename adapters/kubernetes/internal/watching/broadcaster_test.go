@@ -81,7 +81,7 @@ func servesOnlyWhatItSawWhole(t *testing.T) {
 	}
 	reflector.Health(errors.New("the watch expired"))
 	if _, stillOpen := <-live.ResultChan(); stillOpen {
-		t.Fatal("a watch outlived the one that fed it")
+		t.Fatal("a watch outlived the shared one")
 	}
 	listedAt = 20
 	relist()

@@ -81,38 +81,19 @@ func (c *Caches[T]) start(scope Scope) {
 		c.byScope = map[Scope]*cache[T]{}
 	}
 	c.byScope[scope] = held
-	update := func(item T, listed bool, change func() (changed bool)) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if change() {
-			for view := range held.views {
-				view.changed(item, listed)
-			}
-		}
-	}
-	key := func(item T) string { return item.GetNamespace() + "/" + item.GetName() }
 	go Reflector[T]{
 		Lister: lister, Relist: true,
 		List: func(ctx context.Context, _ bool) (uint64, error) {
-			items := map[string]T{}
-			rev, err := lister.Each(ctx, func(item T) error { items[key(item)] = item; return nil })
-			update(*new(T), true, func() bool {
-				same := (err == nil) == (held.fault == nil) && !errors.Is(held.fault, ErrNotSynced) &&
-					maps.EqualFunc(items, held.items, func(a, b T) bool { return a.GetResourceVersion() == b.GetResourceVersion() })
-				held.items = items
-				held.fault = err
-				return !same
-			})
+			items, rev, err := lister.All(ctx)
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			held.replace(items, err)
 			return rev, err
 		},
 		Changed: func(item T, deleted bool) error {
-			update(item, false, func() bool {
-				held.items[key(item)] = item
-				if deleted {
-					delete(held.items, key(item))
-				}
-				return true
-			})
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			held.change(item, deleted)
 			return nil
 		},
 		Health: func(fault error) {
@@ -121,4 +102,38 @@ func (c *Caches[T]) start(scope Scope) {
 			}
 		},
 	}.Run(ctx)
+}
+
+func keyOf(item Object) string { return item.GetNamespace() + "/" + item.GetName() }
+
+// replace takes the result of a list, and tells the views if that is news.
+func (c *cache[T]) replace(listed []T, fault error) {
+	items := make(map[string]T, len(listed))
+	for _, item := range listed {
+		items[keyOf(item)] = item
+	}
+	first := errors.Is(c.fault, ErrNotSynced)
+	sameHealth := (fault == nil) == (c.fault == nil)
+	sameItems := maps.EqualFunc(items, c.items, func(a, b T) bool { return a.GetResourceVersion() == b.GetResourceVersion() })
+	c.items = items
+	c.fault = fault
+	if first || !sameHealth || !sameItems {
+		var none T
+		c.notify(none, true)
+	}
+}
+
+func (c *cache[T]) change(item T, deleted bool) {
+	if deleted {
+		delete(c.items, keyOf(item))
+	} else {
+		c.items[keyOf(item)] = item
+	}
+	c.notify(item, false)
+}
+
+func (c *cache[T]) notify(item T, listed bool) {
+	for view := range c.views {
+		view.changed(item, listed)
+	}
 }

@@ -21,7 +21,7 @@ type Cluster struct {
 	Slim  coreclient.PodsGetter
 	Probe Probe
 
-	// PodEvents and NodeEvents serve watches while a service feeds them.
+	// PodEvents and NodeEvents serve watches while a service follows the whole cluster.
 	PodEvents  Broadcaster[*corev1.Pod]
 	NodeEvents Broadcaster[*corev1.Node]
 

@@ -58,12 +58,13 @@ func nodeIn[T Object](scope Scope) string {
 }
 
 func (h *history) keep(node string, since uint64) {
+	if node == "" {
+		return
+	}
 	if h.kept == nil {
 		h.kept = map[string]*keptChanges{}
 	}
-	if node == "" {
-		return
-	} else if h.kept[node] == nil {
+	if h.kept[node] == nil {
 		h.kept[node] = &keptChanges{since: since}
 	}
 	h.kept[node].until = time.Now().Add(keepFor)
@@ -74,12 +75,7 @@ func (h *history) add(c change) {
 	h.last = c
 	h.recent = append(h.recent, c)
 	for len(h.recent) > maxHistory || c.at.Sub(h.recent[0].at) > maxHistoryAge {
-		if kept := h.kept[h.recent[0].node]; kept != nil && h.recent[0].rev > kept.since {
-			kept.changes = append(kept.changes, h.recent[0])
-		}
-		h.since = h.recent[0].rev
-		h.recent[0] = change{}
-		h.recent = h.recent[1:]
+		h.dropOldest()
 	}
 	if c.at.Sub(h.prunedAt) > maxHistoryAge {
 		h.prunedAt = c.at
@@ -87,10 +83,20 @@ func (h *history) add(c change) {
 	}
 }
 
+func (h *history) dropOldest() {
+	oldest := h.recent[0]
+	if kept := h.kept[oldest.node]; kept != nil && oldest.rev > kept.since {
+		kept.changes = append(kept.changes, oldest)
+	}
+	h.since = oldest.rev
+	h.recent[0] = change{} // so that its object can be collected
+	h.recent = h.recent[1:]
+}
+
 // after returns the scope's changes since a revision, and whether those are all.
 func (h *history) after(node string, scope Scope, from uint64) (changes []change, whole bool) {
 	since := h.since
-	older := []change(nil)
+	var older []change
 	if kept := h.kept[node]; kept != nil {
 		since = min(since, kept.since)
 		older = kept.changes
@@ -98,7 +104,8 @@ func (h *history) after(node string, scope Scope, from uint64) (changes []change
 	for _, part := range [][]change{older, h.recent} {
 		first, _ := slices.BinarySearchFunc(part, from+1, func(c change, rev uint64) int { return cmp.Compare(c.rev, rev) })
 		for _, c := range part[first:] {
-			if (node == "" || c.node == node) && scope.has(c.Object.(Object)) {
+			onNode := node == "" || c.node == node
+			if onNode && scope.has(c.Object.(Object)) {
 				changes = append(changes, c)
 			}
 		}

@@ -37,7 +37,9 @@ func (s Scope) has(item Object) bool {
 	if pod, isPod := item.(*corev1.Pod); isPod && s.Node != "" && pod.Spec.NodeName != s.Node {
 		return false
 	}
-	return (s.Namespace == "" || s.Namespace == item.GetNamespace()) && (s.Name == "" || s.Name == item.GetName())
+	inNamespace := s.Namespace == "" || s.Namespace == item.GetNamespace()
+	named := s.Name == "" || s.Name == item.GetName()
+	return inNamespace && named
 }
 
 // Object is any of the API's.
@@ -115,7 +117,10 @@ func (l Lister[T]) each(ctx context.Context, firstPage int64, visit func(T) erro
 
 // All is Each into a slice.
 func (l Lister[T]) All(ctx context.Context) (items []T, rev uint64, err error) {
-	rev, err = l.Each(ctx, func(item T) error { items = append(items, item); return nil })
+	rev, err = l.Each(ctx, func(item T) error {
+		items = append(items, item)
+		return nil
+	})
 	return items, rev, err
 }
 

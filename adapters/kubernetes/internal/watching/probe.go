@@ -47,27 +47,39 @@ func (p *Probe) Subscribe(listener func(error)) (unsubscribe func()) {
 }
 
 func (p *Probe) run(ctx context.Context) {
-	for pause, faulty := probeInterval, false; pace.Pause(ctx, pause); {
+	pause := probeInterval
+	var fault error
+	for pace.Pause(ctx, pause) {
 		pause = probeInterval - p.quiet()
-		if pause > 0 && !faulty {
+		if pause > 0 && fault == nil {
 			continue
 		}
-		began := time.Now()
-		probe, cancel := pace.Within(pace.Urgent(ctx), kubeapi.ContactTimeout)
-		err := p.client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(probe).Error()
-		cancel()
-		pause = MaxRetryPause / 4
-		if err == nil || p.quiet() < time.Since(began) { // even a refusal, or another request's, is an answer
-			pause = probeInterval
-			err = nil
+		fault = p.ask(ctx)
+		pause = probeInterval
+		if fault != nil {
+			pause = MaxRetryPause / 4
 		}
-		faulty = err != nil
-		p.mu.Lock()
-		for listener := range p.listeners {
-			if ctx.Err() == nil {
-				(*listener)(kubeapi.Explain(err))
-			}
+		p.report(ctx, fault)
+	}
+}
+
+func (p *Probe) ask(ctx context.Context) error {
+	began := time.Now()
+	ctx, cancel := pace.Within(pace.Urgent(ctx), kubeapi.ContactTimeout)
+	defer cancel()
+	err := p.client.CoreV1().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+	if p.quiet() < time.Since(began) { // even a refusal, or another request's, is an answer
+		return nil
+	}
+	return kubeapi.Explain(err)
+}
+
+func (p *Probe) report(ctx context.Context, fault error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for listener := range p.listeners {
+		if ctx.Err() == nil {
+			(*listener)(fault)
 		}
-		p.mu.Unlock()
 	}
 }

@@ -20,7 +20,7 @@ import (
 const (
 	// MaxRetryPause is the longest pause after a failed list or watch.
 	MaxRetryPause = time.Second
-	// watchSeconds renews each watch, in case a proxy has dropped it without a word.
+	// watchSeconds renews each watch, in case a proxy has silently dropped it.
 	watchSeconds = 300
 	// backlogSeconds is the life of a watch that is to deliver a backlog. Only its end marks the end of that.
 	backlogSeconds = 1
@@ -41,71 +41,113 @@ type Reflector[T Object] struct {
 	Relist bool
 }
 
+// reflection is one run of a Reflector.
+type reflection[T Object] struct {
+	Reflector[T]
+	// position is the revision up to which every change has been delivered. It is zero after a gap.
+	position uint64
+	// listed is set while the last list, which was read at listedAt, needs no repeat.
+	listed   bool
+	listedAt uint64
+	// behind is set while the watch has a backlog, if anyone asks.
+	behind bool
+	// failures counts the tries since a watch last made progress.
+	failures int
+}
+
 // Run works until the context ends.
 func (r Reflector[T]) Run(ctx context.Context) {
-	position := r.From
-	listedAt := uint64(0)
-	listed := false
-	behind := false
-	setBehind := func(now bool) {
-		behind = now && r.Behind != nil
-		if r.Behind != nil {
-			r.Behind(behind)
+	run := &reflection[T]{Reflector: r, position: r.From}
+	for ctx.Err() == nil {
+		if err := run.listAndWatch(ctx); err != nil && ctx.Err() == nil {
+			run.fail(ctx, err)
+		}
+		pace.Pause(ctx, pace.BackOff(run.failures, MaxRetryPause))
+		run.failures++
+	}
+}
+
+// listAndWatch returns when a request fails, or a watch ends at once with nothing.
+func (r *reflection[T]) listAndWatch(ctx context.Context) error {
+	if !r.listed {
+		if err := r.list(ctx); err != nil {
+			return err
 		}
 	}
-	for failures := 0; ctx.Err() == nil; failures++ {
-		var err error
-		if !listed {
-			listedAt, err = r.List(ctx, position == 0)
-			if err == nil {
-				position = min(cmp.Or(position, listedAt), listedAt)
-				listed = true
-				setBehind(position < listedAt)
-			}
-			if err == nil && behind {
-				err = r.catchUp(ctx, &position, listedAt)
-				if position >= listedAt {
-					setBehind(false)
-				}
-			}
+	for ctx.Err() == nil {
+		began := time.Now()
+		before := r.position
+		if err := r.stream(ctx); err != nil {
+			return err
 		}
-		for progressed := true; err == nil && progressed && ctx.Err() == nil; {
-			began := time.Now()
-			before := position
-			err = r.stream(ctx, &position, behind)
-			progressed = position > before || behind || time.Since(began) > time.Second
-			if err == nil && progressed {
-				failures = 0
-			}
-			if err == nil && behind && ctx.Err() == nil && (position == before || position >= listedAt) {
-				setBehind(false)
-			}
+		progressed := r.position > before || r.behind || time.Since(began) > time.Second
+		if !progressed {
+			return nil
 		}
-		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) ||
-			apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
-			position = 0
-			listed = false
-			err = fmt.Errorf("the watch expired: %w", err)
+		r.failures = 0
+		backlogDelivered := r.position == before || r.position >= r.listedAt
+		if r.behind && backlogDelivered && ctx.Err() == nil {
+			r.setBehind(false)
 		}
-		if err != nil && ctx.Err() == nil {
-			// The next list says how far the backlog reaches, or stands in for a watch that is not allowed.
-			listed = listed && r.Behind == nil && !r.Relist && !apierrors.IsForbidden(err)
-			setBehind(true)
-			r.Health(kubeapi.Explain(err))
-			if crowded := (*crowdedError)(nil); errors.As(err, &crowded) {
-				crowded.await(ctx)
-			}
-		}
-		pace.Pause(ctx, pace.BackOff(failures, MaxRetryPause))
+	}
+	return nil
+}
+
+func (r *reflection[T]) list(ctx context.Context) error {
+	rev, err := r.List(ctx, r.position == 0)
+	if err != nil {
+		return err
+	}
+	r.listed = true
+	r.listedAt = rev
+	r.position = min(cmp.Or(r.position, rev), rev)
+	r.setBehind(r.position < rev)
+	if !r.behind {
+		return nil
+	}
+	err = r.catchUp(ctx)
+	if r.position >= rev {
+		r.setBehind(false)
+	}
+	return err
+}
+
+// fail reports the fault, and prepares the next try.
+func (r *reflection[T]) fail(ctx context.Context, err error) {
+	if expired(err) {
+		r.position = 0
+		r.listed = false
+		err = fmt.Errorf("the watch expired: %w", err)
+	}
+	// The next list says how far the backlog reaches, or stands in for a watch that is not allowed.
+	if r.Behind != nil || r.Relist || apierrors.IsForbidden(err) {
+		r.listed = false
+	}
+	r.setBehind(true)
+	r.Health(kubeapi.Explain(err))
+	if crowded := (*crowdedError)(nil); errors.As(err, &crowded) {
+		crowded.await(ctx)
+	}
+}
+
+// expired reports whether the API server cannot watch from the position.
+func expired(err error) bool {
+	return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
+}
+
+func (r *reflection[T]) setBehind(behind bool) {
+	if r.Behind != nil {
+		r.behind = behind
+		r.Behind(behind)
 	}
 }
 
 // catchUp delivers the backlog from a shared watch, if there is one that has it.
-func (r Reflector[T]) catchUp(ctx context.Context, position *uint64, until uint64) error {
+func (r *reflection[T]) catchUp(ctx context.Context) error {
 	if r.Lister.backlog == nil {
 		return nil
 	}
-	changes, whole := r.Lister.backlog(ctx, *position, until)
+	changes, whole := r.Lister.backlog(ctx, r.position, r.listedAt)
 	if !whole {
 		return nil
 	}
@@ -113,22 +155,23 @@ func (r Reflector[T]) catchUp(ctx context.Context, position *uint64, until uint6
 		if err := r.Changed(c.Object.(T), c.Type == watch.Deleted); err != nil {
 			return err
 		}
-		*position = c.rev
+		r.position = c.rev
 	}
-	*position = max(*position, until)
+	r.position = max(r.position, r.listedAt)
 	return nil
 }
 
 // brokenWatch is what client-go returns when the connection closes before a watch begins.
 var brokenWatch = reflect.TypeOf(watch.NewEmptyWatch())
 
-func (r Reflector[T]) stream(ctx context.Context, position *uint64, backlog bool) error {
+// stream delivers one watch.
+func (r *reflection[T]) stream(ctx context.Context) error {
 	timeout := int64(watchSeconds)
-	if backlog {
+	if r.behind {
 		timeout = backlogSeconds
 	}
 	watcher, err := r.Lister.watch(ctx, metav1.ListOptions{
-		FieldSelector: r.Lister.scope.fieldSelector(), ResourceVersion: strconv.FormatUint(*position, 10),
+		FieldSelector: r.Lister.scope.fieldSelector(), ResourceVersion: strconv.FormatUint(r.position, 10),
 		AllowWatchBookmarks: true, TimeoutSeconds: &timeout,
 	})
 	if err != nil {
@@ -152,7 +195,7 @@ func (r Reflector[T]) stream(ctx context.Context, position *uint64, backlog bool
 				return err
 			}
 		}
-		*position = kubeapi.Revision(item.GetResourceVersion())
+		r.position = kubeapi.Revision(item.GetResourceVersion())
 	}
 	return nil
 }

@@ -15,18 +15,18 @@ import (
 
 type watchFunc = func(context.Context, metav1.ListOptions) (watch.Interface, error)
 
-// liveAt returns a broadcaster that has listed at a revision, and the reflector that feeds it.
+// liveAt returns a broadcaster that has listed at a revision, and the reflector that supplies it.
 func liveAt(t *testing.T, rev uint64, server watchFunc) (*Broadcaster[*corev1.Pod], Reflector[*corev1.Pod]) {
 	b := &Broadcaster[*corev1.Pod]{}
-	feed := b.Tee(Reflector[*corev1.Pod]{
+	source := b.Tee(Reflector[*corev1.Pod]{
 		Lister:  Lister[*corev1.Pod]{watch: server},
 		List:    func(context.Context, bool) (uint64, error) { return rev, nil },
 		Changed: func(*corev1.Pod, bool) error { return nil },
 		Health:  func(error) {},
 	})
-	_, _ = feed.List(t.Context(), true)
-	feed.Health(nil)
-	return b, feed
+	_, _ = source.List(t.Context(), true)
+	source.Health(nil)
+	return b, source
 }
 
 func backlogOf(t *testing.T, b *Broadcaster[*corev1.Pod], from, until uint64) string {
@@ -42,15 +42,15 @@ func backlogOf(t *testing.T, b *Broadcaster[*corev1.Pod], from, until uint64) st
 }
 
 func TestAKeptNodesChangesOutlastAFlood(t *testing.T) {
-	b, feed := liveAt(t, 10, nil)
-	_ = feed.Changed(podAt(11, "n"), false)
+	b, source := liveAt(t, 10, nil)
+	_ = source.Changed(podAt(11, "n"), false)
 	b.Keep("n")
-	_ = feed.Changed(podAt(12, "n"), true)
+	_ = source.Changed(podAt(12, "n"), true)
 	const last = 13 + 2*maxHistory
 	for rev := 13; rev < last; rev++ {
-		_ = feed.Changed(podAt(rev, "other"), false)
+		_ = source.Changed(podAt(rev, "other"), false)
 	}
-	_ = feed.Changed(podAt(last, "n"), false)
+	_ = source.Changed(podAt(last, "n"), false)
 	if got := backlogOf(t, b, 11, last); got != fmt.Sprint([]int{12, last}) {
 		t.Fatalf("got %s", got)
 	}
@@ -81,8 +81,8 @@ func TestASilentSharedWatchIsNoProofOfAnEmptyBacklog(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				b, feed := liveAt(t, 10, c.server)
-				_ = feed.Changed(podAt(11, "n"), false)
+				b, source := liveAt(t, 10, c.server)
+				_ = source.Changed(podAt(11, "n"), false)
 				if got := backlogOf(t, b, 10, 20); got != c.want {
 					t.Fatalf("got %s, want %s", got, c.want)
 				}
@@ -93,16 +93,16 @@ func TestASilentSharedWatchIsNoProofOfAnEmptyBacklog(t *testing.T) {
 
 func TestFewDrainsGoToTheServerWhileTheSharedWatchIsDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, feed := liveAt(t, 10, nil)
+		b, source := liveAt(t, 10, nil)
 		outage, sent := errors.New("the watch expired"), 0
-		feed.Health(outage)
+		source.Health(outage)
 		for range 500 {
 			own := b.Share(Lister[*corev1.Pod]{watch: func(context.Context, metav1.ListOptions) (watch.Interface, error) { sent++; return nil, nil }})
 			if _, err := own.watch(t.Context(), metav1.ListOptions{TimeoutSeconds: new(int64(watchSeconds))}); err != nil && err.Error() != outage.Error() {
 				t.Fatal(err)
 			}
 		}
-		if sent != maxDetours {
+		if sent != maxDirectWatches {
 			t.Fatalf("%d watches were opened", sent)
 		}
 	})
@@ -111,11 +111,11 @@ func TestFewDrainsGoToTheServerWhileTheSharedWatchIsDown(t *testing.T) {
 func TestASharedWatchThatIsOnlySlowIsWaitedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var b Broadcaster[*corev1.Pod]
-		feed := b.Tee(Reflector[*corev1.Pod]{
+		source := b.Tee(Reflector[*corev1.Pod]{
 			Changed: func(*corev1.Pod, bool) error { time.Sleep(time.Minute); return nil }, Health: func(error) {},
 		})
-		feed.Health(nil)
-		go func() { _ = feed.Changed(podAt(11, "n"), false) }()
+		source.Health(nil)
+		go func() { _ = source.Changed(podAt(11, "n"), false) }()
 		if synctest.Wait(); backlogOf(t, &b, 10, 11) != "[11]" {
 			t.Fatal("the drain was sent to the API server")
 		}

@@ -34,17 +34,16 @@ func SlimClient(config *rest.Config, client *http.Client) (coreclient.PodsGetter
 var (
 	slimContainer = only(fieldsOf[corev1.Container](nil, "Image", "Command", "Args", "Ports", "EnvFrom", "Env", "Resources", "VolumeMounts",
 		"LivenessProbe", "ReadinessProbe", "StartupProbe", "TerminationMessagePath", "TerminationMessagePolicy", "ImagePullPolicy", "SecurityContext"))
-	slimStatus = only(fieldsOf[corev1.ContainerStatus](nil, "Image", "ImageID", "AllocatedResources", "Resources", "VolumeMounts", "User"))
-	slimPod    = only(
-		fieldsOf[corev1.Pod](only(fieldsOf[metav1.ObjectMeta](only(fieldsOf[metav1.ManagedFieldsEntry](ifItPins, "FieldsV1")), "ManagedFields")), "ObjectMeta"),
-		fieldsOf[corev1.Pod](only(
-			fieldsOf[corev1.PodSpec](slimContainer, "Containers", "InitContainers"),
-			fieldsOf[corev1.PodSpec](only(fieldsOf[corev1.Volume](only(fieldsOf[corev1.VolumeSource](nil, "Projected", "ConfigMap", "Secret", "DownwardAPI")), "VolumeSource")), "Volumes"),
-		), "Spec"),
-		fieldsOf[corev1.Pod](only(fieldsOf[corev1.PodStatus](slimStatus, "ContainerStatuses", "InitContainerStatuses")), "Status"),
-	)
-	slimList  = ofKind("PodList", only(fieldsOf[corev1.PodList](slimPod, "Items")))
-	slimEvent = only(fieldsOf[metav1.WatchEvent](only(fieldsOf[runtime.RawExtension](ofKind("Pod", slimPod), "Raw")), "Object"))
+	slimStatus    = only(fieldsOf[corev1.ContainerStatus](nil, "Image", "ImageID", "AllocatedResources", "Resources", "VolumeMounts", "User"))
+	slimManager   = only(fieldsOf[metav1.ManagedFieldsEntry](ifItPins, "FieldsV1"))
+	slimMeta      = only(fieldsOf[metav1.ObjectMeta](slimManager, "ManagedFields"))
+	slimSource    = only(fieldsOf[corev1.VolumeSource](nil, "Projected", "ConfigMap", "Secret", "DownwardAPI"))
+	slimVolume    = only(fieldsOf[corev1.Volume](slimSource, "VolumeSource"))
+	slimSpec      = only(fieldsOf[corev1.PodSpec](slimContainer, "Containers", "InitContainers"), fieldsOf[corev1.PodSpec](slimVolume, "Volumes"))
+	slimPodStatus = only(fieldsOf[corev1.PodStatus](slimStatus, "ContainerStatuses", "InitContainerStatuses"))
+	slimPod       = only(fieldsOf[corev1.Pod](slimMeta, "ObjectMeta"), fieldsOf[corev1.Pod](slimSpec, "Spec"), fieldsOf[corev1.Pod](slimPodStatus, "Status"))
+	slimList      = ofKind("PodList", only(fieldsOf[corev1.PodList](slimPod, "Items")))
+	slimEvent     = only(fieldsOf[metav1.WatchEvent](only(fieldsOf[runtime.RawExtension](ofKind("Pod", slimPod), "Raw")), "Object"))
 )
 
 // trim appends what is wanted of a protobuf message. A nil one drops the field that holds it.
@@ -103,7 +102,9 @@ func only(sets ...fieldTrims) trim {
 			message = message[size:]
 			if int(number) >= len(named) || !named[number] || kind != protowire.BytesType {
 				out = append(out, field...)
-			} else if how := trims[number]; how != nil {
+				continue
+			}
+			if how := trims[number]; how != nil {
 				_, _, tag := protowire.ConsumeTag(field)
 				inner, _ := protowire.ConsumeBytes(field[tag:])
 				out = appendTrimmed(append(out, field[:tag]...), inner, how)
@@ -117,8 +118,10 @@ func only(sets ...fieldTrims) trim {
 func appendTrimmed(out, message []byte, how trim) []byte {
 	at := len(out)
 	out = how(append(out, 0x80, 0x80, 0x80, 0x80, 0), message)
-	for i, length := at, len(out)-at-5; length > 0; i, length = i+1, length>>7 {
+	length := len(out) - at - 5
+	for i := at; length > 0; i++ {
 		out[i] |= byte(length & 0x7f)
+		length >>= 7
 	}
 	return out
 }
@@ -132,7 +135,8 @@ func (c slimCodecs) SupportedMediaTypes() []runtime.SerializerInfo {
 			stream := *info.StreamSerializer
 			stream.Serializer = slimDecoder{stream.Serializer, slimEvent}
 			stream.Framer = bufferedFramer{stream.Framer}
-			infos[i].Serializer, infos[i].StreamSerializer = slimDecoder{info.Serializer, slimList}, &stream
+			infos[i].Serializer = slimDecoder{info.Serializer, slimList}
+			infos[i].StreamSerializer = &stream
 		}
 	}
 	return infos
