@@ -82,49 +82,71 @@ func (a *Adapter) forecast(ctx context.Context, kind targets.Target, rules pods.
 	if !rules.Act {
 		return kind.Predict(ctx, forecast)
 	}
-	running := map[string][]pods.Tracked{} // by namespace
-	var longestLast events.Duration
-	var claimRights []kubeapi.Right
+	scope := forecastScope{rules: rules, running: map[string][]pods.Tracked{}}
 	_, err := a.cluster.Pods(kind.Scope()).Each(ctx, func(pod *corev1.Pod) error {
-		if admitted, err := kind.Admits(ctx, pod); !admitted {
-			return err
+		admitted, err := kind.Admits(ctx, pod)
+		if admitted {
+			scope.add(pod, forecast)
 		}
-		w := rules.Describe(pod, false, events.Workload{})
-		if w.DetachedBy != "" && w.Phase == events.PhaseRunning {
-			forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: pods.Label(w), Subject: w.DetachedBy,
-				Message: "was taken from its ReplicaSet by drain " + w.DetachedBy + ", and has no owner; a drain evicts it, and allclear restore puts it back"})
-		}
-		if judge(rules, w, forecast) {
-			if claimRight := (kubeapi.Right{Verb: "get", Resource: "persistentvolumeclaims", Namespace: w.Namespace}); len(w.Volumes) > 0 &&
-				!rules.SkipVolumes && !slices.Contains(claimRights, claimRight) {
-				claimRights = append(claimRights, claimRight)
-			}
-			if w.Phase == events.PhaseRunning {
-				w.Grace = cmp.Or(rules.GracePeriod, w.Grace)
-				running[w.Namespace] = append(running[w.Namespace], pods.Track(pod, w))
-			}
-			if w.Last {
-				longestLast = max(longestLast, w.Grace)
-			} else {
-				forecast.Longest = max(forecast.Longest, w.Grace)
-			}
-		}
-		return nil
+		return err
 	})
-	forecast.Longest += longestLast + rules.Settle
-	if err == nil && len(claimRights) > 0 {
-		err = kubeapi.Require(ctx, a.cluster.Client, append(claimRights, kubeapi.Right{Verb: "list", Group: "storage.k8s.io", Resource: "volumeattachments"}))
-		if err != nil {
-			err = fmt.Errorf("%w, which --wait-volumes needs", err)
-		}
-	}
-	if err == nil && kind.Evicts() {
-		err = a.forecastEvictions(ctx, rules, running, forecast)
-	}
+	forecast.Longest = scope.longest + scope.longestLast + rules.Settle
 	if err != nil {
 		return err
 	}
+	if err := kubeapi.Require(ctx, a.cluster.Client, scope.volumeRights()); err != nil {
+		return fmt.Errorf("%w, which --wait-volumes needs", err)
+	}
+	if kind.Evicts() {
+		if err := a.forecastEvictions(ctx, rules, scope.running, forecast); err != nil {
+			return err
+		}
+	}
 	return kind.Predict(ctx, forecast)
+}
+
+// forecastScope gathers the pods that a drain would wait for.
+type forecastScope struct {
+	rules   pods.Rules
+	running map[string][]pods.Tracked // by namespace
+	// claiming lists the namespaces in which they have volume claims.
+	claiming []string
+	// longestLast is the longest grace period among those that are stopped last, and longest among the others.
+	longest, longestLast events.Duration
+}
+
+func (s *forecastScope) add(pod *corev1.Pod, forecast *wire.Forecast) {
+	w := s.rules.Describe(pod, false, events.Workload{})
+	if w.DetachedBy != "" && w.Phase == events.PhaseRunning {
+		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: pods.Label(w), Subject: w.DetachedBy,
+			Message: "was taken from its ReplicaSet by drain " + w.DetachedBy + ", and has no owner; a drain evicts it, and allclear restore puts it back"})
+	}
+	if waitedFor := judge(s.rules, w, forecast); !waitedFor {
+		return
+	}
+	if len(w.Volumes) > 0 && !slices.Contains(s.claiming, w.Namespace) {
+		s.claiming = append(s.claiming, w.Namespace)
+	}
+	if w.Phase == events.PhaseRunning {
+		w.Grace = cmp.Or(s.rules.GracePeriod, w.Grace)
+		s.running[w.Namespace] = append(s.running[w.Namespace], pods.Track(pod, w))
+	}
+	if w.Last {
+		s.longestLast = max(s.longestLast, w.Grace)
+	} else {
+		s.longest = max(s.longest, w.Grace)
+	}
+}
+
+// volumeRights returns what the volume gate needs.
+func (s *forecastScope) volumeRights() (rights []kubeapi.Right) {
+	if s.rules.SkipVolumes || len(s.claiming) == 0 {
+		return nil
+	}
+	for _, namespace := range s.claiming {
+		rights = append(rights, kubeapi.Right{Verb: "get", Resource: "persistentvolumeclaims", Namespace: namespace})
+	}
+	return append(rights, kubeapi.Right{Verb: "list", Group: "storage.k8s.io", Resource: "volumeattachments"})
 }
 
 // judge adds one pod to the forecast, and reports whether the drain would wait for it.
@@ -180,18 +202,30 @@ func (a *Adapter) forecastEvictions(ctx context.Context, rules pods.Rules, runni
 			return err
 		}
 		for _, pod := range running[namespace] {
-			preference := fsm.PreferenceOf(pod.Workload)
-			if preference.Invalid != "" {
-				forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonDoNotDisrupt, Workload: pods.Label(pod.Workload), Subject: preference.Mark,
-					Message: "has the mark " + preference.Mark + ", which " + preference.Invalid})
-			}
-			if blocker := pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, a.cluster)); blocker.Reason != "" && (!rules.Gentle || preference.Treatment != fsm.Wait) {
-				blocker.Workload = pods.Label(pod.Workload)
-				forecast.Add(wire.Blocks, blocker)
-			}
+			a.forecastEviction(ctx, rules.Policy, pod, budgets, forecast)
 		}
 	}
 	return nil
+}
+
+func (a *Adapter) forecastEviction(ctx context.Context, policy events.Policy, pod pods.Tracked, budgets []*pods.Budget, forecast *wire.Forecast) {
+	label := pods.Label(pod.Workload)
+	if asked := fsm.PreferenceOf(pod.Workload); asked.Invalid != "" {
+		forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonDoNotDisrupt, Workload: label, Subject: asked.Mark,
+			Message: "has the mark " + asked.Mark + ", which " + asked.Invalid})
+	}
+	if leftToFinish(policy, pod.Workload) {
+		return
+	}
+	if blocker := pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, a.cluster)); blocker.Reason != "" {
+		blocker.Workload = label
+		forecast.Add(wire.Blocks, blocker)
+	}
+}
+
+// leftToFinish reports whether the drain would wait for the pod, and not evict it.
+func leftToFinish(policy events.Policy, w events.Workload) bool {
+	return policy.Gentle && fsm.PreferenceOf(w).Treatment == fsm.Wait
 }
 
 // requireNodeCheck fails if the policy needs the kubelet's list, and the credentials have neither right to it.
@@ -236,8 +270,8 @@ func (a *Adapter) DryRun(ctx context.Context, target port.Resolved, policy event
 	var stops []events.Workload
 	rules := pods.RulesFor(target.Target, policy)
 	_, err = a.cluster.Pods(kind.Scope()).Each(ctx, func(pod *corev1.Pod) error {
-		if w := rules.Describe(pod, false, events.Workload{}); w.Phase == events.PhaseRunning && slices.Contains(forecast.Stops, pods.Label(w)) &&
-			(!policy.Gentle || fsm.PreferenceOf(w).Treatment != fsm.Wait) {
+		w := rules.Describe(pod, false, events.Workload{})
+		if w.Phase == events.PhaseRunning && slices.Contains(forecast.Stops, pods.Label(w)) && !leftToFinish(policy, w) {
 			stops = append(stops, w)
 		}
 		return nil

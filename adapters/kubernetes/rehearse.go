@@ -108,15 +108,22 @@ func (a *Adapter) rehearse(ctx context.Context, read *rehearsed, target events.T
 		if pod.Spec.NodeName == node {
 			return treatments[pod.Namespace+"/"+pod.Name]
 		}
-		if w := rules.Describe(pod, false, events.Workload{}); w.Ignored != "" {
-			return fsm.Skip
-		} else if policy.Gentle {
-			return fsm.PreferenceOf(w).Treatment
-		}
-		return fsm.Evict
+		return treatmentElsewhere(rules, pod)
 	})
 	addPlacements(forecast, policy, treatments)
 	return nil
+}
+
+// treatmentElsewhere is for a pod on a node that the batch empties earlier.
+func treatmentElsewhere(rules pods.Rules, pod *corev1.Pod) fsm.Treatment {
+	w := rules.Describe(pod, false, events.Workload{})
+	switch {
+	case w.Ignored != "":
+		return fsm.Skip
+	case rules.Gentle:
+		return fsm.PreferenceOf(w).Treatment
+	}
+	return fsm.Evict
 }
 
 func (a *Adapter) readingOf(ctx context.Context, read *rehearsed, node string) *replicas.Reading {
@@ -135,24 +142,13 @@ func (a *Adapter) readingOf(ctx context.Context, read *rehearsed, node string) *
 	}
 }
 
-// addHarm words the plan's harm as findings, and takes back a budget that a spare would satisfy.
+// addHarm adds the plan's harm as findings, with what --gentle would do about it.
 func addHarm(forecast *wire.Forecast, policy events.Policy, gentlePlan []fsm.Step) {
-	spared := map[string]string{}
-	for _, step := range gentlePlan {
-		switch {
-		case step.Treatment == fsm.ReplaceFirst && policy.Gentle:
-			forecast.Findings = slices.DeleteFunc(forecast.Findings, func(f wire.Finding) bool {
-				return f.Reason == events.ReasonDisruptionBudget && f.Workload == step.Workload && !strings.Contains(f.Subject, ",")
-			})
-		case policy.Gentle:
-		case step.Treatment == fsm.ReplaceFirst:
-			spared[step.Workload] = "; --gentle would start its replacement first"
-		case step.Treatment == fsm.Wait && step.Hold.Reason == events.ReasonJobRunning:
-			spared[step.Workload] = "; --gentle would wait for it"
-		case step.Treatment == fsm.Wait:
-			forecast.Add(wire.Warns, events.Blocker{Reason: step.Hold.Reason, Workload: step.Workload, Subject: step.Hold.Subject,
-				Message: "would be evicted although it has the mark " + step.Hold.Subject + "; --gentle would wait for it"})
-		}
+	var spared map[string]string
+	if policy.Gentle {
+		dropBudgetsThatSparesSatisfy(forecast, gentlePlan)
+	} else {
+		spared = compareWithGentle(forecast, gentlePlan)
 	}
 	for _, harm := range forecast.Harm {
 		reason := events.ReasonReplacementNotReady
@@ -167,15 +163,45 @@ func addHarm(forecast *wire.Forecast, policy events.Policy, gentlePlan []fsm.Ste
 	}
 }
 
+func dropBudgetsThatSparesSatisfy(forecast *wire.Forecast, plan []fsm.Step) {
+	for _, step := range plan {
+		if step.Treatment != fsm.ReplaceFirst {
+			continue
+		}
+		forecast.Findings = slices.DeleteFunc(forecast.Findings, func(f wire.Finding) bool {
+			return f.Reason == events.ReasonDisruptionBudget && f.Workload == step.Workload && !strings.Contains(f.Subject, ",")
+		})
+	}
+}
+
+// compareWithGentle warns of the marks that a plain drain overrides. It returns, by workload, how --gentle would spare it harm.
+func compareWithGentle(forecast *wire.Forecast, gentlePlan []fsm.Step) map[string]string {
+	spared := map[string]string{}
+	for _, step := range gentlePlan {
+		switch {
+		case step.Treatment == fsm.ReplaceFirst:
+			spared[step.Workload] = "; --gentle would start its replacement first"
+		case step.Treatment == fsm.Wait && step.Hold.Reason == events.ReasonJobRunning:
+			spared[step.Workload] = "; --gentle would wait for it"
+		case step.Treatment == fsm.Wait:
+			forecast.Add(wire.Warns, events.Blocker{Reason: step.Hold.Reason, Workload: step.Workload, Subject: step.Hold.Subject,
+				Message: "would be evicted although it has the mark " + step.Hold.Subject + "; --gentle would wait for it"})
+		}
+	}
+	return spared
+}
+
 func addPlacements(forecast *wire.Forecast, policy events.Policy, treatments map[string]fsm.Treatment) {
 	for _, placement := range forecast.Placements {
+		if placement.Fits == wire.Fits {
+			continue
+		}
 		finding := events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: placement.Workload,
 			Message: "fits on no other node (" + placement.Reason + "), unless an autoscaler adds room"}
 		switch {
 		case placement.Fits == wire.FitUnknown:
 			finding.Message = "may or may not fit elsewhere, which is unknown: " + placement.Reason
 			forecast.Add(wire.Warns, finding)
-		case placement.Fits == wire.Fits:
 		case policy.WaitReplacements || treatments[placement.Workload] == fsm.ReplaceFirst:
 			forecast.Add(wire.Blocks, finding)
 		default:

@@ -27,29 +27,37 @@ import (
 // Daemons implements port.Inspector.
 func (a *Adapter) Daemons(ctx context.Context, node events.Target) (daemons []events.Daemon, err error) {
 	_, err = a.cluster.Pods(watching.Scope{Node: node.Name}).Each(ctx, func(pod *corev1.Pod) error {
-		if !pods.IsDaemonSet(pods.ControllerOf(pod).Kind) || pod.DeletionTimestamp != nil {
-			return nil
+		if pods.IsDaemonSet(pods.ControllerOf(pod).Kind) && pod.DeletionTimestamp == nil {
+			daemons = append(daemons, describeDaemon(pod))
 		}
-		daemon := events.Daemon{Owner: pods.OwnerOf(pod), Name: pod.Namespace + "/" + pod.Name, Ready: pods.Ready(pod)}
-		life := []string{string(pod.UID)}
-		for _, container := range pod.Status.ContainerStatuses {
-			life = append(life, fmt.Sprint(container.ContainerID, container.RestartCount))
-		}
-		for _, container := range pod.Spec.Containers {
-			for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe} {
-				if probe != nil {
-					daemon.Lag = max(daemon.Lag, events.Duration(kubeapi.Seconds(int64(probe.PeriodSeconds)*int64(probe.FailureThreshold)+int64(probe.TimeoutSeconds)+1)))
-				}
-			}
-		}
-		daemon.Life = wire.Digest(life...)[:12]
-		if !daemon.Ready {
-			daemon.Trouble = pod.Namespace + "/" + pods.Trouble(pod)
-		}
-		daemons = append(daemons, daemon)
 		return nil
 	})
 	return daemons, kubeapi.Explain(err)
+}
+
+func describeDaemon(pod *corev1.Pod) events.Daemon {
+	daemon := events.Daemon{Owner: pods.OwnerOf(pod), Name: pod.Namespace + "/" + pod.Name, Ready: pods.Ready(pod)}
+	life := []string{string(pod.UID)}
+	for _, container := range pod.Status.ContainerStatuses {
+		life = append(life, fmt.Sprint(container.ContainerID, container.RestartCount))
+	}
+	daemon.Life = wire.Digest(life...)[:12]
+	for _, container := range pod.Spec.Containers {
+		daemon.Lag = max(daemon.Lag, probeLag(container.ReadinessProbe), probeLag(container.LivenessProbe))
+	}
+	if !daemon.Ready {
+		daemon.Trouble = pod.Namespace + "/" + pods.Trouble(pod)
+	}
+	return daemon
+}
+
+// probeLag returns how long a probe may take to show a failure.
+func probeLag(probe *corev1.Probe) events.Duration {
+	if probe == nil {
+		return 0
+	}
+	failures := int64(probe.PeriodSeconds) * int64(probe.FailureThreshold)
+	return events.Duration(kubeapi.Seconds(failures + int64(probe.TimeoutSeconds) + 1))
 }
 
 // Removed implements port.Inspector. Only Kubernetes's own DaemonSets are looked up, so any other is taken to exist.
@@ -87,11 +95,12 @@ func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (trouble st
 	namespace, _, _ := strings.Cut(owner.Workload, "/")
 	ready := 0
 	_, err = a.cluster.Pods(watching.Scope{Namespace: namespace}).Each(ctx, func(pod *corev1.Pod) error {
-		switch {
-		case pod.DeletionTimestamp != nil || pods.Terminal(pod) || pods.GroupKeyOf(pod) != owner.Group:
-		case pods.Ready(pod):
+		if !pods.Active(pod) || pods.GroupKeyOf(pod) != owner.Group {
+			return nil
+		}
+		if pods.Ready(pod) {
 			ready++
-		default:
+		} else {
 			trouble = namespace + "/" + pods.Trouble(pod)
 		}
 		return nil

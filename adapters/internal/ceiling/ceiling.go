@@ -15,8 +15,8 @@ import (
 const (
 	// requestsAtOnce keeps a backlog here, where it is ordered, and not in connections, where it times out.
 	requestsAtOnce = 64
-	// maxHoldOff keeps one odd answer from blinding every drain for long.
-	maxHoldOff = time.Minute
+	// maxHoldOffSeconds keeps one odd answer from blinding every drain for long.
+	maxHoldOffSeconds = 60
 )
 
 // Ceiling paces all requests to one API server.
@@ -60,10 +60,19 @@ func (p paced) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, cmp.Or(request.Context().Err(), err)
 	}
 	p.ceiling.answeredAt.Store(new(time.Now()))
-	// Both orchestrators shed load in plain text. A 429 with a Status is about one object, such as a spent budget.
-	if response.StatusCode == http.StatusTooManyRequests && strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
-		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		p.ceiling.HoldOff(min(time.Duration(max(seconds, 1)), maxHoldOff/time.Second) * time.Second)
+	if shedsLoad(response) {
+		p.ceiling.HoldOff(retryAfter(response))
 	}
 	return response, nil
+}
+
+// shedsLoad goes by the plain text in which both orchestrators do so. A 429 with a Status is about one object, such as a spent budget.
+func shedsLoad(response *http.Response) bool {
+	return response.StatusCode == http.StatusTooManyRequests && strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain")
+}
+
+func retryAfter(response *http.Response) time.Duration {
+	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+	seconds = min(max(seconds, 1), maxHoldOffSeconds)
+	return time.Duration(seconds) * time.Second
 }

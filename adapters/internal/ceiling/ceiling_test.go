@@ -19,7 +19,7 @@ func TestRetryAfterHoldsBackEveryRequest(t *testing.T) {
 	for refusal, want := range map[refusing]time.Duration{
 		{"text/plain; charset=utf-8", "7"}: 7 * time.Second,
 		{"text/plain", "soon"}:             time.Second,
-		{"text/plain", "86400"}:            maxHoldOff,
+		{"text/plain", "86400"}:            time.Minute,
 		{"application/json", "10"}:         0, // a spent budget
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -68,17 +68,24 @@ func (a *Actor) Act(ctx context.Context, intend port.Intend) error {
 		if work.Close && !closed && a.observed.Prepared() {
 			closed = a.close(ctx, intend)
 		}
-		if state := a.observed.Target(); a.target.Evicts() && state.Closed && !state.Abandoned && a.observed.Prepared() && a.observed.Informed() {
-			evictor.want(work.Stop)
-			a.detach(ctx, work, intend)
-			if work.Exclude {
-				a.exclude(ctx, intend)
-			}
-		} else {
+		if !a.mayEvict() {
 			evictor.want(nil)
+			continue
+		}
+		evictor.want(work.Stop)
+		a.detach(ctx, work, intend)
+		if work.Exclude {
+			a.exclude(ctx, intend)
 		}
 	}
 	return nil
+}
+
+func (a *Actor) mayEvict() bool {
+	state := a.observed.Target()
+	closed := state.Closed && !state.Abandoned
+	upToDate := a.observed.Prepared() && a.observed.Informed()
+	return a.target.Evicts() && closed && upToDate
 }
 
 func (a *Actor) close(parent context.Context, intend port.Intend) bool {

@@ -15,6 +15,7 @@ import (
 	clientset "k8s.io/client-go/kubernetes"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/pace"
 	"github.com/allclear-io/allclear/internal/core/wire"
@@ -42,32 +43,44 @@ func DryRun(ctx context.Context, client clientset.Interface, node string, stops 
 	}
 	for i, w := range stops {
 		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID), DryRun: dryRun}
-		asking.Go(func() error { refusals[i] = evict(ctx, client, w, policy, options); return nil })
+		asking.Go(func() error {
+			refusals[i] = evict(ctx, client, w, policy, options)
+			return nil
+		})
 	}
 	_ = asking.Wait()
+	timeout := wire.Warns
+	if node != "" && cordon == nil { // so the server itself is not slow
+		timeout = wire.Blocks
+	}
 	add := func(blocker events.Blocker, what string, err error) {
-		switch {
-		case err == nil, apierrors.IsNotFound(err), apierrors.IsConflict(err), apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
-		case errors.Is(err, context.DeadlineExceeded):
-			blocker.Message = "the API server did not answer a dry run of " + what + " in " + dryRunPatience.String() + "; an admission webhook may hang"
-			if node != "" && cordon == nil { // so the server itself is not slow
-				forecast.Add(wire.Blocks, blocker)
-			} else {
-				forecast.Add(wire.Warns, blocker)
-			}
-		default:
-			blocker.Message = "the API server refuses a dry run of " + what + ": " + kubeapi.Explain(err).Error()
-			forecast.Add(wire.Blocks, blocker)
+		if err == nil || noDenial(err) {
+			return
 		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			blocker.Message = "the API server did not answer a dry run of " + what + " in " + dryRunPatience.String() + "; an admission webhook may hang"
+			forecast.Add(timeout, blocker)
+			return
+		}
+		blocker.Message = "the API server refuses a dry run of " + what + ": " + kubeapi.Explain(err).Error()
+		forecast.Add(wire.Blocks, blocker)
 	}
 	add(events.Blocker{Reason: events.ReasonTargetOpen}, "the cordon", cordon)
 	for i, w := range stops {
-		label := w.Namespace + "/" + w.Name
-		// Overlapping budgets give an error with no cause.
-		if !slices.ContainsFunc(forecast.Findings, func(f wire.Finding) bool {
-			return f.Workload == label && f.Reason == events.ReasonDisruptionBudget && strings.Contains(f.Subject, ",")
-		}) {
+		if label := pods.Label(w); !budgetsOverlap(forecast, label) {
 			add(events.Blocker{Reason: events.ReasonEvictionRefused, Workload: label}, "its eviction", refusals[i])
 		}
 	}
+}
+
+// noDenial reports whether the object has gone or changed, or a budget refused.
+func noDenial(err error) bool {
+	return apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause)
+}
+
+// budgetsOverlap reports whether the forecast has found that they do. The API server then gives an error with no cause.
+func budgetsOverlap(forecast *wire.Forecast, workload string) bool {
+	return slices.ContainsFunc(forecast.Findings, func(f wire.Finding) bool {
+		return f.Workload == workload && f.Reason == events.ReasonDisruptionBudget && strings.Contains(f.Subject, ",")
+	})
 }

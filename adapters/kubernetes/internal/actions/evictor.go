@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,17 +59,24 @@ type evictor struct {
 }
 
 func newEvictor(ctx context.Context, actor *Actor, intend port.Intend) *evictor {
-	e := &evictor{actor: actor, intend: intend, queue: workqueue.NewTypedRateLimitingQueue[string](pace.NewRetries(evictionRest)), accepted: map[string]bool{}, refusedAt: map[string]time.Time{}}
-	e.budgets = actor.cluster.BudgetCaches.View(e.budgetChanged)
-	e.startWorker = func() {
-		e.workers.Go(func() {
-			for uid, over := e.queue.Get(); !over; uid, over = e.queue.Get() {
-				e.try(ctx, uid)
-				e.queue.Done(uid)
-			}
-		})
+	e := &evictor{
+		actor: actor, intend: intend, queue: workqueue.NewTypedRateLimitingQueue[string](pace.NewRetries(evictionRest)),
+		accepted: map[string]bool{}, refusedAt: map[string]time.Time{},
 	}
+	e.budgets = actor.cluster.BudgetCaches.View(e.budgetChanged)
+	e.startWorker = func() { e.workers.Go(func() { e.work(ctx) }) }
 	return e
+}
+
+func (e *evictor) work(ctx context.Context) {
+	for {
+		uid, shutDown := e.queue.Get()
+		if shutDown {
+			return
+		}
+		e.try(ctx, uid)
+		e.queue.Done(uid)
+	}
 }
 
 func (e *evictor) stop() {
@@ -89,8 +95,11 @@ func (e *evictor) want(workloads []events.Workload) {
 		}
 		wanted[w.UID] = w
 	}
-	for e.wanted = wanted; e.started < min(len(wanted), max(concurrentEvictions, len(wanted)/maxRounds)); e.started++ {
+	e.wanted = wanted
+	workers := min(len(wanted), max(concurrentEvictions, len(wanted)/maxRounds))
+	for e.started < workers {
 		e.startWorker()
+		e.started++
 	}
 }
 
@@ -105,7 +114,8 @@ func (e *evictor) budgetChanged(budget *pods.Budget, listed bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for uid, w := range e.wanted {
-		if !e.accepted[uid] && (listed || w.Namespace == budget.Namespace) {
+		affected := listed || w.Namespace == budget.Namespace
+		if affected && !e.accepted[uid] {
 			e.queue.Add(uid)
 		}
 	}
@@ -117,7 +127,11 @@ func (e *evictor) try(ctx context.Context, uid string) {
 		e.queue.AddAfter(uid, evictionRest)
 		return
 	}
-	if _, wanted := e.stillWants(uid); !wanted || e.intend(ctx, action) != nil {
+	if _, wanted := e.stillWants(uid); !wanted {
+		e.queue.Forget(uid)
+		return
+	}
+	if err := e.intend(ctx, action); err != nil {
 		e.queue.Forget(uid)
 		return
 	}
@@ -130,53 +144,61 @@ func (e *evictor) try(ctx context.Context, uid string) {
 		e.queue.AddRateLimited(uid) // which the actor has yet to hand on
 		return
 	}
-	sink := e.actor.sink
-	// On a later try, the last refusal says more.
-	slow := time.AfterFunc(slowEviction, func() {
-		if e.queue.NumRequeues(uid) == 0 {
-			sink(port.Stall(uid, events.Blocker{Reason: events.ReasonRunning,
-				Message: "its eviction is under way; an admission webhook can hold it for 30s, and so can a busy API server or a low --max-requests"}))
-		}
-	})
-	recheck := func() error { _, err := e.conditions(uid); return err }
-	err = evict(pace.Rechecking(ctx, recheck), e.actor.cluster.Client, w, e.actor.opened.Policy, metav1.DeleteOptions{Preconditions: conditions})
-	slow.Stop()
+	err = e.send(ctx, w, conditions)
+	if ctx.Err() != nil {
+		return
+	}
 	switch {
-	case ctx.Err() != nil:
 	case err == nil, apierrors.IsNotFound(err):
-		e.mu.Lock()
-		e.accepted[uid] = true
-		e.mu.Unlock()
-		sink(port.Result(action, err))
+		e.accept(uid)
+		e.actor.sink(port.Result(action, err))
 		e.queue.AddAfter(uid, evictionRest)
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
-		e.mu.Lock()
-		e.refusedAt[uid] = time.Now()
-		e.spareTryAt = time.Now().Add(spareTryRest)
-		e.mu.Unlock()
-		sink(port.Stall(uid, e.blame(ctx, w, err, events.ReasonDisruptionBudget)))
-		if _, unknown := e.budgets.List(watching.Scope{Namespace: w.Namespace}); unknown == nil {
-			e.queue.AddAfter(uid, evictionRest)
-		} else {
-			e.queue.AddRateLimited(uid)
-		}
+		e.awaitBudget(ctx, w, err)
 	case errors.Is(err, errWithdrawn), apierrors.IsConflict(err): // its conditions no longer hold, or evictions raced for one budget
 		e.queue.AddRateLimited(uid)
 	default:
-		sink(port.Stall(uid, e.blame(ctx, w, err, events.ReasonEvictionRefused)))
-		if delay, told := apierrors.SuggestsClientDelay(err); told {
-			e.queue.AddAfter(uid, kubeapi.Seconds(int64(delay)))
-		} else {
-			e.queue.AddRateLimited(uid)
+		e.retryRefused(ctx, w, err)
+	}
+}
+
+// send makes the request, and says so if it is slow.
+func (e *evictor) send(ctx context.Context, w events.Workload, conditions *metav1.Preconditions) error {
+	slow := time.AfterFunc(slowEviction, func() {
+		if e.queue.NumRequeues(w.UID) == 0 { // on a later try, the last refusal says more
+			e.actor.sink(port.Stall(w.UID, events.Blocker{Reason: events.ReasonRunning,
+				Message: "its eviction is under way; an admission webhook can hold it for 30s, and so can a busy API server or a low --max-requests"}))
 		}
+	})
+	defer slow.Stop()
+	ctx = pace.Rechecking(ctx, func() error {
+		_, err := e.conditions(w.UID)
+		return err
+	})
+	return evict(ctx, e.actor.cluster.Client, w, e.actor.opened.Policy, metav1.DeleteOptions{Preconditions: conditions})
+}
+
+func (e *evictor) accept(uid string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.accepted[uid] = true
+}
+
+func (e *evictor) retryRefused(ctx context.Context, w events.Workload, refusal error) {
+	e.actor.sink(port.Stall(w.UID, e.blame(ctx, w, refusal, events.ReasonEvictionRefused)))
+	if delay, told := apierrors.SuggestsClientDelay(refusal); told {
+		e.queue.AddAfter(w.UID, kubeapi.Seconds(int64(delay)))
+	} else {
+		e.queue.AddRateLimited(w.UID)
 	}
 }
 
 // conditions returns what the API server must find for the eviction to go ahead, or errWithdrawn.
 func (e *evictor) conditions(uid string) (*metav1.Preconditions, error) {
 	work := e.actor.work.Load()
-	if _, wanted := e.stillWants(uid); !wanted ||
-		e.actor.opened.Policy.Gentle && !slices.ContainsFunc(work.Stop, func(w events.Workload) bool { return w.UID == uid }) {
+	_, wanted := e.stillWants(uid)
+	heldAgain := e.actor.opened.Policy.Gentle && !slices.ContainsFunc(work.Stop, func(w events.Workload) bool { return w.UID == uid })
+	if !wanted || heldAgain {
 		return nil, errWithdrawn
 	}
 	// Without the UID, a retry would evict a StatefulSet's replacement of the same name.
@@ -189,61 +211,6 @@ func (e *evictor) conditions(uid string) (*metav1.Preconditions, error) {
 		conditions.ResourceVersion = new(strconv.FormatUint(pod.Rev, 10))
 	}
 	return conditions, nil
-}
-
-// rests reports whether a budget has refused the pod, and by its watch would do so again.
-func (e *evictor) rests(ctx context.Context, uid string) bool {
-	e.mu.Lock()
-	w, wanted := e.wanted[uid]
-	refusedAt, refused := e.refusedAt[uid]
-	spare := refused && time.Now().After(e.spareTryAt)
-	for other := range e.wanted { // it goes to the pod that has waited longest
-		if !spare {
-			break
-		}
-		at, waits := e.refusedAt[other]
-		spare = !waits || !at.Before(refusedAt)
-	}
-	if spare {
-		e.spareTryAt = time.Now().Add(spareTryRest)
-	}
-	e.mu.Unlock()
-	if wanted && refused && !spare {
-		if blocker := e.budgetBlocker(ctx, w); blocker.Reason != "" {
-			e.actor.sink(port.Stall(uid, blocker))
-			return true
-		}
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.refusedAt, uid)
-	return false
-}
-
-// budgetBlocker has no reason if the budgets cannot be read.
-func (e *evictor) budgetBlocker(ctx context.Context, w events.Workload) events.Blocker {
-	pod, _ := e.actor.tracker.Get(w.UID)
-	budgets, err := e.budgets.List(watching.Scope{Namespace: w.Namespace})
-	if err != nil {
-		return events.Blocker{}
-	}
-	return pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, e.actor.cluster))
-}
-
-// blame prefers the budgets' own counts to the server's message.
-func (e *evictor) blame(ctx context.Context, w events.Workload, refusal error, reason events.Reason) events.Blocker {
-	if reason == events.ReasonDisruptionBudget || apierrors.IsInternalError(refusal) { // overlapping budgets give a 500
-		if blocker := e.budgetBlocker(ctx, w); blocker.Reason != "" {
-			return blocker
-		}
-	}
-	message := kubeapi.Explain(refusal).Error()
-	if cause, found := apierrors.StatusCause(refusal, policyv1.DisruptionBudgetCause); found {
-		message = cause.Message
-	} else if apierrors.HasStatusCause(refusal, corev1.NamespaceTerminatingCause) {
-		message = "its namespace is being deleted, and that will stop it"
-	}
-	return events.Blocker{Reason: reason, Message: "eviction refused, and is tried again: " + message}
 }
 
 func evict(ctx context.Context, client clientset.Interface, w events.Workload, policy events.Policy, options metav1.DeleteOptions) error {

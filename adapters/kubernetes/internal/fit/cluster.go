@@ -71,7 +71,9 @@ func thousandths(list corev1.ResourceList) map[corev1.ResourceName]int64 {
 }
 
 func (c *Cluster) put(p *placed, n *node) {
-	p.node, n.pods, c.byNamespace[p.Namespace] = n, append(n.pods, p), append(c.byNamespace[p.Namespace], p)
+	p.node = n
+	n.pods = append(n.pods, p)
+	c.byNamespace[p.Namespace] = append(c.byNamespace[p.Namespace], p)
 	for name, amount := range p.requests {
 		n.free[name] -= amount
 	}
@@ -84,7 +86,8 @@ func (p *placed) leave() {
 	for name, amount := range p.requests {
 		p.node.free[name] += amount
 	}
-	p.node.pods, p.node = slices.DeleteFunc(p.node.pods, func(other *placed) bool { return other == p }), nil
+	p.node.pods = slices.DeleteFunc(p.node.pods, func(other *placed) bool { return other == p })
+	p.node = nil
 }
 
 // Empty closes a node, and places a replacement for each of its pods that is evicted and would be made again.
@@ -101,8 +104,8 @@ func (c *Cluster) Empty(name string, treat func(*corev1.Pod) fsm.Treatment, volu
 		if p.Spec.NodeName != name { // an earlier node's replacement, which moves again
 			treatment = fsm.Evict
 		}
-		evicted := (treatment == fsm.Evict || treatment == fsm.ReplaceFirst) && p.DeletionTimestamp == nil
-		if evicted && pods.Remade(p.Pod) {
+		evicted := treatment == fsm.Evict || treatment == fsm.ReplaceFirst
+		if evicted && p.DeletionTimestamp == nil && pods.Remade(p.Pod) {
 			moving = append(moving, p)
 		}
 		switch treatment {
@@ -125,46 +128,62 @@ func (c *Cluster) Empty(name string, treat func(*corev1.Pod) fsm.Treatment, volu
 }
 
 func (c *Cluster) place(p *placed, volumes Volumes) wire.Placement {
-	placement := wire.Placement{Workload: p.Namespace + "/" + p.Name, Fits: wire.FitsNot}
+	name := p.Namespace + "/" + p.Name
 	if pods.Pinned(p.Pod) {
-		return wire.Placement{Workload: placement.Workload, Fits: wire.FitUnknown, Reason: "its controller may name its node itself"}
+		return wire.Placement{Workload: name, Fits: wire.FitUnknown, Reason: "its controller may name its node itself"}
 	}
 	filters, unknown := c.filtersFor(p, volumes)
-	var best *node
+	found := c.search(p, filters)
+	if found.best != nil {
+		c.put(p, found.best)
+	}
+	// What is not modelled can only rule out more nodes.
+	surelyUnplaced := found.best == nil && schedulesByDefault(p.Pod)
+	switch {
+	case unknown != "" && !surelyUnplaced:
+		return wire.Placement{Workload: name, Fits: wire.FitUnknown, Reason: unknown}
+	case found.best != nil:
+		return wire.Placement{Workload: name, Fits: wire.Fits, Node: found.best.Name}
+	case found.mayPreempt:
+		return wire.Placement{Workload: name, Fits: wire.FitUnknown, Reason: "it has no room unless it preempts pods of lower priority"}
+	}
+	return wire.Placement{Workload: name, Fits: wire.FitsNot, Reason: fmt.Sprintf("of %d nodes, %s", len(c.nodes), found.reasons())}
+}
+
+// searchResult is how the nodes fared under a pod's filters.
+type searchResult struct {
+	// best is nil if none passed.
+	best *node
+	// refusals counts the others, by the first filter that each failed.
+	refusals   map[string]int
+	mayPreempt bool
+}
+
+func (c *Cluster) search(p *placed, filters []filter) searchResult {
+	found := searchResult{refusals: map[string]int{}}
 	var bestRoom float64
-	refusals := map[string]int{}
-	preempts := false
 	for _, n := range c.nodes {
-		i := slices.IndexFunc(filters, func(f filter) bool { return !f.passes(n) })
-		if i >= 0 {
-			refusals[filters[i].refusal]++
-			preempts = preempts || filters[i].byPods && p.mayPreemptOn(n)
-		} else if room := n.roomWith(p); best == nil || room > bestRoom {
-			best = n
+		if i := slices.IndexFunc(filters, func(f filter) bool { return !f.passes(n) }); i >= 0 {
+			found.refusals[filters[i].refusal]++
+			if !found.mayPreempt && filters[i].byPods {
+				found.mayPreempt = p.mayPreemptOn(n)
+			}
+			continue
+		}
+		if room := n.roomWith(p); found.best == nil || room > bestRoom {
+			found.best = n
 			bestRoom = room
 		}
 	}
-	if best != nil {
-		c.put(p, best)
-		placement.Fits = wire.Fits
-		placement.Node = best.Name
-	}
+	return found
+}
+
+func (s searchResult) reasons() string {
 	var reasons []string
-	for _, refusal := range slices.Sorted(maps.Keys(refusals)) {
-		reasons = append(reasons, fmt.Sprintf("%d %s", refusals[refusal], refusal))
+	for _, refusal := range slices.Sorted(maps.Keys(s.refusals)) {
+		reasons = append(reasons, fmt.Sprintf("%d %s", s.refusals[refusal], refusal))
 	}
-	switch {
-	case unknown != "" && (best != nil || !schedulesByDefault(p.Pod)): // what is not modelled can only rule out more nodes
-		placement.Fits = wire.FitUnknown
-		placement.Node = ""
-		placement.Reason = unknown
-	case best == nil && preempts:
-		placement.Fits = wire.FitUnknown
-		placement.Reason = "it has no room unless it preempts pods of lower priority"
-	case best == nil:
-		placement.Reason = fmt.Sprintf("of %d nodes, %s", len(c.nodes), strings.Join(reasons, ", "))
-	}
-	return placement
+	return strings.Join(reasons, ", ")
 }
 
 func (p *placed) mayPreemptOn(n *node) bool {

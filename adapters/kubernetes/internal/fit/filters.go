@@ -47,23 +47,19 @@ func (c *Cluster) filtersFor(p *placed, volumes Volumes) (filters []filter, unkn
 	}
 	cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 	crossesCordons := scheduling.TolerationsTolerateTaint(logr.Discard(), p.Spec.Tolerations, &cordon, false)
+	admits := func(n *node) bool {
+		if !n.closed {
+			return true
+		}
+		return crossesCordons && n.Name != p.Spec.NodeName
+	}
 	filters = []filter{
-		{refusal: "closed", passes: func(n *node) bool { return !n.closed || crossesCordons && n.Name != p.Spec.NodeName }},
+		{refusal: "closed", passes: admits},
 		{refusal: "with a taint that it does not tolerate", passes: p.tolerates},
 		{refusal: "outside its node selector or affinity", passes: matches},
 	}
-	for _, source := range p.Spec.Volumes {
-		if source.Ephemeral != nil {
-			unknown = "a volume would have to be provisioned for it"
-		} else if claim := source.PersistentVolumeClaim; claim == nil {
-			continue
-		} else if bound, err := volumes(p.Namespace, claim.ClaimName); err != nil || bound == nil {
-			unknown = "the volume of its claim " + claim.ClaimName + " is not bound, or cannot be read"
-		} else {
-			filters = append(filters, filter{refusal: "outside the node affinity of its volume " + claim.ClaimName,
-				passes: func(n *node) bool { return volume.CheckNodeAffinity(bound, n.Labels) == nil }})
-		}
-	}
+	ofVolumes, unknown := volumeFilters(p, volumes)
+	filters = append(filters, ofVolumes...)
 	if ports := hostPorts(p.Pod); len(ports) > 0 {
 		filters = append(filters, filter{"with its host port taken", func(n *node) bool { return !n.hasTaken(ports) }, true})
 	}
@@ -72,8 +68,32 @@ func (c *Cluster) filtersFor(p *placed, volumes Volumes) (filters []filter, unkn
 			filters = append(filters, filter{"short of " + string(name), func(n *node) bool { return n.free[name] >= amount }, true})
 		}
 	}
-	filters = append(append(filters, c.spreadFilters(p, matches)...), c.antiAffinityFilter(p))
+	filters = append(filters, c.spreadFilters(p, matches)...)
+	filters = append(filters, c.antiAffinityFilter(p))
 	return filters, cmp.Or(unmodelled(p), unknown)
+}
+
+func volumeFilters(p *placed, volumes Volumes) (filters []filter, unknown string) {
+	for _, source := range p.Spec.Volumes {
+		if source.Ephemeral != nil {
+			unknown = "a volume would have to be provisioned for it"
+			continue
+		}
+		if source.PersistentVolumeClaim == nil {
+			continue
+		}
+		claim := source.PersistentVolumeClaim.ClaimName
+		bound, err := volumes(p.Namespace, claim)
+		if err != nil || bound == nil {
+			unknown = "the volume of its claim " + claim + " is not bound, or cannot be read"
+			continue
+		}
+		filters = append(filters, filter{
+			refusal: "outside the node affinity of its volume " + claim,
+			passes:  func(n *node) bool { return volume.CheckNodeAffinity(bound, n.Labels) == nil },
+		})
+	}
+	return filters, unknown
 }
 
 func schedulesByDefault(pod *corev1.Pod) bool {
@@ -112,15 +132,18 @@ func hostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
 }
 
 func (n *node) hasTaken(wanted []corev1.ContainerPort) bool {
-	everywhere := func(port corev1.ContainerPort) bool { return port.HostIP == "" || port.HostIP == "0.0.0.0" }
 	for _, other := range n.pods {
 		for _, taken := range hostPorts(other.Pod) {
-			if slices.ContainsFunc(wanted, func(port corev1.ContainerPort) bool {
-				return port.HostPort == taken.HostPort && port.Protocol == taken.Protocol && (port.HostIP == taken.HostIP || everywhere(port) || everywhere(taken))
-			}) {
+			if slices.ContainsFunc(wanted, func(port corev1.ContainerPort) bool { return clash(port, taken) }) {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+func clash(a, b corev1.ContainerPort) bool {
+	everywhere := func(port corev1.ContainerPort) bool { return port.HostIP == "" || port.HostIP == "0.0.0.0" }
+	shareAddress := a.HostIP == b.HostIP || everywhere(a) || everywhere(b)
+	return a.HostPort == b.HostPort && a.Protocol == b.Protocol && shareAddress
 }

@@ -19,6 +19,10 @@ type term struct {
 	bySelector bool
 }
 
+func (t term) covers(namespace string) bool {
+	return t.namespaces == nil || slices.Contains(t.namespaces, namespace)
+}
+
 func selectorOf(selector *metav1.LabelSelector) labels.Selector {
 	parsed, err := metav1.LabelSelectorAsSelector(selector)
 	if err != nil {
@@ -60,8 +64,11 @@ func (c *Cluster) antiAffinityFilter(p *placed) filter {
 	}
 	for _, t := range p.repels {
 		for namespace, others := range c.byNamespace {
-			for i := 0; i < len(others) && (t.namespaces == nil || slices.Contains(t.namespaces, namespace)); i++ {
-				if other := others[i]; other.node != nil && t.selector.Matches(labels.Set(other.Labels)) {
+			if !t.covers(namespace) {
+				continue
+			}
+			for _, other := range others {
+				if other.node != nil && t.selector.Matches(labels.Set(other.Labels)) {
 					take(t.key, other.node)
 				}
 			}
@@ -69,7 +76,7 @@ func (c *Cluster) antiAffinityFilter(p *placed) filter {
 	}
 	for _, other := range c.repelling {
 		for _, t := range other.repels {
-			if other.node != nil && (t.namespaces == nil || slices.Contains(t.namespaces, p.Namespace)) && t.selector.Matches(labels.Set(p.Labels)) {
+			if other.node != nil && t.covers(p.Namespace) && t.selector.Matches(labels.Set(p.Labels)) {
 				take(t.key, other.node)
 			}
 		}
@@ -90,41 +97,54 @@ func (c *Cluster) spreadFilters(p *placed, matchesAffinity func(*node) bool) (fi
 		return s.WhenUnsatisfiable != corev1.DoNotSchedule
 	})
 	for _, spread := range required {
-		selector := selectorOf(spread.LabelSelector)
-		for _, key := range spread.MatchLabelKeys {
-			if value, labelled := p.Labels[key]; labelled {
-				same, _ := labels.Set{key: value}.AsSelector().Requirements()
-				selector = selector.Add(same...)
-			}
-		}
-		counts := map[string]int{}
+		honorsAffinity := ptr.Deref(spread.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyHonor
+		honorsTaints := ptr.Deref(spread.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) == corev1.NodeInclusionPolicyHonor
 		counted := map[*node]bool{}
 		for _, n := range c.nodes {
-			switch {
-			case slices.ContainsFunc(required, func(s corev1.TopologySpreadConstraint) bool { return !labels.Set(n.Labels).Has(s.TopologyKey) }):
-			case ptr.Deref(spread.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyHonor && !matchesAffinity(n):
-			case ptr.Deref(spread.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) == corev1.NodeInclusionPolicyHonor && (n.closed || !p.tolerates(n)):
-			default:
+			lacksKey := slices.ContainsFunc(required, func(s corev1.TopologySpreadConstraint) bool { return !labels.Set(n.Labels).Has(s.TopologyKey) })
+			outsideAffinity := honorsAffinity && !matchesAffinity(n)
+			repels := honorsTaints && (n.closed || !p.tolerates(n))
+			if !lacksKey && !outsideAffinity && !repels {
 				counted[n] = true
-				counts[n.Labels[spread.TopologyKey]] = 0
 			}
 		}
-		for _, other := range c.byNamespace[p.Namespace] {
-			if counted[other.node] && other.DeletionTimestamp == nil && selector.Matches(labels.Set(other.Labels)) {
-				counts[other.node.Labels[spread.TopologyKey]]++
-			}
-		}
-		var least, own int
-		if len(counts) >= int(ptr.Deref(spread.MinDomains, 1)) && len(counts) > 0 {
-			least = slices.Min(slices.Collect(maps.Values(counts)))
-		}
-		if selector.Matches(labels.Set(p.Labels)) {
-			own = 1
-		}
-		filters = append(filters, filter{"beyond its spread over " + spread.TopologyKey, func(n *node) bool {
-			domain, labelled := n.Labels[spread.TopologyKey]
-			return labelled && counts[domain]+own-least <= int(spread.MaxSkew)
-		}, true})
+		filters = append(filters, c.spreadFilter(p, spread, counted))
 	}
 	return filters
+}
+
+// spreadFilter keeps the skew among the domains of the counted nodes.
+func (c *Cluster) spreadFilter(p *placed, spread corev1.TopologySpreadConstraint, counted map[*node]bool) filter {
+	selector := spreadSelector(p, spread)
+	counts := map[string]int{}
+	for n := range counted {
+		counts[n.Labels[spread.TopologyKey]] = 0
+	}
+	for _, other := range c.byNamespace[p.Namespace] {
+		if counted[other.node] && other.DeletionTimestamp == nil && selector.Matches(labels.Set(other.Labels)) {
+			counts[other.node.Labels[spread.TopologyKey]]++
+		}
+	}
+	var least, own int
+	if len(counts) >= int(ptr.Deref(spread.MinDomains, 1)) && len(counts) > 0 {
+		least = slices.Min(slices.Collect(maps.Values(counts)))
+	}
+	if selector.Matches(labels.Set(p.Labels)) {
+		own = 1
+	}
+	return filter{"beyond its spread over " + spread.TopologyKey, func(n *node) bool {
+		domain, labelled := n.Labels[spread.TopologyKey]
+		return labelled && counts[domain]+own-least <= int(spread.MaxSkew)
+	}, true}
+}
+
+func spreadSelector(p *placed, spread corev1.TopologySpreadConstraint) labels.Selector {
+	selector := selectorOf(spread.LabelSelector)
+	for _, key := range spread.MatchLabelKeys {
+		if value, labelled := p.Labels[key]; labelled {
+			same, _ := labels.Set{key: value}.AsSelector().Requirements()
+			selector = selector.Add(same...)
+		}
+	}
+	return selector
 }

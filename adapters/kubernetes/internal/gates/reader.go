@@ -126,17 +126,20 @@ func (r *Reader) read(ctx context.Context, from sources, afresh bool) (gates eve
 	}
 	if !r.rules.SkipVolumes {
 		gates.Volumes, err = r.volumeFacts(ctx, from)
-		if apierrors.IsForbidden(err) {
-			gates.Volumes = []events.Volume{{State: events.VolumeUnknown, Fault: err.Error()}}
-			err = nil
+	}
+	if apierrors.IsForbidden(err) {
+		gates.Volumes = []events.Volume{{State: events.VolumeUnknown, Fault: err.Error()}}
+		err = nil
+	}
+	if err != nil || !r.rules.WaitReplacements {
+		return gates, err
+	}
+	if r.node != "" && r.displaced == nil {
+		if err := r.findDisplaced(ctx); err != nil {
+			return gates, err
 		}
 	}
-	if err == nil && r.rules.WaitReplacements && r.node != "" && r.displaced == nil {
-		err = r.findDisplaced(ctx)
-	}
-	if err == nil && r.rules.WaitReplacements {
-		gates.Owners, err = r.ownerFacts(ctx, from)
-	}
+	gates.Owners, err = r.ownerFacts(ctx, from)
 	return gates, err
 }
 
@@ -163,7 +166,9 @@ func (r *Reader) Follow(ctx context.Context, sink port.Sink) {
 	defer nodeView.Close()
 	defer attachmentView.Close()
 	cached := sources{podView.List, nodeView.List, attachmentView.List}
-	for rest, lookedUpAt := lookupLife, time.Now(); r.changed.Await(ctx, rest); {
+	rest := lookupLife
+	lookedUpAt := time.Now()
+	for r.changed.Await(ctx, rest) {
 		rest = lookupLife
 		if !r.gated.Load() {
 			continue

@@ -27,7 +27,17 @@ type replicaGroup struct {
 	others  []*corev1.Pod
 }
 
-// replicasKey has a controller's wish read again whenever its number of pods changes.
+func (g *replicaGroup) addDrained(pod events.Workload) {
+	g.drained = append(g.drained, pod)
+	if pod.DeletedAt.IsZero() {
+		return
+	}
+	if g.since.IsZero() || pod.DeletedAt.Before(g.since) {
+		g.since = pod.DeletedAt
+	}
+}
+
+// replicasKey has the count that a controller wants read again whenever its number of pods changes.
 type replicasKey struct {
 	owner  string
 	placed int
@@ -39,12 +49,8 @@ func (r *Reader) replicaGroups(from sources) (groups []*replicaGroup, err error)
 	namespaces := map[string]bool{}
 	for _, pod := range r.tracker.InScope() {
 		if key := pods.GroupKey(pod); key != "" {
-			group := cmp.Or(byKey[key], &replicaGroup{member: pod})
-			if !pod.DeletedAt.IsZero() && (group.since.IsZero() || pod.DeletedAt.Before(group.since)) {
-				group.since = pod.DeletedAt
-			}
-			byKey[key] = group
-			group.drained = append(group.drained, pod)
+			byKey[key] = cmp.Or(byKey[key], &replicaGroup{member: pod})
+			byKey[key].addDrained(pod)
 		}
 	}
 	for key, group := range r.displaced {
@@ -80,30 +86,42 @@ func (r *Reader) findDisplaced(ctx context.Context) error {
 		return err
 	}
 	displaced := map[string]replicaGroup{}
-	if node != nil && !r.sawClosing(node) {
-		since := targets.ClosedAt(node)
-		if earliest := time.Now().Add(-displacedWindow); since.Before(earliest) {
-			since = earliest
-		}
-		_, err = r.cluster.Pods(watching.Scope{}).Each(ctx, func(pod *corev1.Pod) error {
-			key := pods.GroupKeyOf(pod)
-			if key != "" && pod.DeletionTimestamp == nil && !pods.Terminal(pod) && !pods.Ready(pod) && !pod.CreationTimestamp.Time.Before(since) {
-				displaced[key] = replicaGroup{member: pods.Rules{}.Describe(pod, false, events.Workload{}), since: since}
-			}
-			return nil
-		})
+	if node == nil || r.sawClosing(node) {
+		r.displaced = displaced
+		return nil
 	}
+	since := targets.ClosedAt(node)
+	if earliest := time.Now().Add(-displacedWindow); since.Before(earliest) {
+		since = earliest
+	}
+	_, err = r.cluster.Pods(watching.Scope{}).Each(ctx, func(pod *corev1.Pod) error {
+		starting := pods.Active(pod) && !pods.Ready(pod)
+		if key := pods.GroupKeyOf(pod); key != "" && starting && madeSince(pod, since) {
+			displaced[key] = replicaGroup{member: pods.Rules{}.Describe(pod, false, events.Workload{}), since: since}
+		}
+		return nil
+	})
 	if err == nil {
 		r.displaced = displaced
 	}
 	return err
 }
 
+func madeSince(pod *corev1.Pod, since time.Time) bool {
+	return !pod.CreationTimestamp.Time.Before(since)
+}
+
+func unschedulable(pod *corev1.Pod) bool {
+	refused := func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }
+	return pod.Spec.NodeName == "" && slices.ContainsFunc(pod.Status.Conditions, refused)
+}
+
 // sawClosing reports whether the node was closed after the drain began, so that it has seen every pod go.
 func (r *Reader) sawClosing(node *corev1.Node) bool {
 	const slack = 2 * time.Second // the API's times are in whole seconds
 	own := kubeapi.SetBy(&node.ObjectMeta, kubeapi.FieldManager, "spec", "unschedulable")
-	return r.sawOpen.Load() || own && targets.ClosedAt(node).Add(slack).After(r.startedAt)
+	closedByThisDrain := own && targets.ClosedAt(node).Add(slack).After(r.startedAt)
+	return r.sawOpen.Load() || closedByThisDrain
 }
 
 // size counts a pod that is terminating, here or under another drain, unless a newer one stands in for it.
@@ -131,7 +149,7 @@ func (g *replicaGroup) size() int {
 	for _, pod := range g.others {
 		if pod.DeletionTimestamp == nil {
 			size++
-			if leaving > 0 && !pod.CreationTimestamp.Time.Before(firstLeft) {
+			if leaving > 0 && madeSince(pod, firstLeft) {
 				standIns++
 			}
 		}
@@ -170,7 +188,7 @@ func (g *replicaGroup) describe() events.Owner {
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		fresh := !pod.CreationTimestamp.Time.Before(g.since)
+		fresh := madeSince(pod, g.since)
 		owner.Placed++
 		if pods.Ready(pod) {
 			owner.Ready++
@@ -182,8 +200,8 @@ func (g *replicaGroup) describe() events.Owner {
 		if fresh {
 			owner.Starting++
 		}
-		if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }) && pod.Spec.NodeName == "" {
-			owner.Unplaced = owner.Unplaced + 1
+		if unschedulable(pod) {
+			owner.Unplaced++
 			owner.Group = pods.GroupKey(g.member)
 		}
 		if owner.Trouble == "" || pod.Spec.NodeName == "" {

@@ -53,12 +53,16 @@ func (s *stayingVolumes) addVolume(volume *corev1.PersistentVolume) {
 
 // stays reports whether the pod runs, and is outside the drain's scope.
 func (r *Reader) stays(pod *corev1.Pod) bool {
-	known, joined := r.tracker.Get(string(pod.UID))
-	if !joined && r.node != "" { // it has only just arrived
-		known.Workload = r.rules.Describe(pod, false, events.Workload{})
-		joined = true
+	if pods.Terminal(pod) {
+		return false
 	}
-	return !pods.Terminal(pod) && (!joined || known.Ignored != "")
+	if known, joined := r.tracker.Get(string(pod.UID)); joined {
+		return known.Ignored != ""
+	}
+	if r.node == "" {
+		return true
+	}
+	return r.rules.Describe(pod, false, events.Workload{}).Ignored != "" // it has only just arrived
 }
 
 // staying looks at the nodes of the attachments. It reads the volumes themselves only if the drained node's names for them are needed.
@@ -70,23 +74,31 @@ func (r *Reader) staying(ctx context.Context, from sources, attachments []*stora
 		if !there || !r.stays(pod) {
 			continue
 		}
-		for _, volume := range pod.Spec.Volumes {
-			staying.addDevice(volume.ISCSI, volume.FC)
-		}
-		for _, claim := range pods.Claims(pod) {
-			name, err := r.volumeOfClaim(ctx, pod.Namespace, claim)
-			if err != nil {
-				return staying, err
-			}
-			staying.volumes[place{pod.Spec.NodeName, name}] = true
-			if named && name != "" {
-				volume, err := r.volume(ctx, name)
-				if err != nil {
-					return staying, err
-				}
-				staying.addVolume(volume)
-			}
+		if err := r.addStaying(ctx, &staying, pod, named); err != nil {
+			return staying, err
 		}
 	}
 	return staying, err
+}
+
+func (r *Reader) addStaying(ctx context.Context, staying *stayingVolumes, pod *corev1.Pod, named bool) error {
+	for _, volume := range pod.Spec.Volumes {
+		staying.addDevice(volume.ISCSI, volume.FC)
+	}
+	for _, claim := range pods.Claims(pod) {
+		name, err := r.volumeOfClaim(ctx, pod.Namespace, claim)
+		if err != nil {
+			return err
+		}
+		staying.volumes[place{pod.Spec.NodeName, name}] = true
+		if !named || name == "" {
+			continue
+		}
+		volume, err := r.volume(ctx, name)
+		if err != nil {
+			return err
+		}
+		staying.addVolume(volume)
+	}
+	return nil
 }

@@ -6,13 +6,11 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
@@ -23,156 +21,144 @@ import (
 // csiNodeAnnotation is on every node that a CSI driver has registered with.
 const csiNodeAnnotation = "csi.volume.kubernetes.io/nodeid"
 
-// bind notes the volumes of the workloads' claims.
-func (r *Reader) bind(ctx context.Context, workloads []events.Workload) error {
-	for _, w := range workloads {
-		for _, name := range w.Volumes {
-			if r.bound[w.Namespace+"/"+name] != "" || w.Host == "" {
-				continue
-			}
-			volume, err := r.volumeOfClaim(ctx, w.Namespace, name)
-			r.bound[w.Namespace+"/"+name] = volume
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// volumeOfClaim returns nothing for a claim that is unbound or gone.
-func (r *Reader) volumeOfClaim(ctx context.Context, namespace, name string) (string, error) {
-	if volume, known := r.claims[namespace+"/"+name]; known {
-		return volume, nil
-	}
-	claim, err := r.cluster.Client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		claim = &corev1.PersistentVolumeClaim{}
-	} else if err != nil {
-		return "", err
-	}
-	r.claims[namespace+"/"+name] = claim.Spec.VolumeName
-	return claim.Spec.VolumeName, nil
-}
-
-// templateVolumes returns the claim of each volume that the target's pods use, even those that went unseen.
-func (r *Reader) templateVolumes(ctx context.Context) (claimOf map[string]string, err error) {
-	claimOf = map[string]string{}
-	bound := func(claim string) bool {
-		volume, fault := r.volumeOfClaim(ctx, r.scope.Namespace, claim)
-		err = cmp.Or(err, fault)
-		if volume != "" {
-			claimOf[volume] = claim
-		}
-		return volume != ""
-	}
-	claims := r.target.Claims()
-	for _, claim := range claims.Named {
-		bound(claim)
-	}
-	for _, prefix := range claims.Numbered {
-		for ordinal := claims.First; bound(prefix + strconv.Itoa(ordinal)); {
-			ordinal++
-		}
-	}
-	return claimOf, err
-}
-
-// volume returns an empty one if it is gone.
-func (r *Reader) volume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
-	if r.volumes[name] == nil {
-		volume, err := r.cluster.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			volume = &corev1.PersistentVolume{}
-		} else if err != nil {
-			return nil, err
-		}
-		r.volumes[name] = volume
-	}
-	return r.volumes[name], nil
-}
-
 // volumeFacts returns every volume on a drained node, whether or not the drain saw the pod that brought
 // it. For another target it returns those of the pods in scope, and of its template.
-func (r *Reader) volumeFacts(ctx context.Context, from sources) (facts []events.Volume, err error) {
-	users := slices.DeleteFunc(r.tracker.InScope(), func(w events.Workload) bool { return len(w.Volumes) == 0 })
-	own, err := r.templateVolumes(ctx)
+func (r *Reader) volumeFacts(ctx context.Context, from sources) ([]events.Volume, error) {
+	scope, err := r.volumeScope(ctx, from)
 	if err != nil {
 		return nil, err
 	}
-	node := &corev1.Node{}
-	if r.node != "" {
-		nodes, err := from.nodes(watching.Scope{Name: r.node})
-		if err != nil {
-			return nil, err
-		} else if len(nodes) > 0 {
-			node = nodes[0]
-		}
-	} else if len(users)+len(own) == 0 {
+	if r.node == "" && !scope.hasClaims() {
 		return nil, nil
 	}
-	attachments, err := from.attachments(watching.Scope{})
-	// Without a CSI driver, nothing can have been attached that the node itself would not list.
-	if apierrors.IsForbidden(err) && len(users)+len(own) == 0 && node.Annotations[csiNodeAnnotation] == "" && len(node.Status.VolumesAttached) == 0 {
-		err = nil
-	}
-	attachments = slices.DeleteFunc(attachments, func(a *storagev1.VolumeAttachment) bool {
-		return a.Spec.NodeName != r.node && own[ptr.Deref(a.Spec.Source.PersistentVolumeName, "")] == "" &&
-			!slices.ContainsFunc(users, func(w events.Workload) bool { return w.Host == a.Spec.NodeName })
-	})
-	if err != nil || len(attachments)+len(node.Status.VolumesInUse) == 0 {
-		return nil, err
-	}
-	staying, err := r.staying(ctx, from, attachments, len(node.Status.VolumesInUse) > 0)
-	err = cmp.Or(err, r.bind(ctx, users))
+	attachments, err := r.attachmentsIn(scope, from)
 	if err != nil {
 		return nil, err
 	}
+	mounted := scope.node.Status.VolumesInUse
+	if len(attachments) == 0 && len(mounted) == 0 {
+		return nil, nil
+	}
+	staying, err := r.staying(ctx, from, attachments, len(mounted) > 0)
+	err = cmp.Or(err, r.bind(ctx, scope.users))
+	if err != nil {
+		return nil, err
+	}
+	var facts []events.Volume
 	for _, attachment := range attachments {
-		fact := events.Volume{Name: ptr.Deref(attachment.Spec.Source.PersistentVolumeName, attachment.Name), Host: attachment.Spec.NodeName, State: events.VolumeAttached}
-		fact.Staying = staying.volumes[place{fact.Host, fact.Name}]
-		if attachment.Status.DetachError != nil {
-			fact.Fault = attachment.Status.DetachError.Message
-		}
-		if err := r.findUser(ctx, users, &fact); err != nil {
+		fact, err := r.attachedFact(ctx, scope, attachment)
+		if err != nil {
 			return nil, err
 		}
-		fact.Claim = cmp.Or(fact.Claim, own[fact.Name])
+		fact.Staying = staying.volumes[place{fact.Host, fact.Name}]
 		if r.node != "" || fact.Claim != "" {
 			facts = append(facts, fact)
 		}
 	}
-	for _, volume := range node.Status.VolumesInUse {
-		if !slices.ContainsFunc(attachments, func(a *storagev1.VolumeAttachment) bool { return a.Name == attachmentName(volume, r.node) }) {
+	for _, volume := range mounted {
+		name := attachmentName(volume, r.node)
+		if !slices.ContainsFunc(attachments, func(a *storagev1.VolumeAttachment) bool { return a.Name == name }) {
 			facts = append(facts, events.Volume{Name: string(volume), Host: r.node, State: events.VolumeMounted, Staying: staying.uses(volume)})
 		}
 	}
 	return facts, nil
 }
 
-// findUser names the pod in scope that had the volume on its host. If a claim was deleted or replaced
-// before this process read it, only the volume still says whose it was.
+// volumeScope says which volumes are a drain's.
+type volumeScope struct {
+	// users are the pods in scope that have claims.
+	users []events.Workload
+	// claimOf holds, by volume, the claims of the target's template.
+	claimOf map[string]string
+	// node is empty unless a whole node is drained, and still exists.
+	node *corev1.Node
+}
+
+func (r *Reader) volumeScope(ctx context.Context, from sources) (scope volumeScope, err error) {
+	scope.node = &corev1.Node{}
+	scope.users = slices.DeleteFunc(r.tracker.InScope(), func(w events.Workload) bool { return len(w.Volumes) == 0 })
+	scope.claimOf, err = r.templateVolumes(ctx)
+	if err != nil || r.node == "" {
+		return scope, err
+	}
+	nodes, err := from.nodes(watching.Scope{Name: r.node})
+	if len(nodes) > 0 {
+		scope.node = nodes[0]
+	}
+	return scope, err
+}
+
+func (s volumeScope) hasClaims() bool { return len(s.users) > 0 || len(s.claimOf) > 0 }
+
+// mayHaveAttachments is false without a CSI driver, when nothing can be attached that the node itself would not list.
+func (s volumeScope) mayHaveAttachments() bool {
+	return s.hasClaims() || s.node.Annotations[csiNodeAnnotation] != "" || len(s.node.Status.VolumesAttached) > 0
+}
+
+// attachmentsIn returns those that may be the drain's.
+func (r *Reader) attachmentsIn(scope volumeScope, from sources) ([]*storagev1.VolumeAttachment, error) {
+	all, err := from.attachments(watching.Scope{})
+	if apierrors.IsForbidden(err) && !scope.mayHaveAttachments() {
+		err = nil
+	}
+	return slices.DeleteFunc(all, func(a *storagev1.VolumeAttachment) bool {
+		onDrainedNode := a.Spec.NodeName == r.node
+		ofTemplate := scope.claimOf[ptr.Deref(a.Spec.Source.PersistentVolumeName, "")] != ""
+		besideUser := slices.ContainsFunc(scope.users, func(w events.Workload) bool { return w.Host == a.Spec.NodeName })
+		return !onDrainedNode && !ofTemplate && !besideUser
+	}), err
+}
+
+func (r *Reader) attachedFact(ctx context.Context, scope volumeScope, attachment *storagev1.VolumeAttachment) (events.Volume, error) {
+	fact := events.Volume{
+		Name: ptr.Deref(attachment.Spec.Source.PersistentVolumeName, attachment.Name),
+		Host: attachment.Spec.NodeName, State: events.VolumeAttached,
+	}
+	if attachment.Status.DetachError != nil {
+		fact.Fault = attachment.Status.DetachError.Message
+	}
+	err := r.findUser(ctx, scope.users, &fact)
+	fact.Claim = cmp.Or(fact.Claim, scope.claimOf[fact.Name])
+	return fact, err
+}
+
+// findUser names the pod in scope that had the volume on its host.
 func (r *Reader) findUser(ctx context.Context, users []events.Workload, fact *events.Volume) error {
 	for _, w := range users {
-		for _, name := range w.Volumes {
-			bound := r.bound[w.Namespace+"/"+name]
-			own := w.Host == fact.Host && bound == fact.Name
-			if w.Host == fact.Host && !own && (bound == "" || r.resumed) {
-				volume, err := r.volume(ctx, fact.Name)
-				if err != nil {
-					return err
-				}
-				ref := volume.Spec.ClaimRef
-				own = ref != nil && ref.Namespace == w.Namespace && ref.Name == name
+		if w.Host != fact.Host {
+			continue
+		}
+		for _, claim := range w.Volumes {
+			held, err := r.claimHeld(ctx, w.Namespace, claim, fact.Name)
+			if err != nil {
+				return err
 			}
-			if own {
+			if held {
 				fact.Workload = pods.Label(w)
-				fact.Claim = name
+				fact.Claim = claim
 				return nil
 			}
 		}
 	}
 	return nil
+}
+
+// claimHeld reports whether the claim was bound to the volume. If it was deleted or replaced
+// before this process read it, only the volume still says so.
+func (r *Reader) claimHeld(ctx context.Context, namespace, claim, volumeName string) (bool, error) {
+	bound := r.bound[namespace+"/"+claim]
+	if bound == volumeName {
+		return true, nil
+	}
+	if bound != "" && !r.resumed {
+		return false, nil
+	}
+	volume, err := r.volume(ctx, volumeName)
+	if err != nil {
+		return false, err
+	}
+	ref := volume.Spec.ClaimRef
+	return ref != nil && ref.Namespace == namespace && ref.Name == claim, nil
 }
 
 // attachmentName returns what Kubernetes calls the attachment of a CSI volume to a node, or nothing for another kind.

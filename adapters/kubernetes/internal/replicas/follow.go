@@ -3,8 +3,6 @@ package replicas
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,37 +28,8 @@ func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracke
 	defer budgetView.Close()
 	for changed.Await(ctx, rereadInterval) {
 		began := time.Now()
-		now := work()
 		reading := Reading{Client: cluster.Client, Pods: podView.List, Budgets: budgetView.List, Closed: map[string]bool{}}
-		patience, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
-		var observations []events.Event
-		whole := now.Closed
-		for _, w := range now.Open {
-			pod, known := tracker.Get(w.UID)
-			if !known || pod.Phase != events.PhaseRunning {
-				continue
-			}
-			reading.Closed[pod.Host] = true
-			if !now.Closed { // the caches fill meanwhile
-				_, _ = podView.List(watching.Scope{Namespace: pod.Namespace})
-				_, _ = budgetView.List(watching.Scope{Namespace: pod.Namespace})
-				continue
-			}
-			if !pod.Watched { // the log does not say whether it is ready
-				whole = false
-				continue
-			}
-			facts, err := reading.Of(patience, pod)
-			if err != nil {
-				facts = events.Replicas{UID: facts.UID, Owner: facts.Owner, Fault: kubeapi.Explain(err).Error()}
-			}
-			if errors.Is(err, watching.ErrNotSynced) {
-				whole = false
-			} else if facts.UID != "" && ctx.Err() == nil {
-				observations = append(observations, port.Replicas(facts))
-			}
-		}
-		cancel()
+		observations, whole := reading.ofRunning(ctx, tracker, work())
 		if len(observations) > 0 {
 			sink(observations...)
 		}
@@ -74,65 +43,37 @@ func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracke
 	}
 }
 
-// Outages finds the owners that a drain leaves with no ready replica.
-type Outages struct {
-	Cluster *watching.Cluster
-	Tracker *pods.Tracker
-	// Ready, if it knows, says without a request whether the owner with that pods.GroupKey has a ready pod.
-	Ready func(key string) (ready, known bool)
-
-	mu     pace.Mutex
-	looked map[string]bool // by UID
-}
-
-// Report looks once at each owner whose last ready pod in the scope has been asked to stop. What the
-// credentials do not show is not reported.
-func (o *Outages) Report(ctx context.Context, sink port.Sink) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
+// ofRunning returns the facts of the drain's running pods, and whether it left none out.
+func (r *Reading) ofRunning(ctx context.Context, tracker *pods.Tracker, work *fsm.Work) (observations []events.Event, whole bool) {
+	patience, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
-	if o.looked == nil {
-		o.looked = map[string]bool{}
-	}
-	doubtful := map[string]map[string]string{} // the pods' UIDs, by namespace and group
-	lost := o.Tracker.LastToServe()
-	for _, key := range slices.Sorted(maps.Keys(lost)) {
-		var pod pods.Tracked
-		for _, one := range lost[key] {
-			if !o.looked[one.UID] {
-				o.looked[one.UID] = true
-				pod = one
-			}
-		}
-		if pod.UID == "" {
+	whole = work.Closed
+	for _, w := range work.Open {
+		pod, known := tracker.Get(w.UID)
+		if !known || pod.Phase != events.PhaseRunning {
 			continue
 		}
-		if ready, known := o.Ready(key); !known {
-			if doubtful[pod.Namespace] == nil {
-				doubtful[pod.Namespace] = map[string]string{}
-			}
-			doubtful[pod.Namespace][key] = pod.UID
-		} else if !ready {
-			sink(port.Outage(pod.UID))
+		r.Closed[pod.Host] = true
+		if !work.Closed { // the caches fill meanwhile
+			_, _ = r.Pods(watching.Scope{Namespace: pod.Namespace})
+			_, _ = r.Budgets(watching.Scope{Namespace: pod.Namespace})
+			continue
+		}
+		if !pod.Watched { // the log does not say whether it is ready
+			whole = false
+			continue
+		}
+		facts, err := r.Of(patience, pod)
+		if errors.Is(err, watching.ErrNotSynced) {
+			whole = false
+			continue
+		}
+		if err != nil {
+			facts = events.Replicas{UID: facts.UID, Owner: facts.Owner, Fault: kubeapi.Explain(err).Error()}
+		}
+		if facts.UID != "" && ctx.Err() == nil {
+			observations = append(observations, port.Replicas(facts))
 		}
 	}
-	for _, namespace := range slices.Sorted(maps.Keys(doubtful)) {
-		for _, uid := range o.unserved(ctx, namespace, doubtful[namespace]) {
-			sink(port.Outage(uid))
-		}
-	}
-}
-
-// unserved strikes out each group that has a ready pod, and returns the UIDs of the rest.
-func (o *Outages) unserved(ctx context.Context, namespace string, groups map[string]string) []string {
-	if err := o.Cluster.Pods(watching.Scope{Namespace: namespace}).Search(ctx, func(pod *corev1.Pod) bool {
-		if pod.DeletionTimestamp == nil && pods.Ready(pod) {
-			delete(groups, pods.GroupKeyOf(pod))
-		}
-		return len(groups) == 0
-	}); err != nil {
-		return nil
-	}
-	return slices.Sorted(maps.Values(groups))
+	return observations, whole
 }

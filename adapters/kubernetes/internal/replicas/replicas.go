@@ -23,6 +23,11 @@ import (
 	"github.com/allclear-io/allclear/fsm"
 )
 
+const (
+	maxTroubleBytes = 1000
+	notADeployment  = "only a Deployment can be made to start a replacement first"
+)
+
 // Reading is one look at the cluster. It reads each thing once.
 type Reading struct {
 	Client  clientset.Interface
@@ -52,7 +57,8 @@ func (r *Reading) Of(ctx context.Context, pod pods.Tracked) (events.Replicas, er
 		claim, err := r.exclusiveClaim(ctx, pod.Workload)
 		if err != nil {
 			return facts, err
-		} else if claim != "" {
+		}
+		if claim != "" {
 			facts.Surge = 0
 			facts.Single = "only one node at a time can use its volume " + claim + " (ReadWriteOnce)"
 		}
@@ -61,53 +67,71 @@ func (r *Reading) Of(ctx context.Context, pod pods.Tracked) (events.Replicas, er
 		return facts, err
 	}
 	budgets, err := r.Budgets(watching.Scope{Namespace: pod.Namespace})
-	if matching := pods.Selecting(budgets, pod.Labels); len(matching) == 1 && matching[0].Status.DisruptionsAllowed <= 0 {
-		budget := matching[0]
-		status := matching[0].Status
-		facts.Budget = budget.Namespace + "/" + budget.Name
-		facts.AsksFirst = pods.AsksFirst(budget)
-		// Others are merely waited for: the budget allows one again once all the pods that it expects are healthy.
-		facts.WantsSpare = !facts.AsksFirst && status.CurrentHealthy == status.DesiredHealthy && (status.DesiredHealthy >= status.ExpectedPods || pod.DetachedBy != "")
-	} else if len(matching) == 1 && pods.AsksFirst(matching[0]) { // a detached pod would get round it
-		facts.Budget = matching[0].Namespace + "/" + matching[0].Name
-		facts.AsksFirst = true
+	if matching := pods.Selecting(budgets, pod.Labels); len(matching) == 1 {
+		addBudget(&facts, matching[0], pod)
 	}
 	return facts, err
 }
 
-func (r *Reading) addPeers(ctx context.Context, facts *events.Replicas, namespace, key string) error {
-	if r.groups[namespace] == nil {
-		all, err := r.Pods(watching.Scope{Namespace: namespace})
-		if err != nil {
-			return err
-		}
-		groups := map[string][]*corev1.Pod{}
-		for _, pod := range all {
-			if pod.DeletionTimestamp == nil && !pods.Terminal(pod) {
-				key := pods.GroupKeyOf(pod)
-				groups[key] = append(groups[key], pod)
-			}
-		}
-		if r.groups == nil {
-			r.groups = map[string]map[string][]*corev1.Pod{}
-		}
-		r.groups[namespace] = groups
+// addBudget names a budget that is spent, or that a detached pod would get round.
+func addBudget(facts *events.Replicas, budget *pods.Budget, pod pods.Tracked) {
+	status := budget.Status
+	facts.AsksFirst = pods.AsksFirst(budget)
+	if status.DisruptionsAllowed > 0 && !facts.AsksFirst {
+		return
 	}
-	for _, peer := range r.groups[namespace][key] {
-		switch {
-		case string(peer.UID) == facts.UID:
-		case !pods.Ready(peer):
+	facts.Budget = budget.Namespace + "/" + budget.Name
+	// Others are merely waited for: the budget allows one again once all the pods that it expects are healthy.
+	onlySpareHelps := status.DesiredHealthy >= status.ExpectedPods || pod.DetachedBy != ""
+	facts.WantsSpare = !facts.AsksFirst && status.CurrentHealthy == status.DesiredHealthy && onlySpareHelps
+}
+
+func (r *Reading) addPeers(ctx context.Context, facts *events.Replicas, namespace, key string) error {
+	groups, err := r.groupsIn(namespace)
+	if err != nil {
+		return err
+	}
+	for _, peer := range groups[key] {
+		if string(peer.UID) == facts.UID {
+			continue
+		}
+		if !pods.Ready(peer) {
 			facts.Trouble = cmp.Or(facts.Trouble, pods.Trouble(peer))
-		case !facts.Elsewhere:
+			continue
+		}
+		if !facts.Elsewhere {
 			closed, err := r.closed(ctx, peer.Spec.NodeName)
-			facts.Elsewhere = !closed
 			if err != nil {
 				return err
 			}
+			facts.Elsewhere = !closed
 		}
 	}
-	facts.Trouble = facts.Trouble[:min(len(facts.Trouble), 1000)]
+	facts.Trouble = facts.Trouble[:min(len(facts.Trouble), maxTroubleBytes)]
 	return nil
+}
+
+// groupsIn returns a namespace's active pods, by pods.GroupKey.
+func (r *Reading) groupsIn(namespace string) (map[string][]*corev1.Pod, error) {
+	if groups, known := r.groups[namespace]; known {
+		return groups, nil
+	}
+	all, err := r.Pods(watching.Scope{Namespace: namespace})
+	if err != nil {
+		return nil, err
+	}
+	groups := map[string][]*corev1.Pod{}
+	for _, pod := range all {
+		if pods.Active(pod) {
+			key := pods.GroupKeyOf(pod)
+			groups[key] = append(groups[key], pod)
+		}
+	}
+	if r.groups == nil {
+		r.groups = map[string]map[string][]*corev1.Pod{}
+	}
+	r.groups[namespace] = groups
+	return groups, nil
 }
 
 // closed reads consistently. Each of two drains closes its node first, so at least one sees the other's closing.
@@ -124,12 +148,11 @@ func (r *Reading) closed(ctx context.Context, name string) (bool, error) {
 }
 
 func (r *Reading) owner(ctx context.Context, w events.Workload) (facts events.Replicas, err error) {
-	switch w.Controller.Kind {
-	case "ReplicaSet":
-	case "StatefulSet":
+	if w.Controller.Kind == "StatefulSet" {
 		return events.Replicas{Single: "a StatefulSet never runs two pods of one name"}, nil
-	default:
-		return events.Replicas{Single: "only a Deployment can be made to start a replacement first"}, nil
+	}
+	if w.Controller.Kind != "ReplicaSet" {
+		return events.Replicas{Single: notADeployment}, nil
 	}
 	key := w.Namespace + "/" + w.Controller.Name
 	if facts, known := r.owners[key]; known {
@@ -152,19 +175,15 @@ func (r *Reading) owner(ctx context.Context, w events.Workload) (facts events.Re
 func (r *Reading) deployment(ctx context.Context, w events.Workload) (facts events.Replicas, err error) {
 	name := w.Controller.Group
 	set, err := r.Client.AppsV1().ReplicaSets(w.Namespace).Get(ctx, w.Controller.Name, metav1.GetOptions{})
-	if err == nil {
-		if pods.KindOf(metav1.GetControllerOfNoCopy(set)) != "Deployment" || name == "" {
-			return events.Replicas{Single: "only a Deployment can be made to start a replacement first"}, nil
-		}
-		for _, condition := range set.Status.Conditions {
-			if condition.Type == appsv1.ReplicaSetReplicaFailure && condition.Status == corev1.ConditionTrue {
-				// Each try names another pod, which would only fill the log.
-				_, cause, _ := strings.Cut(condition.Message, "is forbidden: ")
-				facts.Trouble = "its ReplicaSet cannot make one: " + cmp.Or(cause, condition.Message)
-			}
-		}
-	} else if !apierrors.IsNotFound(err) || name == "" { // a rollout may have pruned it
+	prunedByRollout := apierrors.IsNotFound(err) && name != ""
+	if err != nil && !prunedByRollout {
 		return facts, err
+	}
+	if !prunedByRollout {
+		if pods.KindOf(metav1.GetControllerOfNoCopy(set)) != "Deployment" || name == "" {
+			return events.Replicas{Single: notADeployment}, nil
+		}
+		facts.Trouble = creationFailure(set)
 	}
 	deployment, err := r.Client.AppsV1().Deployments(w.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
@@ -173,13 +192,36 @@ func (r *Reading) deployment(ctx context.Context, w events.Workload) (facts even
 	wanted := int(ptr.Deref(deployment.Spec.Replicas, 1))
 	facts.Gone = wanted == 0 || deployment.DeletionTimestamp != nil
 	facts.MinReady = events.Duration(kubeapi.Seconds(int64(deployment.Spec.MinReadySeconds)))
-	if strategy := deployment.Spec.Strategy; strategy.Type == appsv1.RecreateDeploymentStrategyType {
-		facts.Single = "its Deployment's strategy is Recreate"
-	} else if facts.Surge, _ = intstr.GetScaledValueFromIntOrPercent(
-		cmp.Or(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateDeployment{}).MaxSurge, new(intstr.FromString("25%"))), wanted, true); facts.Surge == 0 {
-		facts.Single = "its Deployment has maxSurge: 0"
-	}
+	facts.Surge, facts.Single = surgeOf(deployment.Spec.Strategy, wanted)
 	return facts, nil
+}
+
+// creationFailure says why the ReplicaSet cannot make a pod, or nothing.
+func creationFailure(set *appsv1.ReplicaSet) string {
+	for _, condition := range set.Status.Conditions {
+		if condition.Type == appsv1.ReplicaSetReplicaFailure && condition.Status == corev1.ConditionTrue {
+			// Each try names another pod, which would only fill the log.
+			_, cause, _ := strings.Cut(condition.Message, "is forbidden: ")
+			return "its ReplicaSet cannot make one: " + cmp.Or(cause, condition.Message)
+		}
+	}
+	return ""
+}
+
+// surgeOf returns how many spare pods a Deployment allows, or why it allows none.
+func surgeOf(strategy appsv1.DeploymentStrategy, wanted int) (surge int, whyNone string) {
+	if strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		return 0, "its Deployment's strategy is Recreate"
+	}
+	maxSurge := new(intstr.FromString("25%"))
+	if strategy.RollingUpdate != nil {
+		maxSurge = cmp.Or(strategy.RollingUpdate.MaxSurge, maxSurge)
+	}
+	surge, _ = intstr.GetScaledValueFromIntOrPercent(maxSurge, wanted, true) // the API server has validated it
+	if surge == 0 {
+		return 0, "its Deployment has maxSurge: 0"
+	}
+	return surge, ""
 }
 
 // exclusiveClaim returns a claim that the pod would share with its replacement, and that two nodes cannot.
@@ -188,13 +230,16 @@ func (r *Reading) exclusiveClaim(ctx context.Context, w events.Workload) (string
 		claim, err := r.Client.CoreV1().PersistentVolumeClaims(w.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return name, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", err
 		}
 		owner := metav1.GetControllerOfNoCopy(claim)
 		modes := claim.Spec.AccessModes
 		ephemeral := owner != nil && string(owner.UID) == w.UID
-		if !ephemeral && !slices.Contains(modes, corev1.ReadWriteMany) && (!slices.Contains(modes, corev1.ReadOnlyMany) || len(modes) > 1) {
+		readOnly := len(modes) == 1 && modes[0] == corev1.ReadOnlyMany
+		shareable := readOnly || slices.Contains(modes, corev1.ReadWriteMany)
+		if !ephemeral && !shareable {
 			return name, nil
 		}
 	}
