@@ -251,6 +251,9 @@ func (s *story) nodeFault() {
 		if s.chance(60) {
 			s.dropRecords()
 		}
+		if s.nomad != nil && s.chance(30) { // so that a drain finds a client that is stopping collected work
+			s.do("the node comes back", s.cluster.Revive)
+		}
 	case n < 15:
 		s.do("the node comes back", s.cluster.Revive)
 	case n < 17:
