@@ -97,7 +97,8 @@ func (a *Adapter) Identity(ctx context.Context) ([]string, error) {
 	namespace, err := a.cluster.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, kubeapi.Explain(err)
 	}
 	a.identity = []string{string(namespace.UID)}
@@ -135,17 +136,26 @@ func (a *Adapter) Resolve(ctx context.Context, target events.Target) (port.Resol
 		}
 		return port.Resolved{}, fmt.Errorf("%s: %w", target, err)
 	}
-	if target.Kind == events.KindNode && err == nil {
-		// A service's cache may remember pods that vanished just before.
-		if machine := a.machine(target.Name); machine.UID == resolved.UID {
-			resolved.Seen = machine.Seen
-		}
-	} else if err == nil {
-		for _, w := range a.fleet.Load().Vanished(target) {
-			resolved.Seen = append(resolved.Seen, port.Workload(w))
-		}
+	if err != nil {
+		return port.Resolved{}, kubeapi.Explain(err)
 	}
-	return resolved, kubeapi.Explain(err)
+	resolved.Seen = append(resolved.Seen, a.remembered(resolved)...)
+	return resolved, nil
+}
+
+// remembered returns what a service's cache knows of the target, such as pods that vanished just before.
+func (a *Adapter) remembered(resolved port.Resolved) (seen []events.Event) {
+	if resolved.Target.Kind == events.KindNode {
+		machine := a.machine(resolved.Target.Name)
+		if machine.UID != resolved.UID {
+			return nil
+		}
+		return machine.Seen
+	}
+	for _, w := range a.fleet.Load().Vanished(resolved.Target) {
+		seen = append(seen, port.Workload(w))
+	}
+	return seen
 }
 
 // Selection returns the target for the pods that match a selector, in a namespace or on a node.
@@ -172,17 +182,31 @@ func (a *Adapter) Attach(memory fsm.Memory, sink port.Sink) (port.Observer, port
 	if err != nil {
 		return nil, nil, err
 	}
-	// A command that shares the store may have opened the drain, without the pods that only this service saw go.
-	if machine := a.fleet.Load().Machine(memory.Opened.Target.Name); memory.Opened.Target.Kind == events.KindNode && machine.UID == memory.Opened.UID {
-		for _, seen := range machine.Seen {
-			if w := seen.Workload; w != nil && fsm.Unaccounted(*w) &&
-				!slices.ContainsFunc(memory.Workloads, func(known events.Workload) bool { return known.UID == w.UID }) {
-				sink(port.Workload(*w))
-			}
-		}
-	}
+	a.reportUnlogged(memory, sink)
 	o := newObserver(a, target, memory, sink)
 	actor := actions.New(a.cluster, target, o, o.tracker, memory.Opened, sink)
 	o.changed = actor.Wake
 	return o, actor, nil
+}
+
+// reportUnlogged adds the pods that only this service saw go. A command that shares the store may have opened the drain without them.
+func (a *Adapter) reportUnlogged(memory fsm.Memory, sink port.Sink) {
+	opened := memory.Opened
+	if opened.Target.Kind != events.KindNode {
+		return
+	}
+	machine := a.fleet.Load().Machine(opened.Target.Name)
+	if machine.UID != opened.UID {
+		return
+	}
+	for _, seen := range machine.Seen {
+		w := seen.Workload
+		if w == nil || !fsm.Unaccounted(*w) {
+			continue
+		}
+		logged := slices.ContainsFunc(memory.Workloads, func(known events.Workload) bool { return known.UID == w.UID })
+		if !logged {
+			sink(port.Workload(*w))
+		}
+	}
 }

@@ -38,7 +38,8 @@ func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), healt
 func (a *Adapter) Machine(ctx context.Context, name string) (port.MachineState, error) {
 	cache := a.fleet.Load()
 	machine := a.machine(name)
-	if machine.UID != "" && !machine.Unreachable && cache.Unwatched(name) {
+	reachable := machine.UID != "" && !machine.Unreachable
+	if reachable && cache.Unwatched(name) {
 		recordless, err := a.recordless(ctx, name)
 		machine.Live = append(machine.Live, recordless...)
 		machine.Unanswered = err != nil
@@ -82,13 +83,21 @@ func (a *Adapter) Machines(ctx context.Context, target events.Target) (machines 
 	nodes := a.cluster.Nodes(watching.Scope{Name: target.Name})
 	nodes.LabelSelector = target.Selector
 	_, err = nodes.Each(ctx, func(node *corev1.Node) error {
-		machines = append(machines, wire.Machine{
-			Target: events.Target{Kind: events.KindNode, Name: node.Name},
-			Boot:   node.Status.NodeInfo.BootID, Ready: targets.Readiness(node).Status == corev1.ConditionTrue,
-			UID: string(node.UID), Closed: node.Spec.Unschedulable, Zone: node.Labels[corev1.LabelTopologyZone],
-			Foreign: node.Spec.Unschedulable && !kubeapi.SetBy(&node.ObjectMeta, kubeapi.FieldManager, "spec", "unschedulable"),
-		})
+		machines = append(machines, machineOf(node))
 		return nil
 	})
 	return machines, kubeapi.Explain(err)
+}
+
+func machineOf(node *corev1.Node) wire.Machine {
+	cordonIsOurs := kubeapi.SetBy(&node.ObjectMeta, kubeapi.FieldManager, "spec", "unschedulable")
+	return wire.Machine{
+		Target:  events.Target{Kind: events.KindNode, Name: node.Name},
+		UID:     string(node.UID),
+		Boot:    node.Status.NodeInfo.BootID,
+		Zone:    node.Labels[corev1.LabelTopologyZone],
+		Ready:   targets.Readiness(node).Status == corev1.ConditionTrue,
+		Closed:  node.Spec.Unschedulable,
+		Foreign: node.Spec.Unschedulable && !cordonIsOurs,
+	}
 }

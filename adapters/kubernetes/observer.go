@@ -39,17 +39,17 @@ type observer struct {
 	// outages is nil for a workload's drain, which is meant to leave no replica.
 	outages *replicas.Outages
 	gentle  bool
-	// resteered is steered for the loops that follow owners.
-	resteered [2]pace.Signal
-	sink      port.Sink
+	sink    port.Sink
 	// blamesBudgets is set where another tool evicts, so that no refusal says what holds a pod.
 	blamesBudgets bool
 	explainer     explainer
 	// changed tells the actor that Prepared or Target may have changed.
 	changed func()
 
-	work               atomic.Pointer[fsm.Work]
-	steered            pace.Signal
+	work atomic.Pointer[fsm.Work]
+	// Each loop has its own signal that the work has changed.
+	steered, replicasSteered, outagesSteered pace.Signal
+	// prepared is set once the gates have their first facts, and informed once the owners' are reported.
 	prepared, informed atomic.Bool
 
 	mu    sync.Mutex
@@ -59,16 +59,21 @@ type observer struct {
 func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port.Sink) *observer {
 	tracker := pods.NewTracker(memory, sink)
 	o := &observer{
-		cluster: a.cluster, target: target, tracker: tracker, sink: sink, steered: pace.NewSignal(),
-		pods:          pods.NewWatch(a.cluster, target, tracker, memory.Position),
-		kubelets:      kubelet.NewMonitor(a.kubelets, memory, tracker, sink),
-		gates:         gates.NewReader(a.cluster, memory, target, tracker),
-		view:          health.NewView(tracker.Stamp, podSource, targets.Source),
-		blamesBudgets: target.Evicts() && !memory.Opened.Policy.Act,
-		explainer:     explainer{sink: sink},
+		cluster:         a.cluster,
+		target:          target,
+		tracker:         tracker,
+		pods:            pods.NewWatch(a.cluster, target, tracker, memory.Position),
+		kubelets:        kubelet.NewMonitor(a.kubelets, memory, tracker, sink),
+		gates:           gates.NewReader(a.cluster, memory, target, tracker),
+		view:            health.NewView(tracker.Stamp, podSource, targets.Source),
+		gentle:          memory.Opened.Policy.Gentle,
+		sink:            sink,
+		blamesBudgets:   target.Evicts() && !memory.Opened.Policy.Act,
+		explainer:       explainer{sink: sink},
+		steered:         pace.NewSignal(),
+		replicasSteered: pace.NewSignal(),
+		outagesSteered:  pace.NewSignal(),
 	}
-	o.gentle = memory.Opened.Policy.Gentle
-	o.resteered = [2]pace.Signal{pace.NewSignal(), pace.NewSignal()}
 	if target.Evicts() {
 		o.outages = &replicas.Outages{Cluster: a.cluster, Tracker: tracker, Ready: a.fleet.Load().Ready}
 	}
@@ -79,9 +84,8 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 func (o *observer) Steer(work fsm.Work) {
 	o.work.Store(&work)
 	o.steered.Raise()
-	for _, signal := range o.resteered {
-		signal.Raise()
-	}
+	o.replicasSteered.Raise()
+	o.outagesSteered.Raise()
 	o.kubelets.Steer(work)
 	o.gates.Steer(work)
 }
@@ -89,7 +93,8 @@ func (o *observer) Steer(work fsm.Work) {
 func (o *observer) Observe(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	defer o.cluster.Probe.Subscribe(o.health(serverSource))()
+	unsubscribe := o.cluster.Probe.Subscribe(o.health(serverSource))
+	defer unsubscribe()
 	listed := make(chan struct{})
 	loops.Go(func() { o.target.Follow(ctx, targets.Reporter{Report: o.ReportTarget, Health: o.health, Pods: o.pods}) })
 	loops.Go(func() { o.pods.Run(ctx, o.health(podSource)) })
@@ -97,23 +102,35 @@ func (o *observer) Observe(ctx context.Context) {
 	loops.Go(func() { o.gates.Follow(ctx, o.sink) })
 	if o.gentle {
 		loops.Go(func() {
-			replicas.Follow(ctx, o.cluster, o.tracker, o.work.Load, o.resteered[0], o.sink, func() {
-				if !o.informed.Swap(true) {
-					o.changed()
-				}
-			})
+			replicas.Follow(ctx, o.cluster, o.tracker, o.work.Load, o.replicasSteered, o.sink, o.markInformed)
 		})
 	}
-	loops.Go(func() {
-		for o.outages != nil && o.resteered[1].Await(ctx, time.Minute) {
-			o.outages.Report(ctx, o.sink)
-			pace.Pause(ctx, 50*time.Millisecond) // evictions come in bursts, which can share a read
-		}
-	})
+	if o.outages != nil {
+		loops.Go(func() { o.followOutages(ctx) })
+	}
+	o.followWork(ctx, listed)
+}
 
+func (o *observer) markInformed() {
+	already := o.informed.Swap(true)
+	if !already {
+		o.changed()
+	}
+}
+
+func (o *observer) followOutages(ctx context.Context) {
+	for o.outagesSteered.Await(ctx, time.Minute) {
+		o.outages.Report(ctx, o.sink)
+		pace.Pause(ctx, 50*time.Millisecond) // evictions come in bursts, which can share a read
+	}
+}
+
+// followWork keeps the observer in step with the log, while its view is fresh. It closes listed the first time.
+func (o *observer) followWork(ctx context.Context, listed chan<- struct{}) {
 	budgets := o.cluster.BudgetCaches.View(func(*pods.Budget, bool) { o.steered.Raise() })
 	defer budgets.Close()
-	for advised := false; o.steered.Await(ctx, time.Second); {
+	advised := false
+	for o.steered.Await(ctx, time.Second) {
 		work := o.work.Load()
 		if work.CheckAfter == 0 {
 			o.view.Set(finalReadSource, nil)
@@ -135,9 +152,7 @@ func (o *observer) Observe(ctx context.Context) {
 			advised = advice != ""
 			o.advise(work, advice)
 		}
-		if state := o.Target(); o.blamesBudgets && state.Closed && !state.Abandoned {
-			o.blameBudgets(ctx, work, budgets)
-		}
+		o.blameBudgets(ctx, work, budgets)
 	}
 }
 
@@ -183,12 +198,20 @@ func (o *observer) advise(work *fsm.Work, advice string) {
 }
 
 func (o *observer) blameBudgets(ctx context.Context, work *fsm.Work, view *watching.View[*pods.Budget]) {
+	state := o.Target()
+	if !o.blamesBudgets || !state.Closed || state.Abandoned {
+		return
+	}
 	for _, w := range work.Open {
-		if pod, _ := o.tracker.Get(w.UID); w.Phase == events.PhaseRunning {
-			if budgets, err := view.List(watching.Scope{Namespace: w.Namespace}); err == nil {
-				o.explainer.explain(w.UID, pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, o.cluster)))
-			}
+		if w.Phase != events.PhaseRunning {
+			continue
 		}
+		budgets, err := view.List(watching.Scope{Namespace: w.Namespace})
+		if err != nil {
+			continue
+		}
+		pod, _ := o.tracker.Get(w.UID)
+		o.explainer.explain(w.UID, pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, o.cluster)))
 	}
 }
 

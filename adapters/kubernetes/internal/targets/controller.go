@@ -99,7 +99,8 @@ func fromStatefulSet(s *appsv1.StatefulSet) *controller {
 	c.template = &s.Spec.Template
 	c.onDelete = strategy.Type == appsv1.OnDeleteStatefulSetStrategyType
 	c.heldByUnready = s.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement && s.Status.ReadyReplicas+1 < s.Status.Replicas
-	if c.replicas > 0 && s.Status.CurrentRevision != c.revision && strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
+	isUpdating := c.replicas > 0 && s.Status.CurrentRevision != c.revision
+	if isUpdating && strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
 		if rolling := strategy.RollingUpdate; rolling == nil {
 			c.remakesOld = s.Status.CurrentReplicas > 0
 		} else {
@@ -144,7 +145,10 @@ func newControllerAPI[T watching.Object, L runtime.Object](group, resource, kind
 		list: func(ctx context.Context, labelSelector string) (all []*controller, err error) {
 			l := watching.ListerOf[T](client, watching.Scope{})
 			l.LabelSelector = labelSelector
-			_, err = l.Each(ctx, func(item T) error { all = append(all, convert(item)); return nil })
+			_, err = l.Each(ctx, func(item T) error {
+				all = append(all, convert(item))
+				return nil
+			})
 			return all, err
 		},
 		patch: func(ctx context.Context, name string, patch []byte) error {
@@ -159,7 +163,10 @@ func newControllerAPI[T watching.Object, L runtime.Object](group, resource, kind
 					defer changed(nil)
 					return l.Each(ctx, func(T) error { return nil })
 				},
-				Changed: func(item T, _ bool) error { changed(convert(item)); return nil },
+				Changed: func(item T, _ bool) error {
+					changed(convert(item))
+					return nil
+				},
 			}.Run(ctx)
 		},
 	}

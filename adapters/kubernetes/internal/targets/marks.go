@@ -1,6 +1,7 @@
 package targets
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -71,12 +72,12 @@ func DrainMark(node *corev1.Node) Mark {
 	if _, rebooting := node.Annotations["weave.works/kured-reboot-in-progress"]; rebooting {
 		return Mark{Tool: "kured", Drains: true}
 	}
-	found := Mark{Tool: cordonedBy(node)}
-	for _, condition := range node.Status.Conditions {
-		found.Drains = found.Drains ||
-			condition.Type == ConditionInProgress && condition.Status == corev1.ConditionTrue && condition.Reason != ConditionReason
-	}
-	return found
+	return Mark{Tool: cordonedBy(node), Drains: slices.ContainsFunc(node.Status.Conditions, isForeignDrain)}
+}
+
+func isForeignDrain(condition corev1.NodeCondition) bool {
+	inProgress := condition.Type == ConditionInProgress && condition.Status == corev1.ConditionTrue
+	return inProgress && condition.Reason != ConditionReason
 }
 
 // cordonedBy goes by the field's manager, which is usually the name of the tool's binary.
@@ -85,17 +86,21 @@ func cordonedBy(node *corev1.Node) string {
 		if !kubeapi.SetBy(&node.ObjectMeta, entry.Manager, "spec", "unschedulable") {
 			continue
 		}
-		_, machine := node.Annotations["cluster.x-k8s.io/machine"]
+		_, isMachine := node.Annotations["cluster.x-k8s.io/machine"]
 		switch manager := entry.Manager; {
 		case strings.HasPrefix(manager, "kubectl"):
 			return "kubectl"
-		case machine && (manager == "manager" || strings.Contains(manager, "capi") || strings.Contains(manager, "cluster-api")):
+		case isMachine && mayBeClusterAPI(manager):
 			return "cluster-api"
 		default:
 			return manager
 		}
 	}
 	return ""
+}
+
+func mayBeClusterAPI(manager string) bool {
+	return manager == "manager" || strings.Contains(manager, "capi") || strings.Contains(manager, "cluster-api")
 }
 
 // ClosedAt returns when the node was cordoned, or else last tainted, by the API server's clock. It is zero if that is not on record.
@@ -105,7 +110,10 @@ func ClosedAt(node *corev1.Node) (at time.Time) {
 		field = "unschedulable"
 	}
 	for _, entry := range node.ManagedFields {
-		if entry.Time != nil && kubeapi.SetBy(&node.ObjectMeta, entry.Manager, "spec", field) && (at.IsZero() || entry.Time.Time.Before(at)) {
+		if entry.Time == nil || !kubeapi.SetBy(&node.ObjectMeta, entry.Manager, "spec", field) {
+			continue
+		}
+		if at.IsZero() || entry.Time.Time.Before(at) {
 			at = entry.Time.Time
 		}
 	}

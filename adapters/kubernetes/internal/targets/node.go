@@ -28,10 +28,9 @@ type nodeTarget struct {
 	client  clientset.Interface
 	target  events.Target
 	// opened is empty but for the target, unless a drain is attached.
-	opened                          events.Opened
-	name, uid                       string
-	selector                        labels.Selector
-	acting, evictsDaemons, excludes bool
+	opened    events.Opened
+	name, uid string
+	selector  labels.Selector
 	// cordonedAt is the first revision at which the node was seen cordoned.
 	cordonedAt atomic.Uint64
 }
@@ -39,8 +38,13 @@ type nodeTarget struct {
 func newNodeTarget(cluster *watching.Cluster, opened events.Opened) (*nodeTarget, error) {
 	selector, err := labels.Parse(opened.Target.Selector)
 	return &nodeTarget{
-		cluster: cluster, client: cluster.Client, target: opened.Target, name: cmp.Or(opened.Target.Node, opened.Target.Name), uid: opened.UID,
-		opened: opened, selector: selector, acting: opened.Policy.Act, evictsDaemons: opened.Policy.EvictDaemons, excludes: opened.Policy.ExcludeFromBalancers,
+		cluster:  cluster,
+		client:   cluster.Client,
+		target:   opened.Target,
+		opened:   opened,
+		name:     cmp.Or(opened.Target.Node, opened.Target.Name),
+		uid:      opened.UID,
+		selector: selector,
 	}, err
 }
 
@@ -58,7 +62,7 @@ func (s *nodeTarget) Identify(ctx context.Context) (port.Resolved, error) {
 
 func (s *nodeTarget) Rights() []kubeapi.Right {
 	rights := []kubeapi.Right{{Verb: "list", Resource: "nodes", Name: s.name}, {Verb: "watch", Resource: "nodes", Name: s.name}}
-	if s.acting {
+	if s.opened.Policy.Act {
 		rights = append(rights, kubeapi.Right{Verb: "patch", Resource: "nodes", Name: s.name})
 	}
 	return rights
@@ -109,17 +113,20 @@ func (s *nodeTarget) observe(node *corev1.Node, rev uint64) []events.Event {
 	mark := DrainMark(node)
 	state := events.TargetState{Rev: rev, Tool: mark.Tool}
 	_, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
-	state.Excluded = labelled && s.excludes
-	switch cordonedAt := s.cordonedAt.Load(); {
-	case node.Spec.Unschedulable && s.evictsDaemons && !slices.ContainsFunc(node.Spec.Taints, isDaemonTaint):
+	state.Excluded = labelled && s.opened.Policy.ExcludeFromBalancers
+	admitsDaemons := s.opened.Policy.EvictDaemons && !hasDaemonTaint(node)
+	cordonedAt := s.cordonedAt.Load()
+	yetToBeCordoned := cordonedAt == 0 || rev < cordonedAt
+	switch {
+	case node.Spec.Unschedulable && admitsDaemons:
 		state.Closing = true
 		state.Detail = "the node lacks the taint " + pods.DaemonTaint + ", which keeps DaemonSet pods away"
 	case node.Spec.Unschedulable:
 		state.Closed = true
 		s.cordonedAt.CompareAndSwap(0, rev)
-	case mark.Tainted && !s.acting:
+	case mark.Tainted && !s.opened.Policy.Act:
 		state.Closed = true
-	case mark.Tainted && (cordonedAt == 0 || rev < cordonedAt):
+	case mark.Tainted && yetToBeCordoned:
 		// Its tool can take the taint back, so allclear's own drain cordons as well.
 		state.Closing = true
 		state.Detail = "the node has a drain taint, and is about to be cordoned"
@@ -131,6 +138,10 @@ func (s *nodeTarget) observe(node *corev1.Node, rev uint64) []events.Event {
 
 func isDaemonTaint(taint corev1.Taint) bool { return taint.Key == pods.DaemonTaint }
 
+func hasDaemonTaint(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, isDaemonTaint)
+}
+
 // patch changes the spec, on a condition about the metadata.
 func (s *nodeTarget) patch(ctx context.Context, condition, spec string) (*corev1.Node, error) {
 	patch := fmt.Appendf(nil, `{"metadata":{%s},"spec":{%s}}`, condition, spec)
@@ -141,24 +152,30 @@ func (s *nodeTarget) patch(ctx context.Context, condition, spec string) (*corev1
 func (s *nodeTarget) setDaemonTaint(ctx context.Context, wanted bool, intend Intend) error {
 	return onConflictRetry(func() error {
 		node, err := s.get(ctx)
-		if err != nil || string(node.UID) != s.uid || slices.ContainsFunc(node.Spec.Taints, isDaemonTaint) == wanted {
+		if err != nil {
 			return err
+		}
+		if string(node.UID) != s.uid || hasDaemonTaint(node) == wanted {
+			return nil
 		}
 		taints := slices.DeleteFunc(node.Spec.Taints, isDaemonTaint)
 		if wanted {
 			taints = append(taints, corev1.Taint{Key: pods.DaemonTaint, Effect: corev1.TaintEffectNoSchedule})
 		}
 		list, err := json.Marshal(taints)
-		err = cmp.Or(err, intend(ctx))
-		if err == nil {
-			_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), `"taints":`+string(list))
+		if err != nil {
+			return err
 		}
+		if err := intend(ctx); err != nil {
+			return err
+		}
+		_, err = s.patch(ctx, fmt.Sprintf(`"resourceVersion":%q`, node.ResourceVersion), `"taints":`+string(list))
 		return err
 	})
 }
 
 func (s *nodeTarget) Close(ctx context.Context, intend Intend) ([]events.Event, error) {
-	if s.evictsDaemons {
+	if s.opened.Policy.EvictDaemons {
 		if err := s.setDaemonTaint(ctx, true, intend); err != nil {
 			return nil, fmt.Errorf("tainting the node: %w", err)
 		}
@@ -204,7 +221,9 @@ func (s *nodeTarget) Predict(ctx context.Context, forecast *wire.Forecast) error
 		return err
 	}
 	forecast.SetClosed(node.Spec.Unschedulable)
-	if host := DescribeHost(node); host.Unreachable && !host.Fenced && (len(forecast.Stops) > 0 || s.target.Kind.IsMachine()) {
+	host := DescribeHost(node)
+	needsItsReport := len(forecast.Stops) > 0 || s.target.Kind.IsMachine()
+	if host.Unreachable && !host.Fenced && needsItsReport {
 		forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonNodeUnreachable, Subject: s.name,
 			Message: s.name + " is unreachable, so nothing can say what runs there until it returns or is attested"})
 	}

@@ -24,8 +24,11 @@ func (s *workloadTarget) Close(ctx context.Context, intend Intend) ([]events.Eve
 	var closedAfter uint64
 	err := onConflictRetry(func() error {
 		head, err := s.own.get(ctx, s.opened.Target.Name)
-		if err != nil || string(head.UID) != s.opened.UID || head.replicas == 0 {
+		if err != nil {
 			return err
+		}
+		if string(head.UID) != s.opened.UID || head.replicas == 0 {
+			return nil
 		}
 		if err := intend(ctx); err != nil {
 			return err
@@ -79,10 +82,8 @@ func (s *workloadTarget) Predict(ctx context.Context, forecast *wire.Forecast) e
 		warn(pods.KindOf(owner) + " " + owner.Name)
 	}
 	autoscalers, err := s.client.AutoscalingV2().HorizontalPodAutoscalers(target.Namespace).List(ctx, metav1.ListOptions{})
-	if apierrors.IsForbidden(err) {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return ignoreForbidden(err)
 	}
 	for _, autoscaler := range autoscalers.Items {
 		if ref := autoscaler.Spec.ScaleTargetRef; pods.Kind(ref.APIVersion, ref.Kind) == s.own.kind && ref.Name == target.Name {

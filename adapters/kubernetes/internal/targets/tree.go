@@ -3,7 +3,6 @@ package targets
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -31,21 +30,17 @@ type controllerTree struct {
 }
 
 // current returns the revision that is not old. A Deployment has none until its newest ReplicaSet exists.
-func (f *controllerTree) current() string {
+func (t *controllerTree) current() string {
 	switch {
-	case f.head == nil:
+	case t.head == nil:
 		return ""
-	case f.target.Kind == events.KindStatefulSet:
-		return f.head.revision
+	case t.target.Kind == events.KindStatefulSet:
+		return t.head.revision
 	}
 	var newest *controller
-	for _, maker := range f.makers {
-		if f.target.Kind == events.KindReplicationController {
-			if newest == nil || maker.version() > newest.version() {
-				newest = maker
-			}
-		} else if maker.sameTemplate(f.head) && (newest == nil || maker.CreationTimestamp.Before(&newest.CreationTimestamp)) {
-			newest = maker // among equals the Deployment's controller picks the oldest
+	for _, maker := range t.makers {
+		if t.isNewer(maker, newest) {
+			newest = maker
 		}
 	}
 	if newest == nil {
@@ -54,67 +49,87 @@ func (f *controllerTree) current() string {
 	return newest.Name
 }
 
-func (f *controllerTree) owns(pod *corev1.Pod, owner *metav1.OwnerReference) bool {
-	for _, maker := range f.makers {
+// isNewer reports whether the maker has a better claim to be the current one than the other, which may be nil.
+func (t *controllerTree) isNewer(maker, other *controller) bool {
+	if t.target.Kind == events.KindReplicationController {
+		return other == nil || maker.version() > other.version()
+	}
+	// Among equals the Deployment's controller picks the oldest.
+	isOlder := other == nil || maker.CreationTimestamp.Before(&other.CreationTimestamp)
+	return maker.sameTemplate(t.head) && isOlder
+}
+
+func (t *controllerTree) owns(pod *corev1.Pod, owner *metav1.OwnerReference) bool {
+	for _, maker := range t.makers {
 		if maker.UID == owner.UID {
 			return true
 		}
 	}
-	if string(owner.UID) == f.uid || f.strangers[string(owner.UID)] {
-		return string(owner.UID) == f.uid
+	if string(owner.UID) == t.uid {
+		return true
+	}
+	if t.strangers[string(owner.UID)] {
+		return false
 	}
 	// Its owner has been deleted, as old revisions are while their pods still terminate. Only the name is left.
-	if f.target.Kind == events.KindDeployment {
-		return owner.Name == f.target.Name+"-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
+	if t.target.Kind == events.KindDeployment {
+		return owner.Name == t.target.Name+"-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
 	}
-	return f.target.Old && f.head != nil && f.head.Annotations[configName] != "" &&
-		pod.Annotations[configName] == f.head.Annotations[configName]
+	if !t.target.Old || t.head == nil {
+		return false
+	}
+	config := t.head.Annotations[configName]
+	return config != "" && pod.Annotations[configName] == config
 }
 
-func (f *controllerTree) state() events.TargetState {
-	state := events.TargetState{Rev: port.GoneRev, Gone: f.head == nil || f.head.DeletionTimestamp != nil}
-	if f.head != nil {
-		state.Rev = kubeapi.Revision(f.head.ResourceVersion)
+func (t *controllerTree) state() events.TargetState {
+	state := events.TargetState{Rev: port.GoneRev, Gone: t.head == nil || t.head.DeletionTimestamp != nil}
+	if t.head != nil {
+		state.Rev = kubeapi.Revision(t.head.ResourceVersion)
 	}
-	var pending string
 	switch {
-	case f.replaced:
+	case t.replaced:
 		state.Closed = true
 		state.Abandoned = true
 		state.Detail = "it was replaced by another of the same name"
-		return state
-	case state.Gone:
-		pending = f.busyMaker("")
-	case !f.target.Old && f.head.replicas > 0:
-		state.Detail = fmt.Sprintf("%s has %d replicas and is not scaled to zero", f.target, f.head.replicas)
-		if !f.acting {
+	case !state.Gone && !t.target.Old && t.head.replicas > 0:
+		state.Detail = fmt.Sprintf("%s has %d replicas and is not scaled to zero", t.target, t.head.replicas)
+		if !t.acting {
 			state.Detail += "; to wait for a rollout's old pods, use wait --old"
 		}
-		return state
-	case !f.head.observed:
-		pending = "its controller has yet to observe the newest generation, and may still make pods"
-	case !f.target.Old:
-		pending = f.busyMaker("")
-	case f.head.remakesOld:
-		pending = "its update strategy or partition would recreate a pod at the old revision"
 	default:
-		pending = f.busyMaker(f.current())
-		if pending == "" && f.current() == "" && len(f.makers) > 0 {
-			pending = "the newest template has no ReplicaSet yet, so scaling up would start old pods"
-		}
-		if pending != "" && f.head.paused {
-			pending = "the rollout is paused, and waiting cannot help until it is resumed: " + pending
-		}
+		state.Detail = t.mayMakePods(state.Gone)
+		state.Closing = state.Detail != ""
+		state.Closed = !state.Closing
 	}
-	state.Closed = pending == ""
-	state.Closing = pending != ""
-	state.Detail = pending
 	return state
 }
 
-func (f *controllerTree) busyMaker(except string) string {
+// mayMakePods says why pods in scope may yet be made, if there is a reason.
+func (t *controllerTree) mayMakePods(gone bool) string {
+	switch {
+	case gone:
+		return t.busyMaker("")
+	case !t.head.observed:
+		return "its controller has yet to observe the newest generation, and may still make pods"
+	case !t.target.Old:
+		return t.busyMaker("")
+	case t.head.remakesOld:
+		return "its update strategy or partition would recreate a pod at the old revision"
+	}
+	why := t.busyMaker(t.current())
+	if why == "" && t.current() == "" && len(t.makers) > 0 {
+		why = "the newest template has no ReplicaSet yet, so scaling up would start old pods"
+	}
+	if why != "" && t.head.paused {
+		return "the rollout is paused, and waiting cannot help until it is resumed: " + why
+	}
+	return why
+}
+
+func (t *controllerTree) busyMaker(except string) string {
 	var busy []string
-	for _, maker := range f.makers {
+	for _, maker := range t.makers {
 		if maker.Name != except && !maker.idle() {
 			busy = append(busy, maker.Name)
 		}
@@ -126,28 +141,20 @@ func (f *controllerTree) busyMaker(except string) string {
 }
 
 // abrupt reports whether pods have no grace period, so that their records go before they do.
-func (f *controllerTree) abrupt() bool {
-	return slices.ContainsFunc(append([]*controller{f.head}, f.makers...), func(c *controller) bool {
+func (t *controllerTree) abrupt() bool {
+	return slices.ContainsFunc(append([]*controller{t.head}, t.makers...), func(c *controller) bool {
 		return c != nil && c.template != nil && ptr.Deref(c.template.Spec.TerminationGracePeriodSeconds, 1) == 0
 	})
 }
 
-// stray reports whether a pod without a controller is one that an earlier StatefulSet of this name
-// left behind. One that is terminating is never adopted, and still uses the set's volumes.
-func stray(pod *corev1.Pod, set string) bool {
-	ordinal, named := strings.CutPrefix(pod.Name, set+"-")
-	_, err := strconv.Atoi(ordinal)
-	return named && err == nil && pod.DeletionTimestamp != nil && pod.Labels[appsv1.StatefulSetPodNameLabel] == pod.Name
-}
-
 // advice says why the controller will not stop a pod in scope, if there is a reason.
-func (f *controllerTree) advice() string {
+func (t *controllerTree) advice() string {
 	switch {
-	case f.head == nil:
+	case t.head == nil:
 		return "its workload was deleted; unless that orphaned it, the garbage collector stops it"
-	case f.target.Old && f.head.onDelete:
+	case t.target.Old && t.head.onDelete:
 		return "the update strategy is OnDelete, so waiting cannot help: delete the pod to update it"
-	case f.head.heldByUnready:
+	case t.head.heldByUnready:
 		return "an OrderedReady StatefulSet stops no pod while an earlier one is unready; if that lasts, delete the pods"
 	}
 	return ""

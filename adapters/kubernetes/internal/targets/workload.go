@@ -7,14 +7,11 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	clientset "k8s.io/client-go/kubernetes"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -101,15 +98,15 @@ func (s *workloadTarget) Listed() {}
 func (s *workloadTarget) refresh(ctx context.Context) error {
 	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
-	f := &controllerTree{target: s.opened.Target, uid: s.opened.UID, acting: s.opened.Policy.Act, strangers: map[string]bool{}}
-	head, err := s.own.get(ctx, f.target.Name)
+	tree := &controllerTree{target: s.opened.Target, uid: s.opened.UID, acting: s.opened.Policy.Act, strangers: map[string]bool{}}
+	head, err := s.own.get(ctx, tree.target.Name)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
 	selector := ""
-	f.replaced = head != nil && string(head.UID) != f.uid
-	if head != nil && !f.replaced {
-		f.head = head
+	tree.replaced = head != nil && string(head.UID) != tree.uid
+	if head != nil && !tree.replaced {
+		tree.head = head
 		selector = head.selector.String()
 	}
 	if s.makers != nil {
@@ -118,37 +115,41 @@ func (s *workloadTarget) refresh(ctx context.Context) error {
 			return err
 		}
 		for _, maker := range candidates {
-			if uid := string(maker.UID); s.makes(f, maker) {
+			if uid := string(maker.UID); s.makes(tree, maker) {
 				s.ours[uid] = true
-				f.makers = append(f.makers, maker)
+				tree.makers = append(tree.makers, maker)
 			} else {
-				f.strangers[uid] = true
+				tree.strangers[uid] = true
 			}
 		}
 	}
-	s.tree = f
+	s.tree = tree
 	return nil
 }
 
-func (s *workloadTarget) makes(f *controllerTree, maker *controller) bool {
-	if owner := metav1.GetControllerOfNoCopy(maker); s.ours[string(maker.UID)] || owner != nil && string(owner.UID) == f.uid {
+func (s *workloadTarget) makes(tree *controllerTree, maker *controller) bool {
+	owner := metav1.GetControllerOfNoCopy(maker)
+	switch {
+	case s.ours[string(maker.UID)], owner != nil && string(owner.UID) == tree.uid:
 		return true
+	case tree.head == nil:
+		return s.superseded[maker.Name] // orphaned while nothing watched
+	case tree.target.Kind == events.KindReplicationController:
+		isSibling := maker.Annotations[configName] == tree.head.Annotations[configName]
+		return isSibling && maker.version() <= tree.head.version()
 	}
-	if f.head == nil && s.superseded[maker.Name] {
-		return true // orphaned while nothing watched
-	}
-	return f.target.Kind == events.KindReplicationController && f.head != nil &&
-		maker.Annotations[configName] == f.head.Annotations[configName] && maker.version() <= f.head.version()
+	return false
 }
 
 func (s *workloadTarget) Claims() (claims Claims) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.opened.Target.Old || s.tree == nil || s.tree.head == nil || s.tree.head.template == nil {
+	head := s.head()
+	if s.opened.Target.Old || head == nil || head.template == nil {
 		return claims
 	}
-	claims = s.tree.head.claims
-	for _, volume := range s.tree.head.template.Spec.Volumes {
+	claims = head.claims
+	for _, volume := range head.template.Spec.Volumes {
 		if volume.PersistentVolumeClaim != nil {
 			claims.Named = append(claims.Named, volume.PersistentVolumeClaim.ClaimName)
 		}
@@ -156,51 +157,12 @@ func (s *workloadTarget) Claims() (claims Claims) {
 	return claims
 }
 
-func (s *workloadTarget) Admits(ctx context.Context, pod *corev1.Pod) (bool, error) {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if _, detached := pods.DetachmentOf(pod); detached { // it runs the Deployment's code, though nothing owns it
-		return s.opened.Target.Kind == events.KindDeployment && pods.ControllerOf(pod).Group == s.opened.Target.Name, nil
+// head returns the workload as it was last read, or nil.
+func (s *workloadTarget) head() *controller {
+	if s.tree == nil {
+		return nil
 	}
-	if target := s.opened.Target; target.Kind == events.KindStatefulSet && (owner == nil || string(owner.UID) != s.opened.UID) {
-		return stray(pod, target.Name), nil
-	}
-	if owner == nil && pod.DeletionTimestamp != nil && pod.GenerateName != "" {
-		// Its owner was deleted with --cascade=orphan, and nothing adopts a pod that is terminating.
-		if s.makers == nil {
-			return pods.RevisionOf(pod) == s.opened.Target.Name, nil
-		}
-		owner = &metav1.OwnerReference{Kind: s.makers.kind, Name: pods.RevisionOf(pod)}
-	}
-	if owner == nil || string(owner.UID) != s.opened.UID && (s.makers == nil || pods.KindOf(owner) != s.makers.kind) {
-		return false, nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if f := s.tree; f != nil && f.head != nil && s.makers != nil && !s.ours[string(owner.UID)] && !f.head.selector.Matches(labels.Set(pod.Labels)) {
-		return false, nil
-	}
-	// The pod watch may be ahead of the last read, and a new revision must not be taken for an old one.
-	podRevision := pods.RevisionOf(pod)
-	if s.tree == nil || !s.looked[string(owner.UID)+podRevision] {
-		if err := s.refresh(ctx); err != nil {
-			return false, err
-		}
-		s.looked[string(owner.UID)+podRevision] = true
-	}
-	f := s.tree
-	if !f.owns(pod, owner) && !s.ours[string(owner.UID)] {
-		return false, nil
-	}
-	if !f.target.Old {
-		return true, nil
-	}
-	// Until a StatefulSet's generation is observed, its newest revision is unknown. The pods are listed again then.
-	unknown := f.target.Kind == events.KindStatefulSet && f.head != nil && !f.head.observed
-	if unknown || podRevision == f.current() {
-		return false, nil
-	}
-	s.superseded[podRevision] = true
-	return true, nil
+	return s.tree.head
 }
 
 func (s *workloadTarget) Read(ctx context.Context) ([]events.Event, error) {
@@ -215,14 +177,14 @@ func (s *workloadTarget) observe(ctx context.Context) ([]events.Event, string, e
 	if err := s.refresh(ctx); err != nil {
 		return nil, "", err
 	}
-	f := s.tree
-	state := f.state()
+	tree := s.tree
+	state := tree.state()
 	basis := ""
-	state.Abrupt = f.abrupt()
-	if f.target.Old {
-		settled := f.head != nil && f.head.observed
-		basis = fmt.Sprint(f.current(), settled)
-		if settled && f.current() != "" && s.superseded[f.current()] {
+	state.Abrupt = tree.abrupt()
+	if tree.target.Old {
+		settled := tree.head != nil && tree.head.observed
+		basis = fmt.Sprint(tree.current(), settled)
+		if settled && tree.current() != "" && s.superseded[tree.current()] {
 			state.Abandoned = true
 			state.Detail = "the rollout was rolled back, so the old pods are current again"
 		}
@@ -248,7 +210,8 @@ func (s *workloadTarget) Follow(ctx context.Context, to Reporter) {
 			}, to.Health(s.makers.resource))
 		})
 	}
-	for listedOn := ""; ; {
+	listedOn := ""
+	for {
 		observations, basis, err := s.observe(ctx)
 		if err == nil && basis != listedOn {
 			err = to.Pods.List(ctx)
