@@ -41,7 +41,7 @@ func TestWhatIsOwed(t *testing.T) {
 		"owed again after a late detach":   {detached().see(cancel, port.Result(putBack, nil), port.Intent(putBack)), "close, detach due"},
 		"put back, and detached again":     {detached().see(port.Intent(putBack), detaching), "close, detach"},
 		"a pod that has been evicted":      {detached().see(stopped, cancel), "close"},
-		"a complete drain":                 {detached().see(stopped).hears(events.SignList), ""},
+		"a complete drain":                 {detached().see(stopped).after(time.Minute).hears(events.SignList), ""},
 		"reopened by hand":                 {detached().see(port.Target(events.TargetState{})), "detach due"},
 		"a failed restore is never due":    {detached().see(stopped, cancel, port.Intent(reopen), port.Result(reopen, outage)), "close outage"},
 		"restored":                         {detached().see(stopped, cancel, port.Result(reopen, nil)), ""},

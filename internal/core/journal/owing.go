@@ -21,7 +21,11 @@ func NoteOwing(ctx context.Context, claims port.Claims, drain *fsm.Drain) error 
 	if len(Due(drain)) == 0 {
 		return nil
 	}
-	opened := drain.Opened()
+	return ListAsOwing(ctx, claims, drain.Opened())
+}
+
+// ListAsOwing lists a drain that may be about to owe. One that is listed in vain is taken off by the next payer.
+func ListAsOwing(ctx context.Context, claims port.Claims, opened events.Opened) error {
 	cell := claims.OwingCell(opened.Cluster, opened.Target.Kind.Orchestrator())
 	return update(ctx, cell, func(ids []string) ([]string, bool) {
 		return append(ids, opened.ID), !slices.Contains(ids, opened.ID)

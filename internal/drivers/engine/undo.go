@@ -60,8 +60,11 @@ func dueAnd(others []events.Change) picker {
 	}
 }
 
-// intendUndo stores the intents, and lists the drain if that leaves it owing.
+// intendUndo stores the intents. It lists the drain before, in case of a crash, and after, in case a payer has just taken it off.
 func (e *Engine) intendUndo(ctx context.Context, j *journal.Journal, why events.ActionKind, pick picker) (actions []events.Action, err error) {
+	if err := journal.ListAsOwing(ctx, e.Store, j.Drain.Opened()); err != nil {
+		return nil, err
+	}
 	err = j.Decide(ctx, e.Clock, func() (intents []events.Event, _ error) {
 		actions = nil
 		for _, change := range pick(j.Drain) {
