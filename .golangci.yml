@@ -86,7 +86,7 @@ linters:
           files: ["${config-path}/adapters/**.go", "!$test"]
           deny:
             - {pkg: github.com/allclear-io/allclear/internal/drivers/engine, desc: an adapter reaches the engine through a port}
-            - {pkg: github.com/allclear-io/allclear/internal/service, desc: an adapter reaches the engine through a port}
+            - {pkg: github.com/allclear-io/allclear/internal/service$, desc: an adapter reaches the engine through a port}
             - {pkg: github.com/allclear-io/allclear/internal/drivers/roll, desc: an adapter reaches the engine through a port}
         service:
           list-mode: lax

@@ -31,7 +31,7 @@ type absence struct {
 
 func unrecordedWorkHasEnded(d *Drain) []blocker {
 	read := d.finalRead()
-	if read == nil || len(d.machineBlockers(read)) > 0 { // another condition holds
+	if read == nil || len(d.machineBlockers(read)) > 0 { // lastReadAgrees or machineWasHeard blocks
 		return nil
 	}
 	return d.absenceBlockers(read)

@@ -7,12 +7,14 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// condition returns what keeps it from holding. A source that has said nothing is a blocker too.
+// condition returns its blockers, and is met when it has none. A source that has said nothing is a blocker too.
 type condition func(d *Drain) []blocker
 
-// conditions are the whole rule for "complete": a drain is complete when none of them has a blocker.
-// So it cannot wait unexplained, or be complete with a blocker. A new condition is one more entry,
-// anywhere before the last. If it would hold an older log's drain, it must first ask for d.log.rules.
+// conditions are the rule for "complete": a drain that decide.go has not ended otherwise is complete when none
+// of them has a blocker. So it cannot wait unexplained, or be complete with a blocker.
+//
+// A new condition is one more entry, anywhere before the last. Older logs must replay as they did, so it may
+// block only on a fact that they lack, or else must ask for d.log.rules.
 func conditions() []condition {
 	return []condition{
 		viewIsWhole,

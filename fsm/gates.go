@@ -157,16 +157,13 @@ func bounded(gates *events.Gates) *events.Gates {
 			owners = append(owners, owner)
 		}
 	}
-	volumes, volumesCut := head(append(volumes, mounts...))
-	owners, ownersCut := head(owners)
-	children, childrenCut := head(gates.Children)
-	return &events.Gates{
-		Volumes:     volumes,
-		Owners:      owners,
-		Children:    children,
-		Unprocessed: gates.Unprocessed,
-		Omitted:     gates.Omitted + volumesCut + ownersCut + childrenCut,
-	}
+	kept := *gates
+	var volumesCut, ownersCut, childrenCut int
+	kept.Volumes, volumesCut = head(append(volumes, mounts...))
+	kept.Owners, ownersCut = head(owners)
+	kept.Children, childrenCut = head(gates.Children)
+	kept.Omitted += volumesCut + ownersCut + childrenCut
+	return &kept
 }
 
 // head returns the first maxHolds, and how many that leaves out.

@@ -109,7 +109,8 @@ func (d *Drain) holdsWithoutFacts() (holds []blocker) {
 	return holds
 }
 
-// holdsOf returns the blockers of the first condition that would have any, if this read counted.
+// holdsOf returns the blockers of the first condition that would have any, if this read counted. It asks
+// a copy of the drain that has the read. A read that cannot count has none, since it completes nothing.
 func (d *Drain) holdsOf(read events.Check) []events.Blocker {
 	if read.Gates == nil && len(read.Holds) > 0 {
 		return read.Holds

@@ -86,14 +86,14 @@ func (d *Drain) stands(e *entry) bool {
 
 // isDue is the rule for "is this undone without anyone asking?". A closing never is: someone may be switching the machine off.
 func (d *Drain) isDue(e *entry) bool {
-	return isHalted(e.kind) && (e.undoing || d.State().Ended())
+	return isTemporary(e.kind) && (e.undoing || d.State().Ended())
 }
 
 // endedBeforeLoss reports whether the log has lost its own end, and with it any undo that followed.
 func (d *Drain) endedBeforeLoss() bool { return d.lost.own != nil && d.lost.own.Outcome != "" }
 
-// isHalted reports whether a change is one that a drain does not leave behind.
-func isHalted(kind events.ActionKind) bool {
+// isTemporary reports whether a change is one that a drain does not leave behind.
+func isTemporary(kind events.ActionKind) bool {
 	return kind == events.ActionDetach || kind == events.ActionMigrate
 }
 
@@ -184,7 +184,7 @@ func (f undoLogged) apply(d *Drain) {
 	l.note(f.Action)
 	switch f.Stage {
 	case events.ActionIntended:
-		if isHalted(f.Of) {
+		if isTemporary(f.Of) {
 			e := l.enter(f.Of, f.UID)
 			e.undoing = true
 			e.undo = f.Undo
@@ -203,7 +203,7 @@ func (f undoLogged) apply(d *Drain) {
 // covers reports whether the undo is of that change. An earlier release names none, and undoes all that it may at once.
 func (f undoLogged) covers(e *entry) bool {
 	if f.Of == "" {
-		return f.Kind == events.ActionRestore || isHalted(e.kind)
+		return f.Kind == events.ActionRestore || isTemporary(e.kind)
 	}
 	if e.kind == events.ActionMigrate && f.Of == events.ActionClose {
 		return true // reopening a node ends Nomad's drain of it

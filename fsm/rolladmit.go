@@ -210,7 +210,7 @@ func (r *RollRun) consider(i int, sight RollSight, readAt time.Time) {
 	t := r.roll.Targets[i]
 	a := r.attempt(i)
 	untouched := beforeHook(t.Step) && !a.drain.followed
-	if untouched && r.dropsOut(i, t, sight) {
+	if untouched && r.dropIfNotOurs(i, t, sight) {
 		return
 	}
 	if r.shutWindow() != "" && beforeHook(t.Step) { // a pre-drain hook, a sleep or an outage has taken that long
@@ -273,8 +273,8 @@ func (r *RollRun) holdBack(what string, l limit) {
 	r.stop(overdue)
 }
 
-// dropsOut is the rule for "is this still the roll's to drain?".
-func (r *RollRun) dropsOut(i int, t events.RollTarget, sight RollSight) bool {
+// dropIfNotOurs is the rule for "is this still the roll's to drain?". If not, it logs what becomes of the target.
+func (r *RollRun) dropIfNotOurs(i int, t events.RollTarget, sight RollSight) bool {
 	hasHook := r.roll.Terms.PostDrain != ""
 	replaced := sight.Found && t.UID != "" && sight.UID != t.UID
 	namesakeIsAnother := r.command.BySelector || t.Hook != ""

@@ -20,11 +20,12 @@ func takenUp(t events.RollTarget, before, terms events.RollTerms) events.RollTar
 	needsNewVerdict := lacksHook || !FollowsUp(terms)
 	doneAgain := t.Step == events.StepDone && needsNewVerdict
 	triedAgain := t.Step == events.StepSetAside && !t.StaysAside
+	restsOnAdmission := beforeAdmission(t.Step) != t.Step
 	switch {
 	case triedAgain && t.Hook == events.HookPassed && FollowsUp(terms):
 		t.Step = StepAfter(terms, events.StepPostDrain)
 		t.Skipped = false
-	case doneAgain, triedAgain, beforeAdmission(t.Step) != t.Step:
+	case doneAgain, triedAgain, restsOnAdmission:
 		return queued(t)
 	case t.Step == events.StepDone && terms.Restore && t.Owed: // the earlier command had no --restore
 		t.Step = events.StepRestore

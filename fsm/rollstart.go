@@ -74,31 +74,45 @@ func (c RollCommand) Start(earlier *RollMachine, live bool, now time.Time) (Roll
 	forgotten := !named && now.Sub(earlier.UpdatedAt) >= RollResumeWindow
 	concluded := earlier.Reported || earlier.State == events.RollAborted || earlier.CarriedOnAs != ""
 	over := !named && concluded
-	doneOnlyOnce := named || FollowsUp(c.Terms)
 	switch {
-	case live && doneOnlyOnce:
+	case live && c.isDoneOnlyOnce():
 		return 0, fmt.Errorf("another command, run by %s, is running roll %s; allclear roll status %[2]s shows it", earlier.By, earlier.ID)
 	case live, c.Restart, forgotten, over: // two commands that only drain share each drain
 		return StartAfresh, nil
+	}
+	return c.takeUp(earlier)
+}
+
+// takeUp decides on an earlier roll that the command may resume, and that no other command runs.
+func (c RollCommand) takeUp(earlier *RollMachine) (RollStart, error) {
+	switch {
 	case earlier.Damage != "":
 		return 0, earlier.Damaged()
 	case !c.fits(earlier):
 		return 0, fmt.Errorf("roll %s is of other targets; choose another --name, or %w", earlier.ID, ErrRollMisused)
 	case earlier.State == events.RollAborted:
 		return 0, fmt.Errorf("%w; choose another --name, or give --restart to do every target again", earlier.aborted())
-	case earlier.State == events.RollComplete && c.Terms.PostDrain != "" && earlier.Terms.PostDrain == "":
-		return 0, fmt.Errorf("roll %s is complete, and ran no post-drain hook; choose another --name, or %w", earlier.ID, ErrRollMisused)
-	case earlier.State == events.RollComplete && doneOnlyOnce:
-		return StartDone, nil
 	case earlier.State == events.RollComplete:
-		return StartAfresh, nil
+		return c.afterComplete(earlier)
 	case c.Terms.ByZone && !earlier.Terms.ByZone:
 		return 0, fmt.Errorf("roll %s began without --by-zone, and keeps its order; %w", earlier.ID, ErrRollMisused)
-	case earlier.State == events.RollFailed && !named:
+	case earlier.State == events.RollFailed && c.Identity.Name == "":
 		return StartCarriedOn, nil
 	}
 	return StartAttached, nil
 }
+
+func (c RollCommand) afterComplete(earlier *RollMachine) (RollStart, error) {
+	switch {
+	case c.Terms.PostDrain != "" && earlier.Terms.PostDrain == "":
+		return 0, fmt.Errorf("roll %s is complete, and ran no post-drain hook; choose another --name, or %w", earlier.ID, ErrRollMisused)
+	case c.isDoneOnlyOnce():
+		return StartDone, nil
+	}
+	return StartAfresh, nil
+}
+
+func (c RollCommand) isDoneOnlyOnce() bool { return c.Identity.Name != "" || FollowsUp(c.Terms) }
 
 // fits reports whether the command picks its targets as the roll did. Format 1 did not record how.
 func (c RollCommand) fits(earlier *RollMachine) bool {

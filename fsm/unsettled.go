@@ -39,7 +39,7 @@ func (list Unsettled) With(d *Drain, key string, began func(id string) time.Time
 	switch ended := d.State().Ended(); {
 	case !ended && (listed == own.ID || !belongs):
 		return list, false
-	case ended && listed > own.ID: // a later drain has taken its place
+	case ended && listed > own.ID: // IDs sort by time, so a later drain has taken its place
 		return list, false
 	case listed == "" && !belongs:
 		return list, false

@@ -36,30 +36,36 @@ func (s *Store) Records(ctx context.Context, id string, after uint64) iter.Seq2[
 func (s *Store) wholeLog(ctx context.Context, stream, subject string, after uint64) iter.Seq2[port.Record, error] {
 	return func(yield func(port.Record, error) bool) {
 		// A scan takes a record that did not load for the end, so the last record says where that is.
-		last, fault := s.lastAfter(ctx, stream, subject, after)
+		last, err := s.lastAfter(ctx, stream, subject, after)
 		switch {
-		case fault != nil && !errors.Is(fault, port.ErrUnreadable):
-			yield(port.Record{}, fault)
+		case errors.Is(err, port.ErrUnreadable): // those before it may still be read
+			if _, whole := s.yieldRecords(ctx, stream, subject, after, yield); whole {
+				yield(port.Record{}, err)
+			}
+		case err != nil:
+			yield(port.Record{}, err)
+		case last == nil:
 			return
-		case fault == nil && last == nil:
-			return
-		case fault == nil && after > 0 && record(last).After == after:
-			yield(record(last), nil) // it is the only new one
-			return
-		}
-		for next, err := range s.records(ctx, stream, subject, after) {
-			after = next.Sequence
-			if !yield(next, err) || err != nil {
-				return
+		case after > 0 && record(last).After == after: // it is the only new one
+			yield(record(last), nil)
+		default:
+			if reached, whole := s.yieldRecords(ctx, stream, subject, after, yield); whole && reached < last.Sequence {
+				yield(port.Record{}, fmt.Errorf("reading stream %s: it ended before a record that is stored", stream))
 			}
 		}
-		if fault == nil && after < last.Sequence {
-			fault = fmt.Errorf("reading stream %s: it ended before a record that is stored", stream)
-		}
-		if fault != nil {
-			yield(port.Record{}, fault)
+	}
+}
+
+// yieldRecords yields those that follow a sequence. It returns the last one's, and whether it got to the end.
+func (s *Store) yieldRecords(ctx context.Context, stream, subject string, after uint64, yield func(port.Record, error) bool) (reached uint64, whole bool) {
+	reached = after
+	for next, err := range s.records(ctx, stream, subject, after) {
+		reached = next.Sequence
+		if !yield(next, err) || err != nil {
+			return reached, false
 		}
 	}
+	return reached, true
 }
 
 // lastAfter returns the subject's last message if that follows the sequence, or nil.

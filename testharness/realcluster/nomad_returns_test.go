@@ -26,7 +26,9 @@ const (
 )
 
 // outlastsDisconnection keeps an allocation on record while its client is silent, and with it the node.
-func outlastsDisconnection(j *nomadapi.Job) { j.TaskGroups[0].MaxClientDisconnect = new(time.Hour) }
+func outlastsDisconnection(j *nomadapi.Job) {
+	j.TaskGroups[0].MaxClientDisconnect = new(time.Hour) //nolint:staticcheck // the tested releases know no other way
+}
 
 // collect has Nomad forget an allocation that it has written off, or that has ended.
 func (n nomad) collect(t *testing.T, gone alloc) {

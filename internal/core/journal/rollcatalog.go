@@ -154,36 +154,42 @@ func (r *Rolls) open(ctx context.Context, fact events.RollFact) error {
 	if fact.Identity == nil {
 		return wire.Usagef("the opening of roll %s is malformed", fact.Roll)
 	}
-	return r.locked(ctx, func() error {
-		j := newRoll(r.store, fact.Roll)
-		entries, last, err := r.catalog(ctx)
-		if err == nil {
-			err = j.inspect(ctx)
-		}
-		if err != nil {
+	return r.locked(ctx, func() error { return r.openLocked(ctx, fact) })
+}
+
+// openLocked carries on from wherever an earlier try stopped.
+func (r *Rolls) openLocked(ctx context.Context, fact events.RollFact) error {
+	entries, last, err := r.catalog(ctx)
+	if err != nil {
+		return err
+	}
+	j := newRoll(r.store, fact.Roll)
+	if err := j.inspect(ctx); err != nil {
+		return err
+	}
+	if j.Machine.Count > 0 && !j.has(fact) {
+		return port.Permanent(wire.ErrConflict)
+	}
+	listed := slices.ContainsFunc(entries, func(e entry) bool { return e.ID == j.id })
+	anotherCameFirst := !listed && latestLike(entries, *fact.Identity) != fact.Other
+	if anotherCameFirst {
+		err := r.store.RemoveFacts(ctx, j.id, 0)
+		return port.Permanent(errors.Join(wire.ErrConflict, err))
+	}
+	if j.Machine.Count == 0 {
+		if err := r.writeOpening(ctx, j, fact, entries); err != nil {
 			return err
 		}
-		listed := slices.ContainsFunc(entries, func(e entry) bool { return e.ID == j.id })
-		if j.Machine.Count > 0 && !j.has(fact) {
-			return port.Permanent(wire.ErrConflict)
-		}
-		if !listed && latestLike(entries, *fact.Identity) != fact.Other {
-			return port.Permanent(errors.Join(wire.ErrConflict, r.store.RemoveFacts(ctx, j.id, 0)))
-		}
-		if j.Machine.Count == 0 {
-			err = r.writeOpening(ctx, j, fact, entries)
-		}
-		if err == nil && !listed {
-			_, err = r.index(ctx, j.Machine.RollIdentity, last)
-		}
-		if err == nil {
-			err = r.publish(ctx, j, true)
-		}
-		if err != nil {
+	}
+	if !listed {
+		if _, err := r.index(ctx, j.Machine.RollIdentity, last); err != nil {
 			return err
 		}
-		return r.store.PutTrace(ctx, newestTrace, j.trace)
-	})
+	}
+	if err := r.publish(ctx, j, true); err != nil {
+		return err
+	}
+	return r.store.PutTrace(ctx, newestTrace, j.trace)
 }
 
 func latestLike(entries []entry, identity events.RollIdentity) string {

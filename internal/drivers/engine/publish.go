@@ -10,7 +10,6 @@ import (
 
 // publish hands on the journal, whose events from the given index are this engine's own, and finishes
 // a drain that has ended. Every step is safe to repeat, and the claim goes last, so a crash loses none.
-// This engine's own changes are then undone, even if the ledger has them as paid.
 func (e *Engine) publish(ctx context.Context, j *journal.Journal, from int, own ...events.Change) error {
 	e.Publisher.Announce(ctx, j, from)
 	published := e.Publisher.Publish(ctx, j)
@@ -18,10 +17,15 @@ func (e *Engine) publish(ctx context.Context, j *journal.Journal, from int, own 
 	if err := errors.Join(published, listed); err != nil || !j.Drain.State().Ended() {
 		return err
 	}
+	return e.finish(ctx, j, own)
+}
+
+// finish undoes what is due, and then frees the target. What cannot be undone stays listed, and does not hold the target.
+// This engine's own changes are undone even if the ledger has them as paid.
+func (e *Engine) finish(ctx context.Context, j *journal.Journal, own []events.Change) error {
 	if err := journal.NoteOwing(ctx, e.Store, j.Drain); err != nil {
 		return err
 	}
-	// What is owed is paid before the target's next drain can begin. If it cannot be, it stays listed.
 	var unpaid error
 	if e.MayAct {
 		unpaid = journal.Retry(ctx, func() error {

@@ -161,8 +161,14 @@ func (l *looking) forecast(ctx context.Context) error {
 		l.sight.Found = false
 		return nil
 	}
+	if err == nil {
+		noteForecast(&l.sight, forecast, wasListed)
+	}
+	return err
+}
+
+func noteForecast(sight *fsm.RollSight, forecast wire.Forecast, wasListed bool) {
 	presence := forecast.Presence
-	sight := &l.sight
 	sight.Found = true
 	sight.UID = forecast.UID
 	isKnown := presence.Open || presence.Closed // an older service cannot ask
@@ -177,7 +183,6 @@ func (l *looking) forecast(ctx context.Context) error {
 		}
 		sight.Running = append(sight.Running, workload)
 	}
-	return err
 }
 
 // closer finds who may have closed the target: one of its drains, or a roll that no command runs.

@@ -95,14 +95,14 @@ func (m *Monitor) askAbout(ctx context.Context, host string, unproven []events.W
 	return err == nil
 }
 
-// afterKubeletRead is the rule for a pod that its record no longer speaks for. The read began so long
-// after that became known.
-func afterKubeletRead(w events.Workload, running runningPods, fault error, after time.Duration) events.Workload {
+// afterKubeletRead is the rule for a pod that its record no longer speaks for. That had been known
+// for knownFor when the read began. Only a list that shows a pod makes it Recordless.
+func afterKubeletRead(w events.Workload, running runningPods, fault error, knownFor time.Duration) events.Workload {
 	_, listed := running[w.UID]
-	mayBeStarting := w.Unstarted && !w.Recordless && after <= CacheAge
+	mayBeStarting := w.Unstarted && !w.Recordless && knownFor <= CacheAge
 	// Unless it has been listed before, a cached list could be from before its containers started.
 	listedBefore := w.Recordless && !w.Inherited
-	absenceCounts := listedBefore || after > CacheAge
+	absenceCounts := listedBefore || knownFor > CacheAge
 	switch {
 	case listed:
 		w.Phase = events.PhaseStopping

@@ -145,7 +145,8 @@ func (t *Tracker) see(pod *corev1.Pod, deleted, watched bool) {
 	if ReportedEnd(pod) && w.Host != "" {
 		next.ReportedAt = cmp.Or(previous.ReportedAt, time.Now())
 		next.InFull = reportedInFull(pod)
-		if previous.ReportedAt.IsZero() && t.hearsAfter > 0 && rev > t.hearsAfter {
+		writtenSinceTheDrainBegan := t.hearsAfter > 0 && rev > t.hearsAfter
+		if previous.ReportedAt.IsZero() && writtenSinceTheDrainBegan {
 			event.Heard = events.SignStop
 		}
 	}
