@@ -216,6 +216,8 @@ type Check struct {
 	RuntimeDown bool `json:"runtimeDown,omitempty"`
 	// Return is set if the orchestrator has lately lost the drained machine, or still has.
 	Return *Return `json:"return,omitempty"`
+	// HistoryCut is set if it no longer tells whether it has.
+	HistoryCut bool `json:"historyCut,omitempty"`
 	// Gates are the facts that the gates are decided by.
 	Gates *Gates `json:"gates,omitempty"`
 	// Holds are the gates that have not passed. The rules write them, if the check has facts.

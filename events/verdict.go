@@ -136,6 +136,10 @@ type Verdict struct {
 	Tool        string    `json:"tool,omitempty"`
 	// Uncounted is set when the kubelet's list came without its metrics, which show a pod that has yet to start.
 	Uncounted bool `json:"uncounted,omitempty"`
+	// ReturnedAt is set if the machine had lately been cut off, so that work whose records went meanwhile was only
+	// waited out. HistoryCut is set if the orchestrator no longer tells whether it had.
+	ReturnedAt time.Time `json:"returnedAt,omitzero"`
+	HistoryCut bool      `json:"historyCut,omitempty"`
 	// Actor is the identity under which allclear changed the cluster. WatchedBy opened the drain only to wait for it.
 	Actor     string `json:"actor,omitempty"`
 	WatchedBy string `json:"watchedBy,omitempty"`

@@ -59,6 +59,14 @@ func (a absence) watchedBefore(back *events.Return) bool {
 	return a.closedRev > 0 && a.closedRev < back.LostRev
 }
 
+// waitedOut returns the time of a return after which only time speaks for the machine's unrecorded work, or zero.
+func (a absence) waitedOut(back *events.Return) time.Time {
+	if back == nil || a.watchedBefore(back) || a.attestation != nil {
+		return time.Time{}
+	}
+	return back.At
+}
+
 // waitAfter allows the client's limit twice, since a sidecar's stop follows its main task's, and a
 // shutdown_delay comes before both. The job that would tell is gone.
 func waitAfter(back *events.Return) time.Duration {

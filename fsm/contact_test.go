@@ -159,3 +159,13 @@ func TestAReceiptOutlastsAWatcherWithoutIt(t *testing.T) {
 		t.Fatalf("got %+v after %d more events", target, len(d.log)-before)
 	}
 }
+
+func TestAHeartbeatEndsNoGracePeriodWhileTheMachineIsCalledUnreachable(t *testing.T) {
+	purged := events.Workload{UID: "u", Name: "p", Host: "n", Rev: 1, Phase: events.PhaseVanished, Grace: events.Duration(time.Second)}
+	d := open(t, fsm.Rules, events.Policy{AcceptPresumed: true})
+	d.see(port.Workload(purged), port.Host(events.Host{Name: "n", Rev: 2, Unreachable: true})).after(time.Minute)
+	d.see(port.Host(events.Host{Name: "n", AliveAfter: d.now}))
+	if status := d.drain.Verdict().Workloads[0].Status; status != events.Unverified {
+		t.Fatalf("it is %s", status)
+	}
+}

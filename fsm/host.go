@@ -50,6 +50,14 @@ func (h *host) gradesAs(other *host) bool {
 	return sameReach && h.BootID == other.BootID && h.AliveAfter.Equal(other.AliveAfter)
 }
 
+// amendedHost lets a heartbeat end no grace period while its machine is called unreachable. Those begin anew once it is back.
+func (d *Drain) amendedHost(seen events.Host) events.Host {
+	if d.scope.hosts[seen.Name].unreachable() && seen.AliveAfter.After(d.log.startedAt) {
+		seen.AliveAfter = d.log.startedAt
+	}
+	return seen
+}
+
 type hostSeen struct{ *events.Host }
 
 func (f hostSeen) isNews(d *Drain) bool {

@@ -33,6 +33,8 @@ type entry struct {
 	uid  string
 	// undo is what the adapter needs, if the cluster itself does not say.
 	undo string
+	// foundClosed is set for a closing that closed nothing.
+	foundClosed bool
 	// undoing is set once an undo has been intended, and fault is why the last one failed.
 	undoing bool
 	fault   string
@@ -80,7 +82,8 @@ func (d *Drain) stands(e *entry) bool {
 		return unfinished && !d.target.Gone
 	default:
 		closed := d.target.Closed || d.target.Closing
-		return unfinished && closed && !d.target.Gone
+		tainted := d.opened.Policy.EvictDaemons // which an uncordon leaves
+		return unfinished && (closed || tainted) && !e.foundClosed && !d.target.Gone
 	}
 }
 
@@ -161,7 +164,9 @@ func (f changeLogged) apply(d *Drain) {
 	d.target.Receipt = cmp.Or(f.Undo, d.target.Receipt)
 	if f.Stage == events.ActionIntended && f.canBeUndone() {
 		e := d.ledger.enter(f.Kind, f.UID)
-		*e = entry{kind: f.Kind, uid: f.UID, undo: f.Undo}
+		// Nomad's drain is started by a closing, also on a node that something else has made ineligible.
+		foundClosed := d.opened.Target.Kind == events.KindNomadNode && d.target.Closing
+		*e = entry{kind: f.Kind, uid: f.UID, undo: f.Undo, foundClosed: foundClosed}
 	}
 }
 

@@ -50,6 +50,7 @@ func TestWhatIsOwed(t *testing.T) {
 		"Nomad's drain, while it is meant": {nomad(fsm.Rules), ""},
 		"Nomad's drain, once it is not":    {nomad(fsm.Rules).see(cancel), "migrate due"},
 		"which a reopening ends":           {nomad(fsm.Rules).see(cancel, port.Result(reopen, nil)), ""},
+		"a Nomad node that was ineligible": {nomad(fsm.Rules).see(port.Target(events.TargetState{Closing: true}), closing, cancel), "migrate due"},
 		"a release that logged no undo":    {nomad(0).see(cancel), ""},
 	} {
 		verdict, err := fsm.Replay(c.driver.log)

@@ -61,6 +61,8 @@ func (d *Drain) amend(e *events.Event) {
 		e.Check = new(d.amendedRead(*e.Check))
 	case e.Type == events.TypeWorkload && current:
 		e.Workload = new(d.amendedWorkload(*e.Workload))
+	case e.Type == events.TypeHost && current:
+		e.Host = new(d.amendedHost(*e.Host))
 	case e.Type == events.TypeTarget && current:
 		e.Target = new(d.target.amended(*e.Target))
 	}

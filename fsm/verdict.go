@@ -24,6 +24,8 @@ func (d *Drain) Verdict() events.Verdict {
 		Deadline:       d.opened.Deadline,
 		NodeChecked:    read.NodeChecked,
 		Uncounted:      read.Uncounted,
+		HistoryCut:     read.HistoryCut,
+		ReturnedAt:     d.absence.waitedOut(read.Return),
 		Heard:          d.bestSign(),
 		By:             d.opened.By,
 		Actor:          d.opened.Actor,

@@ -28,7 +28,7 @@ func (a *Adapter) undo(ctx context.Context, drain events.Opened, change events.C
 	case events.ActionDetach:
 		return actions.PutBack(ctx, a.cluster, node, drain.ID, change)
 	case events.ActionExclude:
-		return "", targets.Include(ctx, a.cluster.Client, node, drain.UID)
+		return targets.Include(ctx, a.cluster.Client, node, drain.UID)
 	case events.ActionClose:
 		target, err := a.targetOf(port.Resolved{Target: drain.Target, UID: drain.UID}, events.Policy{})
 		if err != nil {

@@ -3,7 +3,6 @@ package nomad
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,13 +12,6 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
-)
-
-// The keys that allclear puts in a Nomad drain's metadata.
-const (
-	metaDrain  = "allclear"        // the drain's ID
-	metaBegan  = "allclear-began"  // no Nomad drain was under way before
-	metaClosed = "allclear-closed" // allclear made the node ineligible
 )
 
 const (
@@ -198,10 +190,8 @@ func (s *nodeScope) deadline(running *api.DrainStrategy) time.Duration {
 		return time.Duration(policy.KillAfter)
 	case running == nil:
 		return defaultDeadline
-	case running.Deadline > 0: // a drain that is under way keeps its own
-		return max(time.Until(running.ForceDeadline), time.Second)
 	}
-	return running.Deadline
+	return deadlineLeft(running)
 }
 
 func (s *nodeScope) close(ctx context.Context, intend func(undo string) error) error {
@@ -224,35 +214,7 @@ func (s *nodeScope) close(ctx context.Context, intend func(undo string) error) e
 	return err
 }
 
-// meta returns the metadata that marks Nomad's drain as this drain's, and says what of it allclear may undo.
-func (s *nodeScope) meta(node *api.Node, current map[string]string) map[string]string {
-	meta := map[string]string{}
-	if node.DrainStrategy == nil {
-		meta[metaBegan] = "true"
-	} else {
-		maps.Copy(meta, current)
-	}
-	if node.SchedulingEligibility == api.NodeSchedulingEligible || current[metaClosed] != "" {
-		meta[metaClosed] = "true"
-	}
-	meta[metaDrain] = s.opened.ID
-	return meta
-}
-
 func (s *nodeScope) pending(context.Context) (events.Gates, error) { return events.Gates{}, nil }
-
-func (s *nodeScope) halt(ctx context.Context) error {
-	node, err := s.get(ctx)
-	if notFound(err) {
-		return nil
-	}
-	if err != nil || node.DrainStrategy == nil || node.LastDrain == nil ||
-		node.LastDrain.Meta[metaDrain] != s.opened.ID || node.LastDrain.Meta[metaBegan] == "" {
-		return err
-	}
-	_, err = s.client.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{Meta: node.LastDrain.Meta}, write(ctx, ""))
-	return err
-}
 
 func (a *Adapter) restoreNode(ctx context.Context, id string) (string, error) {
 	node, _, err := a.client.Nodes().Info(id, query(ctx, ""))

@@ -142,6 +142,7 @@ func (o *observer) FinalRead(ctx context.Context) (events.Check, error) {
 	check.Gates = &gates
 	if shot := o.last.Load(); shot.node != nil {
 		check.Return = o.adapter.returnOf(ctx, shot.node, shot.allocs)
+		check.HistoryCut = check.Return == nil && o.adapter.mayHideAbsence(shot.node)
 	}
 	isBack := check.Return != nil && !check.Return.At.IsZero()
 	if isBack && !work.Listen {

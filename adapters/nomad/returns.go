@@ -16,6 +16,8 @@ const (
 	returnHorizon = time.Hour
 	// flapWindow joins a node's absences into one, since it may not have stopped its tasks between them.
 	flapWindow = 15 * time.Minute
+	// keptNodeEvents is how many of them the servers keep.
+	keptNodeEvents = 10
 	// registrationLag is how long a client that has just started may take to register.
 	registrationLag = 5 * time.Second
 )
@@ -53,6 +55,14 @@ func (a *Adapter) returnOf(ctx context.Context, node *api.Node, allocs []*api.Al
 		LostRev:     last.lostRev,
 		KillTimeout: events.Duration(a.maxKillTimeout(ctx, node)),
 	}
+}
+
+// mayHideAbsence reports whether later events may have pushed out one that still matters.
+func (a *Adapter) mayHideAbsence(node *api.Node) bool {
+	if len(node.Events) < keptNodeEvents || node.Events[0].Message == eventRegistered {
+		return false
+	}
+	return a.serverClock.now().Sub(node.Events[0].Timestamp) < flapWindow
 }
 
 func lastAbsence(node *api.Node, allocs []*api.Allocation) (last absence, found bool) {

@@ -14,7 +14,7 @@ func (a *Adapter) Undo(ctx context.Context, drain events.Opened, change events.C
 	defer cancel()
 	switch {
 	case change.Kind == events.ActionMigrate:
-		err = (&nodeScope{a, drain}).halt(ctx)
+		note, err = (&nodeScope{a, drain}).halt(ctx)
 	case change.Kind != events.ActionClose:
 		err = fmt.Errorf("this allclear cannot undo a change of the kind %q", change.Kind)
 	case drain.Target.Kind == events.KindNomadNode:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -98,6 +99,9 @@ func (o *observer) describePurged(ctx context.Context, shot *snapshot) ([]events
 			continue
 		}
 		workload.Rev = max(workload.Rev, shot.index)
+		if workload.Phase != events.PhaseStopped && workload.Phase != events.PhaseVanished {
+			workload.Grace += events.Duration(clientLag)
+		}
 		if workload.Phase != events.PhaseStopped {
 			workload.Phase = events.PhaseVanished
 			if !workload.Untracked {
@@ -125,3 +129,6 @@ func over(workload events.Workload) bool {
 func label(workload events.Workload) string { return workload.Namespace + "/" + workload.Name }
 
 func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+
+// clientLag is how long a client may take to learn that an allocation has been purged, and to begin stopping it.
+const clientLag = 10 * time.Second

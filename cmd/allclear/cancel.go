@@ -8,6 +8,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/internal/text/render"
 )
 
 func (a *app) cancelCommand() *cobra.Command {
@@ -24,8 +25,12 @@ func (a *app) cancelCommand() *cobra.Command {
 				return err
 			}
 			instruction := wire.Instruction{ID: id, Cancel: &events.Statement{By: remote.Self(), Reason: reason}}
-			if _, err := s.service.Tell(ctx, instruction); err != nil {
+			reply, err := s.service.Tell(ctx, instruction)
+			if err != nil {
 				return err
+			}
+			for _, note := range reply.Notes {
+				render.Linef(a.stderr, "%s", note)
 			}
 			return a.printCurrent(ctx, s, id)
 		},

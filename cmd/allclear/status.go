@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/text/render"
 )
 
@@ -27,7 +28,9 @@ A verdict speaks for the time at which it was reached. Only drain and wait speak
 			if err != nil {
 				return err
 			}
-			return a.showVerdict(j.Drain.Verdict(), time.Now())
+			verdict := j.Drain.Verdict()
+			verdict.Owed = append(verdict.Owed, journal.DueBefore(cmd.Context(), s.store, j.Drain.Opened())...)
+			return a.showVerdict(verdict, time.Now())
 		},
 	}
 	naming.register(cmd.Flags())

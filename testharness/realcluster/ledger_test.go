@@ -6,16 +6,18 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
+
+	nomadapi "github.com/hashicorp/nomad/api"
 )
 
 func TestWhatIsOwedIsShownAndPaid(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		web := k.onNode1(t, "web", nil)
-		k.kubectl(t, "create", "quota", "one", "--hard=pods=1")
-		await(t, "the quota to be counted", func() bool { return strings.Contains(k.kubectl(t, "get", "quota"), "1/1") })
+		k.kubectl(t, "cordon", node2) // so that the replacement has no place
 		// leave has a drain pass its deadline with nothing to run it, so that status ends it.
 		leave := func(a allclear) {
-			d := a.drain(t, target1, "--gentle", "--timeout", "4s")
+			d := a.drain(t, target1, "--gentle", "--timeout", "3s")
 			await(t, "the pod to be detached", func() bool { return k.detached(t) == 1 })
 			d.signal(t, os.Interrupt)
 			await(t, "the command to end", d.exited)
@@ -34,12 +36,33 @@ func TestWhatIsOwedIsShownAndPaid(t *testing.T) {
 		equal(t, "whether anything is owed", a.statusSays(t, "owed"), false)
 
 		leave(a)
+		a.run(t, exitTimedOut, "wait", target1, "--timeout", "1s")
+		equal(t, "whether a later drain shows the pod", a.statusSays(t, "is detached"), true)
+		a.run(t, 0, "restore", target1)
+
+		leave(a)
+		mentions(t, a.run(t, 0, "cancel", target1).stderr.String(), web.name+" put back")
+		k.awaitOwned(t, web)
+		a.run(t, 0, "restore", target1)
+
+		leave(a)
 		service := newAllclear(t)
 		service.serve(t, "--allow-drain")
 		k.awaitOwned(t, web)
 		history := service.history(t, service.verdict(t, exitCancelled, "status", target1))
 		mentions(t, string(history), `"stage":"intended","of":"detach"`)
 	}, "NODES=2")
+}
+
+func TestANomadDrainThatWasUnderWayGetsItsDeadlineBack(t *testing.T) {
+	onNomad(t, func(n nomad) {
+		report := n.startJob(t, "report", ofType(nomadapi.JobTypeBatch))
+		n.startDrain(t, 2*time.Hour)
+		out := newAllclear(t).run(t, exitTimedOut, "drain", nomadTarget, "--deadline", "1m", "--timeout", "2s").stdout.String()
+		equal(t, "whether anything is owed", strings.Contains(out, "owed"), false)
+		equal(t, "whether the deadline is its own", time.Until(n.node(t, nodeID1).DrainStrategy.ForceDeadline) > time.Hour, true)
+		equal(t, "report runs on", report.running(), true)
+	})
 }
 
 func (a allclear) statusSays(t *testing.T, text string) bool {

@@ -52,3 +52,21 @@ func Owing(ctx context.Context, claims port.Claims, cluster string, orchestrator
 	ids, _, err := readList[[]string](ctx, claims.OwingCell(cluster, orchestrator))
 	return ids, err
 }
+
+// OwingStore is what it takes to read the list, and the drains on it.
+type OwingStore interface {
+	Store
+	port.Claims
+}
+
+// DueBefore returns what is due in the other drains of a drain's target, as far as those can be read.
+func DueBefore(ctx context.Context, store OwingStore, drain events.Opened) (due []events.Change) {
+	ids, _ := Owing(ctx, store, drain.Cluster, drain.Target.Kind.Orchestrator())
+	for _, id := range ids {
+		j, err := Load(ctx, store, id)
+		if err == nil && id != drain.ID && j.Drain.Opened().UID == drain.UID {
+			due = append(due, Due(j.Drain)...)
+		}
+	}
+	return due
+}

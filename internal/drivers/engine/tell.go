@@ -35,6 +35,11 @@ func (e *Engine) Tell(ctx context.Context, instruction wire.Instruction) (wire.R
 		return wire.Reply{}, err
 	}
 	reply := wire.Reply{ID: instruction.ID}
+	onlyOwes := j.Drain.State().Ended() && len(journal.Due(j.Drain)) > 0
+	if event.Cancel != nil && e.MayAct && onlyOwes {
+		reply.Notes, err = e.pay(ctx, j, nil)
+		return reply, err
+	}
 	seen := len(j.Log)
 	var tried bool
 	err = j.Decide(ctx, e.Clock, func() (_ []events.Event, err error) {

@@ -29,13 +29,15 @@ func changed(verdict events.Verdict, change events.Change) string {
 		return "Nomad's own drain of the node has not been stopped"
 	case events.ActionExclude:
 		return "this drain left the node out of its load balancers"
-	default:
-		return "this drain left " + Target(verdict.Target) + " closed"
 	}
+	if verdict.Policy.EvictDaemons {
+		return "this drain left " + Target(verdict.Target) + " with the taint allclear.io/draining, which kubectl uncordon does not remove"
+	}
+	return "this drain left " + Target(verdict.Target) + " closed"
 }
 
 func wayBack(verdict events.Verdict, change events.Change) string {
-	const payers = "allclear drain, restore or serve --allow-drain"
+	const payers = "allclear cancel, drain, restore or serve --allow-drain"
 	switch {
 	case change.Due && change.Fault != "":
 		return "undoing that failed (" + change.Fault + "), and the next " + payers + " tries again"

@@ -151,6 +151,10 @@ func caveat(verdict events.Verdict) string {
 		return "; the kubelet's own list was not read, so a pod force-deleted earlier would not show"
 	case verdict.Uncounted:
 		return "; the kubelet's metrics were not read, so a pod force-deleted before it started would not show"
+	case !verdict.ReturnedAt.IsZero():
+		return "; the node was cut off until " + verdict.ReturnedAt.Format(time.RFC3339) + ", so a task collected meanwhile with a long shutdown_delay would not show"
+	case verdict.HistoryCut:
+		return "; the node's last ten events are all recent, so a task collected while it was cut off before them would not show"
 	case !verdict.Target.Kind.IsMachine() && len(verdict.Workloads) == 0 && !verdict.Truncated:
 		return "; none was found, and one whose record was removed by force earlier would not show"
 	}

@@ -30,12 +30,12 @@ func IsExcluded(ctx context.Context, client clientset.Interface, name string) (b
 }
 
 // Include undoes Exclude, and leaves anyone else's label.
-func Include(ctx context.Context, client clientset.Interface, name, uid string) error {
+func Include(ctx context.Context, client clientset.Interface, name, uid string) (note string, _ error) {
 	excluded, err := IsExcluded(ctx, client, name)
 	if !excluded {
-		return err
+		return "", err
 	}
-	return setExcluded(ctx, client, name, uid, "null")
+	return "node/" + name + " is back in its load balancers", setExcluded(ctx, client, name, uid, "null")
 }
 
 func setExcluded(ctx context.Context, client clientset.Interface, name, uid, value string) error {

@@ -194,7 +194,12 @@ func (s *nodeTarget) Close(ctx context.Context, intend Intend) ([]events.Event, 
 // Reopen goes by the field's manager. An annotation would outlive an uncordon by hand, and then
 // claim the next person's cordon.
 func (s *nodeTarget) Reopen(ctx context.Context) (note string, err error) {
-	if err := s.setDaemonTaint(ctx, false, context.Context.Err); err != nil {
+	notCordoned := "node/" + s.name + " is not cordoned; nothing to undo"
+	err = s.setDaemonTaint(ctx, false, func(context.Context) error {
+		notCordoned = "node/" + s.name + " no longer has the taint " + pods.DaemonTaint
+		return nil
+	})
+	if err != nil {
 		return "", err
 	}
 	err = onConflictRetry(func() error {
@@ -203,7 +208,7 @@ func (s *nodeTarget) Reopen(ctx context.Context) (note string, err error) {
 		case err != nil:
 			return err
 		case !node.Spec.Unschedulable:
-			note = "node/" + s.name + " is not cordoned; nothing to undo"
+			note = notCordoned
 			return nil
 		case !kubeapi.SetBy(&node.ObjectMeta, kubeapi.FieldManager, "spec", "unschedulable"):
 			return fmt.Errorf("node/%s was cordoned %w, and stays so; kubectl uncordon overrides that", s.name, wire.ErrForeign)
