@@ -42,13 +42,18 @@ type Replicas struct {
 	// Surge is how many more than it wants may run. Single says why that is none.
 	Surge  int    `json:"surge,omitempty"`
 	Single string `json:"single,omitempty"`
+	// Unread names what could rule out a second one, and may not be read.
+	Unread string `json:"unread,omitempty"`
+	// Surplus is set while its controller has all that it wants on closed nodes, and so would make no other.
+	Surplus bool `json:"surplus,omitempty"`
 	// MinReady is how long the owner wants a new replica to be ready, before it counts.
 	MinReady Duration `json:"minReady,omitempty"`
 	// Budget selects it, and allows no disruption. WantsSpare is set if one more replica would change that,
-	// and AsksFirst if its owner meant that none would.
+	// AsksFirst if its owner meant that none would, and Unmeetable if one more would be too few.
 	Budget     string `json:"budget,omitempty"`
 	WantsSpare bool   `json:"wantsSpare,omitempty"`
 	AsksFirst  bool   `json:"asksFirst,omitempty"`
+	Unmeetable bool   `json:"unmeetable,omitempty"`
 	// Trouble is why a new replica is not ready.
 	Trouble string `json:"trouble,omitempty"`
 	// Fault is why none of this could be read.

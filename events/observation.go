@@ -96,6 +96,8 @@ type Workload struct {
 	Batch bool `json:"batch,omitempty"`
 	// Marks are reported only in a gentle drain.
 	Marks Marks `json:"marks,omitzero"`
+	// Trouble is what keeps it from running as it should. It is reported only where a gentle drain waits for its end.
+	Trouble string `json:"trouble,omitempty"`
 	// DetachedBy is the drain that has taken it from its ReplicaSet, which therefore makes another.
 	DetachedBy string `json:"detachedBy,omitempty"`
 	// Copy is set once its disk is, or should be, on its way to another machine.
@@ -208,6 +210,8 @@ type Check struct {
 	Heard Sign `json:"heard,omitempty"`
 	// Unanswered is why the node's own agent gave no answer.
 	Unanswered string `json:"unanswered,omitempty"`
+	// Unasked is set when the credentials may not ask the agent, so that only its next heartbeat can be heard.
+	Unasked bool `json:"unasked,omitempty"`
 	// Unlisted counts the workloads that the agent says it is still working on, and that have no record.
 	Unlisted int `json:"unlisted,omitempty"`
 	// Uncounted is set when the agent gave its list, and not that count.

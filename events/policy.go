@@ -55,6 +55,8 @@ type Policy struct {
 	PodRules string `json:"podRules,omitempty"`
 	// ExcludeFromBalancers takes the node out of load balancers, once the replacements are ready.
 	ExcludeFromBalancers bool `json:"excludeFromBalancers,omitempty"`
+	// BalancerDelay is how long they then get to let go of it, before any eviction.
+	BalancerDelay Duration `json:"balancerDelay,omitempty"`
 
 	// KillAfter is Nomad's drain deadline: zero for Nomad's default, negative for none.
 	KillAfter    Duration `json:"killAfter,omitempty"`

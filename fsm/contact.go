@@ -3,6 +3,7 @@ package fsm
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -13,9 +14,17 @@ import (
 type contact struct {
 	// heard is its sign of life since the drain began, or since changes were last missed. It is never SignReadiness.
 	heard events.Sign
+	// missedAt is when changes were last missed, if they were.
+	missedAt time.Time
 }
 
+// heartbeatPatience is the kubelet's period, with some slack.
+const heartbeatPatience = 12 * time.Second
+
 func machineWasHeard(d *Drain) []blocker {
+	if d.awaitsFirstHeartbeat() {
+		return blockedBy(events.ReasonFinalCheck, "", "waiting for the next heartbeat of "+d.machineName()+", which comes every 10s")
+	}
 	if read := d.finalRead(); read != nil {
 		return d.machineBlockers(read)
 	}
@@ -23,6 +32,19 @@ func machineWasHeard(d *Drain) []blocker {
 		return d.machineUnreachable()
 	}
 	return nil
+}
+
+// awaitsFirstHeartbeat reports whether the machine is unheard only because it could not be asked, and its heartbeat is not yet due.
+func (d *Drain) awaitsFirstHeartbeat() bool {
+	read := d.finalRead()
+	if read == nil || !read.Unasked || d.State().Ended() {
+		return false
+	}
+	return d.silentAtLastRead() && !d.machine().unreachable() && d.now.Before(d.heartbeatDueAt())
+}
+
+func (d *Drain) heartbeatDueAt() time.Time {
+	return cmp.Or(d.contact.missedAt, d.log.startedAt).Add(heartbeatPatience)
 }
 
 // machineBlockers is the rule for "may a final read speak for the machine?".
@@ -140,4 +162,4 @@ type changesMissed struct{}
 
 func (changesMissed) isNews(d *Drain) bool { return d.contact.heard != "" }
 
-func (changesMissed) apply(d *Drain) { d.contact.heard = "" }
+func (changesMissed) apply(d *Drain) { d.contact = contact{missedAt: d.now} }

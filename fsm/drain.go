@@ -31,15 +31,16 @@ type Drain struct {
 	ledger  ledger
 
 	// Each of these belongs to one condition, and is declared beside it.
-	view    view
-	hooks   hooks
-	target  target
-	scope   scope
-	quiet   quiet
-	contact contact
-	absence absence
-	lost    lostRecords
-	read    lastRead
+	view      view
+	hooks     hooks
+	target    target
+	balancers balancers
+	scope     scope
+	quiet     quiet
+	contact   contact
+	absence   absence
+	lost      lostRecords
+	read      lastRead
 }
 
 // logHead is how far the log has been folded. None of its numbers ever falls.

@@ -16,6 +16,9 @@ func (d *Drain) evictionHold(m, current *member) events.Blocker {
 	if hold := d.replacementHold(m); hold.Reason != "" {
 		return hold
 	}
+	if hold := d.balancerHold(); hold.Reason != "" {
+		return hold
+	}
 	return d.waveHold(m, current)
 }
 
@@ -23,7 +26,11 @@ func (d *Drain) markHold(m *member) events.Blocker {
 	if !d.opened.Policy.Gentle {
 		return events.Blocker{}
 	}
-	return PreferenceOf(m.Workload).hold(m.Owner, d.now)
+	hold := PreferenceOf(m.Workload).hold(m.Workload, d.now)
+	if hold.Reason != "" && m.late && m.MayReturn {
+		hold.Message += "; it landed after the node had closed, since it tolerates a cordon or names the node"
+	}
+	return hold
 }
 
 func (d *Drain) waveHold(m, current *member) events.Blocker {

@@ -19,8 +19,11 @@ func wouldBeMissed(r *events.Replicas) bool { return serves(r) && (!r.Elsewhere 
 
 // needsReplacement is the rule for "must its replacement start first?".
 func needsReplacement(r *events.Replicas) bool {
-	return wouldBeMissed(r) && r.Surge > 0 && !r.AsksFirst
+	return wouldBeMissed(r) && r.Surge > 0 && !budgetForbids(r)
 }
+
+// budgetForbids reports whether no replacement would get the workload past its budget.
+func budgetForbids(r *events.Replicas) bool { return serves(r) && (r.AsksFirst || r.Unmeetable) }
 
 type replicasSeen struct{ *events.Replicas }
 
@@ -41,6 +44,10 @@ func (f replicasSeen) apply(d *Drain) {
 	if justReplaced {
 		m.replacedAt = d.now.Add(max(routingLag, time.Duration(f.MinReady)))
 	}
+	wasSurplus := m.replicas != nil && m.replicas.Surplus
+	if m.DetachedBy != "" && f.Surplus && !wasSurplus {
+		d.noteVainTry(f.Owner)
+	}
 	m.replicas = f.Replicas
 }
 
@@ -53,20 +60,34 @@ func (d *Drain) replacementHold(m *member) events.Blocker {
 	notReady := func(message string) events.Blocker {
 		return events.Blocker{Reason: events.ReasonReplacementNotReady, Subject: r.Owner, Message: message}
 	}
+	const wayOut = "; to stop it with no replacement, " + markToEvict
 	switch {
 	case r == nil:
 		return events.Blocker{Reason: events.ReasonRunning, Message: aboutToStop}
+	case budgetForbids(r) && !d.goesAsAsked(m):
+		return events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: r.Budget, Message: explainBudget(r)}
+	case m.DetachedBy != "" && !d.staysDetached(m):
+		return notReady(withNote("is being put back under its ReplicaSet", d.ledger.faultOf(events.ActionDetach, m.UID)))
+	case d.goesAsAsked(m):
+		return events.Blocker{}
 	case r.Fault != "":
-		return notReady("keeps running, since allclear cannot tell whether it is its owner's last ready replica: " + r.Fault)
-	case r.AsksFirst && serves(r):
-		return events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: r.Budget, Message: "budget " + r.Budget +
-			" allows no disruption however many replicas run, which means \"ask first\"; ask its owner to relax it"}
+		return notReady("keeps running, since allclear cannot tell whether it is its owner's last ready replica: " + r.Fault + wayOut)
 	case needsReplacement(r):
-		return notReady(d.explainReplacement(m))
+		return notReady(d.explainReplacement(m) + wayOut)
 	case d.now.Before(m.replacedAt):
 		return notReady("its replacement is ready, and it serves until " + m.replacedAt.Format(time.RFC3339) + " so that traffic can move")
 	}
 	return events.Blocker{}
+}
+
+// goesAsAsked reports whether its marks ask for its eviction, with no replacement first. Its budget still applies.
+func (d *Drain) goesAsAsked(m *member) bool { return PreferenceOf(m.Workload).asksForEviction() }
+
+func explainBudget(r *events.Replicas) string {
+	if r.AsksFirst {
+		return "budget " + r.Budget + " allows no disruption however many replicas run, which means \"ask first\"; ask its owner to relax it"
+	}
+	return "budget " + r.Budget + " needs more pods than " + r.Owner + " has, so even a spare replica would not free it; add replicas, or relax the budget"
 }
 
 func (d *Drain) explainReplacement(m *member) string {
@@ -78,8 +99,10 @@ func (d *Drain) explainReplacement(m *member) string {
 	switch try := d.ledger.latest[actionKey{kind: events.ActionDetach, uid: m.UID}]; {
 	case try.Stage == events.ActionFailed:
 		return what + "; it could not be taken from its ReplicaSet: " + try.Detail
-	case d.scope.landed[m.Owner] && !r.Elsewhere:
-		return what + "; a replacement has landed on this node, so take the nodeName, or the toleration of a cordon, out of its Deployment"
+	case m.MayReturn && d.scope.vain[r.Owner].count > 0:
+		return what + "; a replacement has landed on this node, or on another closed one, so take the nodeName, or the toleration of a cordon, out of its Deployment"
+	case r.Surplus:
+		return what + "; its ReplicaSet has more pods than it wants, and has yet to remove one"
 	}
 	return withNote(what, r.Trouble)
 }
@@ -100,50 +123,15 @@ func (d *Drain) evictable(m *member) bool {
 	return m.status == events.Running && m.Protected == "" && !PreferenceOf(m.Workload).waitsAt(d.now)
 }
 
-// awaitsReplacement reports whether any workload is held only for its owner's sake.
-func (d *Drain) awaitsReplacement() bool {
-	for _, m := range d.scope.order {
-		if d.evictable(m) && d.replacementHold(m).Reason != "" {
-			return true
-		}
-	}
-	return false
-}
-
-// toDetach returns the workloads to take from their owners now, whatever their wave, within each owner's surge.
-func (d *Drain) toDetach() (detach []events.Workload) {
-	if !d.opened.Policy.Gentle {
-		return nil
-	}
-	surging := map[string]int{}
-	for _, m := range d.scope.order {
-		if m.status != events.Running || m.DetachedBy == "" {
-			continue
-		}
-		if m.replicas != nil {
-			surging[m.replicas.Owner]++
-		}
-		if m.DetachedBy != d.opened.ID && d.evictable(m) { // an earlier drain left it so, and this one must answer for it
-			detach = append(detach, m.Workload)
-		}
-	}
-	for _, m := range d.scope.order {
-		wanted := m.DetachedBy == "" && needsReplacement(m.replicas) && d.evictable(m)
-		if !wanted {
-			continue
-		}
-		surging[m.replicas.Owner]++
-		if surging[m.replicas.Owner] <= m.replicas.Surge {
-			detach = append(detach, m.Workload)
-		}
-	}
-	return detach
-}
-
 // unreplaced says why a gentle drain evicts the workload with no replacement started first, where that could matter.
 func (d *Drain) unreplaced(m *member) string {
-	if d.opened.Policy.Gentle && wouldBeMissed(m.replicas) && m.replicas.Single != "" {
+	switch {
+	case !d.opened.Policy.Gentle || !wouldBeMissed(m.replicas):
+		return ""
+	case m.replicas.Single != "":
 		return "not replaced first, because " + m.replicas.Single
+	case d.goesAsAsked(m):
+		return "not replaced first, because " + PreferenceOf(m.Workload).Mark + " asks for its eviction"
 	}
 	return ""
 }

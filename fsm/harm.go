@@ -2,29 +2,48 @@ package fsm
 
 import "github.com/allclear-io/allclear/events"
 
-// harm lists who the drain has hurt. What an earlier drain did is that one's.
+// harm lists who the drain has hurt.
 func (d *Drain) harm() []events.Harm {
-	harm := []events.Harm{}
+	all := []events.Harm{}
+	for _, harm := range d.harmed {
+		all = append(all, harm)
+	}
+	return all
+}
+
+// harmed yields each harm with its workload, and an owner's outage once. What an earlier drain did is that one's.
+func (d *Drain) harmed(yield func(*member, events.Harm) bool) {
 	down := map[string]bool{}
 	for _, m := range d.scope.order {
-		if m.status == events.Ignored {
-			continue
+		for _, harm := range d.harmTo(m) {
+			isOutage := harm.Kind == events.HarmNoReadyReplica
+			if isOutage && down[harm.Owner] {
+				continue
+			}
+			down[harm.Owner] = down[harm.Owner] || isOutage
+			if !yield(m, harm) {
+				return
+			}
 		}
-		owner := OwnerName(m.Workload)
-		add := func(kind events.HarmKind, message string) {
-			harm = append(harm, events.Harm{Kind: kind, Workload: m.label(), Owner: owner, Message: message})
-		}
-		if m.WasKilled() && !m.Earlier {
-			add(events.HarmKilled, "was killed at the end of its grace period of "+m.Grace.String())
-		}
-		askedByThisDrain := !m.askedAt.IsZero() && !m.askedEarlier
-		if askedByThisDrain && isBatch(m.Workload) {
-			add(events.HarmJobCutOff, "was cut off before "+unfinished(m.Workload)+" had finished")
-		}
-		if m.outage && !down[owner] {
-			down[owner] = true
-			add(events.HarmNoReadyReplica, withNote("left "+owner+" with no ready replica", d.unreplaced(m)))
-		}
+	}
+}
+
+func (d *Drain) harmTo(m *member) (harm []events.Harm) {
+	if m.status == events.Ignored {
+		return nil
+	}
+	add := func(kind events.HarmKind, message string) {
+		harm = append(harm, events.Harm{Kind: kind, Workload: m.label(), Owner: OwnerName(m.Workload), Message: message})
+	}
+	if m.WasKilled() && !m.Earlier {
+		add(events.HarmKilled, "was killed at the end of its grace period of "+m.Grace.String())
+	}
+	askedByThisDrain := !m.askedAt.IsZero() && !m.askedEarlier
+	if askedByThisDrain && isBatch(m.Workload) {
+		add(events.HarmJobCutOff, "was cut off before "+unfinished(m.Workload)+" had finished")
+	}
+	if m.outage {
+		add(events.HarmNoReadyReplica, withNote("left "+OwnerName(m.Workload)+" with no ready replica", d.unreplaced(m)))
 	}
 	return harm
 }

@@ -11,7 +11,7 @@ import (
 // undo has succeeded. What is left is owed. No ending, cancellation or crash has an undo path of its own.
 //
 //	Change                                Its undo                      Is due
-//	detach: a pod leaves its ReplicaSet   the pod is put back           once the drain has ended
+//	detach: a pod leaves its ReplicaSet   the pod is put back           once the drain has ended, or detach.go finds no reason left
 //	migrate: Nomad's own drain runs       that drain is stopped         once the drain has ended unfinished
 //	close: cordon, taint, scale or stop   the target is reopened        never; only restore undoes it
 //	exclude: the load balancers' label    the label is removed          never; only restore undoes it
@@ -118,6 +118,14 @@ func (l *ledger) find(kind events.ActionKind, uid string) *entry {
 		}
 	}
 	return nil
+}
+
+// faultOf returns why the last try to undo a change failed, or nothing.
+func (l *ledger) faultOf(kind events.ActionKind, uid string) string {
+	if e := l.find(kind, uid); e != nil {
+		return e.fault
+	}
+	return ""
 }
 
 func (l *ledger) enter(kind events.ActionKind, uid string) *entry {

@@ -85,24 +85,43 @@ func (p Preference) waitsAt(now time.Time) bool {
 	return p.Treatment == Wait && !expired
 }
 
+// markToEvict is the way past every hold of a gentle drain's that concerns one pod.
+const markToEvict = "annotate it " + events.MarkDrain + "=evict"
+
+// asksForEviction reports whether a mark or a rule says so in as many words.
+func (p Preference) asksForEviction() bool { return p.Treatment == Evict && p.Mark != "" }
+
 // hold returns what keeps the workload from being asked to stop at that time. It has no reason if nothing does.
-func (p Preference) hold(owner string, now time.Time) events.Blocker {
+func (p Preference) hold(w events.Workload, now time.Time) events.Blocker {
 	hold := events.Blocker{Reason: events.ReasonDoNotDisrupt, Subject: p.Mark}
-	const override = "annotate it " + events.MarkDrain + "=evict"
 	switch {
 	case !p.waitsAt(now):
 		return events.Blocker{}
 	case p.Invalid != "":
 		hold.Message = fmt.Sprintf("its mark %s %s, so it is left running; correct the mark", p.Mark, p.Invalid)
-	case p.Mark == "" && owner == "":
-		hold = events.Blocker{Reason: events.ReasonJobRunning, Message: "is batch work, which is left to finish; to cut it off, " + override}
 	case p.Mark == "":
-		hold = events.Blocker{Reason: events.ReasonJobRunning, Subject: owner,
-			Message: "belongs to " + owner + ", which is left to finish; to cut it off, " + override}
+		hold = events.Blocker{Reason: events.ReasonJobRunning, Subject: w.Owner, Message: explainBatch(w)}
 	case !p.Until.IsZero():
 		hold.Message = fmt.Sprintf("%s protects it until %s; to go sooner, remove that mark", p.Mark, p.Until.UTC().Format(time.RFC3339))
+	case !isBatch(w):
+		hold.Message = p.Mark + " asks to wait until it ends, which it never does by itself; have its owner stop it, remove that mark, or " + markToEvict
 	default:
-		hold.Message = p.Mark + " asks to wait until it ends; to go sooner, remove that mark or " + override
+		hold.Message = butNote(p.Mark+" asks to wait until it ends", w.Trouble) + "; to go sooner, remove that mark or " + markToEvict
 	}
 	return hold
+}
+
+func explainBatch(w events.Workload) string {
+	what := "is batch work"
+	if w.Owner != "" {
+		what = "belongs to " + w.Owner
+	}
+	return butNote(what+", which is left to finish", w.Trouble) + "; to cut it off, " + markToEvict
+}
+
+func butNote(message, trouble string) string {
+	if trouble == "" {
+		return message
+	}
+	return message + ", but " + trouble
 }

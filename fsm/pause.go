@@ -34,7 +34,7 @@ type quiet struct {
 
 func pauseIsOver(d *Drain) []blocker {
 	switch {
-	case !d.settled() || !d.inPause():
+	case !d.settled(), !d.inPause(), d.awaitsBalancers():
 		return nil
 	case d.opened.Policy.Settle > 0:
 		return blockedBy(events.ReasonSettling, "", "pausing until "+d.quiet.until.Format(time.RFC3339)+" for --settle; any arrival restarts the pause")

@@ -18,10 +18,12 @@ type Step struct {
 	Note string          `json:"note,omitempty"`
 }
 
-// Rehearse returns the steps of a drain that found these running workloads and facts, and who it would hurt.
+// Rehearse returns the steps of a drain that found these running workloads and facts, and who it would hurt if
+// no budget held an eviction back.
 func Rehearse(policy events.Policy, running []events.Workload, facts []events.Replicas, now time.Time) (steps []Step, harm []events.Harm) {
 	d := Drain{now: now, scope: newScope()}
 	d.opened.Policy = policy
+	d.target.Excluded = true // that comes before all steps
 	for i := range running {
 		m := d.admit(&running[i])
 		m.status = events.Running

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/allclear-io/allclear/events"
@@ -50,15 +51,12 @@ func (r *RollMachine) isInOtherHands(t events.RollTarget, admissions RollAdmissi
 // downLimit is the rule of --max-down. It counts what the cluster shows, and what live rolls have admitted, which
 // is before the cluster shows anything. A target that is down already costs nothing more.
 func (r *RollRun) downLimit(t events.RollTarget, nodes []RollPoolNode, others []RollHold) string {
-	allowed := r.roll.Terms.MaxDown
-	if allowed == 0 {
+	if r.roll.Terms.MaxDown == 0 {
 		return ""
 	}
-	if r.roll.Terms.MaxDownPercent {
-		allowed = max(len(nodes)*allowed/100, 1)
-	}
 	down := r.downNodes(t, nodes, others)
-	if _, already := down[t.UID]; already || len(down) < allowed {
+	what := DownLimit(r.roll.Terms, len(nodes), down, t.UID)
+	if what == "" {
 		return ""
 	}
 	for _, own := range r.roll.Targets {
@@ -66,13 +64,20 @@ func (r *RollRun) downLimit(t events.RollTarget, nodes []RollPoolNode, others []
 			r.admission.preferred = own.UID
 		}
 	}
-	var names []string
-	for _, name := range down {
-		names = append(names, name)
+	return what
+}
+
+// DownLimit returns what --max-down has a target wait for, or nothing. Down holds the names of the pool's nodes that are so, by UID.
+func DownLimit(terms events.RollTerms, pool int, down map[string]string, uid string) string {
+	allowed := terms.MaxDown
+	if terms.MaxDownPercent {
+		allowed = max(pool*allowed/100, 1)
 	}
-	slices.Sort(names)
+	if _, already := down[uid]; already || terms.MaxDown == 0 || len(down) < allowed {
+		return ""
+	}
 	return fmt.Sprintf("a node to come back: --max-down allows %d, and these %d are cordoned, not ready or being rolled: %s",
-		allowed, len(down), fewOf(names))
+		allowed, len(down), fewOf(slices.Sorted(maps.Values(down))))
 }
 
 // downNodes returns their names by UID. No admission of the target itself counts: another roll's

@@ -23,12 +23,14 @@ type scope struct {
 	tally tally
 	// arrivals counts, by owner, the members with a record that came after the machine had closed.
 	arrivals map[string]int
-	// landed holds the owners of all late members, with or without a record.
-	landed map[string]bool
+	// lateBatch lists the batch work among them.
+	lateBatch []*member
+	// vain holds, by owner, the replacements that have helped nobody.
+	vain map[string]vainTries
 }
 
 func newScope() scope {
-	return scope{members: map[string]*member{}, hosts: map[string]*host{}, arrivals: map[string]int{}, landed: map[string]bool{}}
+	return scope{members: map[string]*member{}, hosts: map[string]*host{}, arrivals: map[string]int{}, vain: map[string]vainTries{}}
 }
 
 func (s *scope) sortedHosts() (hosts []*host) {
@@ -139,6 +141,9 @@ func (d *Drain) admit(seen *events.Workload) *member {
 		d.scope.arrivals[owner]++
 		m.arrival = d.scope.arrivals[owner]
 	}
+	if m.late && isBatch(m.Workload) {
+		d.scope.lateBatch = append(d.scope.lateBatch, m)
+	}
 	d.scope.members[m.UID] = m
 	d.scope.order = append(d.scope.order, m)
 	return m
@@ -159,9 +164,6 @@ func (d *Drain) failFor(m *member) {
 
 // regrade grades a member that is not in the tally, and adds it.
 func (d *Drain) regrade(m *member) {
-	if m.late {
-		d.scope.landed[m.Owner] = true
-	}
 	wasOpen := m.status != "" && m.open()
 	m.status, m.evidence = grade(m, d.hostOf(m), d.opened.Policy, d.now)
 	d.scope.tally.add(m, 1)

@@ -25,22 +25,6 @@ func targetIsClosed(d *Drain) []blocker {
 	return blockedBy(events.ReasonTargetOpen, "", cmp.Or(d.target.Detail, "the target still admits work"))
 }
 
-// nodeIsOutOfBalancers speaks up once that is the next step, or has failed. Until then the workloads hold the drain.
-func nodeIsOutOfBalancers(d *Drain) []blocker {
-	try := d.ledger.latest[actionKey{kind: events.ActionExclude}]
-	isNext := d.target.Closed && d.scope.tally.Running == 0
-	worthNaming := isNext || try.Stage == events.ActionFailed
-	if d.awaitsExclusion() && worthNaming {
-		return blockedBy(events.ReasonTargetOpen, "", withNote("the node has yet to be taken out of its load balancers", try.Detail))
-	}
-	return nil
-}
-
-func (d *Drain) awaitsExclusion() bool {
-	asked := d.opened.Policy.Act && d.opened.Policy.ExcludeFromBalancers
-	return asked && !d.target.Excluded && !d.target.Gone
-}
-
 type targetSeen struct{ *events.TargetState }
 
 func (f targetSeen) isNews(d *Drain) bool {
@@ -56,6 +40,7 @@ func (f targetSeen) apply(d *Drain) {
 	if f.Abrupt && !d.target.Abrupt {
 		d.stayQuietFor(abruptWindow)
 	}
+	d.noteExclusion(f.Excluded)
 	d.target.TargetState = *f.TargetState
 	d.absence.noteClosed(*f.TargetState)
 	d.target.lastTool = cmp.Or(f.Tool, d.target.lastTool)

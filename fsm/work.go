@@ -20,8 +20,9 @@ type Work struct {
 	Stop []events.Workload
 	// WhileUnready holds the UIDs of those that must not be asked if they have become ready meanwhile.
 	WhileUnready map[string]bool
-	// Detach lists those to take from their owners, and Exclude asks for the node to leave its load balancers.
-	Detach  []events.Workload
+	// Detach lists those to take from their owners, or to keep so, and PutBack those to give back.
+	Detach, PutBack []events.Workload
+	// Exclude asks for the node to leave its load balancers.
 	Exclude bool
 	// Open lists the workloads in scope that their node's agent has not confirmed stopped.
 	Open []events.Workload
@@ -51,6 +52,7 @@ func (d *Drain) Work() Work {
 	work := Work{Target: d.target.TargetState, Closed: d.target.Closed, Stale: d.view.stale != "", WakeAt: d.opened.Deadline}
 	d.needClosing(&work)
 	d.needReplacements(&work)
+	d.needExclusion(&work)
 	d.needEvictions(&work)
 	d.needWatching(&work)
 	d.needSignsOfLife(&work)
@@ -81,22 +83,11 @@ func (d *Drain) mayEvict() bool { return d.mayClose() && d.target.Closed }
 
 func (d *Drain) needClosing(work *Work) { work.Close = d.mayClose() && !d.target.Closed }
 
-// needReplacements has them started, and the node taken out of its load balancers once all are ready.
-func (d *Drain) needReplacements(work *Work) {
-	if d.mayEvict() {
-		work.Detach = d.toDetach()
-		work.Exclude = d.awaitsExclusion() && !d.awaitsReplacement()
-	}
-}
-
 func (d *Drain) needEvictions(work *Work) {
 	if !d.mayEvict() {
 		return
 	}
 	work.WhileUnready = map[string]bool{}
-	if work.Exclude { // that comes first
-		return
-	}
 	wave := d.currentWave()
 	for _, m := range d.scope.order {
 		if m.status != events.Running || m.Protected != "" {
@@ -139,6 +130,9 @@ func (d *Drain) needSignsOfLife(work *Work) {
 	machine := d.machine()
 	work.Listen = d.speaksForMachine() && d.contact.heard == ""
 	work.Off = machine.vouchedOff()
+	if d.awaitsFirstHeartbeat() {
+		work.wakeAt(d.heartbeatDueAt())
+	}
 	listening := map[string]bool{}
 	listen := func(host string) {
 		if !listening[host] {

@@ -2,6 +2,8 @@ package fsm
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -12,7 +14,7 @@ const aboutToStop = "is about to be asked to stop"
 
 // workloadsHaveStopped names each workload in scope that evidence.go does not grade as stopped.
 func workloadsHaveStopped(d *Drain) []blocker {
-	blockers := d.churn()
+	blockers := append(d.churn(), d.batchKeepsLanding()...)
 	wave := d.currentWave()
 	for _, m := range d.scope.order {
 		if m.open() {
@@ -33,6 +35,17 @@ func (d *Drain) churn() []blocker {
 		return nil
 	}
 	return []blocker{{Cause: Cause{events.ReasonReturning, newest.Owner}, member: newest}}
+}
+
+// batchKeepsLanding explains a gentle drain that waits for one Job after another. Each has an owner of its own, so none counts as returning.
+func (d *Drain) batchKeepsLanding() []blocker {
+	landed := d.scope.lateBatch
+	if !d.opened.Policy.Gentle || len(landed) < 2 || !slices.ContainsFunc(landed, (*member).open) {
+		return nil
+	}
+	newest := landed[len(landed)-1]
+	return blockedBy(events.ReasonReturning, newest.Owner, fmt.Sprintf("batch work keeps landing on the closed node, %d pods so far, the latest %s; "+
+		"suspend what starts it, such as its CronJob, or take its toleration of a cordon or its nodeName away", len(landed), newest.label()))
 }
 
 // blockerOf returns why an open workload has not stopped.

@@ -45,8 +45,8 @@ type Adapter struct {
 
 	mu       pace.Mutex
 	identity []string
-	// rehearsed is the read of the cluster that one command's rehearsals share.
-	rehearsed atomic.Pointer[rehearsed]
+	// stage is the model of the cluster that one command's rehearsals share.
+	stage atomic.Pointer[stage]
 }
 
 var _ port.Cluster = (*Adapter)(nil)

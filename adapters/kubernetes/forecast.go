@@ -14,6 +14,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/actions"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/replicas"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
@@ -119,7 +120,7 @@ func (s *forecastScope) add(pod *corev1.Pod, forecast *wire.Forecast) {
 	w := s.rules.Describe(pod, false, events.Workload{})
 	if w.DetachedBy != "" && w.Phase == events.PhaseRunning {
 		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: pods.Label(w), Subject: w.DetachedBy,
-			Message: "was taken from its ReplicaSet by drain " + w.DetachedBy + ", and has no owner; a drain evicts it, and allclear restore puts it back"})
+			Message: "was taken from its ReplicaSet by drain " + w.DetachedBy + "; a drain evicts it, and allclear restore puts it back"})
 	}
 	if waitedFor := judge(s.rules, w, forecast); !waitedFor {
 		return
@@ -189,8 +190,8 @@ func (a *Adapter) forecastEvictions(ctx context.Context, rules pods.Rules, runni
 		return err
 	}
 	if rules.Gentle {
-		if err := kubeapi.Require(ctx, a.cluster.Client, gentleRights(running)); err != nil {
-			return fmt.Errorf("%w, which --gentle needs", err)
+		if err := a.forecastGentle(ctx, rules.Policy, running, forecast); err != nil {
+			return err
 		}
 	}
 	for _, namespace := range namespaces {
@@ -217,7 +218,7 @@ func (a *Adapter) forecastEviction(ctx context.Context, policy events.Policy, po
 	if leftToFinish(policy, pod.Workload) {
 		return
 	}
-	if blocker := pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, a.cluster)); blocker.Reason != "" {
+	if blocker := pods.BudgetBlocker(budgets, pod, replicas.Inquiry(ctx, a.cluster)); blocker.Reason != "" {
 		blocker.Workload = label
 		forecast.Add(wire.Blocks, blocker)
 	}
@@ -239,26 +240,6 @@ func (a *Adapter) requireNodeCheck(ctx context.Context, rules pods.Rules, node s
 		return errors.New("the Kubernetes credentials lack the RBAC right to get nodes/pods or nodes/proxy, which --require-node-check needs")
 	}
 	return err
-}
-
-// gentleRights returns what starting these pods' replacements first takes.
-func gentleRights(running map[string][]pods.Tracked) (rights []kubeapi.Right) {
-	for _, namespace := range slices.Sorted(maps.Keys(running)) {
-		if !slices.ContainsFunc(running[namespace], func(pod pods.Tracked) bool { return pod.Controller.Kind == "ReplicaSet" }) {
-			continue
-		}
-		for _, right := range []kubeapi.Right{
-			{Verb: "patch", Resource: "pods"}, {Verb: "get", Group: "apps", Resource: "deployments"}, {Verb: "get", Group: "apps", Resource: "replicasets"},
-			{Verb: "list", Group: "policy", Resource: "poddisruptionbudgets"}, {Verb: "get", Resource: "persistentvolumeclaims"},
-		} {
-			right.Namespace = namespace
-			rights = append(rights, right)
-		}
-	}
-	if len(rights) > 0 {
-		rights = append(rights, kubeapi.Right{Verb: "get", Resource: "nodes"})
-	}
-	return rights
 }
 
 // DryRun implements port.DryRunner.

@@ -3,69 +3,60 @@ package kubernetes
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fit"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/objects"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/replicas"
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/rehearsal"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/pace"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
+	"github.com/allclear-io/allclear/internal/text/podrules"
 )
 
-// rehearsed is the cluster as one command's rehearsals read it.
-type rehearsed struct {
-	id    string
-	nodes []*corev1.Node
-	pods  []*corev1.Pod
+// stageLife is how long a stage waits for its command's next rehearsal.
+const stageLife = time.Minute
 
-	mu pace.Mutex
-	// emptied lists the nodes that the model has emptied so far. The next rehearsal of a batch carries on from there.
-	emptied []string
-	model   *fit.Cluster
+// stage is the world as one command's rehearsals have left it.
+type stage struct {
+	id     string
+	expiry *time.Timer
+
+	mu    pace.Mutex
+	world *rehearsal.World
+	// closed lists the nodes that they have drained, and not reopened.
+	closed []string
 }
 
-func (a *Adapter) readCluster(ctx context.Context, id string) (*rehearsed, error) {
-	if read := a.rehearsed.Load(); read != nil && read.id == id {
-		return read, nil
+func (a *Adapter) stageFor(ctx context.Context, id string) (*stage, error) {
+	if s := a.stage.Load(); s != nil && s.id == id {
+		s.expiry.Reset(stageLife)
+		return s, nil
 	}
-	read := &rehearsed{id: id}
-	_, err := a.cluster.Nodes(watching.Scope{}).Each(ctx, func(node *corev1.Node) error {
-		read.nodes = append(read.nodes, fit.SlimNode(node))
-		return nil
-	})
-	if err == nil {
-		_, err = a.cluster.Pods(watching.Scope{}).Each(ctx, func(pod *corev1.Pod) error {
-			if !pods.Terminal(pod) {
-				read.pods = append(read.pods, fit.SlimPod(pod))
-			}
-			return nil
-		})
+	world, err := rehearsal.Read(ctx, a.cluster, "", objects.OneByOne)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		a.rehearsed.Store(read)
-		time.AfterFunc(time.Minute, func() { a.rehearsed.CompareAndSwap(read, nil) })
-	}
-	return read, err
+	s := &stage{id: id, world: world}
+	s.expiry = time.AfterFunc(stageLife, func() { a.stage.CompareAndSwap(s, nil) })
+	a.stage.Store(s)
+	return s, nil
 }
 
 // Rehearse implements port.Rehearser.
-func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error {
-	node := nodeOf(target.Target)
-	if node == "" {
+func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy events.Policy, place wire.Rehearsal, forecast *wire.Forecast) error {
+	if nodeOf(target.Target) == "" || !policy.Act {
 		return nil
 	}
-	read, err := a.readCluster(ctx, rehearsal.ID)
+	s, err := a.stageFor(ctx, place.ID)
 	if err == nil {
-		err = a.rehearse(ctx, read, target.Target, policy, rehearsal.After, forecast)
+		err = s.rehearse(ctx, target.Target, policy, place.After, forecast)
 	}
 	if apierrors.IsForbidden(err) {
 		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReplacementNotReady, Message: "who would be hurt, and whether the pods fit elsewhere, is unknown: " + err.Error()})
@@ -74,80 +65,89 @@ func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy eve
 	return kubeapi.Explain(err)
 }
 
-func (a *Adapter) rehearse(ctx context.Context, read *rehearsed, target events.Target, policy events.Policy, after []string, forecast *wire.Forecast) error {
-	node := nodeOf(target)
-	asGentle := policy
-	asGentle.Gentle = true
+func (s *stage) rehearse(ctx context.Context, target events.Target, policy events.Policy, after []string, forecast *wire.Forecast) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	selector, err := labels.Parse(target.Selector)
+	if err != nil {
+		return err
+	}
+	inScope := func(pod *pods.Peer) bool { return selector.Matches(labels.Set(pod.Shape.Labels)) }
 	rules := pods.RulesFor(target, policy)
-	gentleRules := pods.RulesFor(target, asGentle)
-	reading := a.readingOf(ctx, read, node)
-	var running, marked []events.Workload
-	var facts []events.Replicas
-	for _, pod := range read.pods {
-		if pod.Spec.NodeName != node || pod.DeletionTimestamp != nil || !slices.Contains(forecast.Stops, pod.Namespace+"/"+pod.Name) {
-			continue
-		}
-		w := rules.Describe(pod, false, events.Workload{})
-		fact, err := reading.Of(ctx, pods.Track(pod, w))
-		if err != nil {
-			return err
-		}
-		running = append(running, w)
-		marked = append(marked, gentleRules.Describe(pod, false, events.Workload{}))
-		facts = append(facts, fact)
+	if err := s.catchUp(ctx, after, rules, inScope); err != nil {
+		return err
 	}
-	forecast.Plan, forecast.Harm = fsm.Rehearse(policy, running, facts, time.Now())
-	gentlePlan, _ := fsm.Rehearse(asGentle, marked, facts, time.Now())
+	node := nodeOf(target)
+	forecast.Plan, err = s.world.Plan(ctx, node, rules, inScope)
+	if err != nil {
+		return err
+	}
+	gentleRules := rules
+	gentleRules.Gentle = true
+	gentlePlan, _ := s.world.Plan(ctx, node, gentleRules, inScope) // a plain drain needs no right to know that
+	s.closed = append(s.closed, node)
+	result, err := s.world.Drain(ctx, node, rules, inScope)
+	if err != nil {
+		return err
+	}
+	addResult(forecast, result)
 	addHarm(forecast, policy, gentlePlan)
-
-	treatments := map[string]fsm.Treatment{}
-	for _, step := range forecast.Plan {
-		treatments[step.Workload] = step.Treatment
-	}
-	forecast.Placements = read.place(ctx, a.cluster, after, node, func(pod *corev1.Pod) fsm.Treatment {
-		if pod.Spec.NodeName == node {
-			return treatments[pod.Namespace+"/"+pod.Name]
-		}
-		return treatmentElsewhere(rules, pod)
-	})
-	addPlacements(forecast, policy, treatments)
 	return nil
 }
 
-// treatmentElsewhere is for a pod on a node that the batch empties earlier.
-func treatmentElsewhere(rules pods.Rules, pod *corev1.Pod) fsm.Treatment {
-	w := rules.Describe(pod, false, events.Workload{})
-	switch {
-	case w.Ignored != "":
-		return fsm.Skip
-	case rules.Gentle:
-		return fsm.PreferenceOf(w).Treatment
+// catchUp leaves exactly those nodes drained and closed.
+func (s *stage) catchUp(ctx context.Context, closed []string, rules pods.Rules, inScope func(*pods.Peer) bool) error {
+	for _, node := range s.closed {
+		if !slices.Contains(closed, node) {
+			s.world.Reopen(ctx, node)
+		}
 	}
-	return fsm.Evict
+	for _, node := range closed {
+		if slices.Contains(s.closed, node) {
+			continue
+		}
+		if _, err := s.world.Drain(ctx, node, rules, inScope); err != nil {
+			return err
+		}
+	}
+	s.closed = slices.Clone(closed)
+	return nil
 }
 
-func (a *Adapter) readingOf(ctx context.Context, read *rehearsed, node string) *replicas.Reading {
-	budgets := map[string][]*pods.Budget{}
-	return &replicas.Reading{
-		Client: a.cluster.Client, Closed: map[string]bool{node: true},
-		Pods: func(scope watching.Scope) ([]*corev1.Pod, error) {
-			return slices.DeleteFunc(slices.Clone(read.pods), func(pod *corev1.Pod) bool { return pod.Namespace != scope.Namespace }), nil
-		},
-		Budgets: func(scope watching.Scope) (_ []*pods.Budget, err error) {
-			if _, known := budgets[scope.Namespace]; !known {
-				budgets[scope.Namespace], _, err = a.cluster.BudgetCaches.Lister(scope).All(ctx)
-			}
-			return budgets[scope.Namespace], err
-		},
+// addResult replaces what the forecast made of budgets and marks, which was only how they stand now.
+func addResult(forecast *wire.Forecast, result rehearsal.Result) {
+	forecast.Findings = slices.DeleteFunc(forecast.Findings, func(f wire.Finding) bool {
+		return f.Severity == wire.Blocks && (f.Reason == events.ReasonDisruptionBudget || f.Reason == events.ReasonDoNotDisrupt)
+	})
+	forecast.Harm = result.Harm
+	forecast.Placements = result.Placements
+	for _, blocker := range result.Blockers {
+		forecast.Add(wire.Blocks, blocker)
+	}
+	for _, blocker := range result.Awaited {
+		if blocker.Reason == events.ReasonDisruptionBudget { // the plan shows the others
+			forecast.Add(wire.Warns, blocker)
+		}
+	}
+	for _, placement := range result.Placements {
+		finding := events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: placement.Workload}
+		isNamed := slices.ContainsFunc(result.Blockers, func(b events.Blocker) bool { return b.Workload == finding.Workload && b.Reason == finding.Reason })
+		switch {
+		case placement.Fits == wire.Fits, isNamed:
+			continue
+		case placement.Fits == wire.FitUnknown:
+			finding.Message = "may or may not fit elsewhere, which is unknown: " + placement.Reason
+		default:
+			finding.Message = rehearsal.FitsNowhere(placement)
+		}
+		forecast.Add(wire.Warns, finding)
 	}
 }
 
-// addHarm adds the plan's harm as findings, with what --gentle would do about it.
+// addHarm adds the harm as findings, with what --gentle would do about it.
 func addHarm(forecast *wire.Forecast, policy events.Policy, gentlePlan []fsm.Step) {
 	var spared map[string]string
-	if policy.Gentle {
-		dropBudgetsThatSparesSatisfy(forecast, gentlePlan)
-	} else {
+	if !policy.Gentle {
 		spared = compareWithGentle(forecast, gentlePlan)
 	}
 	for _, harm := range forecast.Harm {
@@ -156,21 +156,6 @@ func addHarm(forecast *wire.Forecast, policy events.Policy, gentlePlan []fsm.Ste
 			reason = events.ReasonJobRunning
 		}
 		forecast.Add(wire.Warns, events.Blocker{Reason: reason, Workload: harm.Workload, Subject: harm.Owner, Message: harm.Message + spared[harm.Workload]})
-	}
-	if last := len(gentlePlan) - 1; !policy.Gentle && last > 0 && gentlePlan[last].Wave > 1 {
-		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonDrainOrder, Workload: gentlePlan[last].Workload,
-			Message: "would be evicted together with pods that it should outlast; --gentle would keep their order"})
-	}
-}
-
-func dropBudgetsThatSparesSatisfy(forecast *wire.Forecast, plan []fsm.Step) {
-	for _, step := range plan {
-		if step.Treatment != fsm.ReplaceFirst {
-			continue
-		}
-		forecast.Findings = slices.DeleteFunc(forecast.Findings, func(f wire.Finding) bool {
-			return f.Reason == events.ReasonDisruptionBudget && f.Workload == step.Workload && !strings.Contains(f.Subject, ",")
-		})
 	}
 }
 
@@ -188,40 +173,29 @@ func compareWithGentle(forecast *wire.Forecast, gentlePlan []fsm.Step) map[strin
 				Message: "would be evicted although it has the mark " + step.Hold.Subject + "; --gentle would wait for it"})
 		}
 	}
+	if last := len(gentlePlan) - 1; last > 0 && gentlePlan[last].Wave > 1 {
+		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonDrainOrder, Workload: gentlePlan[last].Workload,
+			Message: "would be evicted together with pods that it should outlast; --gentle would keep their order"})
+	}
 	return spared
 }
 
-func addPlacements(forecast *wire.Forecast, policy events.Policy, treatments map[string]fsm.Treatment) {
-	for _, placement := range forecast.Placements {
-		if placement.Fits == wire.Fits {
-			continue
-		}
-		finding := events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: placement.Workload,
-			Message: "fits on no other node (" + placement.Reason + "), unless an autoscaler adds room"}
-		switch {
-		case placement.Fits == wire.FitUnknown:
-			finding.Message = "may or may not fit elsewhere, which is unknown: " + placement.Reason
-			forecast.Add(wire.Warns, finding)
-		case policy.WaitReplacements || treatments[placement.Workload] == fsm.ReplaceFirst:
-			forecast.Add(wire.Blocks, finding)
-		default:
-			forecast.Add(wire.Warns, finding)
-		}
+// JudgeApplications implements port.Surveyor. It reads every namespace's pods if it may, since they take up room.
+func (a *Adapter) JudgeApplications(ctx context.Context, namespace string, policy events.Policy) (wire.Survey, error) {
+	if _, err := podrules.Load(policy.PodRules); err != nil {
+		return wire.Survey{}, wire.Usagef("--rules: %v", err)
 	}
-}
-
-// place empties the earlier nodes in the model, and then this one.
-func (r *rehearsed) place(ctx context.Context, cluster *watching.Cluster, after []string, node string, treat func(*corev1.Pod) fsm.Treatment) []wire.Placement {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.model == nil || !slices.Equal(r.emptied, after[:min(len(r.emptied), len(after))]) {
-		r.model = fit.New(r.nodes, r.pods)
-		r.emptied = nil
+	appetite := objects.ByNamespace
+	if namespace == "" {
+		appetite = objects.WholeCluster
 	}
-	volumes := fit.VolumesOf(ctx, cluster.Client)
-	for _, earlier := range after[len(r.emptied):] {
-		r.model.Empty(earlier, treat, volumes)
+	world, err := rehearsal.Read(ctx, a.cluster, "", appetite)
+	if apierrors.IsForbidden(err) && namespace != "" {
+		world, err = rehearsal.Read(ctx, a.cluster, namespace, appetite)
 	}
-	r.emptied = append(slices.Clone(after), node)
-	return r.model.Empty(node, treat, volumes)
+	if err != nil {
+		return wire.Survey{}, kubeapi.Explain(err)
+	}
+	rows, err := world.Survey(ctx, namespace, policy)
+	return wire.Survey{Rows: rows, Unread: world.Unread()}, kubeapi.Explain(err)
 }

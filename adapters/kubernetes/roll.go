@@ -17,6 +17,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/replicas"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
@@ -163,7 +164,7 @@ func (a *Adapter) HeldByBudgets(ctx context.Context, name string) (since time.Ti
 		if _, read := budgets[pod.Namespace]; !read {
 			budgets[pod.Namespace], _, err = a.cluster.BudgetCaches.Lister(watching.Scope{Namespace: pod.Namespace}).All(ctx)
 		}
-		if blocker := pods.BudgetBlocker(budgets[pod.Namespace], pods.Track(pod, w), pods.Unhealthy(ctx, a.cluster)); blocker.Reason != "" {
+		if blocker := pods.BudgetBlocker(budgets[pod.Namespace], pods.Track(pod, w), replicas.Inquiry(ctx, a.cluster)); blocker.Reason != "" {
 			blocker.Workload = pods.Label(w)
 			blockers = append(blockers, blocker)
 		}

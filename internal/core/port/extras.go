@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
@@ -14,6 +15,8 @@ type Extras interface {
 	Marker
 	Tainter
 	Budgeted
+	Surveyor
+	Noter
 }
 
 // Rehearser gives cheaper and fuller forecasts.
@@ -45,6 +48,18 @@ type Budgeted interface {
 	HeldByBudgets(ctx context.Context, node string) (time.Time, []events.Blocker, error)
 }
 
+// Surveyor judges applications against the drain of any node.
+type Surveyor interface {
+	// JudgeApplications takes a namespace, or "" for all.
+	JudgeApplications(ctx context.Context, namespace string, policy events.Policy) (wire.Survey, error)
+}
+
+// Noter is a cluster in which a workload's owner can be left a note.
+type Noter interface {
+	// LeaveNote is safe to repeat. It does not fail for want of a right, since no drain needs that.
+	LeaveNote(ctx context.Context, drain events.Opened, note fsm.Note) error
+}
+
 // WithoutExtras returns a cluster whose extras find nothing, and change nothing.
 func WithoutExtras(basics Basics) Cluster { return plain{basics} }
 
@@ -69,3 +84,9 @@ func (plain) Taint(context.Context, wire.Taint) error { return nil }
 func (plain) HeldByBudgets(context.Context, string) (time.Time, []events.Blocker, error) {
 	return time.Time{}, nil, nil
 }
+
+func (plain) JudgeApplications(context.Context, string, events.Policy) (wire.Survey, error) {
+	return wire.Survey{}, wire.Usagef("only Kubernetes applications can be judged with no target")
+}
+
+func (plain) LeaveNote(context.Context, events.Opened, fsm.Note) error { return nil }

@@ -42,6 +42,8 @@ type Forecast struct {
 	Plan       []fsm.Step    `json:"plan,omitempty"`
 	Harm       []events.Harm `json:"harm,omitempty"`
 	Placements []Placement   `json:"placements,omitempty"`
+	// Survey is all that a request for one is answered with.
+	Survey Survey `json:"survey,omitzero"`
 	// Presence is for a roll, and no part of what check prints.
 	Presence Presence `json:"-"`
 }

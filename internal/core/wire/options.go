@@ -15,6 +15,7 @@ const (
 	OptionWaitVolumes      = "wait-volumes"
 	OptionWaitReplacements = "wait-replacements"
 	OptionPreDrain         = "pre-drain"
+	optionBalancerDelay    = "load-balancer-delay"
 )
 
 // Options declares each option of a drain. A new one needs a field in events.Policy and a row here.
@@ -123,6 +124,14 @@ var Options = []Option{
 		Acting:  true,
 		Value:   onIf(func(p *events.Policy) *bool { return &p.ExcludeFromBalancers }),
 		applies: onKubernetesNode("--exclude-from-load-balancers needs a whole Kubernetes node"),
+	},
+	{
+		Name:    optionBalancerDelay,
+		Help:    "a delay: how long load balancers get to let go of the node, before any eviction",
+		Acting:  true,
+		Value:   Value{Type: Duration, Default: defaultBalancerDelay.String(), Get: getBalancerDelay, Set: setBalancerDelay},
+		applies: balancerDelayApplies,
+		adapt:   balancersGetTime,
 	},
 	{
 		Name:    "rules",
@@ -239,6 +248,34 @@ func setNoDeadline(p *events.Policy, text string) error {
 	}
 	p.KillAfter = noDeadline
 	return nil
+}
+
+// defaultBalancerDelay is a guess. Nothing in a cluster shows a balancer's own state.
+const defaultBalancerDelay = events.Duration(15 * time.Second)
+
+func getBalancerDelay(p events.Policy) string { return p.BalancerDelay.String() }
+
+func setBalancerDelay(p *events.Policy, text string) error {
+	if err := p.BalancerDelay.UnmarshalText([]byte(text)); err != nil {
+		return err
+	}
+	if p.BalancerDelay < 0 {
+		return Usagef("--load-balancer-delay cannot be negative")
+	}
+	return nil
+}
+
+func balancerDelayApplies(_ events.Target, p events.Policy) error {
+	if !p.ExcludeFromBalancers {
+		return Usagef("--load-balancer-delay needs --exclude-from-load-balancers")
+	}
+	return nil
+}
+
+func balancersGetTime(r *Request) {
+	if r.Policy.ExcludeFromBalancers && !r.Names(optionBalancerDelay) {
+		r.Policy.BalancerDelay = defaultBalancerDelay
+	}
 }
 
 func getRules(p events.Policy) string { return p.PodRules }

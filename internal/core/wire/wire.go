@@ -33,6 +33,8 @@ type Request struct {
 	By      string          `json:"by,omitempty"`
 	// Rehearsal, if set, asks a forecast for the plan too, which takes a read of the whole cluster.
 	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
+	// Survey asks for that in place of a forecast. The target is then a node with no name, in the namespace or in all.
+	Survey bool `json:"survey,omitempty"`
 	// Glance asks a forecast only for its Stops and Presence. It takes Recordless too.
 	Glance bool `json:"glance,omitempty"`
 	// Daemons and Awaited ask Machines, for one node, for its daemons and for what those owners lack.

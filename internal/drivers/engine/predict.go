@@ -12,6 +12,9 @@ func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 	if err := request.Misuse(); err != nil {
 		return wire.Forecast{}, err
 	}
+	if request.Survey {
+		return e.survey(ctx, request)
+	}
 	cluster, resolved, err := e.resolve(ctx, request.Target)
 	if err != nil {
 		return wire.Forecast{}, err
@@ -20,6 +23,15 @@ func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 	forecast, err := predict(ctx, cluster, resolved, request)
 	forecast.UID = resolved.UID
 	return forecast, err
+}
+
+func (e *Engine) survey(ctx context.Context, request wire.Request) (wire.Forecast, error) {
+	cluster, err := e.Adapter(request.Target.Kind.Orchestrator())
+	if err != nil {
+		return wire.Forecast{}, err
+	}
+	survey, err := cluster.JudgeApplications(ctx, request.Target.Namespace, e.effective(request))
+	return wire.Forecast{Target: request.Target, Survey: survey}, err
 }
 
 type predictor interface {

@@ -43,15 +43,23 @@ func (e *Engine) Run(ctx context.Context, id string) (events.Verdict, error) {
 // runToEnd starts a new runner after each takeover, because an observer and an actor apply one policy.
 func (e *Engine) runToEnd(ctx context.Context, j *journal.Journal) error {
 	var own []events.Change
+	noting, stopNoting := context.WithCancel(ctx)
+	defer stopNoting()
+	var notes *noter
 	for {
-		if err := e.publish(ctx, j, len(j.Log), own...); err != nil || j.Drain.State().Ended() {
+		err := e.publish(ctx, j, len(j.Log), own...)
+		if notes != nil && j.Drain.State().Ended() {
+			notes.finish(noting, stopNoting, j.Drain)
+		}
+		if err != nil || j.Drain.State().Ended() {
 			return err
 		}
-		r := &runner{engine: e, journal: j, inbox: newInbox(e.Clock), timers: timers{clock: e.Clock}}
+		r := &runner{engine: e, journal: j, inbox: newInbox(e.Clock), timers: timers{clock: e.Clock}, noting: noting}
 		if err := r.run(ctx); err != nil {
 			return err
 		}
 		own = r.ownDetachments()
+		notes = r.notes
 	}
 }
 
@@ -61,8 +69,11 @@ type runner struct {
 	journal  *journal.Journal
 	inbox    *inbox
 	observer port.Observer
-	actor    port.Actor // nil if the engine may not act
-	timers   timers
+	// actor and notes are nil if the engine may not act. Notes are left under a context that outlasts the runner.
+	actor  port.Actor
+	notes  *noter
+	noting context.Context
+	timers timers
 
 	// readAt is when the last read of the log, or write to it, began.
 	readAt time.Time
@@ -113,6 +124,7 @@ func (r *runner) attach(ctx context.Context) error {
 	r.observer = observer
 	if r.engine.MayAct && opened.Policy.Act {
 		r.actor = actor
+		r.notes = newNoter(cluster)
 	}
 	return err
 }
@@ -149,6 +161,9 @@ func (r *runner) loop(ctx, writing context.Context, tail *journal.Tail) error {
 		r.steer(ctx)
 		r.inbox.passed(stored, r.readAt)
 		r.refresh(ctx)
+		if r.notes != nil {
+			r.notes.keepUp(r.noting, j.Drain)
+		}
 		rest := min(r.finalRead(ctx), journal.Recheck)
 		if !r.work.WakeAt.IsZero() {
 			rest = min(rest, r.work.WakeAt.Sub(r.engine.Clock.Now()))

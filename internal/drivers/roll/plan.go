@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -76,7 +77,9 @@ type Roll struct {
 	Drains   Drains
 	Operator Operator
 
+	// rehearsal names the command's rehearsals, and pool is what they found of the nodes that --max-down counts.
 	rehearsal string
+	pool      []fsm.RollPoolNode
 	// vetted holds the targets that have been found fit to drain.
 	vetted map[events.Target]bool
 }
@@ -116,7 +119,30 @@ func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
 			request.Rehearsal.After = append(request.Rehearsal.After, target.Name)
 		}
 	}
-	return r.Service.Predict(ctx, request)
+	forecast, err := r.Service.Predict(ctx, request)
+	if err != nil || r.Terms.MaxDown == 0 {
+		return forecast, err
+	}
+	return forecast, r.foreseeDownLimit(ctx, closed, &forecast)
+}
+
+// foreseeDownLimit puts the pool as it is, with the targets that the roll has left closed by then, to the rule of --max-down.
+func (r *Roll) foreseeDownLimit(ctx context.Context, closed []events.Target, forecast *wire.Forecast) (err error) {
+	if r.pool == nil {
+		r.pool, err = r.nodes(ctx, r.Selection)
+	}
+	down := map[string]string{}
+	for _, node := range r.pool {
+		isTarget := func(target events.Target) bool { return target == node.Target || target.Name == node.Target.Alias }
+		leftClosed := !r.comesBack() && slices.ContainsFunc(closed, isTarget)
+		if node.Closed || !node.Ready || leftClosed {
+			down[node.UID] = r.Describe(node.Target)
+		}
+	}
+	if what := fsm.DownLimit(r.Terms, len(r.pool), down, forecast.UID); what != "" {
+		forecast.Add(wire.Blocks, events.Blocker{Reason: events.ReasonRollStalled, Message: "the roll would wait for " + what})
+	}
+	return err
 }
 
 // Vet shows each target's forecast, and fails at the first that would be refused.

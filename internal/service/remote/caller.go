@@ -51,6 +51,9 @@ func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Foreca
 		request.Recordless = false
 		return c.Predict(ctx, request)
 	}
+	if isUnknownField(err, "survey") {
+		return wire.Forecast{}, errors.New("the service is too old to judge applications; upgrade it, or leave --server out")
+	}
 	answer.Forecast.Presence = answer.Presence
 	return answer.Forecast, err
 }

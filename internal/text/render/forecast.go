@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/wire"
 )
@@ -51,6 +52,8 @@ func stepLine(step fsm.Step, inWaves bool) string {
 	case step.Treatment == fsm.ReplaceFirst:
 		line += " once its replacement, started first, is ready"
 	case step.Treatment == fsm.Wait:
+		line = "would wait for " + step.Workload + ": " + step.Hold.Message
+	case step.Hold != nil && step.Hold.Reason == events.ReasonDisruptionBudget:
 		line = "would wait for " + step.Workload + ": " + step.Hold.Message
 	case step.Note != "":
 		line += ", " + step.Note

@@ -39,13 +39,13 @@ type Actor struct {
 
 	work    atomic.Pointer[fsm.Work]
 	steered pace.Signal
-	// markedAt holds, by UID, when each pod or node was last labelled.
-	markedAt map[string]time.Time
+	// triedAt holds when each change but an eviction was last tried.
+	triedAt map[events.Action]time.Time
 }
 
 // New returns an actor that has no work yet.
 func New(cluster *watching.Cluster, target targets.Closable, observed Observation, tracker *pods.Tracker, opened events.Opened, sink port.Sink) *Actor {
-	a := &Actor{cluster: cluster, target: target, observed: observed, tracker: tracker, opened: opened, sink: sink, steered: pace.NewSignal(), markedAt: map[string]time.Time{}}
+	a := &Actor{cluster: cluster, target: target, observed: observed, tracker: tracker, opened: opened, sink: sink, steered: pace.NewSignal(), triedAt: map[events.Action]time.Time{}}
 	a.work.Store(&fsm.Work{})
 	return a
 }
@@ -73,7 +73,12 @@ func (a *Actor) Act(ctx context.Context, intend port.Intend) error {
 			continue
 		}
 		evictor.want(work.Stop)
-		a.detach(ctx, work, intend)
+		for _, w := range work.PutBack {
+			a.putBack(ctx, w, intend)
+		}
+		for _, w := range work.Detach {
+			a.detach(ctx, w, intend)
+		}
 		if work.Exclude {
 			a.exclude(ctx, intend)
 		}

@@ -3,75 +3,67 @@ package actions
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"slices"
-	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	clientset "k8s.io/client-go/kubernetes"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/pace"
 	"github.com/allclear-io/allclear/internal/core/port"
 )
 
-// relabel sets a pod's template hash and its mark in one write, each to a JSON value.
-func relabel(ctx context.Context, client clientset.Interface, namespace, name, uid, hash, mark string) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%s},"annotations":{%q:%s}}}`,
-		uid, appsv1.DefaultDeploymentUniqueLabelKey, hash, pods.DetachedAnnotation, mark)
-	_, err := client.CoreV1().Pods(namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kubeapi.FieldManager})
-	return kubeapi.Explain(err)
-}
+// retryPause is the least between two tries of one change.
+const retryPause = time.Second
 
-func jsonText(text string) string {
-	quoted, _ := json.Marshal(text) // a string always encodes
-	return string(quoted)
-}
-
-// detach takes the pods that the work lists from their ReplicaSets, and renews the marks of those that it has taken.
-func (a *Actor) detach(ctx context.Context, work *fsm.Work, intend port.Intend) {
-	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
-	defer cancel()
-	due := slices.Clone(work.Detach)
-	for _, w := range work.Open {
-		if w.DetachedBy == a.opened.ID && w.Phase == events.PhaseRunning {
-			due = append(due, w)
-		}
-	}
-	for _, w := range due {
-		if time.Since(a.markedAt[w.UID]) < pods.DetachmentRenewal {
-			continue
-		}
-		action := events.Action{Kind: events.ActionDetach, UID: w.UID}
-		if intend(ctx, action) != nil {
-			return
-		}
-		a.markedAt[w.UID] = time.Now()
-		hash := strings.TrimPrefix(w.Controller.Name, w.Controller.Group+"-")
-		mark, err := json.Marshal(pods.Detachment{Drain: a.opened.ID, Hash: hash, ReplicaSet: w.Controller.Name, RenewedAt: time.Now().UTC()})
-		if err == nil {
-			err = relabel(ctx, a.cluster.Client, w.Namespace, w.Name, w.UID, "null", jsonText(string(mark)))
-		}
-		if ctx.Err() == nil {
-			a.sink(port.Result(action, err))
-		}
-	}
-}
-
-func (a *Actor) exclude(parent context.Context, intend port.Intend) {
-	ctx, cancel := pace.Within(parent, kubeapi.RequestTimeout)
-	defer cancel()
-	action := events.Action{Kind: events.ActionExclude}
-	if time.Since(a.markedAt[a.opened.UID]) < time.Second || intend(ctx, action) != nil {
+// change logs the intent, makes the change and reports how that went, unless it was tried within the pause.
+func (a *Actor) change(ctx context.Context, intend port.Intend, action events.Action, pause time.Duration, do func(context.Context) (note string, _ error)) {
+	if time.Since(a.triedAt[action]) < pause || intend(ctx, action) != nil {
 		return
 	}
-	a.markedAt[a.opened.UID] = time.Now()
-	a.sink(port.Result(action, kubeapi.Explain(targets.Exclude(ctx, a.cluster.Client, a.opened.Target.Name, a.opened.UID))))
+	a.triedAt[action] = time.Now()
+	patience, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
+	defer cancel()
+	note, err := do(patience)
+	action.Detail = note
+	if ctx.Err() == nil {
+		a.sink(port.Result(action, kubeapi.Explain(err)))
+	}
+}
+
+// detach takes a pod from its ReplicaSet, or renews its mark.
+func (a *Actor) detach(ctx context.Context, w events.Workload, intend port.Intend) {
+	a.change(ctx, intend, events.Action{Kind: events.ActionDetach, UID: w.UID}, pods.DetachmentRenewal, func(ctx context.Context) (string, error) {
+		tracked, _ := a.tracker.Get(w.UID)
+		mark, err := json.Marshal(pods.Detachment{Drain: a.opened.ID, Hash: tracked.Hash, ReplicaSet: w.Controller.Name, RenewedAt: time.Now().UTC()})
+		if err != nil {
+			return "", err
+		}
+		change := relabelling{mark: new(string(mark))}
+		set, err := a.cluster.Client.AppsV1().ReplicaSets(w.Namespace).Get(ctx, w.Controller.Name, metav1.GetOptions{})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return "", err
+		}
+		if err == nil { // with its Deployment as controller, it goes with that, and no tool takes it for a stray
+			change.from = set.UID
+			change.to = metav1.GetControllerOf(set)
+		}
+		return "", change.apply(ctx, a.cluster.Client, w.Namespace, w.Name, w.UID)
+	})
+}
+
+func (a *Actor) putBack(ctx context.Context, w events.Workload, intend port.Intend) {
+	action := events.Action{Kind: events.ActionHalt, Of: events.ActionDetach, UID: w.UID}
+	a.change(ctx, intend, action, retryPause, func(ctx context.Context) (string, error) {
+		return PutBack(ctx, a.cluster, w.Host, a.opened.ID, events.Change{Kind: events.ActionDetach, UID: w.UID})
+	})
+}
+
+func (a *Actor) exclude(ctx context.Context, intend port.Intend) {
+	a.change(ctx, intend, events.Action{Kind: events.ActionExclude}, retryPause, func(ctx context.Context) (string, error) {
+		return "", targets.Exclude(ctx, a.cluster.Client, a.opened.Target.Name, a.opened.UID)
+	})
 }

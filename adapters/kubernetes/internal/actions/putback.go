@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	clientset "k8s.io/client-go/kubernetes"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
@@ -49,17 +49,26 @@ func PutBack(ctx context.Context, cluster *watching.Cluster, node, drain string,
 	return note, nil
 }
 
-func putBack(ctx context.Context, client clientset.Interface, pod *corev1.Pod, mark pods.Detachment) (note string, err error) {
-	name := pod.Namespace + "/" + pod.Name
-	_, err = client.AppsV1().ReplicaSets(pod.Namespace).Get(ctx, mark.ReplicaSet, metav1.GetOptions{})
-	if !apierrors.IsNotFound(err) {
-		err = relabel(ctx, client, pod.Namespace, pod.Name, string(pod.UID), jsonText(mark.Hash), "null")
-		return name + " put back under the ReplicaSet " + mark.ReplicaSet, err
+// deletedOwner stands for the UID of a ReplicaSet that has gone.
+const deletedOwner types.UID = "00000000-0000-0000-0000-000000000000"
+
+// putBack names the ReplicaSet as the pod's controller even if that has been deleted. The garbage collector then
+// removes the pod, as it would have with its ReplicaSet, and no budget that was left behind holds that up.
+func putBack(ctx context.Context, client clientset.Interface, pod *corev1.Pod, mark pods.Detachment) (note string, _ error) {
+	note = pod.Namespace + "/" + pod.Name + " put back under the ReplicaSet " + mark.ReplicaSet
+	change := relabelling{hash: &mark.Hash, to: &metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: mark.ReplicaSet}}
+	if controller := metav1.GetControllerOfNoCopy(pod); controller != nil {
+		change.from = controller.UID
 	}
-	// It would have gone with its ReplicaSet, and now nothing else ever removes it.
-	err = client.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
-	})
-	return name + " evicted, since the ReplicaSet that it was taken from has been deleted", err
+	set, err := client.AppsV1().ReplicaSets(pod.Namespace).Get(ctx, mark.ReplicaSet, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		change.to.UID = deletedOwner
+		note += ", which has been deleted, so that the pod now goes too"
+	case err != nil, set.UID == change.from:
+		change.to = nil // the ReplicaSet adopts it by its label
+	default:
+		change.to.UID = set.UID
+	}
+	return note, change.apply(ctx, client, pod.Namespace, pod.Name, string(pod.UID))
 }

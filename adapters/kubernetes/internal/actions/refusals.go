@@ -10,6 +10,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/replicas"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/port"
@@ -75,7 +76,7 @@ func (e *evictor) budgetBlocker(ctx context.Context, w events.Workload) events.B
 	if err != nil {
 		return events.Blocker{}
 	}
-	return pods.BudgetBlocker(budgets, pod, pods.Unhealthy(ctx, e.actor.cluster))
+	return pods.BudgetBlocker(budgets, pod, replicas.Inquiry(ctx, e.actor.cluster))
 }
 
 // blame prefers the budgets' own counts to the server's message.

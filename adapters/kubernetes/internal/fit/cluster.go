@@ -3,6 +3,7 @@ package fit
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,18 +15,26 @@ import (
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/utils/ptr"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/objects"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
-	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/wire"
 )
 
 // Cluster is a model of where pods are. It is not safe for concurrent use.
 type Cluster struct {
-	nodes       []*node
-	byName      map[string]*node
+	// Hasty takes the first node that fits, and not the best.
+	Hasty bool
+
+	objects *objects.Reader
+	nodes   []*node
+	byName  map[string]*node
+	// next is where a hasty search begins.
+	next        int
+	byUID       map[string]*placed
 	byNamespace map[string][]*placed
-	// repelling are those that have a required anti-affinity.
-	repelling []*placed
+	// repelling holds those with a required anti-affinity, by each namespace that it covers, or under "" if it covers all.
+	repelling map[string][]*placed
+	needs     map[*corev1.Pod]*needs
 }
 
 type node struct {
@@ -36,30 +45,45 @@ type node struct {
 	pods []*placed
 }
 
-type placed struct {
+// needs is what a pods.Peer's shape asks of a node.
+type needs struct {
 	*corev1.Pod
-	// node is nil once it has left.
-	node     *node
 	requests map[corev1.ResourceName]int64
 	repels   []term
 }
 
-// New takes pods that have not finished.
-func New(nodes []*corev1.Node, all []*corev1.Pod) *Cluster {
-	c := &Cluster{byName: map[string]*node{}, byNamespace: map[string][]*placed{}}
+type placed struct {
+	*needs
+	// node is nil once it has left.
+	node *node
+}
+
+// New returns one with no pods.
+func New(nodes []*corev1.Node, reader *objects.Reader) *Cluster {
+	c := &Cluster{
+		objects:     reader,
+		byName:      map[string]*node{},
+		byUID:       map[string]*placed{},
+		byNamespace: map[string][]*placed{},
+		repelling:   map[string][]*placed{},
+		needs:       map[*corev1.Pod]*needs{},
+	}
 	for _, record := range nodes {
 		n := &node{Node: record, closed: record.Spec.Unschedulable, free: thousandths(record.Status.Allocatable)}
 		c.nodes = append(c.nodes, n)
 		c.byName[n.Name] = n
 	}
-	for _, pod := range all {
-		if n := c.byName[pod.Spec.NodeName]; n != nil {
-			requests := thousandths(resource.PodRequests(pod, resource.PodResourcesOptions{}))
-			requests[corev1.ResourcePods] = 1000
-			c.put(&placed{Pod: pod, requests: requests, repels: antiAffinity(pod)}, n)
-		}
-	}
 	return c
+}
+
+func (c *Cluster) needsOf(shape *corev1.Pod) *needs {
+	if c.needs[shape] == nil {
+		// A pod that is being made smaller still has what its status says.
+		requests := thousandths(resource.PodRequests(shape, resource.PodResourcesOptions{UseStatusResources: true}))
+		requests[corev1.ResourcePods] = 1000
+		c.needs[shape] = &needs{Pod: shape, requests: requests, repels: antiAffinity(shape)}
+	}
+	return c.needs[shape]
 }
 
 func thousandths(list corev1.ResourceList) map[corev1.ResourceName]int64 {
@@ -70,15 +94,41 @@ func thousandths(list corev1.ResourceList) map[corev1.ResourceName]int64 {
 	return amounts
 }
 
-func (c *Cluster) put(p *placed, n *node) {
+// SetClosed cordons a node, or reopens it.
+func (c *Cluster) SetClosed(name string, closed bool) {
+	if n := c.byName[name]; n != nil {
+		n.closed = closed
+	}
+}
+
+// Add puts a pod on its node, if that is one of the model's.
+func (c *Cluster) Add(pod *pods.Peer) {
+	n := c.byName[pod.Node]
+	if n == nil {
+		return
+	}
+	p := &placed{needs: c.needsOf(pod.Shape)}
+	p.enter(n)
+	c.byUID[pod.UID] = p
+	c.byNamespace[p.Namespace] = append(c.byNamespace[p.Namespace], p)
+	for _, namespace := range p.repelledNamespaces() {
+		c.repelling[namespace] = append(c.repelling[namespace], p)
+	}
+}
+
+// Remove takes a pod off its node.
+func (c *Cluster) Remove(uid string) {
+	if p := c.byUID[uid]; p != nil {
+		p.leave()
+		delete(c.byUID, uid)
+	}
+}
+
+func (p *placed) enter(n *node) {
 	p.node = n
 	n.pods = append(n.pods, p)
-	c.byNamespace[p.Namespace] = append(c.byNamespace[p.Namespace], p)
 	for name, amount := range p.requests {
 		n.free[name] -= amount
-	}
-	if len(p.repels) > 0 {
-		c.repelling = append(c.repelling, p)
 	}
 }
 
@@ -90,64 +140,56 @@ func (p *placed) leave() {
 	p.node = nil
 }
 
-// Empty closes a node, and places a replacement for each of its pods that is evicted and would be made again.
-// A pod that is replaced first stays until all are placed.
-func (c *Cluster) Empty(name string, treat func(*corev1.Pod) fsm.Treatment, volumes Volumes) (placements []wire.Placement) {
-	n := c.byName[name]
-	if n == nil {
-		return nil
+// Place says where the replacement of a pod on that node could run. An answer that is unknown may still name a node.
+func (c *Cluster) Place(ctx context.Context, shape *corev1.Pod, from string) wire.Placement {
+	p := &placed{needs: c.needsOf(shape)}
+	if why := c.hidesItsNeeds(p, from); why != "" {
+		return wire.Placement{Fits: wire.FitUnknown, Reason: why}
 	}
-	n.closed = true
-	var moving, lingering []*placed
-	for _, p := range slices.Clone(n.pods) {
-		treatment := treat(p.Pod)
-		if p.Spec.NodeName != name { // an earlier node's replacement, which moves again
-			treatment = fsm.Evict
-		}
-		evicted := treatment == fsm.Evict || treatment == fsm.ReplaceFirst
-		if evicted && p.DeletionTimestamp == nil && pods.Remade(p.Pod) {
-			moving = append(moving, p)
-		}
-		switch treatment {
-		case fsm.ReplaceFirst:
-			lingering = append(lingering, p)
-		case fsm.Evict, fsm.Wait:
-			p.leave()
-		}
-	}
-	slices.SortStableFunc(moving, func(a, b *placed) int {
-		return cmp.Compare(scheduling.PodPriority(b.Pod), scheduling.PodPriority(a.Pod))
-	})
-	for _, old := range moving {
-		placements = append(placements, c.place(&placed{Pod: old.Pod, requests: old.requests, repels: old.repels}, volumes))
-	}
-	for _, p := range lingering {
-		p.leave()
-	}
-	return placements
-}
-
-func (c *Cluster) place(p *placed, volumes Volumes) wire.Placement {
-	name := p.Namespace + "/" + p.Name
-	if pods.Pinned(p.Pod) {
-		return wire.Placement{Workload: name, Fits: wire.FitUnknown, Reason: "its controller may name its node itself"}
-	}
-	filters, unknown := c.filtersFor(p, volumes)
-	found := c.search(p, filters)
-	if found.best != nil {
-		c.put(p, found.best)
+	volumes := c.volumesOf(ctx, shape)
+	filters := c.filtersFor(p, volumes)
+	found := c.search(p, filters, from)
+	if found.best == nil {
+		return c.unplaced(found)
 	}
 	// What is not modelled can only rule out more nodes.
-	surelyUnplaced := found.best == nil && schedulesByDefault(p.Pod)
-	switch {
-	case unknown != "" && !surelyUnplaced:
-		return wire.Placement{Workload: name, Fits: wire.FitUnknown, Reason: unknown}
-	case found.best != nil:
-		return wire.Placement{Workload: name, Fits: wire.Fits, Node: found.best.Name}
-	case found.mayPreempt:
-		return wire.Placement{Workload: name, Fits: wire.FitUnknown, Reason: "it has no room unless it preempts pods of lower priority"}
+	if unknown := cmp.Or(unmodelled(p), volumes.unknown, c.attachLimit(ctx, volumes, found.best)); unknown != "" {
+		return wire.Placement{Fits: wire.FitUnknown, Node: found.best.Name, Reason: unknown}
 	}
-	return wire.Placement{Workload: name, Fits: wire.FitsNot, Reason: fmt.Sprintf("of %d nodes, %s", len(c.nodes), found.reasons())}
+	return wire.Placement{Fits: wire.Fits, Node: found.best.Name}
+}
+
+func (c *Cluster) unplaced(found searchResult) wire.Placement {
+	if found.mayPreempt {
+		return wire.Placement{Fits: wire.FitUnknown, Reason: "it has no room unless it preempts pods of lower priority"}
+	}
+	return wire.Placement{Fits: wire.FitsNot, Reason: fmt.Sprintf("of %d nodes, %s", len(c.nodes), found.reasons())}
+}
+
+// InItsOwnWay reports whether a pod's replacement would have a place once the pod has gone, and none while it is detached.
+func (c *Cluster) InItsOwnWay(ctx context.Context, pod *corev1.Pod) bool {
+	old := c.byUID[string(pod.UID)]
+	if old == nil || !ReachesBeyondItsNode(pod) {
+		return false
+	}
+	replacement := *pod
+	replacement.Labels = pods.OwnLabels(pod)
+	detached := *old.Pod
+	detached.Labels = pods.WithoutHash(old.Labels)
+	home := old.node
+	own := old.needs
+	hasPlace := func() bool {
+		placement := c.Place(ctx, &replacement, home.Name)
+		return placement.Node != "" && placement.Node != home.Name
+	}
+
+	old.leave()
+	withoutIt := hasPlace()
+	old.enter(home)
+	old.needs = &needs{Pod: &detached, requests: own.requests, repels: own.repels}
+	besideIt := hasPlace()
+	old.needs = own
+	return withoutIt && !besideIt
 }
 
 // searchResult is how the nodes fared under a pod's filters.
@@ -159,20 +201,29 @@ type searchResult struct {
 	mayPreempt bool
 }
 
-func (c *Cluster) search(p *placed, filters []filter) searchResult {
+// search takes the node that the pod comes from only if no other passes, which needs a toleration of its cordon.
+func (c *Cluster) search(p *placed, filters []filter, from string) searchResult {
 	found := searchResult{refusals: map[string]int{}}
 	var bestRoom float64
-	for _, n := range c.nodes {
+	for i := range c.nodes {
+		n := c.nodes[(c.next+i)%len(c.nodes)]
 		if i := slices.IndexFunc(filters, func(f filter) bool { return !f.passes(n) }); i >= 0 {
 			found.refusals[filters[i].refusal]++
-			if !found.mayPreempt && filters[i].byPods {
-				found.mayPreempt = p.mayPreemptOn(n)
-			}
+			found.mayPreempt = found.mayPreempt || filters[i].byPods && p.mayPreemptOn(n)
 			continue
 		}
-		if room := n.roomWith(p); found.best == nil || room > bestRoom {
+		room := n.roomWith(p)
+		isLastResort := n.closed && n.Name == from
+		if isLastResort {
+			room = -1
+		}
+		if found.best == nil || room > bestRoom {
 			found.best = n
 			bestRoom = room
+		}
+		if c.Hasty && !isLastResort {
+			c.next = (c.next + i) % len(c.nodes)
+			break
 		}
 	}
 	return found
@@ -205,25 +256,3 @@ func (n *node) roomWith(p *placed) (room float64) {
 func SlimNode(node *corev1.Node) *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}, Spec: node.Spec, Status: corev1.NodeStatus{Allocatable: node.Status.Allocatable}}
 }
-
-// SlimPod keeps what the model and a drain's rules read.
-func SlimPod(whole *corev1.Pod) *corev1.Pod {
-	pod := *whole
-	pinned := pods.Pinned(whole)
-	pod.ManagedFields = nil
-	if !pinned {
-		pod.ManagedFields = unpinned
-	}
-	slim := func(containers []corev1.Container) (slimmed []corev1.Container) {
-		for _, c := range containers {
-			slimmed = append(slimmed, corev1.Container{Name: c.Name, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy})
-		}
-		return slimmed
-	}
-	pod.Spec.Containers = slim(pod.Spec.Containers)
-	pod.Spec.InitContainers = slim(pod.Spec.InitContainers)
-	pod.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(v corev1.Volume) bool { return v.Projected != nil })
-	return &pod
-}
-
-var unpinned = make([]metav1.ManagedFieldsEntry, 1)

@@ -2,17 +2,16 @@ package fit
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clientset "k8s.io/client-go/kubernetes"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/component-helpers/storage/volume"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 )
 
 // filter is one reason for which the scheduler refuses nodes.
@@ -24,22 +23,7 @@ type filter struct {
 	byPods bool
 }
 
-// Volumes returns the volume that a claim is bound to, or nil.
-type Volumes func(namespace, claim string) (*corev1.PersistentVolume, error)
-
-// VolumesOf reads them from the cluster.
-func VolumesOf(ctx context.Context, client clientset.Interface) Volumes {
-	return func(namespace, name string) (*corev1.PersistentVolume, error) {
-		claim, err := client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
-		if err != nil || claim.Spec.VolumeName == "" {
-			return nil, err
-		}
-		return client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-	}
-}
-
-// filtersFor also says what about the pod is not modelled.
-func (c *Cluster) filtersFor(p *placed, volumes Volumes) (filters []filter, unknown string) {
+func (c *Cluster) filtersFor(p *placed, volumes volumes) []filter {
 	affinity := nodeaffinity.GetRequiredNodeAffinity(p.Pod)
 	matches := func(n *node) bool {
 		matches, _ := affinity.Match(n.Node) // the API server has validated it
@@ -47,19 +31,12 @@ func (c *Cluster) filtersFor(p *placed, volumes Volumes) (filters []filter, unkn
 	}
 	cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 	crossesCordons := scheduling.TolerationsTolerateTaint(logr.Discard(), p.Spec.Tolerations, &cordon, false)
-	admits := func(n *node) bool {
-		if !n.closed {
-			return true
-		}
-		return crossesCordons && n.Name != p.Spec.NodeName
-	}
-	filters = []filter{
-		{refusal: "closed", passes: admits},
+	filters := []filter{
+		{refusal: "closed", passes: func(n *node) bool { return !n.closed || crossesCordons }},
 		{refusal: "with a taint that it does not tolerate", passes: p.tolerates},
 		{refusal: "outside its node selector or affinity", passes: matches},
 	}
-	ofVolumes, unknown := volumeFilters(p, volumes)
-	filters = append(filters, ofVolumes...)
+	filters = append(filters, volumes.filters...)
 	if ports := hostPorts(p.Pod); len(ports) > 0 {
 		filters = append(filters, filter{"with its host port taken", func(n *node) bool { return !n.hasTaken(ports) }, true})
 	}
@@ -69,41 +46,34 @@ func (c *Cluster) filtersFor(p *placed, volumes Volumes) (filters []filter, unkn
 		}
 	}
 	filters = append(filters, c.spreadFilters(p, matches)...)
-	filters = append(filters, c.antiAffinityFilter(p))
-	return filters, cmp.Or(unmodelled(p), unknown)
+	return append(filters, c.antiAffinityFilter(p))
 }
 
-func volumeFilters(p *placed, volumes Volumes) (filters []filter, unknown string) {
-	for _, source := range p.Spec.Volumes {
-		if source.Ephemeral != nil {
-			unknown = "a volume would have to be provisioned for it"
-			continue
-		}
-		if source.PersistentVolumeClaim == nil {
-			continue
-		}
-		claim := source.PersistentVolumeClaim.ClaimName
-		bound, err := volumes(p.Namespace, claim)
-		if err != nil || bound == nil {
-			unknown = "the volume of its claim " + claim + " is not bound, or cannot be read"
-			continue
-		}
-		filters = append(filters, filter{
-			refusal: "outside the node affinity of its volume " + claim,
-			passes:  func(n *node) bool { return volume.CheckNodeAffinity(bound, n.Labels) == nil },
-		})
+// hidesItsNeeds says why the pod's record does not tell what the scheduler would look for, or nothing.
+func (c *Cluster) hidesItsNeeds(p *placed, from string) string {
+	home := c.byName[from]
+	switch {
+	case home == nil || len(home.Status.Allocatable) == 0:
+		return "its node does not say what it has room for"
+	case pods.Pinned(p.Pod):
+		return "its controller may name its node itself"
+	case cmp.Or(p.Spec.SchedulerName, corev1.DefaultSchedulerName) != corev1.DefaultSchedulerName:
+		return "it has a scheduler of its own"
+	case pods.Resized(p.Pod):
+		return "it has been resized, so its replacement may ask for other resources"
 	}
-	return filters, unknown
-}
-
-func schedulesByDefault(pod *corev1.Pod) bool {
-	return cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName) == corev1.DefaultSchedulerName
+	for _, name := range slices.Sorted(maps.Keys(p.requests)) {
+		has := home.Status.Allocatable[name]
+		isExtended := strings.Contains(string(name), "/")
+		if isExtended && p.requests[name] > 0 && has.IsZero() {
+			return "its resource " + string(name) + " is served by dynamic resource allocation, which is not modelled"
+		}
+	}
+	return ""
 }
 
 func unmodelled(p *placed) string {
 	switch affinity := cmp.Or(p.Spec.Affinity, &corev1.Affinity{}); {
-	case !schedulesByDefault(p.Pod):
-		return "it has a scheduler of its own"
 	case len(p.Spec.ResourceClaims) > 0:
 		return "its resource claims are not modelled"
 	case affinity.PodAffinity != nil && len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0:
@@ -116,8 +86,13 @@ func unmodelled(p *placed) string {
 
 func (p *placed) tolerates(n *node) bool {
 	_, untolerated := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), n.Spec.Taints, p.Spec.Tolerations,
-		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, false)
+		keepsPodsOff, false)
 	return !untolerated
+}
+
+// keepsPodsOff leaves out the taint that follows a cordon, since the model opens and closes nodes itself.
+func keepsPodsOff(taint *corev1.Taint) bool {
+	return taint.Effect != corev1.TaintEffectPreferNoSchedule && taint.Key != corev1.TaintNodeUnschedulable
 }
 
 func hostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {

@@ -51,6 +51,26 @@ func antiAffinity(pod *corev1.Pod) (terms []term) {
 	return terms
 }
 
+// repelledNamespaces returns those that its anti-affinity covers, or "" for all.
+func (n *needs) repelledNamespaces() (namespaces []string) {
+	for _, t := range n.repels {
+		if t.namespaces == nil {
+			return []string{metav1.NamespaceAll}
+		}
+		namespaces = append(namespaces, t.namespaces...)
+	}
+	slices.Sort(namespaces)
+	return slices.Compact(namespaces)
+}
+
+// ReachesBeyondItsNode reports whether where the pod runs can keep its replacement off other nodes.
+func ReachesBeyondItsNode(pod *corev1.Pod) bool {
+	repels := slices.ContainsFunc(antiAffinity(pod), func(t term) bool { return t.key != corev1.LabelHostname })
+	return repels || slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(s corev1.TopologySpreadConstraint) bool {
+		return s.WhenUnsatisfiable == corev1.DoNotSchedule && s.TopologyKey != corev1.LabelHostname
+	})
+}
+
 // antiAffinityFilter keeps the pod from those that it repels, and from those that repel it.
 func (c *Cluster) antiAffinityFilter(p *placed) filter {
 	taken := map[string]map[string]bool{} // by label and value
@@ -74,7 +94,7 @@ func (c *Cluster) antiAffinityFilter(p *placed) filter {
 			}
 		}
 	}
-	for _, other := range c.repelling {
+	for _, other := range slices.Concat(c.repelling[p.Namespace], c.repelling[metav1.NamespaceAll]) {
 		for _, t := range other.repels {
 			if other.node != nil && t.covers(p.Namespace) && t.selector.Matches(labels.Set(p.Labels)) {
 				take(t.key, other.node)

@@ -9,6 +9,7 @@ import (
 	"unique"
 
 	"github.com/allclear-io/allclear/adapters/internal/health"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/internal/core/pace"
 )
@@ -43,7 +44,7 @@ func NewCache(cluster *watching.Cluster, changed func(node string)) *Cache {
 		ready: map[unique.Handle[string]]int{}, detached: map[string]detachedPod{},
 		readNode: func(ctx context.Context, name string) (uint64, bool, error) {
 			node, rev, _, err := watching.GetOne(ctx, cluster.Nodes(watching.Scope{Name: name}))
-			return rev, node != nil && isClosed(node), err
+			return rev, node != nil && targets.IsClosed(node), err
 		},
 	}
 }

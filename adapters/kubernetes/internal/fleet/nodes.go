@@ -37,10 +37,6 @@ func (n *cachedNode) deleted() bool { return !n.deletedAt.IsZero() }
 // closingOnItsWay reports whether a read has found a closing that the watch has yet to deliver.
 func (n *cachedNode) closingOnItsWay() bool { return n.readClosedRev > n.rev }
 
-func isClosed(node *corev1.Node) bool {
-	return node.Spec.Unschedulable || targets.DrainMark(node).Tainted
-}
-
 // cordonTaintedAt returns when the taint that follows a cordon was added, or zero.
 func cordonTaintedAt(node *corev1.Node) time.Time {
 	for _, taint := range node.Spec.Taints {

@@ -177,6 +177,12 @@ func (r *Reader) ownerFacts(ctx context.Context, from sources) (owners []events.
 	return owners, err
 }
 
+// OwnerOf returns how an owner stands that lost these pods at that time, and has those others. It lacks Wanted.
+func OwnerOf(drained []events.Workload, others []*corev1.Pod, since time.Time) events.Owner {
+	group := replicaGroup{member: drained[0], since: since, drained: drained, others: others}
+	return group.describe()
+}
+
 // describe calls a pod fresh if it was made since the group's first pod here was asked to stop. Both
 // times are the API server's, so no other clock, and no retry, matters.
 func (g *replicaGroup) describe() events.Owner {

@@ -143,6 +143,7 @@ func (m *Monitor) Describe(ctx context.Context, answer Answer, check *events.Che
 	mayReadLease := m.listen(ctx, m.node)
 	switch {
 	case mayReadLease && denied:
+		check.Unasked = true
 		check.Unanswered = "it has yet to renew its lease"
 	case mayReadLease:
 		check.Unanswered += ", and it has yet to renew its lease"

@@ -2,32 +2,33 @@ package pods
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
-	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
 // Budget is a PodDisruptionBudget.
 type Budget = policyv1.PodDisruptionBudget
 
+// Inquiry looks up what advice on a budget needs, beyond the budget.
+type Inquiry struct {
+	// Unhealthy says why one of its pods is not healthy, or nothing.
+	Unhealthy func(*Budget) string
+	// GentleFrees reports whether a gentle drain would get the pod past it with a spare replica.
+	GentleFrees func(*Budget, Tracked) bool
+}
+
 // BudgetBlocker says which of a namespace's budgets would refuse the pod's eviction. It has no reason if none would.
-// Unhealthy says why one of a budget's pods is not healthy, or nothing.
-func BudgetBlocker(budgets []*Budget, pod Tracked, unhealthy func(*Budget) string) events.Blocker {
+func BudgetBlocker(budgets []*Budget, pod Tracked, inquiry Inquiry) events.Blocker {
 	matching := Selecting(budgets, pod.Labels)
-	if len(matching) == 0 || pod.Pending { // budgets hold only pods that have started
+	if !refuse(matching, pod) {
 		return events.Blocker{}
 	}
 	var names []string
@@ -35,44 +36,84 @@ func BudgetBlocker(budgets []*Budget, pod Tracked, unhealthy func(*Budget) strin
 		names = append(names, b.Namespace+"/"+b.Name)
 	}
 	slices.Sort(names)
-	blocker := events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: strings.Join(names, ",")}
-	b := matching[0]
-	_, failed := syncFailure(b)
-	switch {
-	case len(matching) > 1:
-		blocker.Message = "budgets " + blocker.Subject + " overlap on it, and Kubernetes then evicts nothing; " +
-			"waiting cannot help: narrow their selectors"
-	case !pod.Ready && evictsUnready(b):
-		return events.Blocker{}
-	case b.Status.ObservedGeneration < b.Generation && !failed:
-		blocker.Message = "budget " + blocker.Subject + " has yet to be processed by its controller"
-	case b.Status.DisruptionsAllowed > 0:
-		return events.Blocker{}
-	default:
-		blocker.Message = fmt.Sprintf("budget %s allows no disruption: %d of %d pods are healthy and it needs %d; %s",
-			blocker.Subject, b.Status.CurrentHealthy, b.Status.ExpectedPods, b.Status.DesiredHealthy, adviceFor(b, pod, unhealthy))
+	subject := strings.Join(names, ",")
+	what := "budgets " + subject + " overlap on it, and Kubernetes then evicts nothing"
+	advice := "waiting cannot help: narrow their selectors"
+	if len(matching) == 1 {
+		what = "budget " + subject + " " + standing(matching[0])
+		advice = adviceFor(matching[0], pod, inquiry)
 	}
-	return blocker
+	if pod.Batch {
+		advice = "it is batch work, so the drain goes on once it has finished; to cut it off sooner, take it out of the budget"
+	}
+	return events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: subject, Message: what + "; " + advice}
 }
 
-// adviceFor says what would make a spent budget allow the pod's eviction.
-func adviceFor(b *Budget, pod Tracked, unhealthy func(*Budget) string) string {
-	failure, failed := syncFailure(b)
-	owned := len(b.OwnerReferences) > 0
+// refuse is the API server's rule, for the budgets that select the pod.
+func refuse(matching []*Budget, pod Tracked) bool {
 	switch {
+	case len(matching) == 0, pod.Pending: // budgets hold only pods that have started
+		return false
+	case len(matching) > 1:
+		return true
+	case !pod.Ready && evictsUnready(matching[0]):
+		return false
+	}
+	return !Counted(matching[0]) || matching[0].Status.DisruptionsAllowed <= 0
+}
+
+// Counted reports whether the budget's controller has counted its pods, as the budget now stands.
+func Counted(b *Budget) bool {
+	_, failed := syncFailure(b)
+	return !failed && b.Status.ObservedGeneration >= b.Generation && !countsNoOwner(b)
+}
+
+// standing says why a budget refuses. Its counts are given only where they are the reason.
+func standing(b *Budget) string {
+	failure, failed := syncFailure(b)
+	switch status := b.Status; {
 	case failed:
-		return "waiting cannot help: its controller says " + failure
+		return "allows no disruption, since its controller cannot count its pods: " + failure
+	case countsNoOwner(b):
+		return "allows no disruption, since its pods have no controller to count them by"
+	case !Counted(b):
+		return "has yet to be processed by its controller"
+	case isRecounting(b):
+		return "has just allowed another eviction, and its controller has yet to count again"
+	default:
+		return fmt.Sprintf("allows no disruption: %d of %d pods are healthy and it needs %d", status.CurrentHealthy, status.ExpectedPods, status.DesiredHealthy)
+	}
+}
+
+func countsNoOwner(b *Budget) bool { return b.Status.ExpectedPods == 0 && b.Status.CurrentHealthy > 0 }
+
+func isRecounting(b *Budget) bool { return b.Status.CurrentHealthy > b.Status.DesiredHealthy }
+
+// adviceFor says what would make a spent budget allow the pod's eviction.
+func adviceFor(b *Budget, pod Tracked, inquiry Inquiry) string {
+	_, failed := syncFailure(b)
+	owned := len(b.OwnerReferences) > 0
+	needsEveryPod := !owned && b.Status.DesiredHealthy >= b.Status.ExpectedPods
+	switch {
+	case failed, countsNoOwner(b):
+		return "have it select other pods, or give it a whole number as minAvailable"
+	case !Counted(b), isRecounting(b):
+		return "that takes a moment, unless the controller manager is down"
 	case !pod.Ready:
-		return cmp.Or(unhealthy(b), "this pod is not ready") +
+		return cmp.Or(inquiry.Unhealthy(b), "this pod is not ready") +
 			"; mend that, or set unhealthyPodEvictionPolicy: AlwaysAllow on the budget, which lets unready pods be evicted"
 	case owned && b.Status.CurrentHealthy >= b.Status.ExpectedPods:
 		return "it belongs to " + b.OwnerReferences[0].Kind + " " + b.OwnerReferences[0].Name +
 			", whose operator may lift it once it has moved its work; if that does not happen, look there"
-	case !owned && b.Status.DesiredHealthy >= b.Status.ExpectedPods:
+	case needsEveryPod && inquiry.GentleFrees(b, pod):
+		return "allclear drain --gentle frees it, by starting a spare replica first; or add replicas, or relax the budget"
+	case needsEveryPod && AsksFirst(b):
+		return "waiting cannot help, and nor can more replicas: ask its owner to relax it"
+	case needsEveryPod:
 		return "waiting cannot help while that stands: add replicas or relax the budget"
 	}
 	advice := "it allows more once other pods become healthy"
-	if trouble := unhealthy(b); trouble != "" {
+	if trouble := inquiry.Unhealthy(b); trouble != "" {
 		advice += ", and " + trouble
 	}
 	return advice
@@ -97,11 +138,25 @@ func evictsUnready(b *Budget) bool {
 // Selecting returns the budgets that cover a pod with those labels.
 func Selecting(budgets []*Budget, podLabels labels.Set) (matching []*Budget) {
 	for _, b := range budgets {
-		if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil && selector.Matches(podLabels) {
+		if Selects(b, podLabels) {
 			matching = append(matching, b)
 		}
 	}
 	return matching
+}
+
+// Selects reports whether the budget covers a pod with those labels.
+func Selects(b *Budget, podLabels labels.Set) bool {
+	if b.Spec.Selector == nil {
+		return false
+	}
+	for key, value := range b.Spec.Selector.MatchLabels { // most budgets fail here, which spares parsing the selector
+		if podLabels[key] != value {
+			return false
+		}
+	}
+	selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector)
+	return err == nil && selector.Matches(podLabels)
 }
 
 // AsksFirst reports whether the budget allows no disruption however many pods there are.
@@ -111,48 +166,4 @@ func AsksFirst(b *Budget) bool {
 	sparesNone := most != nil && slices.Contains([]string{"0", "0%"}, most.String())
 	needsAll := least != nil && least.String() == "100%"
 	return sparesNone || needsAll
-}
-
-type budgetTrouble struct {
-	// mu has the pods of one budget share one read.
-	mu             pace.Mutex
-	revision, text string
-	at             time.Time
-}
-
-// Unhealthy reads a budget's pods when it has changed, and otherwise every so often.
-func Unhealthy(ctx context.Context, cluster *watching.Cluster) func(*Budget) string {
-	const fresh = 15 * time.Second
-	return func(b *Budget) string {
-		if b.Status.CurrentHealthy >= b.Status.ExpectedPods {
-			return ""
-		}
-		stored, _ := cluster.BudgetTroubles.LoadOrStore(b.UID, &budgetTrouble{})
-		trouble := stored.(*budgetTrouble)
-		trouble.mu.Lock()
-		defer trouble.mu.Unlock()
-		if trouble.revision != b.ResourceVersion || time.Since(trouble.at) >= fresh {
-			trouble.revision = b.ResourceVersion
-			trouble.at = time.Now()
-			trouble.text = firstTrouble(ctx, cluster, b)
-		}
-		return trouble.text
-	}
-}
-
-// firstTrouble says why the first of a budget's unready pods is so, if they can be read.
-func firstTrouble(ctx context.Context, cluster *watching.Cluster, b *Budget) (trouble string) {
-	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
-	defer cancel()
-	lister := cluster.Pods(watching.Scope{Namespace: b.Namespace})
-	if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
-		lister.LabelSelector = selector.String()
-	}
-	_, _ = lister.Each(ctx, func(pod *corev1.Pod) error { // the counts stand without it
-		if trouble == "" && Active(pod) && !Ready(pod) {
-			trouble = Trouble(pod)
-		}
-		return nil
-	})
-	return trouble
 }

@@ -107,6 +107,10 @@ func (r Rules) applyMarks(w *events.Workload, pod *corev1.Pod, previous events.W
 	case asked.Treatment == fsm.Wait && asked.Until.IsZero():
 		w.Protected = "" // it is not evicted
 	}
+	awaited := asked.Treatment == fsm.Wait && w.Phase == events.PhaseRunning
+	if fault := Fault(pod); awaited && fault != "" {
+		w.Trouble = "it " + fault
+	}
 }
 
 // OwnGrace returns the grace period that the pod asks for.

@@ -32,12 +32,24 @@ type Detachment struct {
 
 // DetachmentOf returns the pod's mark, if it has one and still lacks the label.
 func DetachmentOf(pod *corev1.Pod) (mark Detachment, marked bool) {
+	if hash := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]; hash != "" {
+		return halfPutBack(pod, hash)
+	}
 	text, marked := pod.Annotations[DetachedAnnotation]
-	if !marked || pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != "" {
+	if !marked {
 		return mark, false
 	}
 	err := json.Unmarshal([]byte(text), &mark)
 	return mark, err == nil && mark.Hash != ""
+}
+
+// halfPutBack finds a pod that an earlier release has put back. That leaves its Deployment as its controller, so no ReplicaSet adopts it.
+func halfPutBack(pod *corev1.Pod, hash string) (mark Detachment, found bool) {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.Kind != "Deployment" || pod.GenerateName != owner.Name+"-"+hash+"-" {
+		return mark, false
+	}
+	return Detachment{Drain: "of an earlier release", Hash: hash, ReplicaSet: owner.Name + "-" + hash}, true
 }
 
 // Change returns the detachment of a pod for a log that does not have it. Its undo names this very renewal.

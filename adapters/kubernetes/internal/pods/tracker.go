@@ -37,7 +37,9 @@ type Tracker struct {
 // Tracked is what a tracker knows of a pod.
 type Tracked struct {
 	events.Workload
+	// Labels are those that it has now, and Hash is its template's, also while it is detached.
 	Labels  map[string]string
+	Hash    string
 	Pending bool
 	// Ready is set while it serves, and Served if it did when it was asked to stop.
 	Ready, Served bool
@@ -50,7 +52,8 @@ type Tracked struct {
 
 // Track returns a pod as a tracker that had just seen it would hold it.
 func Track(pod *corev1.Pod, w events.Workload) Tracked {
-	return Tracked{Workload: w, Labels: pod.Labels, Ready: Ready(pod), Pending: pod.Status.Phase == corev1.PodPending, Watched: true}
+	_, hash := controllerRef(pod)
+	return Tracked{Workload: w, Labels: pod.Labels, Hash: hash, Ready: Ready(pod), Pending: pod.Status.Phase == corev1.PodPending, Watched: true}
 }
 
 // NewTracker carries on from what the log holds.

@@ -24,12 +24,18 @@ const rereadInterval = 3 * time.Second
 func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracker, work func() *fsm.Work, changed pace.Signal, sink port.Sink, reported func()) {
 	podView := cluster.PodCaches.View(func(*corev1.Pod, bool) { changed.Raise() })
 	budgetView := cluster.BudgetCaches.View(func(*pods.Budget, bool) { changed.Raise() })
+	nodeView := cluster.NodeCaches.View(func(_ *corev1.Node, listed bool) {
+		if listed {
+			changed.Raise()
+		}
+	})
 	defer podView.Close()
 	defer budgetView.Close()
+	defer nodeView.Close()
+	watched := sources{cluster, podView.List, budgetView.List, nodeView.List, map[string]*corev1.Pod{}}
 	for changed.Await(ctx, rereadInterval) {
 		began := time.Now()
-		reading := Reading{Client: cluster.Client, Pods: podView.List, Budgets: budgetView.List, Closed: map[string]bool{}}
-		observations, whole := reading.ofRunning(ctx, tracker, work())
+		observations, whole := watched.ofRunning(ctx, tracker, work())
 		if len(observations) > 0 {
 			sink(observations...)
 		}
@@ -44,26 +50,29 @@ func Follow(ctx context.Context, cluster *watching.Cluster, tracker *pods.Tracke
 }
 
 // ofRunning returns the facts of the drain's running pods, and whether it left none out.
-func (r *Reading) ofRunning(ctx context.Context, tracker *pods.Tracker, work *fsm.Work) (observations []events.Event, whole bool) {
+func (s sources) ofRunning(ctx context.Context, tracker *pods.Tracker, work *fsm.Work) (observations []events.Event, whole bool) {
 	patience, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
 	whole = work.Closed
+	var reading Reading
 	for _, w := range work.Open {
 		pod, known := tracker.Get(w.UID)
 		if !known || pod.Phase != events.PhaseRunning {
 			continue
 		}
-		r.Closed[pod.Host] = true
+		if reading.World == nil {
+			reading = s.look(pod.Host)
+		}
 		if !work.Closed { // the caches fill meanwhile
-			_, _ = r.Pods(watching.Scope{Namespace: pod.Namespace})
-			_, _ = r.Budgets(watching.Scope{Namespace: pod.Namespace})
+			_, _ = s.pods(watching.Scope{Namespace: pod.Namespace})
+			_, _ = s.budgets(watching.Scope{Namespace: pod.Namespace})
 			continue
 		}
 		if !pod.Watched { // the log does not say whether it is ready
 			whole = false
 			continue
 		}
-		facts, err := r.Of(patience, pod)
+		facts, err := reading.Of(patience, pod)
 		if errors.Is(err, watching.ErrNotSynced) {
 			whole = false
 			continue

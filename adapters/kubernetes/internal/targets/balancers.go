@@ -3,6 +3,7 @@ package targets
 import (
 	"context"
 	"fmt"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,34 +13,64 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 )
 
-// excludedAnnotation says that the label is allclear's, so that restore leaves anyone else's.
-const excludedAnnotation = "allclear.io/excluded-from-load-balancers"
+const (
+	// excludedAnnotation says that the label is allclear's, so that restore leaves anyone else's.
+	excludedAnnotation = "allclear.io/excluded-from-load-balancers"
+	// Its value is one of these, by whether the node had the label as "false" before.
+	wasUnlabelled, wasIncluded = "true", "was-false"
+)
+
+// isOutOfBalancers reads the label as the service controller does: any value but false excludes.
+func isOutOfBalancers(node *corev1.Node) bool {
+	value, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
+	excluded, err := strconv.ParseBool(value)
+	return labelled && (excluded || err != nil)
+}
 
 // Exclude takes a node out of load balancers.
 func Exclude(ctx context.Context, client clientset.Interface, name, uid string) error {
-	return setExcluded(ctx, client, name, uid, `"true"`)
+	node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil || isOutOfBalancers(node) {
+		return err
+	}
+	before := wasUnlabelled
+	if _, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]; labelled {
+		before = wasIncluded
+	}
+	return setExcluded(ctx, client, name, uid, `"true"`, strconv.Quote(before))
 }
 
 // IsExcluded reports whether allclear has done that.
 func IsExcluded(ctx context.Context, client clientset.Interface, name string) (bool, error) {
+	before, err := beforeExclusion(ctx, client, name)
+	return before != "", err
+}
+
+func beforeExclusion(ctx context.Context, client clientset.Interface, name string) (string, error) {
 	node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
-		return false, err
+		return "", err
 	}
-	return node.Annotations[excludedAnnotation] != "", nil
+	return node.Annotations[excludedAnnotation], nil
 }
 
 // Include undoes Exclude, and leaves anyone else's label.
 func Include(ctx context.Context, client clientset.Interface, name, uid string) (note string, _ error) {
-	excluded, err := IsExcluded(ctx, client, name)
-	if !excluded {
+	before, err := beforeExclusion(ctx, client, name)
+	if before == "" {
 		return "", err
 	}
-	return "node/" + name + " is back in its load balancers", setExcluded(ctx, client, name, uid, "null")
+	label := "null"
+	if before == wasIncluded {
+		label = `"false"`
+	}
+	return "node/" + name + " is back in its load balancers", setExcluded(ctx, client, name, uid, label, "null")
 }
 
-func setExcluded(ctx context.Context, client clientset.Interface, name, uid, value string) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%s},"annotations":{%q:%s}}}`, uid, corev1.LabelNodeExcludeBalancers, value, excludedAnnotation, value)
+// setExcluded takes JSON values.
+func setExcluded(ctx context.Context, client clientset.Interface, name, uid, label, annotation string) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%s},"annotations":{%q:%s}}}`,
+		uid, corev1.LabelNodeExcludeBalancers, label, excludedAnnotation, annotation)
 	_, err := client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kubeapi.FieldManager})
 	return err
 }

@@ -55,6 +55,9 @@ var drainTaints = map[string]string{
 	"medik8s.io/drain":               "medik8s",
 }
 
+// IsClosed reports whether the node is cordoned, or another tool's taint keeps pods off it.
+func IsClosed(node *corev1.Node) bool { return node.Spec.Unschedulable || DrainMark(node).Tainted }
+
 // DrainMark returns the zero Mark for an open node.
 func DrainMark(node *corev1.Node) Mark {
 	for _, taint := range node.Spec.Taints {

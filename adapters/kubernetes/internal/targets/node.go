@@ -112,8 +112,7 @@ func (s *nodeTarget) observe(node *corev1.Node, rev uint64) []events.Event {
 	}
 	mark := DrainMark(node)
 	state := events.TargetState{Rev: rev, Tool: mark.Tool}
-	_, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
-	state.Excluded = labelled && s.opened.Policy.ExcludeFromBalancers
+	state.Excluded = isOutOfBalancers(node) && s.opened.Policy.ExcludeFromBalancers
 	admitsDaemons := s.opened.Policy.EvictDaemons && !hasDaemonTaint(node)
 	cordonedAt := s.cordonedAt.Load()
 	yetToBeCordoned := cordonedAt == 0 || rev < cordonedAt

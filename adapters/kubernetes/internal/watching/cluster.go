@@ -13,8 +13,8 @@ import (
 
 // Cluster is the watching that all of one cluster's drains share.
 type Cluster struct {
-	// BudgetTroubles holds, by UID, why each budget that has held a drain is short of healthy pods.
-	BudgetTroubles sync.Map
+	// BudgetInquiries holds, by UID, what has been looked up of each budget that has held a drain.
+	BudgetInquiries sync.Map
 
 	Client clientset.Interface
 	// Slim is for a service's watch of all pods, and so for every watch that PodEvents serves. See SlimClient.
