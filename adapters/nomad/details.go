@@ -23,12 +23,39 @@ func whyRunning(alloc *api.Allocation, node *api.Node) string {
 	case system(alloc):
 		return "a system job, which runs until all other allocations have been told to stop" + until
 	case batch(alloc):
-		return "batch work, which runs until it finishes" + until
+		return withCause("batch work, which runs until it finishes"+until, whyUnfinished(alloc))
 	case value(alloc.DeploymentStatus).Healthy == nil:
 		return "it started recently, and Nomad counts it against the group's max_parallel until it has judged its health (min_healthy_time)" + until
 	}
 	return fmt.Sprintf("the group's migration allowance (max_parallel %d) holds it until earlier replacements are healthy%s",
-		value(value(group(alloc).Migrate).MaxParallel), until)
+		maxParallel(group(alloc)), until)
+}
+
+// heldByAllowance reports whether Nomad's drain waits for the health of the allocation's group before it moves it.
+func heldByAllowance(alloc *api.Allocation, node *api.Node) bool {
+	draining := value(node).DrainStrategy != nil
+	return draining && jobType(alloc) == api.JobTypeService && !value(alloc.DesiredTransition.Migrate)
+}
+
+// whyUnfinished is nothing for batch work that runs as it should.
+func whyUnfinished(alloc *api.Allocation) string {
+	trouble := troubleIn(alloc.TaskStates)
+	switch {
+	case neverEnds(alloc, trouble):
+		return trouble.String() + "; Nomad keeps trying, so mend or stop its job"
+	case trouble.found():
+		return trouble.String() + "; Nomad gives up once its restarts are used up"
+	case alloc.ClientStatus == api.AllocClientStatusPending:
+		return "it has yet to start"
+	}
+	return ""
+}
+
+func withCause(text, cause string) string {
+	if cause == "" {
+		return text
+	}
+	return text + "; " + cause
 }
 
 func whyStopping(alloc *api.Allocation) string {

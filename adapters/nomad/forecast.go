@@ -3,8 +3,8 @@ package nomad
 import (
 	"context"
 	"fmt"
-	"path"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -26,14 +26,24 @@ func (a *Adapter) forecast(ctx context.Context, opened events.Opened, forecast *
 	}
 	forecast.SetClosed(shot.target.Closed || shot.target.Closing)
 	shot.bootedAt = a.bootTimes(ctx, shot.allocs, nil)
+	room := a.roomWithout(opened.UID)
+	o := outlook{opened.Policy, -time.Second, forecast} // a job's stop is as sudden as --force
+	if shot.node != nil {
+		o.deadline = deadline(opened.Policy, shot.node.DrainStrategy)
+	}
 	for _, alloc := range shot.allocs {
 		w := describe(alloc, &shot)
 		forecastStop(w, forecast)
-		migrates := shot.node != nil && w.Phase == events.PhaseRunning && w.Ignored == ""
-		if !migrates {
+		if w.Phase != events.PhaseRunning || w.Ignored != "" {
 			continue
 		}
-		if err := a.forecastMigration(ctx, alloc, w, opened.Policy, forecast); err != nil {
+		if batch(alloc) {
+			o.addBatch(alloc, w)
+		}
+		if shot.node == nil {
+			continue
+		}
+		if err := o.addMigration(ctx, alloc, w, room); err != nil {
 			return err
 		}
 	}
@@ -63,62 +73,65 @@ func forecastStop(w events.Workload, forecast *wire.Forecast) {
 	}
 }
 
-// forecastMigration adds what could go wrong as Nomad moves a running allocation off its node.
-func (a *Adapter) forecastMigration(ctx context.Context, alloc *api.Allocation, w events.Workload, policy events.Policy, forecast *wire.Forecast) error {
-	name := label(w)
-	if batch(alloc) && !policy.Force && !policy.Gentle {
-		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: name,
-			Message: "is batch work, which stays until it finishes or Nomad's deadline passes"})
+// addBatch adds what would become of batch work that has yet to finish.
+func (o outlook) addBatch(alloc *api.Allocation, w events.Workload) {
+	add := func(severity wire.Severity, message string) {
+		o.forecast.Add(severity, events.Blocker{Reason: events.ReasonRunning, Workload: label(w), Message: message})
 	}
+	trouble := troubleIn(alloc.TaskStates)
+	stuck := neverEnds(alloc, trouble)
+	switch {
+	case o.forces():
+		o.addCutOff(w, "")
+	case stuck && o.hasNoDeadline():
+		add(wire.Blocks, "is batch work that Nomad keeps trying, with no deadline, and "+trouble.String()+"; mend or stop its job, or drain with a deadline")
+	case stuck:
+		o.addCutOff(w, ", at Nomad's deadline, since "+trouble.String())
+	case trouble.found():
+		add(wire.Warns, "is batch work, which stays until it finishes or has used up its restarts, and "+trouble.String())
+	case o.policy.Gentle: // to wait for it is what was asked
+	case o.hasNoDeadline():
+		add(wire.Warns, "is batch work, which stays until it finishes")
+	default:
+		add(wire.Warns, "is batch work, which stays until it finishes or Nomad's deadline passes")
+	}
+}
+
+func (o outlook) addCutOff(w events.Workload, when string) {
+	_, harms := fsm.Rehearse(events.Policy{}, []events.Workload{w}, nil, time.Now())
+	for _, harm := range harms {
+		harm.Message += when
+		o.forecast.Harm = append(o.forecast.Harm, harm)
+		o.forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonJobRunning, Workload: harm.Workload, Subject: harm.Owner, Message: harm.Message})
+	}
+}
+
+// addMigration adds what could go wrong as Nomad moves a running allocation off its node.
+func (o outlook) addMigration(ctx context.Context, alloc *api.Allocation, w events.Workload, room *room) error {
 	if jobType(alloc) == api.JobTypeService && value(group(alloc).Count) == 1 {
-		harm := events.Harm{Kind: events.HarmNoReadyReplica, Workload: name, Owner: fsm.OwnerName(w),
-			Message: "is in a group of one, and Nomad stops it before its replacement is healthy; raise the group's count first"}
-		forecast.Harm = append(forecast.Harm, harm)
-		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: name, Subject: harm.Owner, Message: harm.Message})
+		addOutage(w, "is in a group of one, and Nomad stops it before its replacement is healthy; raise the group's count first", o.forecast)
 	}
-	if policy.SkipData || !migratesData(alloc) {
+	if o.policy.SkipData || !migratesData(alloc) {
 		return nil
 	}
-	room, err := a.hasRoom(ctx, alloc)
-	if err != nil {
-		return err
+	short, err := room.shortageOf(ctx, keyOf(alloc), 1)
+	if short.unplaced > 0 {
+		refuseLostData(w, short.cause, o.forecast)
 	}
-	if !room {
-		forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonDataMigrating, Workload: name,
-			Message: "has an ephemeral disk to migrate and nowhere to go, so its data would be lost; add capacity, or give --wait-data=false"})
-	}
-	return nil
+	return err
 }
 
-// hasRoom reports whether the allocation's group could be placed on another node.
-func (a *Adapter) hasRoom(ctx context.Context, alloc *api.Allocation) (bool, error) {
-	nodes, _, err := a.client.Nodes().List(query(ctx, ""))
-	if err != nil {
-		return false, err
+// addOutage names each owner once, as a drain does.
+func addOutage(w events.Workload, message string, forecast *wire.Forecast) {
+	harm := events.Harm{Kind: events.HarmNoReadyReplica, Workload: label(w), Owner: fsm.OwnerName(w), Message: message}
+	if slices.ContainsFunc(forecast.Harm, func(known events.Harm) bool { return known.Kind == harm.Kind && known.Owner == harm.Owner }) {
+		return
 	}
-	job, _, err := a.client.Jobs().Info(alloc.JobID, query(ctx, alloc.Namespace))
-	if err != nil {
-		return false, err
-	}
-	if !slices.ContainsFunc(nodes, func(node *api.NodeListStub) bool { return node.ID != alloc.NodeID && couldTake(node, job) }) {
-		return false, nil
-	}
-	// Only the scheduler knows about constraints and capacity. Its dry run needs submit-job, which is optional.
-	for _, group := range job.TaskGroups {
-		group.Constrain(api.NewConstraint("${node.unique.id}", "!=", alloc.NodeID))
-	}
-	plan, _, err := a.client.Jobs().Plan(job, false, write(ctx, alloc.Namespace))
-	unplaceable := err == nil && plan.FailedTGAllocs[alloc.TaskGroup] != nil
-	return !unplaceable, nil
+	forecast.Harm = append(forecast.Harm, harm)
+	forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReplacementNotReady, Workload: harm.Workload, Subject: harm.Owner, Message: message})
 }
 
-func couldTake(node *api.NodeListStub, job *api.Job) bool {
-	takesWork := node.Status == api.NodeStatusReady && node.SchedulingEligibility == api.NodeSchedulingEligible
-	pool := value(job.NodePool)
-	inPool := pool == "" || pool == api.NodePoolAll || pool == node.NodePool
-	inDatacenter := slices.ContainsFunc(job.Datacenters, func(pattern string) bool {
-		matches, _ := path.Match(pattern, node.Datacenter)
-		return matches
-	})
-	return takesWork && inPool && inDatacenter
+func refuseLostData(w events.Workload, cause string, forecast *wire.Forecast) {
+	forecast.Add(wire.Refuses, events.Blocker{Reason: events.ReasonDataMigrating, Workload: label(w),
+		Message: "has an ephemeral disk to migrate and nowhere to go (" + cause + "), so its data would be lost; add capacity, or give --wait-data=false"})
 }

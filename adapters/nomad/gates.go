@@ -2,7 +2,6 @@ package nomad
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -90,12 +89,13 @@ func (o *observer) groups(ctx context.Context) ([]events.Owner, error) {
 		if w.Controller.Name == "" {
 			continue
 		}
-		name := w.Namespace + "/" + w.Controller.Name + "." + w.Controller.Group
+		key := groupKey{w.Namespace, w.Controller.Name, w.Controller.Group}
+		name := key.String()
 		if i := slices.IndexFunc(owners, func(owner events.Owner) bool { return owner.Name == name }); i >= 0 {
 			owners[i].Lost++
 			continue
 		}
-		owner, err := o.adapter.groupOf(ctx, w.Namespace, w.Controller.Name, w.Controller.Group)
+		owner, err := o.adapter.groupOf(ctx, key, o.causes)
 		if err != nil {
 			return nil, err
 		}
@@ -108,9 +108,9 @@ func (o *observer) groups(ctx context.Context) ([]events.Owner, error) {
 }
 
 // groupOf counts a task group's allocations. A job that is gone or stopped, or is no service, wants none.
-func (a *Adapter) groupOf(ctx context.Context, namespace, jobID, groupName string) (events.Owner, error) {
+func (a *Adapter) groupOf(ctx context.Context, key groupKey, known causes) (events.Owner, error) {
 	owner := events.Owner{Wanted: new(0), Undated: true}
-	job, _, err := a.client.Jobs().Info(jobID, query(ctx, namespace))
+	job, _, err := a.client.Jobs().Info(key.job, query(ctx, key.namespace))
 	if notFound(err) {
 		return owner, nil
 	}
@@ -120,35 +120,22 @@ func (a *Adapter) groupOf(ctx context.Context, namespace, jobID, groupName strin
 	if value(job.Stop) || value(job.Type) != api.JobTypeService {
 		return owner, nil
 	}
-	allocs, err := a.wantedAllocations(ctx, namespace, jobID, groupName)
+	allocs, err := a.census(ctx, key)
 	if err != nil {
 		return owner, err
 	}
-	for _, alloc := range allocs {
-		running := alloc.ClientStatus == api.AllocClientStatusRunning
-		if running || alloc.ClientStatus == api.AllocClientStatusPending {
-			owner.Placed++
-		}
-		if running && value(value(alloc.DeploymentStatus).Healthy) {
-			owner.Ready++
-		}
-	}
-	wanted := value(groupIn(job, groupName).Count)
+	wanted := value(groupIn(job, key.group).Count)
 	owner.Wanted = &wanted
+	owner.Placed = allocs.count(isPlaced)
+	owner.Ready = allocs.count(isHealthy)
 	if owner.Placed < wanted {
 		owner.Unplaced = wanted - owner.Placed
-		owner.Group = groupName
-		owner.Trouble = fmt.Sprintf("%d cannot be scheduled yet, and nomad job status says why", owner.Unplaced)
+		owner.Group = key.group
+	}
+	if owner.Ready < wanted {
+		owner.Trouble = known.of(key, func() string { return a.groupTrouble(ctx, key, allocs, wanted) })
 	}
 	return owner, nil
-}
-
-// wantedAllocations returns those of a task group that the scheduler wants to run.
-func (a *Adapter) wantedAllocations(ctx context.Context, namespace, jobID, groupName string) ([]*api.AllocationListStub, error) {
-	allocs, _, err := a.client.Jobs().Allocations(jobID, false, query(ctx, namespace))
-	return slices.DeleteFunc(allocs, func(alloc *api.AllocationListStub) bool {
-		return alloc.TaskGroup != groupName || alloc.DesiredStatus != api.AllocDesiredStatusRun
-	}), err
 }
 
 // leftNone reports whether a service's allocation that has just been told to stop was the last of its group that ran.
@@ -156,7 +143,7 @@ func (a *Adapter) leftNone(ctx context.Context, alloc *api.Allocation) bool {
 	if jobType(alloc) != api.JobTypeService || !value(alloc.DesiredTransition.Migrate) {
 		return false
 	}
-	siblings, err := a.wantedAllocations(ctx, alloc.Namespace, alloc.JobID, alloc.TaskGroup)
+	siblings, err := a.census(ctx, keyOf(alloc))
 	ranAlready := func(sibling *api.AllocationListStub) bool {
 		return sibling.ClientStatus == api.AllocClientStatusRunning && sibling.CreateIndex < alloc.AllocModifyIndex
 	}

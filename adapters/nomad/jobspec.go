@@ -87,3 +87,20 @@ func csiVolumes(alloc *api.Allocation) (ids []string) {
 func indexSuffix(alloc *api.Allocation) string {
 	return alloc.Name[max(strings.LastIndex(alloc.Name, "["), 0):]
 }
+
+func restartPolicy(group *api.TaskGroup, taskName string) api.RestartPolicy {
+	for _, task := range group.Tasks {
+		if task.Name == taskName && task.RestartPolicy != nil {
+			return *task.RestartPolicy
+		}
+	}
+	return value(group.RestartPolicy)
+}
+
+// maxParallel is how many of a service's allocations may be missing or unjudged before Nomad's drain pauses.
+func maxParallel(group *api.TaskGroup) int {
+	if limit := value(group.Migrate).MaxParallel; limit != nil {
+		return *limit
+	}
+	return 1
+}

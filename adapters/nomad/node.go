@@ -179,8 +179,7 @@ func (s *nodeScope) stateInDrain(rev uint64, drain *api.DrainMetadata, last even
 }
 
 // deadline is in Nomad's terms: zero is none, and a negative one forces.
-func (s *nodeScope) deadline(running *api.DrainStrategy) time.Duration {
-	policy := s.opened.Policy
+func deadline(policy events.Policy, running *api.DrainStrategy) time.Duration {
 	switch {
 	case policy.Force:
 		return -time.Second
@@ -204,7 +203,7 @@ func (s *nodeScope) close(ctx context.Context, intend func(undo string) error) e
 		return nil
 	}
 	options := &api.DrainOptions{
-		DrainSpec: &api.DrainSpec{Deadline: s.deadline(node.DrainStrategy), IgnoreSystemJobs: s.opened.Policy.IgnoreSystem},
+		DrainSpec: &api.DrainSpec{Deadline: deadline(s.opened.Policy, node.DrainStrategy), IgnoreSystemJobs: s.opened.Policy.IgnoreSystem},
 		Meta:      s.meta(node, value(current).Meta),
 	}
 	if err := intend(""); err != nil {

@@ -43,6 +43,7 @@ type observer struct {
 	// known holds the workloads of the drain, by UID, as they were last reported.
 	known  map[string]events.Workload
 	copies copies
+	causes causes
 	// visibleAt is when the token was last found to see every namespace.
 	visibleAt time.Time
 	bootedAt  map[string]time.Time
@@ -60,6 +61,7 @@ func newObserver(a *Adapter, memory fsm.Memory, sink port.Sink) *observer {
 		wake:    pace.NewSignal(),
 		target:  memory.Target,
 		known:   map[string]events.Workload{},
+		causes:  causes{},
 		copies:  copies{adapter: a, live: map[string]bool{}, final: map[string]*events.Copy{}},
 	}
 	for _, workload := range memory.Workloads {

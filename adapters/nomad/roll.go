@@ -41,7 +41,11 @@ func daemonOf(alloc *api.Allocation) events.Daemon {
 		Ready: serves(alloc),
 		Life:  fmt.Sprintf("%.8s/%d", alloc.ID, restarts),
 	}
-	if !daemon.Ready {
+	switch trouble := troubleIn(alloc.TaskStates); {
+	case daemon.Ready:
+	case trouble.found():
+		daemon.Trouble = daemon.Name + " is not running: " + trouble.String()
+	default:
 		daemon.Trouble = daemon.Name + " is not running; nomad job status " + alloc.JobID + " says why"
 	}
 	return daemon
@@ -97,7 +101,8 @@ func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (string, er
 	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	namespace, jobAndGroup, _ := strings.Cut(owner.Name, "/")
-	now, err := a.groupOf(ctx, namespace, strings.TrimSuffix(jobAndGroup, "."+owner.Group), owner.Group)
+	key := groupKey{namespace, strings.TrimSuffix(jobAndGroup, "."+owner.Group), owner.Group}
+	now, err := a.groupOf(ctx, key, causes{})
 	if err != nil {
 		return "", a.explain(err)
 	}
@@ -105,5 +110,5 @@ func (a *Adapter) Shortfall(ctx context.Context, owner events.Owner) (string, er
 	if now.Ready >= wanted {
 		return "", nil
 	}
-	return fmt.Sprintf("%s has %d of %d allocations healthy", owner.Name, now.Ready, wanted), nil
+	return withCause(fmt.Sprintf("%s has %d of %d allocations healthy", owner.Name, now.Ready, wanted), now.Trouble), nil
 }

@@ -80,6 +80,9 @@ func (o *observer) workloadOf(ctx context.Context, alloc *api.Allocation, shot *
 		workload.Grace = max(workload.Grace, before.Grace)
 		workload.Volumes = sortedSet(slices.Concat(workload.Volumes, before.Volumes))
 	}
+	if workload.Phase == events.PhaseRunning && heldByAllowance(alloc, shot.node) {
+		workload.Detail = withCause(workload.Detail, o.whyHeldBack(ctx, alloc))
+	}
 	if !o.opened.Policy.SkipData {
 		workload.Copy, err = o.copies.of(ctx, alloc, shot)
 	}
