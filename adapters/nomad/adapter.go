@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -35,6 +36,7 @@ type Adapter struct {
 	region      string
 	stream      eventStream
 	serverClock serverClock
+	rehearsed   atomic.Pointer[rehearsed]
 }
 
 // New makes no request.

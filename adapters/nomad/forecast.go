@@ -100,6 +100,7 @@ func (o outlook) addBatch(alloc *api.Allocation, w events.Workload) {
 func (o outlook) addCutOff(w events.Workload, when string) {
 	_, harms := fsm.Rehearse(events.Policy{}, []events.Workload{w}, nil, time.Now())
 	for _, harm := range harms {
+		harm.Owner = fsm.OwnerName(w)
 		harm.Message += when
 		o.forecast.Harm = append(o.forecast.Harm, harm)
 		o.forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonJobRunning, Workload: harm.Workload, Subject: harm.Owner, Message: harm.Message})

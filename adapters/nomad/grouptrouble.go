@@ -23,6 +23,8 @@ func keyOf(alloc *api.Allocation) groupKey {
 	return groupKey{alloc.Namespace, alloc.JobID, alloc.TaskGroup}
 }
 
+func (k groupKey) ofJob() groupKey { return groupKey{namespace: k.namespace, job: k.job} }
+
 func (k groupKey) String() string { return k.namespace + "/" + k.job + "." + k.group }
 
 // census is the allocations of a task group that the scheduler wants to run, by name and then the newest first.
@@ -80,7 +82,7 @@ func faultOf(alloc *api.AllocationListStub) string {
 	case alloc.ClientStatus == api.AllocClientStatusUnknown:
 		return "its node is disconnected"
 	case isPlaced(alloc) && judgedUnhealthy(alloc):
-		return "it missed its healthy_deadline, and Nomad does not judge it again"
+		return "Nomad has judged it unhealthy, and does not judge it again"
 	}
 	return ""
 }
@@ -105,16 +107,18 @@ func (c census) starting() string {
 
 // groupTrouble gives the worst reason for which the group has fewer healthy allocations than it wants, or nothing.
 func (a *Adapter) groupTrouble(ctx context.Context, key groupKey, allocs census, wanted int) string {
-	if failure := allocs.failure(); failure != "" {
-		return failure
+	failure := allocs.failure()
+	if allocs.count(isPlaced) >= wanted {
+		return cmp.Or(failure, allocs.starting())
 	}
-	if allocs.count(isPlaced) < wanted {
-		return "a replacement cannot be scheduled yet" + a.whyUnplaced(ctx, key)
+	const unplaced = "a replacement cannot be scheduled yet"
+	if cause := a.whyUnplaced(ctx, key); cause != "" {
+		return unplaced + ": " + cause
 	}
-	return allocs.starting()
+	return cmp.Or(failure, unplaced)
 }
 
-// whyUnplaced returns the end of a sentence. It is empty until the scheduler has tried, and if it cannot be asked.
+// whyUnplaced is nothing until the scheduler has tried, and if it cannot be asked.
 func (a *Adapter) whyUnplaced(ctx context.Context, key groupKey) string {
 	evaluations, _, err := a.client.Jobs().Evaluations(key.job, query(ctx, key.namespace))
 	isBlocked := func(evaluation *api.Evaluation) bool { return evaluation.Status == api.EvalStatusBlocked }
@@ -124,7 +128,7 @@ func (a *Adapter) whyUnplaced(ctx context.Context, key groupKey) string {
 	slices.SortFunc(evaluations, func(a, b *api.Evaluation) int { return cmp.Compare(b.ModifyIndex, a.ModifyIndex) })
 	for _, evaluation := range evaluations {
 		if metric := evaluation.FailedTGAllocs[key.group]; metric != nil {
-			return ": " + placementCause(metric)
+			return placementCause(metric)
 		}
 	}
 	return ""

@@ -17,6 +17,7 @@ type move struct {
 	workload events.Workload
 	// here counts its allocations on the node, leaving those on any closed node, and staying those that run elsewhere.
 	here, leaving, staying int
+	allocs                 census
 	// missing counts those that have no place already.
 	missing int
 	// failure is what would keep the group short of healthy allocations, whatever the room.
@@ -55,6 +56,7 @@ func (a *Adapter) survey(ctx context.Context, m *move, nodeID string, room *room
 	if err != nil {
 		return err
 	}
+	m.allocs = slices.Clone(allocs)
 	leaves := func(alloc *api.AllocationListStub) bool {
 		return isPlaced(alloc) && slices.Contains(room.closed, alloc.NodeID)
 	}
@@ -76,10 +78,39 @@ func (a *Adapter) survey(ctx context.Context, m *move, nodeID string, room *room
 	return err
 }
 
+// addArrivals counts as here what an earlier drain of the roll can only have moved to this node.
+func (a *Adapter) addArrivals(ctx context.Context, moves []*move, from, nodeID string) error {
+	then, neither := a.roomWithout(from), a.roomWithout(from, nodeID)
+	for _, m := range moves {
+		moved := m.allocs.count(func(alloc *api.AllocationListStub) bool { return isPlaced(alloc) && alloc.NodeID == from })
+		if moved == 0 {
+			continue
+		}
+		returned, err := then.shortageOf(ctx, m.key, moved)
+		if err != nil {
+			return err
+		}
+		nowhereElse, err := neither.shortageOf(ctx, m.key, moved+m.here)
+		if err != nil {
+			return err
+		}
+		arrived := max(min(nowhereElse.unplaced-m.here, moved)-returned.unplaced, 0)
+		m.here += arrived
+		m.leaving += arrived
+		m.staying -= arrived
+	}
+	return nil
+}
+
 func (m *move) wanted() int { return value(group(m.alloc).Count) }
 
 // allowance is how many allocations Nomad's drain stops before it needs a replacement.
 func (m *move) allowance() int { return maxParallel(group(m.alloc)) - m.missing }
+
+// firstStep is how many replacements the group has placed by the time that Nomad's drain first pauses.
+func (m *move) firstStep() int {
+	return min(m.leaving-m.here+min(m.here, m.allowance()), m.leaving+m.missing-m.unplaced)
+}
 
 // stalls reports whether the allowance is used up while an allocation is still on the node.
 func (m *move) stalls() bool { return m.here > 0 && m.unplaced > maxParallel(group(m.alloc)) }

@@ -33,6 +33,10 @@ func (a *Adapter) resolveNode(ctx context.Context, target events.Target) (port.R
 	if err != nil {
 		return port.Resolved{}, err
 	}
+	return matchNode(nodes, target)
+}
+
+func matchNode(nodes []*api.NodeListStub, target events.Target) (port.Resolved, error) {
 	matches := filter(nodes, func(node *api.NodeListStub) bool { return node.Name == target.Name })
 	tooShort := false
 	if len(matches) == 0 {

@@ -24,33 +24,75 @@ func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy eve
 	ctx, cancel := pace.Within(ctx, rehearsalTimeout)
 	defer cancel()
 	opened := events.Opened{Target: target.Target, UID: target.UID, Terms: events.Terms{Policy: policy}}
-	return a.explain(a.rehearse(ctx, opened, rehearsal.After, forecast))
+	return a.explain(a.rehearse(ctx, opened, rehearsal, forecast))
 }
 
-func (a *Adapter) rehearse(ctx context.Context, opened events.Opened, after []string, forecast *wire.Forecast) error {
+func (a *Adapter) rehearse(ctx context.Context, opened events.Opened, rehearsal wire.Rehearsal, forecast *wire.Forecast) error {
 	shot, err := a.scope(opened).read(ctx, recalled{})
 	if err != nil || shot.node == nil {
 		return err
 	}
 	forecastReturn(a.returnOf(ctx, shot.node, shot.allocs), forecast)
-	room := a.roomWithout(append(slices.Clone(after), shot.node.ID)...)
-	moves, err := a.movesOff(ctx, &shot, after, room)
+	earlier, err := a.nodeIDs(ctx, rehearsal.After)
 	if err != nil {
 		return err
 	}
+	room := a.roomWithout(append(slices.Clone(earlier), shot.node.ID)...)
+	moves, err := a.movesOff(ctx, &shot, earlier, room)
+	if err != nil {
+		return err
+	}
+	if reopened := a.reopenedBefore(rehearsed{rehearsal.ID, shot.node.ID}, room.closed); reopened != "" {
+		if err := a.addArrivals(ctx, moves, reopened, shot.node.ID); err != nil {
+			return err
+		}
+	}
 	o := outlook{opened.Policy, deadline(opened.Policy, shot.node.DrainStrategy), forecast}
 	for _, m := range moves {
-		if m.here == 0 {
-			continue // it only takes up room
-		}
-		o.addLostData(m)
-		o.addWait(m)
-		o.addOutage(m)
+		o.addLostData(m) // first, as a drain's own refusal goes by each job alone
 	}
-	if joint := room.jointShortage(ctx, moves); joint.unplaced > 0 {
-		o.addJointShortage(joint)
+	joint := room.share(ctx, moves)
+	for _, m := range moves {
+		if m.here > 0 { // any other only takes up room
+			o.addWait(m)
+			o.addOutage(m)
+		}
+	}
+	if joint.unplaced > 0 {
+		o.addJointShortage(joint, moves)
 	}
 	return nil
+}
+
+// rehearsed is the node that a command last asked about.
+type rehearsed struct{ id, node string }
+
+// reopenedBefore returns the node that the roll would have drained and reopened just before this one, if any.
+func (a *Adapter) reopenedBefore(now rehearsed, closed []string) string {
+	last := value(a.rehearsed.Swap(&now))
+	if last.id != now.id || slices.Contains(closed, last.node) {
+		return ""
+	}
+	return last.node
+}
+
+// nodeIDs resolves the names that a command gave.
+func (a *Adapter) nodeIDs(ctx context.Context, names []string) (ids []string, _ error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	nodes, _, err := a.client.Nodes().List(query(ctx, ""))
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		node, err := matchNode(nodes, events.Target{Kind: events.KindNomadNode, Name: name})
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, node.UID)
+	}
+	return ids, nil
 }
 
 // outlook adds findings to the forecast of a drain on these terms.
@@ -71,8 +113,9 @@ func (o outlook) add(severity wire.Severity, m *move, message string) {
 
 // addLostData adds a refusal that comes only once earlier nodes are closed.
 func (o outlook) addLostData(m *move) {
+	losesData := m.here > 0 && m.unplaced > 0 && migratesData(m.alloc)
 	refusedAlready := slices.ContainsFunc(o.forecast.With(wire.Refuses), func(f wire.Finding) bool { return f.Workload == label(m.workload) })
-	if m.unplaced > 0 && !o.policy.SkipData && migratesData(m.alloc) && !refusedAlready {
+	if losesData && !o.policy.SkipData && !refusedAlready {
 		refuseLostData(m.workload, m.cause, o.forecast)
 	}
 }
@@ -107,13 +150,17 @@ func (o outlook) mayWaitForRoom(m *move) bool {
 	return o.policy.WaitReplacements || m.here > maxParallel(group(m.alloc))
 }
 
-func (o outlook) addJointShortage(joint shortage) {
+func (o outlook) addJointShortage(joint shortage, moves []*move) {
 	severity := wire.Warns
 	if o.policy.WaitReplacements && !o.policy.Reopens {
 		severity = wire.Blocks
 	}
-	o.forecast.Add(severity, events.Blocker{Reason: events.ReasonReplacementNotReady,
-		Message: "the replacements of each job have a place, but not all of them together: " + joint.cause})
+	message := "the replacements of each job have a place, but not all of them together: " + joint.cause
+	hasDisk := func(m *move) bool { return m.here > 0 && migratesData(m.alloc) }
+	if !o.policy.SkipData && slices.ContainsFunc(moves, hasDisk) {
+		message += "; the drain fails if one with an ephemeral disk to migrate gets none"
+	}
+	o.forecast.Add(severity, events.Blocker{Reason: events.ReasonReplacementNotReady, Message: message})
 }
 
 func (o outlook) addOutage(m *move) {

@@ -2,10 +2,8 @@ package nomad
 
 import (
 	"context"
-	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 )
@@ -63,9 +61,11 @@ func (p jobPlan) shortageOf(group string) shortage {
 	return shortage{unplaced: metric.CoalescedFailures + 1, cause: placementCause(metric)}
 }
 
+func (r *room) jobOf(key groupKey) *api.Job { return r.plans[key.ofJob()].job }
+
 // planOf has no job if that is gone or stopped.
 func (r *room) planOf(ctx context.Context, key groupKey) (plan jobPlan, err error) {
-	key.group = ""
+	key = key.ofJob()
 	if plan, known := r.plans[key]; known {
 		return plan, nil
 	}
@@ -119,57 +119,6 @@ func updatedAtOnce(group api.TaskGroup) *api.TaskGroup {
 		group.Update = &update
 	}
 	return &group
-}
-
-// jointShortage finds what each job's own dry run misses: that they need the same room. It plans one job with
-// all the groups, and leaves out rules that it cannot carry over, so it errs towards room.
-func (r *room) jointShortage(ctx context.Context, moves []*move) shortage {
-	joint := api.Job{ID: new("allclear-check"), Type: new(api.JobTypeService)}
-	var jobs []*api.Job
-	for i, m := range moves {
-		job := r.plans[groupKey{namespace: m.key.namespace, job: m.key.job}].job
-		if job == nil || m.shortage != (shortage{}) {
-			continue
-		}
-		if !slices.Contains(jobs, job) {
-			jobs = append(jobs, job)
-		}
-		joint.Namespace = job.Namespace
-		joint.Priority = new(max(value(joint.Priority), value(job.Priority)))
-		joint.Datacenters = sortedSet(slices.Concat(joint.Datacenters, job.Datacenters))
-		if job.NodePool != nil {
-			joint.NodePool = new(api.NodePoolAll)
-		}
-		joint.AddTaskGroup(demandOf(job, m, fmt.Sprint("group-", i)))
-	}
-	if len(jobs) < 2 {
-		return shortage{}
-	}
-	plan := r.dryRun(ctx, joint)
-	for _, group := range joint.TaskGroups {
-		if short := plan.shortageOf(*group.Name); short.unplaced > 0 {
-			return short
-		}
-	}
-	return shortage{}
-}
-
-// demandOf returns a group that needs the same resources as the allocations that move, and runs nothing.
-func demandOf(job *api.Job, m *move, name string) *api.TaskGroup {
-	original := groupIn(job, m.key.group)
-	demand := api.NewTaskGroup(name, m.leaving)
-	demand.Networks = original.Networks
-	demand.EphemeralDisk = original.EphemeralDisk
-	demand.Constraints = slices.DeleteFunc(slices.Concat(job.Constraints, original.Constraints), func(c *api.Constraint) bool {
-		return strings.HasPrefix(c.Operand, "distinct_")
-	})
-	for _, task := range original.Tasks {
-		demand.AddTask(&api.Task{
-			Name: task.Name, Driver: task.Driver, Lifecycle: task.Lifecycle,
-			Constraints: task.Constraints, Resources: task.Resources, LogConfig: task.LogConfig,
-		})
-	}
-	return demand
 }
 
 func (r *room) hasNodeFor(job *api.Job) bool {

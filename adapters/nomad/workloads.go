@@ -58,6 +58,9 @@ func (o *observer) describeListed(ctx context.Context, shot *snapshot, logged []
 			continue
 		}
 
+		if before.Phase == events.PhaseRunning && wasCutOff(alloc) {
+			observations = append(observations, port.Workload(asStopping(workload)))
+		}
 		observation := port.Workload(workload)
 		justStopped := known && before.Phase != events.PhaseStopped && workload.Phase == events.PhaseStopped
 		if justStopped && o.watching {
@@ -71,6 +74,18 @@ func (o *observer) describeListed(ctx context.Context, shot *snapshot, logged []
 		}
 	}
 	return observations, nil
+}
+
+// wasCutOff reports whether batch work has ended because it was told to.
+func wasCutOff(alloc *api.Allocation) bool {
+	return batch(alloc) && ended(alloc) && alloc.DesiredStatus != api.AllocDesiredStatusRun
+}
+
+// asStopping is the step that two reads can miss. Without it, the work would seem to have finished.
+func asStopping(workload events.Workload) events.Workload {
+	workload.Phase = events.PhaseStopping
+	workload.Exit = events.Exit{}
+	return workload
 }
 
 // workloadOf is describe, with what earlier reads and the replacement's record add.
