@@ -4,6 +4,7 @@
 #   nomad acl token create -name allclear -policy allclear
 
 # Nomad silently leaves unreadable namespaces out of a node's allocations, so this must cover them all.
+# Optional: add "submit-job", and `allclear check` asks the scheduler whether replacements have room.
 namespace "*" {
   capabilities = ["read-job"]
 }

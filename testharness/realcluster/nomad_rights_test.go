@@ -37,6 +37,7 @@ func TestNomadACLs(t *testing.T) {
 		n.run(t, "the shipped policy", func(t *testing.T) {
 			api, db := n.startJob(t, "api", slow, inNamespace(namespace)), n.startJob(t, "db", movable, withMigratingDisk)
 			a := newAllclear(t, n.token(t, "shipped", shipped))
+			mentions(t, a.run(t, 0, "check", nomadTarget, "--wait-replacements").stdout.String(), "unknown", "submit-job")
 
 			d := a.drain(t, nomadTarget)
 			d.reports(t, api.uid, "stopping")

@@ -158,15 +158,11 @@ func (c *Cluster) serveJob(request *http.Request, id, part string) any {
 	case part == "allocations":
 		return stubs(c.records(func(a *alloc) bool { return a.JobID == id }))
 	case part == "evaluations":
-		if j != nil && j.Stop && len(c.active(j)) > 0 {
-			return json.RawMessage(`[{"Status":"pending"}]`)
-		}
-		return json.RawMessage("[]")
+		return c.evaluations(j)
+	case part == "plan":
+		return c.plan(request, j)
 	case j == nil:
 		return notFound
-	case part == "plan" && c.Full:
-		return json.RawMessage(`{"FailedTGAllocs":{"group":{}}}`)
-	case part == "plan":
 	case part == "revert":
 		c.Report(request.Context(), model.Change{Kind: "restore"})
 		c.setStopped(j, false)

@@ -6,6 +6,7 @@ import "time"
 func (c *Cluster) syncAlloc(a *alloc) {
 	p := a.process
 	app := a.Job.app
+	traits := a.Job.traits
 	if a.claimed && !a.reportedAt.IsZero() && time.Since(a.reportedAt) >= app.DetachIn {
 		a.claimed = false
 	}
@@ -20,6 +21,10 @@ func (c *Cluster) syncAlloc(a *alloc) {
 			end.ExitCode = 137
 		}
 		c.reportDead(a, "complete", taskEvent{Type: "Killing"}, end)
+	case traits.RunsFor > 0 && time.Since(a.madeAt) >= traits.RunsFor:
+		c.finish(a)
+	case traits.Broken:
+		c.failToStart(a)
 	case !p.Alive() && !c.awaitsDisk(a):
 		p.Start()
 		a.ClientStatus = "running"
@@ -28,6 +33,25 @@ func (c *Cluster) syncAlloc(a *alloc) {
 		c.allocChanged(a)
 	case p.Alive() && !a.DeploymentStatus.Healthy && time.Since(p.StartedAt) >= app.ReadyIn:
 		a.DeploymentStatus.Healthy = true
+		c.allocChanged(a)
+	}
+}
+
+// finish ends batch work that nobody has asked to stop.
+func (c *Cluster) finish(a *alloc) {
+	a.finished = true
+	if a.Job.traits.Broken {
+		c.reportDead(a, "failed", taskEvent{Type: "Not Restarting"})
+		return
+	}
+	a.process.EndedAt = time.Now()
+	c.reportDead(a, "complete", taskEvent{Type: "Terminated"})
+}
+
+func (c *Cluster) failToStart(a *alloc) {
+	if a.TaskStates == nil {
+		failure := taskEvent{Type: "Driver Failure", Time: time.Now().UnixNano(), Message: "no such image"}
+		a.TaskStates = map[string]*taskState{"main": {State: "pending", Events: []taskEvent{failure}}}
 		c.allocChanged(a)
 	}
 }

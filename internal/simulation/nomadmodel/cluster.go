@@ -25,6 +25,8 @@ type Cluster struct {
 	nodes  []*node
 	jobs   []*job
 	allocs []*alloc
+	// spareSlots, if set, is how many allocations Spare holds.
+	spareSlots *int
 	// events are for the event stream. wake closes at each change.
 	events []event
 	wake   chan struct{}
@@ -67,15 +69,18 @@ type job struct {
 	Datacenters                       []string
 	TaskGroups                        []group
 
-	app *model.App
+	app    *model.App
+	traits Traits
 }
 
 type group struct {
 	Name          string
 	Count         int
 	Tasks         []task
-	Volumes       map[string]volumeRequest `json:",omitempty"`
-	EphemeralDisk struct{ Migrate bool }   `json:",omitzero"`
+	Volumes       map[string]volumeRequest  `json:",omitempty"`
+	Migrate       struct{ MaxParallel int } `json:",omitzero"`
+	RestartPolicy struct{ Mode string }     `json:",omitzero"`
+	EphemeralDisk struct{ Migrate bool }    `json:",omitzero"`
 }
 
 type task struct {
@@ -93,7 +98,7 @@ type alloc struct {
 	DesiredTransition                                       struct{ Migrate bool } `json:",omitzero"`
 	DeploymentStatus                                        struct{ Healthy bool } `json:",omitzero"`
 	TaskStates                                              map[string]*taskState
-	ModifyIndex                                             uint64
+	CreateIndex, ModifyIndex, AllocModifyIndex              uint64
 	ModifyTime                                              int64
 	Job                                                     *job
 
@@ -102,7 +107,9 @@ type alloc struct {
 	madeAt   time.Time
 	// collected is set once its record has gone, and copying while its disk is being read by its replacement.
 	collected, claimed, copying bool
-	reportedAt                  time.Time
+	// finished is set once batch work has ended by itself.
+	finished   bool
+	reportedAt time.Time
 }
 
 type taskState struct {

@@ -11,14 +11,21 @@ import (
 const migrated = "alloc is being migrated"
 
 // Deploy registers a job.
-func (c *Cluster) Deploy(app model.App) {
+func (c *Cluster) Deploy(app model.App) { c.DeployWith(app, Traits{}) }
+
+// DeployWith registers a job that has traits.
+func (c *Cluster) DeployWith(app model.App, traits Traits) {
 	defer c.Locked()()
 	g := group{Name: "group", Count: app.Replicas, Tasks: []task{{"main", app.Grace}}}
 	g.EphemeralDisk.Migrate = app.CopyIn > 0
+	g.Migrate.MaxParallel = traits.MaxParallel
+	if traits.Broken && traits.RunsFor == 0 {
+		g.RestartPolicy.Mode = "delay"
+	}
 	if app.DetachIn > 0 {
 		g.Volumes = map[string]volumeRequest{"data": {"csi", app.Name}}
 	}
-	j := &job{ID: app.Name, Datacenters: []string{"dc1"}, TaskGroups: []group{g}, app: &app,
+	j := &job{ID: app.Name, Datacenters: []string{"dc1"}, TaskGroups: []group{g}, app: &app, traits: traits,
 		Type: map[model.Kind]string{model.Service: "service", model.Daemon: "system", model.Single: "batch"}[app.Kind]}
 	c.jobChanged(j)
 	j.CreateIndex = j.ModifyIndex
@@ -51,12 +58,9 @@ func (c *Cluster) schedule(j *job) {
 
 // place returns nil if there is no room.
 func (c *Cluster) place(j *job) *alloc {
-	n := c.nodes[0]
-	if n.SchedulingEligibility != "eligible" || n.Status != "ready" || slices.ContainsFunc(c.active(j), func(a *alloc) bool { return a.NodeID == n.ID }) {
-		n = c.nodes[1]
-		if c.Full || j.app.Kind == model.Daemon {
-			return nil
-		}
+	n := c.nodeFor(j)
+	if n == nil {
+		return nil
 	}
 	p := c.NewProcess(j.app)
 	p.Node = n.ID
@@ -66,6 +70,7 @@ func (c *Cluster) place(j *job) *alloc {
 	}
 	c.allocs = append(c.allocs, a)
 	c.allocChanged(a)
+	a.CreateIndex = a.ModifyIndex
 	return a
 }
 
@@ -76,6 +81,7 @@ func (c *Cluster) stop(a *alloc, why string) {
 	a.DesiredStatus = "stop"
 	a.DesiredDescription = why
 	c.allocChanged(a)
+	a.AllocModifyIndex = a.ModifyIndex
 }
 
 // syncNode calls a silent node down, and writes its allocations off.
@@ -113,12 +119,11 @@ func (c *Cluster) syncDrain(n *node) {
 	var system []*alloc
 	waiting := false
 	for _, a := range c.allocs {
-		starting := func(peer *alloc) bool { return peer.NodeID != n.ID && !peer.DeploymentStatus.Healthy }
 		switch kind := a.Job.app.Kind; {
-		case a.NodeID != n.ID || !a.wanted():
+		case a.NodeID != n.ID || !a.wanted() || a.finished:
 		case kind == model.Daemon:
 			system = append(system, a)
-		case forced || kind == model.Service && !slices.ContainsFunc(c.active(a.Job), starting):
+		case forced || kind == model.Service && c.mayMigrate(a):
 			c.migrate(a)
 		default:
 			waiting = true
