@@ -90,22 +90,6 @@ func TestNomadCauses(t *testing.T) {
 			d.explains(t, "Running", "waits for a template: Missing: nomad.var")
 		})
 
-		n.run(t, "groups of two stall", func(t *testing.T) {
-			n.startHealthy(t, "pair", 2)
-			a := newAllclear(t)
-			a.forecast(t, exitOpen, nomadTarget, "--no-deadline").finds(t, "blocks", "ReplacementNotReady", "max_parallel of 1", "constraint")
-			a.forecast(t, 0, nomadTarget).finds(t, "warns", "ReplacementNotReady", "until Nomad's deadline")
-
-			// These are short already. Nomad's drainer may outrun its scheduler, and take a second of a whole group.
-			n.register(t, "lone", copies(2), onePerNode)
-			n.register(t, "fussy", copies(2), movable, onePerNode, lacksVariableOn(node2))
-			n.awaitAllocs(t, "lone", node1, 1)
-			n.awaitAllocs(t, "fussy", node1, 1)
-			d := a.drain(t, nomadTarget, "--no-deadline")
-			d.explains(t, "Running", "ruled out by the constraint ${node.unique.id} = "+nodeID1)
-			d.explains(t, "Running", "is not healthy: its task main waits for a template")
-		})
-
 		n.run(t, "replacements lack room, or fail", func(t *testing.T) {
 			n.register(t, "resident", onSecondNode, cpu(8000))
 			n.awaitAllocs(t, "resident", node2, 1)
@@ -127,6 +111,23 @@ func TestNomadCauses(t *testing.T) {
 			both := []string{"check", nomadTarget, "nomad-node/" + node2, "--wait-replacements"}
 			mentions(t, a.run(t, exitOpen, both...).stdout.String(), "no other node")
 			a.run(t, 0, append(both, "--restore")...)
+		})
+
+		// This one comes last, as its jobs are left running.
+		t.Run("groups of two stall", func(t *testing.T) {
+			n.startHealthy(t, "pair", 2)
+			a := newAllclear(t)
+			a.forecast(t, exitOpen, nomadTarget, "--no-deadline").finds(t, "blocks", "ReplacementNotReady", "max_parallel of 1", "constraint")
+			a.forecast(t, 0, nomadTarget).finds(t, "warns", "ReplacementNotReady", "until Nomad's deadline")
+
+			// These are short already. Nomad's drainer may outrun its scheduler, and take a second of a whole group.
+			n.register(t, "lone", copies(2), onePerNode)
+			n.register(t, "fussy", copies(2), movable, onePerNode, lacksVariableOn(node2))
+			n.awaitAllocs(t, "lone", node1, 1)
+			n.awaitAllocs(t, "fussy", node1, 1)
+			d := a.drain(t, nomadTarget, "--no-deadline")
+			d.explains(t, "Running", "ruled out by the constraint ${node.unique.id} = "+nodeID1)
+			d.explains(t, "Running", "is not healthy: its task main waits for a template")
 		})
 	})
 }
