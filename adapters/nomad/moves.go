@@ -80,7 +80,8 @@ func (a *Adapter) survey(ctx context.Context, m *move, nodeID string, room *room
 
 // addArrivals counts as here what an earlier drain of the roll can only have moved to this node.
 func (a *Adapter) addArrivals(ctx context.Context, moves []*move, from, nodeID string) error {
-	then, neither := a.roomWithout(from), a.roomWithout(from, nodeID)
+	then := a.roomWithout(from)
+	neither := a.roomWithout(from, nodeID)
 	for _, m := range moves {
 		moved := m.allocs.count(func(alloc *api.AllocationListStub) bool { return isPlaced(alloc) && alloc.NodeID == from })
 		if moved == 0 {
