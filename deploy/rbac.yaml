@@ -47,6 +47,11 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # Optional: check says whether a node limits the volumes that it attaches.
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get]
+  # Optional: kubectl describe shows the drain on the node, and on the pods that it replaces, waits for or hurts.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -61,6 +66,32 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  # Optional: start no replacement that cannot help.
+  - apiGroups: [""]
+    resources: [services, resourcequotas]
+    verbs: [list]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
+---
+# For a team that runs allclear check -n NAMESPACE. Bind it there with a RoleBinding. The role view covers it too.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: allclear-check
+rules:
+  - apiGroups: [""]
+    resources: [pods, services, resourcequotas, persistentvolumeclaims]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
 ---
 # Add this to drain Deployments, StatefulSets and ReplicationControllers. A RoleBinding confines it to a namespace.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -48,7 +48,7 @@ func (d *Drain) absenceBlockers(read *events.Check) []blocker {
 		return d.machineUnreachable()
 	case read.Heard == "":
 		return d.unrecordedWorkMayRun("its client, which has to end them, no longer answers")
-	case time.Duration(back.Ago) < waitAfter(back):
+	case time.Duration(back.Ago) < WaitAfter(back):
 		return d.unrecordedWorkMayRun(explainWait(back))
 	}
 	return nil
@@ -67,9 +67,9 @@ func (a absence) waitedOut(back *events.Return) time.Time {
 	return back.At
 }
 
-// waitAfter allows the client's limit twice, since a sidecar's stop follows its main task's, and a
-// shutdown_delay comes before both. The job that would tell is gone.
-func waitAfter(back *events.Return) time.Duration {
+// WaitAfter is how long a drain waits from a machine's return. It allows the client's limit twice, since a sidecar's
+// stop follows its main task's, and a shutdown_delay comes before both. The job that would tell is gone.
+func WaitAfter(back *events.Return) time.Duration {
 	if back.KillTimeout <= 0 {
 		return blindWait
 	}
@@ -77,7 +77,7 @@ func waitAfter(back *events.Return) time.Duration {
 }
 
 func explainWait(back *events.Return) string {
-	until := "they get until " + back.At.Add(waitAfter(back)).Format(time.RFC3339)
+	until := "they get until " + back.At.Add(WaitAfter(back)).Format(time.RFC3339)
 	if back.KillTimeout <= 0 {
 		return until + ", because reading its max_kill_timeout needs a route to its client and the right to read agent"
 	}

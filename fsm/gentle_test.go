@@ -2,6 +2,7 @@ package fsm_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -70,16 +71,55 @@ func TestWavesWaitForProofAndReplacementsForNothing(t *testing.T) {
 	replicas := func(uid string, elsewhere bool) events.Event {
 		return port.Replicas(events.Replicas{UID: uid, Owner: "web", Serving: true, Surge: 1, Elsewhere: elsewhere})
 	}
-	d := open(t, fsm.Rules, events.Policy{Act: true, Gentle: true, ExcludeFromBalancers: true})
+	d := open(t, fsm.Rules, events.Policy{Act: true, Gentle: true})
 	d.see(port.Workload(pod("db", events.PhaseRunning, 0, 0)), port.Workload(pod("dns", events.PhaseRunning, 0, 1000)), web("web-1", ""), web("web-2", ""))
 	d.wants("stop db")
 	d.see(replicas("web-1", false), replicas("web-2", false)).wants("detach web-1, stop db")
 	d.see(web("web-1", "id"), port.Workload(pod("db", events.PhaseVanished, 0, 0))).wants("")
 	d.see(port.Workload(pod("db", events.PhaseStopped, 0, 0))).wants("stop dns")
 	d.see(port.Workload(pod("dns", events.PhaseStopped, 0, 1000)), replicas("web-1", true), replicas("web-2", true)).wants("")
-	d.after(time.Minute).wants("exclude")
-	d.see(port.Target(events.TargetState{Closed: true, Excluded: true})).wants("stop web-1, stop web-2")
+	d.after(time.Minute).wants("stop web-1, stop web-2")
 	if d.log[0].Format != events.NewestFormat || open(t, fsm.Rules, events.Policy{Act: true}).log[0].Format != events.Format {
 		t.Fatal("only a gentle drain needs the newest format")
+	}
+}
+
+func TestLoadBalancersGetTheirTimeBeforeAnyEviction(t *testing.T) {
+	policy := events.Policy{Act: true, Gentle: true, ExcludeFromBalancers: true, BalancerDelay: events.Duration(time.Minute)}
+	excluded := port.Target(events.TargetState{Closed: true, Excluded: true})
+	web := events.Workload{UID: "web", Name: "web", Host: "n", Rev: 1, Phase: events.PhaseRunning, Controller: events.Controller{Kind: "ReplicaSet"}}
+	alone := events.Replicas{UID: "web", Owner: "web", Serving: true, Surge: 1}
+	replaced := alone
+	replaced.Elsewhere = true
+
+	d := open(t, fsm.Rules, policy).see(pod(1, events.PhaseRunning, ""), port.Workload(web), port.Replicas(alone))
+	d.wants("detach web")
+	d.see(port.Replicas(replaced)).after(5 * time.Second).wants("exclude")
+	d.see(excluded).after(59 * time.Second).wants("")
+	d.after(time.Second).wants("stop u, stop web")
+
+	empty := open(t, fsm.Rules, policy).see(excluded).hears(events.SignList)
+	if blockers := empty.drain.Blockers(); len(blockers) != 1 || !strings.Contains(blockers[0].Message, "1m0s") {
+		t.Fatalf("an empty node is held by %+v", blockers)
+	}
+}
+
+func TestJobsThatKeepLandingAreNamed(t *testing.T) {
+	d := open(t, fsm.Rules, events.Policy{Act: true, Gentle: true})
+	for _, name := range []string{"first", "second"} {
+		d.see(port.Workload(events.Workload{UID: name, Name: name, Owner: "Job " + name, Host: "n", Rev: 1, Phase: events.PhaseRunning, Batch: true}))
+	}
+	if !slices.Contains(d.drain.Causes(), fsm.Cause{Reason: events.ReasonReturning, Subject: "Job second"}) {
+		t.Fatalf("the blockers are %+v", d.drain.Blockers())
+	}
+}
+
+func TestAHealthyNodeIsNotUnreachableBeforeItsHeartbeatIsDue(t *testing.T) {
+	d := open(t, fsm.Rules, events.Policy{}).read("", events.Check{Unasked: true, Gates: &events.Gates{}})
+	if reason := d.drain.Blockers()[0].Reason; reason != events.ReasonFinalCheck {
+		t.Fatalf("at first it is held as %s", reason)
+	}
+	if reason := d.after(time.Minute).drain.Blockers()[0].Reason; reason != events.ReasonNodeUnreachable {
+		t.Fatalf("later it is held as %s", reason)
 	}
 }

@@ -20,7 +20,7 @@ var Guides = map[events.Reason]Guide{
 	events.ReasonNodeUnreachable:     {"The machine is silent, so nobody knows what runs on it.", "Bring it back. If you know that it is off, run allclear attest."},
 	events.ReasonUnverified:          {"The workload's record is gone, but nothing shows that its process is.", "Give allclear the right to read the kubelet's list. Or look on the machine, and run allclear attest."},
 	events.ReasonVolumeAttached:      {"A volume is still attached to the machine.", "Look at its CSI driver. allclear drain --replace --wait-volumes=false does not wait for it."},
-	events.ReasonReplacementNotReady: {"The replacement is not ready elsewhere.", "Make room for it, or mend what keeps it from starting."},
+	events.ReasonReplacementNotReady: {"The replacement is not ready elsewhere.", "Make room for it, or mend what keeps it from starting. A gentle drain lets the old pod go if you annotate it allclear.io/drain=evict."},
 	events.ReasonJobRunning:          {"A gentle drain lets a Job finish.", "Wait, or annotate the pod allclear.io/drain=evict to cut it off."},
 	events.ReasonDoNotDisrupt:        {"The pod is marked as one to wait for.", "Wait, remove the mark, or annotate the pod allclear.io/drain=evict."},
 	events.ReasonDrainOrder:          {"The pod goes in a later wave.", "Free what holds the pods before it."},

@@ -242,7 +242,7 @@ func (a *Adapter) requireNodeCheck(ctx context.Context, rules pods.Rules, node s
 	return err
 }
 
-// DryRun implements port.DryRunner.
+// DryRun implements port.Glancer.
 func (a *Adapter) DryRun(ctx context.Context, target port.Resolved, policy events.Policy, forecast *wire.Forecast) error {
 	kind, err := a.targetOf(target, policy)
 	if err != nil || !kind.Evicts() {

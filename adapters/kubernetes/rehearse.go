@@ -49,7 +49,7 @@ func (a *Adapter) stageFor(ctx context.Context, id string) (*stage, error) {
 	return s, nil
 }
 
-// Rehearse implements port.Rehearser.
+// Rehearse implements port.Forecaster.
 func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy events.Policy, place wire.Rehearsal, forecast *wire.Forecast) error {
 	if nodeOf(target.Target) == "" || !policy.Act {
 		return nil

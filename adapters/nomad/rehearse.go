@@ -178,20 +178,11 @@ func (o outlook) addOutage(m *move) {
 	}
 }
 
-// The drain's wait after a client's return, which fsm/absence.go decides.
-const (
-	returnLag       = 10 * time.Second
-	blindReturnWait = 5 * time.Minute
-)
-
 func forecastReturn(back *events.Return, forecast *wire.Forecast) {
 	if back == nil || back.At.IsZero() {
 		return
 	}
-	wait := blindReturnWait
-	if back.KillTimeout > 0 {
-		wait = returnLag + 2*time.Duration(back.KillTimeout)
-	}
+	wait := fsm.WaitAfter(back)
 	left := wait - time.Duration(back.Ago)
 	if left <= 0 {
 		return

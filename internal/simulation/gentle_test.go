@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -91,5 +92,70 @@ func (s scene) intends(kind events.ActionKind) bool {
 	defer s.oracle.lock()()
 	return len(s.oracle.drains) > 0 && slices.ContainsFunc(s.oracle.drains[0].Log, func(e events.Event) bool {
 		return e.Action != nil && e.Action.Kind == kind
+	})
+}
+
+func TestAChangeDuringAReplacementNeitherStrandsNorHangs(t *testing.T) {
+	pair := model.App{Name: "web", Replicas: 2, Crowded: true, Grace: time.Second, ReadyIn: 5 * time.Second}
+	guarded := web
+	guarded.MinAvailable = 1
+	for name, c := range map[string]struct {
+		app    model.App
+		change func(scene)
+	}{
+		"the Deployment is deleted, and its budget stays": {guarded, func(s scene) { s.kube.DeleteDeployment("web") }},
+		"it is scaled to zero under its budget":           {guarded, func(s scene) { s.kube.Scale("web", 0) }},
+		"the pod is marked for eviction":                  {web, func(s scene) { s.kube.MarkForEviction("web") }},
+		"two replicas are scaled to one": {pair, func(s scene) {
+			s.kube.Scale("web", 1)
+			time.Sleep(time.Second)
+			s.cluster.SetFull(false)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, events.Kubernetes, c.app, func(s scene) {
+				run := s.stalled(0)
+				c.change(s)
+				s.ends(run, events.Complete, events.Confirmed)
+				s.detached(0)
+			})
+		})
+	}
+}
+
+func TestNoReplacementIsStartedThatCannotHelp(t *testing.T) {
+	exposed := web
+	exposed.Exposed = true
+	for why, c := range map[string]struct {
+		app  model.App
+		room int
+	}{"pod-template-hash": {exposed, 9}, "ResourceQuota": {web, 0}} {
+		t.Run(why, func(t *testing.T) {
+			play(t, events.Kubernetes, c.app, func(s scene) {
+				s.kube.SetQuota(c.room)
+				run := s.start(gentleCommand)
+				s.ends(run, events.Complete, events.Confirmed)
+				if harm := run.verdict.Harm; s.intends(events.ActionDetach) || len(harm) != 1 || !strings.Contains(harm[0].Message, why) {
+					t.Fatalf("it was detached, or the harm is %+v", harm)
+				}
+			})
+		})
+	}
+}
+
+func TestAPodOfAnEarlierReleaseGoesWithItsDeployment(t *testing.T) {
+	guarded := web
+	guarded.MinAvailable = 1
+	play(t, events.Kubernetes, guarded, func(s scene) {
+		s.cluster.SetFull(true)
+		s.kube.DetachBy("an-earlier-release")
+		s.kube.DeleteDeployment("web")
+		s.must(s.restore())
+		time.Sleep(5 * time.Second)
+		for id, p := range s.cluster.Truth().Processes {
+			if p.Alive() {
+				t.Fatalf("%s runs on", id)
+			}
+		}
 	})
 }

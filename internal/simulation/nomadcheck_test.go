@@ -1,21 +1,15 @@
 package simulation
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/hashicorp/nomad/api"
-
-	"github.com/allclear-io/allclear/adapters/nomad"
 	"github.com/allclear-io/allclear/events"
-	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/simulation/model"
 	"github.com/allclear-io/allclear/internal/simulation/nomadmodel"
@@ -27,42 +21,11 @@ const (
 	nomadForEver  = 20 * time.Second
 )
 
-// rehearsingNomad is the adapter with its own rehearsal, and no other extra.
-type rehearsingNomad struct {
-	port.Cluster
-	adapter *nomad.Adapter
-}
-
-func (c rehearsingNomad) Rehearse(ctx context.Context, target port.Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error {
-	return c.adapter.Rehearse(ctx, target, policy, rehearsal, forecast)
-}
-
 // nomadCommand is the targets and flags that check and drain are both given.
 type nomadCommand struct {
 	policy  events.Policy
 	nodes   []string
 	restore bool
-}
-
-// nomadOutcome has no harm if it is blocked, since such a drain has yet to do all of it.
-type nomadOutcome struct {
-	blocked bool
-	harm    []string
-}
-
-func (o nomadOutcome) String() string {
-	if o.blocked {
-		return "blocked"
-	}
-	return fmt.Sprint("passes with the harm ", slices.Compact(slices.Sorted(slices.Values(o.harm))))
-}
-
-func (o *nomadOutcome) add(harms []events.Harm) {
-	for _, harm := range harms {
-		if harm.Kind != events.HarmKilled {
-			o.harm = append(o.harm, string(harm.Kind)+" of "+harm.Owner)
-		}
-	}
 }
 
 // requestAt follows roll.Roll.RequestFor.
@@ -75,13 +38,8 @@ func (c nomadCommand) requestAt(i int) wire.Request {
 	return request
 }
 
-func (c nomadCommand) check(t *testing.T, w *World) (outcome nomadOutcome, findings []wire.Finding) {
+func (c nomadCommand) check(t *testing.T, w *World) (found outcome, findings []wire.Finding) {
 	p := w.spawn("check", host{}, true)
-	adapter, err := nomad.New(&api.Config{Address: address, HttpClient: &http.Client{Transport: p}})
-	scene{w, t}.must(err)
-	p.engine.Adapter = func(events.Orchestrator) (port.Cluster, error) {
-		return rehearsingNomad{port.WithoutExtras(adapter), adapter}, nil
-	}
 	for i := range c.nodes {
 		request := c.requestAt(i)
 		request.Rehearsal = &wire.Rehearsal{ID: "check"}
@@ -90,28 +48,28 @@ func (c nomadCommand) check(t *testing.T, w *World) (outcome nomadOutcome, findi
 		}
 		forecast, err := p.engine.Predict(p.ctx, request)
 		scene{w, t}.must(err)
-		outcome.blocked = outcome.blocked || forecast.WouldBlock()
-		outcome.add(forecast.Harm)
+		found.blocked = found.blocked || forecast.WouldBlock()
+		found.add(forecast.Harm)
 		findings = append(findings, forecast.Findings...)
 	}
-	return outcome, findings
+	return found, findings
 }
 
-func (c nomadCommand) drain(t *testing.T, w *World) (outcome nomadOutcome) {
+func (c nomadCommand) drain(t *testing.T, w *World) (found outcome) {
 	for i, node := range c.nodes {
 		request := c.requestAt(i)
 		run := w.start(command{Policy: request.Policy, node: node, timeout: nomadForEver})
 		<-run.done
 		if run.err != nil || run.verdict.State != events.Complete {
-			return nomadOutcome{blocked: true}
+			return outcome{blocked: true}
 		}
-		outcome.add(run.verdict.Harm)
+		found.add(run.verdict.Harm)
 		if c.restore {
 			scene{w, t}.must(w.restoreTarget(request.Target))
 			time.Sleep(3 * time.Second) // for what had no place while the node was closed
 		}
 	}
-	return outcome
+	return found
 }
 
 func drawNomadCommand(random *rand.Rand) nomadCommand {

@@ -212,7 +212,10 @@ func (o *oracle) changed(ctx context.Context, change model.Change) {
 	}
 	intends := func(d *drain) bool {
 		return slices.ContainsFunc(d.Log, func(e events.Event) bool {
-			return e.Action != nil && e.Action.Stage == events.ActionIntended && string(e.Action.Kind) == change.Kind && e.Action.UID == change.UID
+			if e.Action == nil || e.Action.Stage != events.ActionIntended || e.Action.UID != change.UID {
+				return false
+			}
+			return string(e.Action.Kind) == change.Kind || change.Kind == "put back" && e.Action.Of == events.ActionDetach
 		})
 	}
 	id, _ := ctx.Value(drainKey{}).(string)

@@ -145,8 +145,6 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 		do(func() { c.SetFull(false); c.Unblock() })
 		if off && w.kube != nil && w.target.Kind.IsMachine() {
 			do(c.Drain) // Kubernetes would evict the pods of a dead node after five minutes
-		} else if lasting && strings.Contains(blocker.Message, "landed on this node") {
-			do(c.Drain) // as the rollout of the mended Deployment would
 		} else if lasting && off {
 			do(c.Revive)
 		}

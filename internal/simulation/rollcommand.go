@@ -114,11 +114,19 @@ func (w *World) startRoll(flags rollFlags) *rollRun {
 
 // drive does what the command line does, from the flags to the exit code.
 func (r *rollRun) drive(ctx context.Context) error {
+	command, err := r.command(ctx)
+	if err != nil {
+		return err
+	}
+	return command.Drive(ctx, func(projectors.RollStatus) {})
+}
+
+func (r *rollRun) command(ctx context.Context) (*roll.Roll, error) {
 	plan := r.plan()
 	if plan.BySelector {
 		machines, err := r.engine.Machines(ctx, wire.Request{Target: plan.Selection})
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, machine := range machines {
 			plan.Targets = append(plan.Targets, machine.Target)
@@ -130,13 +138,9 @@ func (r *rollRun) drive(ctx context.Context) error {
 	if err == nil {
 		plan.Identity.Site, err = engine.Site(ctx, adapter)
 	}
-	if err != nil {
-		return err
-	}
-	command := roll.Roll{
+	return &roll.Roll{
 		Plan: plan, Rolls: r.rollLogs(), Service: watchedService{r.engine, r.process}, Drains: drainLogs{r.process}, Operator: terminal{r},
-	}
-	return command.Drive(ctx, func(projectors.RollStatus) {})
+	}, err
 }
 
 func (r *rollRun) plan() (plan roll.Plan) {

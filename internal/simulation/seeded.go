@@ -58,7 +58,7 @@ func (s *story) setUp() {
 	}
 	rights := []string{nomadmodel.RightStats, nomadmodel.RightVolumes, nomadmodel.RightAgent}
 	if s.kube != nil {
-		rights = []string{"leases", kubemodel.Attachments, "poddisruptionbudgets", "namespaces"}
+		rights = []string{"leases", kubemodel.Attachments, "poddisruptionbudgets", "namespaces", "services"}
 	}
 	rights = slices.DeleteFunc(rights, func(string) bool { return s.chance(88) })
 	if s.kube != nil && (s.chance(45) || s.forceful && s.chance(80)) {
@@ -101,6 +101,11 @@ func (s *story) addApp(kind model.Kind) {
 		app.Order = s.IntN(2)
 		app.Protected = s.chance(15)
 		app.Recreate = s.chance(15)
+		app.Crowded = s.chance(30)
+		app.Exposed = s.chance(10)
+	}
+	if s.gentle && kind == model.Single && s.chance(50) {
+		app.RunsFor = s.upTo(12 * time.Second)
 	}
 	s.apps = append(s.apps, app.Name)
 	s.deploy(app)
@@ -192,6 +197,9 @@ func (s *story) disturb() {
 	if s.sickProcesses {
 		kinds = append(kinds, s.processFault, s.processFault)
 	}
+	if s.gentle && s.target.Kind.IsMachine() {
+		kinds = append(kinds, s.owners, s.owners)
+	}
 	if s.sickAPI {
 		kinds = append(kinds, s.apiFault, s.apiFault)
 	}
@@ -229,6 +237,21 @@ func (s *story) people() {
 		})
 	default:
 		s.addApp(model.Service)
+	}
+}
+
+// owners is what an app's team does in the middle of a gentle drain.
+func (s *story) owners() {
+	switch app, n := pick(s, s.apps...), s.IntN(10); {
+	case n < 4:
+		replicas := s.IntN(3)
+		s.do(fmt.Sprint(app, " is scaled to ", replicas), func() { s.kube.Scale(app, replicas) })
+	case n < 6:
+		s.do("the Deployment "+app+" is deleted", func() { s.kube.DeleteDeployment(app) })
+	case n < 8:
+		s.do(app+" is marked for eviction", func() { s.kube.MarkForEviction(app) })
+	default:
+		s.do("the quota fills up", func() { s.kube.SetQuota(0) })
 	}
 }
 

@@ -32,6 +32,7 @@ var sections = []section{
 	{"gate", measureGate},
 	{"history", measureHistory},
 	{"fleet", measureFleet},
+	{"check", measureCheck},
 	{"overload", measureOverload},
 	{"large", measureLargeDrain},
 }

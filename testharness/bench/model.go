@@ -53,6 +53,9 @@ type history struct {
 type model struct {
 	template    corev1.Pod
 	podsPerNode int
+	// room is each node's, and own, if set, gives a pod its owner.
+	room corev1.ResourceList
+	own func(pod *corev1.Pod, p int)
 
 	mu        sync.Mutex
 	rev       uint64
@@ -86,6 +89,9 @@ func (m *model) pod(p int, r podRecord) *corev1.Pod {
 	pod.UID = podUID(p)
 	pod.ResourceVersion = strconv.FormatUint(r.rev, 10)
 	pod.Spec.NodeName = nodeName(p / m.podsPerNode)
+	if m.own != nil {
+		m.own(&pod, p)
+	}
 	if r.stage >= podEvicted {
 		grace := *pod.Spec.TerminationGracePeriodSeconds
 		if r.stage == podGone {

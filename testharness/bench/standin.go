@@ -46,7 +46,7 @@ func index(name string) int {
 	return n
 }
 
-func (s *standIn) routes() http.Handler {
+func (s *standIn) routes() *http.ServeMux {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") })
 	routes.HandleFunc("GET /api/v1/namespaces/kube-system", func(w http.ResponseWriter, _ *http.Request) {
@@ -126,7 +126,9 @@ func (s *standIn) listNodes(w http.ResponseWriter, r *http.Request, node string)
 	from, to, meta := s.page(r, node, 1)
 	list := corev1.NodeList{ListMeta: meta}
 	for n := from; n < to; n++ {
-		list.Items = append(list.Items, *s.nodes[n].object(n))
+		record := s.nodes[n].object(n)
+		record.Status.Allocatable = s.room
+		list.Items = append(list.Items, *record)
 	}
 	s.mu.Unlock()
 	reply(w, "v1", "NodeList", &list)

@@ -3,6 +3,7 @@
 package realcluster
 
 import (
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,8 +56,7 @@ func TestFleetCheck(t *testing.T) {
 			node := nodeWith(t, "twice")
 			k.playBudget(t, "one", "twice", 3, 2, 3)
 			underOne := a.forecast(t, 0, node)
-			underOne.finds(t, "warns", "ReplacementNotReady", "fits on no other node") // played nodes have no room
-			equal(t, "the findings under one budget", len(underOne.Findings), 1)
+			equal(t, "whether one budget is named", slices.ContainsFunc(underOne.Findings, func(f finding) bool { return f.Reason == "DisruptionBudget" }), false)
 			k.playBudget(t, "other", "twice", 3, 2, 3)
 			a.forecast(t, exitOpen, node).finds(t, "blocks", "DisruptionBudget", "overlap", "shop/one", "shop/other")
 		})

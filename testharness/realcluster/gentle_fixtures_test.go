@@ -117,7 +117,7 @@ func (k cluster) awaitOwned(t *testing.T, p pod) {
 	t.Helper()
 	await(t, p.name+" to be its ReplicaSet's only pod again", func() bool {
 		record := k.record(t, p)
-		return len(record.OwnerReferences) == 1 && record.Annotations["allclear.io/detached"] == "" && len(k.pods(t, "app="+record.Labels["app"])) == 1
+		return len(record.OwnerReferences) == 1 && record.OwnerReferences[0].Kind == "ReplicaSet" && record.Annotations["allclear.io/detached"] == "" && len(k.pods(t, "app="+record.Labels["app"])) == 1
 	})
 	k.requireUntouched(t, p)
 }

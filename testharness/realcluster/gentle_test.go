@@ -61,15 +61,19 @@ func TestGentleDrainHurtsNobody(t *testing.T) {
 
 		a := newAllclear(t, k.underRoles(t, "allclear", "allclear-gentle", "allclear-node-check"))
 		mentions(t, a.run(t, 0, "check", target1).stdout.String(), "Deployment shop/web with no ready replica; --gentle would start", "cut off", "do-not-disrupt", "outlast")
-		mentions(t, a.run(t, 0, "check", target1, "--gentle").stdout.String(),
+		mentions(t, a.run(t, exitOpen, "check", target1, "--gentle").stdout.String(), "never does by itself",
 			"wave 1: would stop shop/"+m.web.name+" once its replacement", "wave 2: would stop shop/resolver", "would wait for shop/report", "Recreate", "replacements fit")
 
-		d := a.drain(t, target1, "--gentle", "--exclude-from-load-balancers")
+		k.kubectl(t, "label", "node", node1, corev1.LabelNodeExcludeBalancers+"=false")
+		d := a.drain(t, target1, "--gentle", "--exclude-from-load-balancers", "--load-balancer-delay", "3s")
+		d.explains(t, "Settling", "load balancers get 3s")
+		k.requireUntouched(t, m.web, m.db)
 		d.reports(t, m.web.uid, "stopped")
 		d.explains(t, "DoNotDisrupt", "karpenter.sh/do-not-disrupt=true")
 		d.blockedBy(t, "JobRunning")
 		d.blockedBy(t, "DrainOrder")
 		k.requireUntouched(t, m.job, m.marked, m.resolver)
+		mentions(t, k.kubectl(t, "describe", "pod", m.job.name), "AllclearWaiting", "left to finish")
 		m.finishJob()
 		k.kubectl(t, "annotate", "pod", m.marked.name, "karpenter.sh/do-not-disrupt-")
 		v := d.ends(t, exitComplete)
@@ -84,9 +88,11 @@ func TestGentleDrainHurtsNobody(t *testing.T) {
 		equal(t, "the Deployments", specs(), before)
 		equal(t, "the harm", len(v.Harm), 1)
 		mentions(t, v.Harm[0].Message, "shop/db", "Recreate")
+		mentions(t, k.kubectl(t, "events", "--for", "pod/"+m.web.name), "AllclearReplacing")
+		mentions(t, k.kubectl(t, "events", "--for", "pod/"+m.db.name), "AllclearHarmed", "no ready replica")
 		mentions(t, k.node(t, node1).Labels[corev1.LabelNodeExcludeBalancers], "true")
 		a.run(t, 0, "restore", target1)
-		equal(t, "the label", k.node(t, node1).Labels[corev1.LabelNodeExcludeBalancers], "")
+		equal(t, "the label", k.node(t, node1).Labels[corev1.LabelNodeExcludeBalancers], "false")
 		a.record(t, "gentle", v)
 	}, "NODES=2")
 }
@@ -121,11 +127,10 @@ func TestKubectlHurtsTheSameMix(t *testing.T) {
 func TestGentleDrainPutsPodsBack(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		web := k.onNode1(t, "web", nil)
-		k.kubectl(t, "create", "quota", "one", "--hard=pods=1")
-		await(t, "the quota to be counted", func() bool { return strings.Contains(k.kubectl(t, "get", "quota"), "1/1") })
+		k.kubectl(t, "cordon", node2) // so that the replacement has no place
 		abandon := func(a allclear) {
 			d := a.drain(t, target1, "--gentle")
-			d.explains(t, "ReplacementNotReady", "exceeded quota")
+			d.explains(t, "ReplacementNotReady", "cannot be scheduled")
 			await(t, "the pod to be detached", func() bool { return k.detached(t) == 1 })
 			d.signal(t, os.Kill)
 			await(t, "the command to die", d.exited)
@@ -149,7 +154,7 @@ func TestGentleDrainPutsPodsBack(t *testing.T) {
 		newAllclear(t).serve(t, "--allow-drain")
 		k.awaitOwned(t, web)
 
-		k.kubectl(t, "delete", "quota", "one")
+		k.kubectl(t, "uncordon", node2)
 		requireClear(t, a.drain(t, target1, "--gentle").ends(t, exitComplete), "confirmed", web)
 		k.awaitPod(t, "web", node2)
 	}, "NODES=2")
@@ -166,7 +171,7 @@ func TestGentleDrainAmongOtherControllers(t *testing.T) {
 			k.protect(t, "web")
 			k.kubectl(t, "autoscale", "deployment/web", "--min=1", "--max=1")
 			a := newAllclear(t)
-			a.run(t, exitOpen, "check", target1)
+			mentions(t, a.run(t, exitOpen, "check", target1).stdout.String(), "--gentle frees it")
 			a.run(t, 0, "check", target1, "--gentle")
 			requireClear(t, a.drain(t, target1, "--gentle").ends(t, exitComplete), "confirmed", web)
 			equal(t, "the pods", len(k.pods(t, "app=web")), 1)

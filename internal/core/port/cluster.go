@@ -62,6 +62,8 @@ type Resolver interface {
 type Forecaster interface {
 	// Forecast changes nothing. It fails if the credentials lack a right that the policy needs.
 	Forecast(ctx context.Context, target Resolved, policy events.Policy) (wire.Forecast, error)
+	// Rehearse adds to a forecast how the drain would go, in its place in a roll.
+	Rehearse(ctx context.Context, target Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error
 }
 
 // Runner watches and changes a drain's target.

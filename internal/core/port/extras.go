@@ -11,7 +11,7 @@ import (
 
 // Extras are what only some orchestrators offer.
 type Extras interface {
-	Rehearser
+	Glancer
 	Marker
 	Tainter
 	Budgeted
@@ -19,13 +19,12 @@ type Extras interface {
 	Noter
 }
 
-// Rehearser gives cheaper and fuller forecasts.
-type Rehearser interface {
+// Glancer gives forecasts that cost less, or that ask the cluster itself.
+type Glancer interface {
 	// Glance gives only a forecast's Stops and Presence, by checking no right or budget. It adds what a
 	// node runs without a record, if it is to ask that.
 	Glance(ctx context.Context, target Resolved, policy events.Policy, asksNode bool) (wire.Forecast, error)
-	// Rehearse adds the plan to a forecast, and DryRun what the cluster would deny.
-	Rehearse(ctx context.Context, target Resolved, policy events.Policy, rehearsal wire.Rehearsal, forecast *wire.Forecast) error
+	// DryRun adds what the cluster would deny to a forecast.
 	DryRun(ctx context.Context, target Resolved, policy events.Policy, forecast *wire.Forecast) error
 }
 
@@ -67,10 +66,6 @@ type plain struct{ Basics }
 
 func (p plain) Glance(ctx context.Context, target Resolved, policy events.Policy, _ bool) (wire.Forecast, error) {
 	return p.Forecast(ctx, target, policy)
-}
-
-func (plain) Rehearse(context.Context, Resolved, events.Policy, wire.Rehearsal, *wire.Forecast) error {
-	return nil
 }
 
 func (plain) DryRun(context.Context, Resolved, events.Policy, *wire.Forecast) error { return nil }

@@ -127,9 +127,9 @@ var Options = []Option{
 	},
 	{
 		Name:    optionBalancerDelay,
-		Help:    "a delay: how long load balancers get to let go of the node, before any eviction",
+		Help:    "a delay: how long load balancers get to let go of the node, before any eviction (default 15s)",
 		Acting:  true,
-		Value:   Value{Type: Duration, Default: defaultBalancerDelay.String(), Get: getBalancerDelay, Set: setBalancerDelay},
+		Value:   Value{Type: Duration, Default: "0s", Get: getBalancerDelay, Set: setBalancerDelay},
 		applies: balancerDelayApplies,
 		adapt:   balancersGetTime,
 	},

@@ -36,7 +36,7 @@ func (e *Engine) survey(ctx context.Context, request wire.Request) (wire.Forecas
 
 type predictor interface {
 	port.Forecaster
-	port.Rehearser
+	port.Glancer
 }
 
 func predict(ctx context.Context, cluster predictor, target port.Resolved, request wire.Request) (wire.Forecast, error) {

@@ -115,7 +115,7 @@ func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
 	r.rehearsal = cmp.Or(r.rehearsal, rand.Text())
 	request.Rehearsal = &wire.Rehearsal{ID: r.rehearsal}
 	for _, target := range closed {
-		if target.Kind == events.KindNode {
+		if target.Kind.IsMachine() {
 			request.Rehearsal.After = append(request.Rehearsal.After, target.Name)
 		}
 	}

@@ -151,7 +151,7 @@ func (c *Cluster) serve(call call) (runtime.Object, error) {
 		return c.serveList(call)
 	case stored == nil:
 		return nil, apierrors.NewNotFound(call.groupResource(), call.name)
-	case verb == "get":
+	case verb == "get", call.URL.Query().Has("dryRun") && verb == "patch":
 		return stored, nil
 	case verb == "patch":
 		return c.servePatch(call, stored)

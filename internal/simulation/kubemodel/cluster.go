@@ -26,6 +26,8 @@ type Cluster struct {
 	kubelets []*kubelet
 	// refusing is set while a webhook refuses evictions, and draining while another tool evicts Node's pods.
 	refusing, draining bool
+	// quota, unless zero, is the most pods that the namespace may have.
+	quota int
 	// moved, if set, is told whenever a node's standing may have changed.
 	moved func(model.Standings)
 }
@@ -38,6 +40,8 @@ type pod struct {
 	number          int
 	madeAt          time.Time
 	ready, reported bool
+	// finished is set once its Job has succeeded, and evictable once it is marked for eviction.
+	finished, evictable bool
 	// detached is set while it lacks the label by which its ReplicaSet counts it.
 	detached bool
 	// A volume is mounted by the kubelet, and attached until some time after that has ended.
@@ -51,15 +55,20 @@ func New() *Cluster {
 	c.Boot()
 	c.create(namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
 	for _, name := range []string{model.Node, model.Spare} {
-		c.register(name, nil)
+		c.register(name, false)
 	}
 	c.reconcile()
 	return c
 }
 
-func (c *Cluster) register(name string, labels map[string]string) {
+func (c *Cluster) register(name string, inPool bool) {
+	labels := nodeLabels(name, inPool)
 	annotations := map[string]string{"csi.volume.kubernetes.io/nodeid": "{}"}
-	c.create(Nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: annotations}})
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: annotations}}
+	if name == model.Spare { // it takes only what no other node does
+		node.Spec.Taints = []corev1.Taint{{Key: "spare", Effect: corev1.TaintEffectPreferNoSchedule}}
+	}
+	c.create(Nodes, node)
 	c.create(leases, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: name}})
 	c.kubelets = append(c.kubelets, &kubelet{Machine: c.Machines[name]})
 }
@@ -74,7 +83,9 @@ func (c *Cluster) reconcile() {
 	for _, app := range c.apps {
 		c.syncApp(app)
 	}
+	c.syncQuota()
 	for _, p := range c.pods {
+		c.collect(p)
 		c.schedule(p)
 		c.syncPod(p)
 		c.syncVolume(p)

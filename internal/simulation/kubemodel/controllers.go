@@ -37,7 +37,7 @@ func replicaSetName(app *model.App) string { return app.Name + "-" + templateHas
 func (c *Cluster) Deploy(app model.App) {
 	defer c.Locked()()
 	c.apps = append(c.apps, &app)
-	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"app": app.Name}}
+	selector := selectorOf(&app)
 	switch app.Kind {
 	case model.Single:
 		c.makePod(&app, model.Node)
@@ -48,20 +48,30 @@ func (c *Cluster) Deploy(app model.App) {
 		}
 		c.create(deployments, deployment)
 		set := &appsv1.ReplicaSet{ObjectMeta: appMeta(&app, replicaSetName(&app)),
-			Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(app.Replicas)), Selector: selector}}
+			Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(app.Replicas)), Selector: &metav1.LabelSelector{MatchLabels: appMeta(&app, "").Labels}}}
+		if app.Pinned {
+			set.Spec.Template.Spec.NodeName = model.Node
+		}
 		set.OwnerReferences = ownedBy("Deployment", deployments, app.Name)
 		c.create(replicaSets, set)
 	case model.Daemon:
 	}
-	if app.MinAvailable > 0 {
-		c.create(budgets, &policyv1.PodDisruptionBudget{ObjectMeta: appMeta(&app, app.Name), Spec: policyv1.PodDisruptionBudgetSpec{Selector: selector}})
+	if app.MinAvailable > 0 || app.MaxUnavailable != nil {
+		c.create(budgets, &policyv1.PodDisruptionBudget{ObjectMeta: appMeta(&app, app.Name), Spec: budgetSpec(&app)})
 	}
+	if app.Exposed {
+		c.create(services, &corev1.Service{ObjectMeta: appMeta(&app, app.Name), Spec: corev1.ServiceSpec{Selector: appMeta(&app, "").Labels}})
+	}
+}
+
+func selectorOf(app *model.App) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{"app": app.Name}}
 }
 
 // active returns the pods that their controller counts.
 func (c *Cluster) active(app *model.App) (pods []*pod) {
 	for _, p := range c.pods {
-		if p.app == app && p.AskedAt.IsZero() {
+		if p.app == app && p.AskedAt.IsZero() && !p.finished {
 			pods = append(pods, p)
 		}
 	}
@@ -88,7 +98,6 @@ func (c *Cluster) unplaced(app *model.App) (madeAt []time.Time) {
 
 // syncApp takes one step a tick, so that a ReplicaSet trails its Deployment.
 func (c *Cluster) syncApp(app *model.App) {
-	active := c.active(app)
 	switch app.Kind {
 	case model.Daemon:
 		for _, k := range c.kubelets {
@@ -98,36 +107,10 @@ func (c *Cluster) syncApp(app *model.App) {
 			}
 		}
 	case model.Service:
-		set := get[*appsv1.ReplicaSet](&c.storage, replicaSets, Namespace, replicaSetName(app))
-		wanted := int(*set.Spec.Replicas)
-		active = slices.DeleteFunc(active, func(p *pod) bool { return p.detached })
-		for range wanted - len(active) {
-			c.makePod(app, model.Node)
-		}
-		for _, p := range active[min(wanted, len(active)):] {
-			c.deletePod(p, int64(app.Grace/time.Second), false)
-		}
-		if set.Status.ObservedGeneration < set.Generation {
-			update(&c.storage, replicaSets, set, func(s *appsv1.ReplicaSet) { s.Status.ObservedGeneration = s.Generation })
-		} else if d := get[*appsv1.Deployment](&c.storage, deployments, Namespace, app.Name); d.Status.ObservedGeneration < d.Generation {
-			update(&c.storage, replicaSets, set, func(s *appsv1.ReplicaSet) {
-				s.Spec.Replicas = d.Spec.Replicas
-				s.Generation = s.Generation + 1
-			})
-			update(&c.storage, deployments, d, func(d *appsv1.Deployment) { d.Status.ObservedGeneration = d.Generation })
-		}
+		c.syncDeployment(app)
 	case model.Single:
 	}
-	if budget := get[*policyv1.PodDisruptionBudget](&c.storage, budgets, Namespace, app.Name); budget != nil {
-		healthy := int32(len(c.ready(app)))
-		needed := int32(app.MinAvailable)
-		if budget.Status.CurrentHealthy != healthy || budget.Status.DesiredHealthy != needed {
-			update(&c.storage, budgets, budget, func(b *policyv1.PodDisruptionBudget) {
-				b.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: b.Generation, ExpectedPods: int32(app.Replicas),
-					CurrentHealthy: healthy, DesiredHealthy: needed, DisruptionsAllowed: max(healthy-needed, 0)}
-			})
-		}
-	}
+	c.syncBudget(app)
 }
 
 func repelsDaemons(taint corev1.Taint) bool {
@@ -154,6 +137,14 @@ func (c *Cluster) makePod(app *model.App, node string) {
 	case model.Daemon:
 		record.OwnerReferences = ownedBy("DaemonSet", "daemonsets", app.Name)
 	case model.Single:
+	}
+	if app.RunsFor > 0 {
+		record.OwnerReferences = ownedBy("Job", "jobs", app.Name)
+		record.Spec.RestartPolicy = corev1.RestartPolicyNever
+	}
+	if !app.Crowded {
+		apart := corev1.PodAffinityTerm{TopologyKey: corev1.LabelHostname, LabelSelector: selectorOf(app)}
+		record.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{apart}}}
 	}
 	if app.Pinned || app.Kind == model.Daemon {
 		p.Node = node
@@ -188,7 +179,8 @@ func (c *Cluster) schedule(p *pod) {
 	var fitting []string
 	for _, k := range c.kubelets {
 		admits := k.ClosedAt.IsZero() || p.app.Tolerant
-		if k.Name != model.Spare && admits && !k.Unreachable && !c.hasPeer(p.app, k.Name) {
+		hasRoom := p.app.Crowded || !c.hasPeer(p.app, k.Name)
+		if k.Name != model.Spare && admits && !k.Unreachable && hasRoom {
 			fitting = append(fitting, k.Name)
 		}
 	}

@@ -18,14 +18,20 @@ func (c *Cluster) relabel(ctx context.Context, record *corev1.Pod) {
 	p := c.pods[slices.IndexFunc(c.pods, func(p *pod) bool { return p.ID == string(record.UID) })]
 	p.detached = record.Labels[appsv1.DefaultDeploymentUniqueLabelKey] == ""
 	if !p.detached {
-		record.OwnerReferences = ownedBy("ReplicaSet", replicaSets, replicaSetName(p.app))
 		c.Report(ctx, model.Change{Kind: "put back", UID: p.ID})
 		return
 	}
 	change := model.Change{Kind: "detach", UID: p.ID}
-	record.OwnerReferences = nil
-	if p.app.Recreate || p.app.DetachIn > 0 {
+	owner := metav1.GetControllerOf(record)
+	hasOneOwner := len(record.OwnerReferences) == 1 && owner != nil && owner.Kind == "Deployment"
+	switch {
+	case c.deployment(p.App) == nil:
+	case !hasOneOwner:
+		change.Hurts = "its Deployment is not its controller"
+	case p.app.Recreate || p.app.DetachIn > 0:
 		change.Hurts = "its owner allows no second pod"
+	case p.app.Exposed && !c.Denied(services):
+		change.Hurts = "its Service loses it"
 	}
 	c.Report(ctx, change)
 }
@@ -37,24 +43,30 @@ func (c *Cluster) hurtByEvicting(p *pod) string {
 	if !p.AskedAt.IsZero() {
 		return ""
 	}
-	if p.app.Protected {
+	if p.app.Protected && !p.evictable {
 		return "it asks not to be disrupted"
+	}
+	if p.app.RunsFor > 0 && !p.finished && !p.evictable {
+		return "its Job has not finished"
 	}
 	serving := false
 	steady := p.app.Kind == model.Service && p.ready && time.Since(p.StartedAt) > p.app.ReadyIn+lag
 	for _, other := range c.pods {
-		if other.Node == p.Node && !other.Daemon && !p.Daemon && other.app.Order < p.app.Order && other.AskedAt.IsZero() && time.Since(other.madeAt) > lag {
+		if other.Node == p.Node && !other.Daemon && !p.Daemon && other.app.Order < p.app.Order && other.AskedAt.IsZero() && !other.finished && time.Since(other.madeAt) > lag {
 			return other.ID + " comes before it"
 		}
 		serving = serving || other.app == p.app && other.Node != p.Node && other.ready && (other.AskedAt.IsZero() || time.Since(other.AskedAt) < lag)
 	}
-	if steady && !serving && !p.app.Recreate && p.app.DetachIn == 0 {
+	d := c.deployment(p.App)
+	isWanted := d != nil && *d.Spec.Replicas > 0
+	couldBeReplaced := !p.app.Recreate && p.app.DetachIn == 0 && !p.app.Exposed && c.quota == 0
+	if steady && !serving && isWanted && couldBeReplaced && !p.evictable {
 		return "no replica is ready elsewhere"
 	}
 	return ""
 }
 
-// DetachBy leaves the pods of Node as a gentle drain in another store would, if it died.
+// DetachBy leaves the pods of Node as an earlier release's gentle drain in another store would, if it died.
 func (c *Cluster) DetachBy(drain string) {
 	defer c.Locked()()
 	for _, p := range c.pods {
@@ -72,7 +84,7 @@ func (c *Cluster) DetachBy(drain string) {
 	}
 }
 
-// Detached counts the pods that run with no owner.
+// Detached counts the pods that run apart from their ReplicaSets.
 func (c *Cluster) Detached() (count int) {
 	defer c.Locked()()
 	for _, p := range c.pods {

@@ -53,7 +53,12 @@ func (c *Cluster) syncNode(k *kubelet) {
 			others = append(others, condition)
 		}
 	}
-	if shown.Status == ready && boot == node.Status.NodeInfo.BootID {
+	room := int64(110)
+	if k.Name == model.Spare && c.Full {
+		room = 0
+	}
+	sameRoom := len(node.Status.Allocatable) > 0 && node.Status.Allocatable.Pods().Value() == room
+	if shown.Status == ready && boot == node.Status.NodeInfo.BootID && sameRoom {
 		return
 	}
 	shown.Type = corev1.NodeReady
@@ -64,6 +69,7 @@ func (c *Cluster) syncNode(k *kubelet) {
 	update(&c.storage, Nodes, node, func(node *corev1.Node) {
 		node.Status.Conditions = append(others, shown)
 		node.Status.NodeInfo.BootID = boot
+		node.Status.Allocatable = countOf(room)
 	})
 }
 
@@ -92,6 +98,17 @@ func (c *Cluster) syncPod(p *pod) {
 		edit(p.reportEnd)
 	case asked:
 		c.deletePod(p, 0, false)
+	case p.finished:
+	case p.app.Broken && len(record.Status.ContainerStatuses) == 0:
+		edit(func(pod *corev1.Pod) {
+			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}}
+		})
+	case p.app.Broken:
+	case p.Alive() && p.app.RunsFor > 0 && time.Since(p.StartedAt) >= p.app.RunsFor:
+		p.finished = true
+		p.ready = false
+		p.EndedAt = time.Now()
+		edit(p.reportEnd)
 	case !p.Alive():
 		c.mount(p)
 		p.Start()

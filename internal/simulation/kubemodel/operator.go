@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/allclear-io/allclear/internal/simulation/model"
@@ -33,12 +32,7 @@ func (c *Cluster) Reopen() {
 }
 
 // Stop scales a Deployment to zero.
-func (c *Cluster) Stop(app string) {
-	defer c.Locked()()
-	if deployment := get[*appsv1.Deployment](&c.storage, deployments, Namespace, app); *deployment.Spec.Replicas > 0 {
-		update(&c.storage, deployments, deployment, func(d *appsv1.Deployment) { scale(d, "kubectl", 0) })
-	}
-}
+func (c *Cluster) Stop(app string) { c.Scale(app, 0) }
 
 // DropRecords force-deletes an app's pods on Node.
 func (c *Cluster) DropRecords(app string) {
@@ -50,10 +44,11 @@ func (c *Cluster) DropRecords(app string) {
 	}
 }
 
-// Unblock removes the budgets, webhooks, marks, tolerations and fixed node names that keep pods on a node.
+// Unblock removes the budgets, quotas, webhooks, marks, tolerations and fixed node names that keep pods on a node.
 func (c *Cluster) Unblock() {
 	defer c.Locked()()
 	c.refusing = false
+	c.quota = 0
 	for _, p := range c.pods {
 		if p.app.Tolerant && !p.detached { // as the rollout of the mended Deployment would
 			c.deletePod(p, int64(p.app.Grace/time.Second), false)
@@ -61,6 +56,8 @@ func (c *Cluster) Unblock() {
 	}
 	for _, app := range c.apps {
 		app.MinAvailable = 0
+		app.MaxUnavailable = nil
+		app.Broken = false
 		app.Pinned = false
 		app.Protected = false
 		app.Tolerant = false

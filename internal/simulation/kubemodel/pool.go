@@ -13,11 +13,16 @@ import (
 // PoolSelector picks the nodes of the pool.
 const PoolSelector = "pool=web"
 
-func poolLabels(member bool) map[string]string {
-	if member {
-		return map[string]string{"pool": "web"}
+// nodeLabels gives Spare no host name, so that an app's anti-affinity does not hold there.
+func nodeLabels(name string, inPool bool) map[string]string {
+	labels := map[string]string{}
+	if name != model.Spare {
+		labels[corev1.LabelHostname] = name
 	}
-	return nil
+	if inPool {
+		labels["pool"] = "web"
+	}
+	return labels
 }
 
 // WatchStandings has the function told, under the lock, whenever a node's standing may have changed.
@@ -34,7 +39,7 @@ func (c *Cluster) tellStandings() {
 	standings := model.Standings{}
 	for _, k := range c.kubelets {
 		node := c.node(k.Name)
-		standing := model.Standing{Exists: true, InPool: len(node.Labels) > 0, Closed: !k.ClosedAt.IsZero(), Ready: !k.Unreachable}
+		standing := model.Standing{Exists: true, InPool: node.Labels["pool"] != "", Closed: !k.ClosedAt.IsZero(), Ready: !k.Unreachable}
 		standing.Busy = slices.ContainsFunc(c.pods, func(p *pod) bool { return p.Node == k.Name && !p.Daemon && p.Alive() })
 		for _, taint := range node.Spec.Taints {
 			standing.Taints += taint.Key + " "
@@ -49,7 +54,7 @@ func (c *Cluster) AddNode() {
 	defer c.Locked()()
 	name := fmt.Sprint("n", len(c.Machines)+1)
 	c.Machines[name] = &model.Machine{Name: name, AliveAt: time.Now(), BootedAt: time.Now()}
-	c.register(name, poolLabels(true))
+	c.register(name, true)
 	c.syncNode(c.kubelets[len(c.kubelets)-1])
 	c.tellStandings()
 }
@@ -85,7 +90,7 @@ func (c *Cluster) DeleteNode(name string) {
 // SetInPool gives a node the pool's label, or takes that away.
 func (c *Cluster) SetInPool(name string, member bool) {
 	c.changeNode(name, func(node *corev1.Node) {
-		update(&c.storage, Nodes, node, func(node *corev1.Node) { node.Labels = poolLabels(member) })
+		update(&c.storage, Nodes, node, func(node *corev1.Node) { node.Labels = nodeLabels(name, member) })
 	})
 }
 

@@ -30,6 +30,8 @@ const (
 	claims      = "persistentvolumeclaims"
 	volumes     = "persistentvolumes"
 	namespaces  = "namespaces"
+	services    = "services"
+	quotas      = "resourcequotas"
 )
 
 var kinds = map[string]schema.GroupVersionKind{
@@ -38,6 +40,9 @@ var kinds = map[string]schema.GroupVersionKind{
 	claims:                     {Version: "v1", Kind: "PersistentVolumeClaim"},
 	volumes:                    {Version: "v1", Kind: "PersistentVolume"},
 	namespaces:                 {Version: "v1", Kind: "Namespace"},
+	services:                   {Version: "v1", Kind: "Service"},
+	quotas:                     {Version: "v1", Kind: "ResourceQuota"},
+	"networkpolicies":          {Group: "networking.k8s.io", Version: "v1", Kind: "NetworkPolicy"},
 	"replicationcontrollers":   {Version: "v1", Kind: "ReplicationController"},
 	Attachments:                {Group: "storage.k8s.io", Version: "v1", Kind: "VolumeAttachment"},
 	budgets:                    {Group: "policy", Version: "v1", Kind: "PodDisruptionBudget"},

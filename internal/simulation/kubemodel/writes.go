@@ -139,6 +139,9 @@ func (c *Cluster) serveDeletion(call call, stored object) error {
 		return apierrors.NewConflict(call.groupResource(), call.name, errors.New("the resource version in the precondition does not match"))
 	}
 	p := c.pods[slices.IndexFunc(c.pods, func(p *pod) bool { return p.ID == string(stored.GetUID()) })]
+	if len(options.DryRun) > 0 {
+		return c.admitEviction(p)
+	}
 	c.Report(call.Context(), model.Change{Kind: "stop", UID: p.ID, Hurts: c.hurtByEvicting(p)}) // also if it is refused, which was not allclear's doing
 	if evicts {
 		if err := c.admitEviction(p); err != nil {
@@ -153,12 +156,18 @@ func (c *Cluster) admitEviction(p *pod) error {
 	switch {
 	case c.refusing:
 		return apierrors.NewBadRequest(`admission webhook "guard.example.com" denied the request`)
-	case p.ready && p.app.MinAvailable > 0 && len(c.ready(p.app)) <= p.app.MinAvailable && p.AskedAt.IsZero():
+	case p.AskedAt.IsZero() && c.budgetRefuses(p):
 		refusal := apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
 		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: policyv1.DisruptionBudgetCause, Message: "The disruption budget needs more healthy pods"}}
 		return refusal
 	}
 	return nil
+}
+
+// budgetRefuses lets an unready pod go, which Kubernetes does only while the budget has the pods that it needs.
+func (c *Cluster) budgetRefuses(p *pod) bool {
+	hasBudget := p.app.MinAvailable > 0 || p.app.MaxUnavailable != nil
+	return hasBudget && p.ready && c.budgetStatus(p.app).DisruptionsAllowed == 0
 }
 
 // deletePod can only shorten a grace period. At zero the record goes, unless a finalizer keeps it.

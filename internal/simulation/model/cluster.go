@@ -51,6 +51,13 @@ type App struct {
 	// Order and Protected are its pods' marks for a gentle drain. Recreate allows no second pod.
 	Order               int
 	Protected, Recreate bool
+	// MaxUnavailable, if set, is its budget's in place of MinAvailable.
+	MaxUnavailable *int
+	// RunsFor, unless zero, makes a Single a Job that succeeds after so long. The image of a Broken app cannot be pulled.
+	RunsFor time.Duration
+	Broken  bool
+	// Exposed gives it a Service that selects on its template's hash, and Crowded lets its pods share a node.
+	Exposed, Crowded bool
 	// Tolerant pods tolerate every taint, so they land on closed nodes too.
 	Tolerant bool
 	// CopyIn, unless zero, gives an allocation an ephemeral disk that takes so long to migrate. Nomad only.

@@ -204,7 +204,7 @@ type searchResult struct {
 // search takes the node that the pod comes from only if no other passes, which needs a toleration of its cordon.
 func (c *Cluster) search(p *placed, filters []filter, from string) searchResult {
 	found := searchResult{refusals: map[string]int{}}
-	var bestRoom float64
+	var bestScore float64
 	for i := range c.nodes {
 		n := c.nodes[(c.next+i)%len(c.nodes)]
 		if i := slices.IndexFunc(filters, func(f filter) bool { return !f.passes(n) }); i >= 0 {
@@ -212,14 +212,10 @@ func (c *Cluster) search(p *placed, filters []filter, from string) searchResult 
 			found.mayPreempt = found.mayPreempt || filters[i].byPods && p.mayPreemptOn(n)
 			continue
 		}
-		room := n.roomWith(p)
 		isLastResort := n.closed && n.Name == from
-		if isLastResort {
-			room = -1
-		}
-		if found.best == nil || room > bestRoom {
+		if score := n.scoreFor(p, isLastResort); found.best == nil || score > bestScore {
 			found.best = n
-			bestRoom = room
+			bestScore = score
 		}
 		if c.Hasty && !isLastResort {
 			c.next = (c.next + i) % len(c.nodes)
@@ -240,6 +236,18 @@ func (s searchResult) reasons() string {
 func (p *placed) mayPreemptOn(n *node) bool {
 	return ptr.Deref(p.Spec.PreemptionPolicy, corev1.PreemptLowerPriority) != corev1.PreemptNever &&
 		slices.ContainsFunc(n.pods, func(other *placed) bool { return scheduling.PodPriority(other.Pod) < scheduling.PodPriority(p.Pod) })
+}
+
+// scoreFor puts the nodes that ask to be avoided behind all others.
+func (n *node) scoreFor(p *placed, isLastResort bool) float64 {
+	const beyondAnyRoom = 10
+	switch {
+	case isLastResort:
+		return -2 * beyondAnyRoom
+	case p.avoids(n):
+		return n.roomWith(p) - beyondAnyRoom
+	}
+	return n.roomWith(p)
 }
 
 // roomWith is the scheduler's default preference: the larger the share that stays free, the better.

@@ -90,6 +90,12 @@ func (p *placed) tolerates(n *node) bool {
 	return !untolerated
 }
 
+func (p *placed) avoids(n *node) bool {
+	isSoft := func(taint *corev1.Taint) bool { return taint.Effect == corev1.TaintEffectPreferNoSchedule }
+	_, untolerated := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), n.Spec.Taints, p.Spec.Tolerations, isSoft, false)
+	return untolerated
+}
+
 // keepsPodsOff leaves out the taint that follows a cordon, since the model opens and closes nodes itself.
 func keepsPodsOff(taint *corev1.Taint) bool {
 	return taint.Effect != corev1.TaintEffectPreferNoSchedule && taint.Key != corev1.TaintNodeUnschedulable

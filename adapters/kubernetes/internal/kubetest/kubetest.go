@@ -45,6 +45,7 @@ func Deployment(replicas int32) (*appsv1.Deployment, *appsv1.ReplicaSet) {
 	deployment := &appsv1.Deployment{ObjectMeta: Meta("web"), Spec: appsv1.DeploymentSpec{Replicas: &replicas}}
 	set := &appsv1.ReplicaSet{ObjectMeta: Meta("web-abc"), Spec: appsv1.ReplicaSetSpec{Replicas: &replicas}}
 	set.OwnerReferences = ownedBy("Deployment", "web")
+	set.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{appsv1.DefaultDeploymentUniqueLabelKey: "abc"}}
 	return deployment, set
 }
 

@@ -9,8 +9,10 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -22,26 +24,16 @@ import (
 	"github.com/allclear-io/allclear/fsm"
 )
 
-type objects = []runtime.Object
-
-func listing[T watching.Object](ctx context.Context, caches *watching.Caches[T]) func(watching.Scope) ([]T, error) {
-	return func(scope watching.Scope) ([]T, error) {
-		items, _, err := caches.Lister(scope).All(ctx)
-		return items, err
-	}
-}
+type records = []runtime.Object
 
 // tryFacts reads those of a pod on the closed node "n".
-func tryFacts(t *testing.T, pod *corev1.Pod, others objects, denied ...string) (events.Replicas, error) {
+func tryFacts(t *testing.T, pod *corev1.Pod, others records, denied ...string) (events.Replicas, error) {
 	cluster := kubetest.Cluster(append(others, pod), denied...)
-	reading := Reading{
-		Client: cluster.Client, Closed: map[string]bool{"n": true},
-		Pods: listing(t.Context(), &cluster.PodCaches), Budgets: listing(t.Context(), &cluster.BudgetCaches),
-	}
+	reading := listedSources(t.Context(), cluster).look("n")
 	return reading.Of(t.Context(), pods.Track(pod, pods.Rules{OnNode: true}.Describe(pod, false, events.Workload{})))
 }
 
-func factsOf(t *testing.T, pod *corev1.Pod, others objects) events.Replicas {
+func factsOf(t *testing.T, pod *corev1.Pod, others records) events.Replicas {
 	t.Helper()
 	facts, err := tryFacts(t, pod, others)
 	if err != nil {
@@ -50,7 +42,7 @@ func factsOf(t *testing.T, pod *corev1.Pod, others objects) events.Replicas {
 	return facts
 }
 
-func web(replicas int32, strategy appsv1.DeploymentStrategy, more ...runtime.Object) objects {
+func web(replicas int32, strategy appsv1.DeploymentStrategy, more ...runtime.Object) records {
 	deployment, set := kubetest.Deployment(replicas)
 	deployment.Spec.Strategy = strategy
 	return append(more, deployment, set)
@@ -75,7 +67,7 @@ func TestWhetherAReplacementCanStartFirst(t *testing.T) {
 	claiming := kubetest.Pod("p", "n", kubetest.Claiming("data"))
 	for name, c := range map[string]struct {
 		pod     *corev1.Pod
-		cluster objects
+		cluster records
 		surge   int
 		single  string
 		gone    bool
@@ -104,19 +96,19 @@ func TestWhetherAReplacementCanStartFirst(t *testing.T) {
 func TestOnlyAReadyPeerOnAnOpenNodeServesElsewhere(t *testing.T) {
 	drainTaint := corev1.Taint{Key: "karpenter.sh/disrupted", Effect: corev1.TaintEffectNoSchedule}
 	for name, c := range map[string]struct {
-		cluster   objects
+		cluster   records
 		elsewhere bool
 		trouble   string
 	}{
 		"alone":               {},
-		"on an open node":     {cluster: objects{kubetest.Pod("peer", "m"), node("m", false)}, elsewhere: true},
-		"on the same node":    {cluster: objects{kubetest.Pod("peer", "n")}},
-		"on a cordoned node":  {cluster: objects{kubetest.Pod("peer", "m"), node("m", true)}},
-		"on a tainted node":   {cluster: objects{kubetest.Pod("peer", "m"), node("m", false, drainTaint)}},
-		"on a deleted node":   {cluster: objects{kubetest.Pod("peer", "m")}},
-		"asked to stop":       {cluster: objects{kubetest.Pod("peer", "m", kubetest.AskedAt(time.Now())), node("m", false)}},
-		"of some other owner": {cluster: objects{kubetest.Pod("peer", "m", kubetest.OwnedBy("StatefulSet")), node("m", false)}},
-		"unschedulable":       {cluster: objects{kubetest.Pod("peer", "", kubetest.Unschedulable)}, trouble: "peer cannot be scheduled: no room"},
+		"on an open node":     {cluster: records{kubetest.Pod("peer", "m"), node("m", false)}, elsewhere: true},
+		"on the same node":    {cluster: records{kubetest.Pod("peer", "n")}},
+		"on a cordoned node":  {cluster: records{kubetest.Pod("peer", "m"), node("m", true)}},
+		"on a tainted node":   {cluster: records{kubetest.Pod("peer", "m"), node("m", false, drainTaint)}},
+		"on a deleted node":   {cluster: records{kubetest.Pod("peer", "m")}},
+		"asked to stop":       {cluster: records{kubetest.Pod("peer", "m", kubetest.AskedAt(time.Now())), node("m", false)}},
+		"of some other owner": {cluster: records{kubetest.Pod("peer", "m", kubetest.OwnedBy("StatefulSet")), node("m", false)}},
+		"unschedulable":       {cluster: records{kubetest.Pod("peer", "", kubetest.Unschedulable)}, trouble: "peer cannot be scheduled: no room"},
 	} {
 		facts := factsOf(t, kubetest.Pod("p", "n"), web(2, rolling, c.cluster...))
 		if !facts.Serving || facts.Elsewhere != c.elsewhere || facts.Trouble != c.trouble {
@@ -149,7 +141,7 @@ func TestWhatABudgetAsksOfAGentleDrain(t *testing.T) {
 
 func TestADeniedRightIsAFaultAndNoFact(t *testing.T) {
 	for _, resource := range []string{"replicasets", "deployments", "persistentvolumeclaims", "pods", "nodes", "poddisruptionbudgets"} {
-		cluster := web(2, rolling, claim(corev1.ReadWriteMany), kubetest.Pod("peer", "m"), node("m", false))
+		cluster := web(2, rolling, claim(corev1.ReadWriteMany), kubetest.Pod("peer", "m", kubetest.Unready), node("m", false))
 		if _, err := tryFacts(t, kubetest.Pod("p", "n", kubetest.Claiming("data")), cluster, resource); !apierrors.IsForbidden(err) {
 			t.Errorf("without %s: error %v", resource, err)
 		}
@@ -169,19 +161,19 @@ func TestTheLastReadyReplicaIsReportedOnceAsAnOutage(t *testing.T) {
 	asked := kubetest.AskedAt(time.Now())
 	evicted := kubetest.Pod("p", "n", asked)
 	for name, c := range map[string]struct {
-		cluster objects
+		cluster records
 		// cached is what a service's cache says of a ready pod, if there is such a cache.
 		cached *bool
 		want   []string
 	}{
-		"it was the only one":         {cluster: objects{evicted}, want: []string{"p"}},
-		"its peer is not ready":       {cluster: objects{evicted, kubetest.Pod("peer", "m", kubetest.Unready)}, want: []string{"p"}},
-		"its peer is leaving too":     {cluster: objects{evicted, kubetest.Pod("peer", "m", asked)}, want: []string{"p"}},
-		"its peer serves":             {cluster: objects{evicted, kubetest.Pod("peer", "m")}},
-		"its peer here still serves":  {cluster: objects{evicted, kubetest.Pod("peer", "n")}},
-		"it did not serve":            {cluster: objects{kubetest.Pod("p", "n", asked, kubetest.Unready)}},
-		"the cache knows a ready one": {cluster: objects{evicted}, cached: new(true)},
-		"the cache knows of none":     {cluster: objects{evicted}, cached: new(false), want: []string{"p"}},
+		"it was the only one":         {cluster: records{evicted}, want: []string{"p"}},
+		"its peer is not ready":       {cluster: records{evicted, kubetest.Pod("peer", "m", kubetest.Unready)}, want: []string{"p"}},
+		"its peer is leaving too":     {cluster: records{evicted, kubetest.Pod("peer", "m", asked)}, want: []string{"p"}},
+		"its peer serves":             {cluster: records{evicted, kubetest.Pod("peer", "m")}},
+		"its peer here still serves":  {cluster: records{evicted, kubetest.Pod("peer", "n")}},
+		"it did not serve":            {cluster: records{kubetest.Pod("p", "n", asked, kubetest.Unready)}},
+		"the cache knows a ready one": {cluster: records{evicted}, cached: new(true)},
+		"the cache knows of none":     {cluster: records{evicted}, cached: new(false), want: []string{"p"}},
 	} {
 		cluster := kubetest.Cluster(c.cluster)
 		tracker := pods.NewTracker(fsm.Memory{}, func(...events.Event) {})
@@ -198,5 +190,61 @@ func TestTheLastReadyReplicaIsReportedOnceAsAnOutage(t *testing.T) {
 		if !slices.Equal(got, c.want) {
 			t.Errorf("%s: reported %v, want %v", name, got, c.want)
 		}
+	}
+}
+
+func TestWhatKeepsAReplacementFromHelping(t *testing.T) {
+	onHash := metav1.LabelSelector{MatchLabels: map[string]string{appsv1.DefaultDeploymentUniqueLabelKey: "abc"}}
+	onOtherHash := map[string]string{appsv1.DefaultDeploymentUniqueLabelKey: "other"}
+	quotaOf := func(used int64, scopes ...corev1.ResourceQuotaScope) *corev1.ResourceQuota {
+		count := func(n int64) corev1.ResourceList { return corev1.ResourceList{"pods": *resource.NewQuantity(n, "")} }
+		return &corev1.ResourceQuota{ObjectMeta: kubetest.Meta("q"), Spec: corev1.ResourceQuotaSpec{Scopes: scopes}, Status: corev1.ResourceQuotaStatus{Hard: count(2), Used: count(used)}}
+	}
+	inZone := func(name, zone string) *corev1.Node {
+		n := node(name, false)
+		n.Labels = map[string]string{"zone": zone}
+		n.Status.Allocatable = corev1.ResourceList{"pods": resource.MustParse("9")}
+		return n
+	}
+	apart := func(pod *corev1.Pod) {
+		pod.ManagedFields = make([]metav1.ManagedFieldsEntry, 1)
+		pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: "zone", LabelSelector: &onHash}},
+		}}
+	}
+	claiming := func(claim corev1.PodResourceClaim) kubetest.Trait {
+		return func(pod *corev1.Pod) { pod.Spec.ResourceClaims = []corev1.PodResourceClaim{claim} }
+	}
+	admitted := networkingv1.NetworkPolicySpec{Ingress: []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{{PodSelector: &onHash}}}}}
+	for name, c := range map[string]struct {
+		traits  []kubetest.Trait
+		cluster records
+		single  string
+	}{
+		"a Service on the hash":   {cluster: records{&corev1.Service{ObjectMeta: kubetest.Meta("s"), Spec: corev1.ServiceSpec{Selector: onHash.MatchLabels}}}, single: "Service s"},
+		"one on another hash":     {cluster: records{&corev1.Service{ObjectMeta: kubetest.Meta("s"), Spec: corev1.ServiceSpec{Selector: onOtherHash}}}},
+		"a budget on the hash":    {cluster: records{&pods.Budget{ObjectMeta: kubetest.Meta("b"), Spec: policyv1.PodDisruptionBudgetSpec{Selector: &onHash}}}, single: "budget b"},
+		"a policy that admits it": {cluster: records{&networkingv1.NetworkPolicy{ObjectMeta: kubetest.Meta("n"), Spec: admitted}}, single: "NetworkPolicy n"},
+		"a full quota":            {cluster: records{quotaOf(2)}, single: "ResourceQuota q"},
+		"a quota with room":       {cluster: records{quotaOf(1)}},
+		"a quota of other pods":   {cluster: records{quotaOf(2, corev1.ResourceQuotaScopeTerminating)}},
+		"a quota that is freeing": {cluster: records{quotaOf(2), kubetest.Pod("old", "m", kubetest.AskedAt(time.Now()))}},
+		"a named ResourceClaim":   {traits: []kubetest.Trait{claiming(corev1.PodResourceClaim{ResourceClaimName: new("gpu")})}, single: "ResourceClaim gpu"},
+		"a claim from a template": {traits: []kubetest.Trait{claiming(corev1.PodResourceClaim{ResourceClaimTemplateName: new("gpu")})}},
+		"only its own zone":       {traits: []kubetest.Trait{apart}, cluster: records{inZone("n", "a"), inZone("m", "a")}, single: "anti-affinity"},
+		"another zone":            {traits: []kubetest.Trait{apart}, cluster: records{inZone("n", "a"), inZone("m", "b")}},
+		"no place in either case": {traits: []kubetest.Trait{apart}, cluster: records{inZone("n", "a")}},
+	} {
+		facts := factsOf(t, kubetest.Pod("p", "n", c.traits...), web(1, rolling, c.cluster...))
+		if !strings.Contains(facts.Single, c.single) || (facts.Surge == 0) != (c.single != "") {
+			t.Errorf("%s: got %+v", name, facts)
+		}
+	}
+}
+
+func TestAnOptionalRightIsNamedAndNoFault(t *testing.T) {
+	facts, err := tryFacts(t, kubetest.Pod("p", "n"), web(1, rolling), "services", "resourcequotas")
+	if err != nil || facts.Surge != 1 || facts.Unread != "services, resourcequotas" {
+		t.Errorf("got %+v, %v", facts, err)
 	}
 }

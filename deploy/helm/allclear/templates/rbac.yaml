@@ -28,6 +28,8 @@ rules:
   {{- end }}
   {{- if .Values.gentle }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [""], resources: [services, resourcequotas], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   {{- end }}
   {{- if .Values.nodeConditions }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
