@@ -75,7 +75,8 @@ func TestDrainNode(t *testing.T) {
 	}
 	mu.Lock()
 	defer mu.Unlock()
-	if want := []string{"PATCH /api/v1/nodes/n1", "POST /api/v1/namespaces/default/events", "POST /api/v1/namespaces/default/pods/web-0/eviction"}; !slices.Equal(writes, want) {
+	const event = "POST /api/v1/namespaces/default/events" // one on the node, and one on the pod that was hurt
+	if want := []string{"PATCH /api/v1/nodes/n1", event, "POST /api/v1/namespaces/default/pods/web-0/eviction", event}; !slices.Equal(writes, want) {
 		t.Errorf("the writes were %q, want %q", writes, want)
 	}
 }
