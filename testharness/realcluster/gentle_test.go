@@ -42,6 +42,18 @@ func askedAt(t *testing.T, p pod) time.Time {
 	return info.ModTime()
 }
 
+// labelledAt returns when allclear last changed the first node, to the second.
+func (k cluster) labelledAt(t *testing.T) time.Time {
+	t.Helper()
+	for _, entry := range k.node(t, node1).ManagedFields {
+		if entry.Manager == "allclear" {
+			return entry.Time.Time
+		}
+	}
+	t.Fatal("allclear has not changed the node")
+	return time.Time{}
+}
+
 func (m mix) log(t *testing.T) {
 	t.Helper()
 	t.Logf("lost %d of %d requests; the Job was cut off: %t; the resolver was asked to stop %s after the database's exit",
@@ -66,9 +78,8 @@ func TestGentleDrainHurtsNobody(t *testing.T) {
 
 		k.kubectl(t, "label", "node", node1, corev1.LabelNodeExcludeBalancers+"=false")
 		d := a.drain(t, target1, "--gentle", "--exclude-from-load-balancers", "--load-balancer-delay", "3s")
-		d.explains(t, "Settling", "load balancers get 3s")
-		k.requireUntouched(t, m.web, m.db)
 		d.reports(t, m.web.uid, "stopped")
+		mentions(t, d.stderr.String(), "load balancers get 3s")
 		d.explains(t, "DoNotDisrupt", "karpenter.sh/do-not-disrupt=true")
 		d.blockedBy(t, "JobRunning")
 		d.blockedBy(t, "DrainOrder")
@@ -81,6 +92,9 @@ func TestGentleDrainHurtsNobody(t *testing.T) {
 
 		m.log(t)
 		equal(t, "the requests lost", m.traffic.lost.Load(), 0)
+		if early := 3*time.Second - askedAt(t, m.db).Sub(k.labelledAt(t)); early > 0 {
+			t.Errorf("the database was evicted %s before the load balancers had had their time", early)
+		}
 		k.kubectl(t, "wait", "--for=condition=Complete", "job/report")
 		for _, earlier := range []pod{m.web, m.db, m.job, m.marked} {
 			earlier.endedBefore(t, askedAt(t, m.resolver))
@@ -186,7 +200,7 @@ func TestGentleDrainAmongOtherControllers(t *testing.T) {
 			equal(t, "the detached pods", k.detached(t), 0)
 			k.kubectl(t, "delete", "pdb", "never")
 			d.explains(t, "ReplacementNotReady", "cannot be scheduled")
-			mentions(t, a.run(t, exitOpen, "check", target1, "--gentle").stdout.String(), "fits on no other node", "autoscaler")
+			mentions(t, a.run(t, exitOpen, "check", target1, "--gentle").stdout.String(), "cannot be scheduled", "allclear restore puts it back")
 			k.requireUntouched(t, web)
 			k.kubectl(t, "delete", "deployment", "web")
 			requireClear(t, d.ends(t, exitComplete), "confirmed", web)

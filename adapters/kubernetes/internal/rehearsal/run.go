@@ -86,6 +86,7 @@ func (r *run) open() {
 	r.overdrawn = map[string]string{}
 	r.returns = map[string]int{}
 	opened := events.Opened{ID: drainID, Target: events.Target{Kind: events.KindNode, Name: r.node}, Terms: events.Terms{Policy: r.rules.Policy}}
+	opened.Policy.PreDrain = false // a hook is taken to succeed
 	r.setCordoned(r.node, true)
 	r.record(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: fsm.Rules}, port.Target(events.TargetState{Closed: true}))
 	for _, pod := range r.byNode[r.node] {
