@@ -60,7 +60,6 @@ func (d *Drain) replacementHold(m *member) events.Blocker {
 	notReady := func(message string) events.Blocker {
 		return events.Blocker{Reason: events.ReasonReplacementNotReady, Subject: r.Owner, Message: message}
 	}
-	const wayOut = "; to stop it with no replacement, " + markToEvict
 	switch {
 	case r == nil:
 		return events.Blocker{Reason: events.ReasonRunning, Message: aboutToStop}
@@ -71,13 +70,21 @@ func (d *Drain) replacementHold(m *member) events.Blocker {
 	case d.goesAsAsked(m):
 		return events.Blocker{}
 	case r.Fault != "":
-		return notReady("keeps running, since allclear cannot tell whether it is its owner's last ready replica: " + r.Fault + wayOut)
+		return notReady("keeps running, since allclear cannot tell whether it is its owner's last ready replica: " + r.Fault + wayPast(r))
 	case needsReplacement(r):
-		return notReady(d.explainReplacement(m) + wayOut)
+		return notReady(d.explainReplacement(m) + wayPast(r))
 	case d.now.Before(m.replacedAt):
 		return notReady("its replacement is ready, and it serves until " + m.replacedAt.Format(time.RFC3339) + " so that traffic can move")
 	}
 	return events.Blocker{}
+}
+
+// wayPast names the budget too, since the mark does not get round that.
+func wayPast(r *events.Replicas) string {
+	if r.Budget != "" {
+		return "; to stop it with no replacement, relax budget " + r.Budget + ", and " + markToEvict
+	}
+	return "; to stop it with no replacement, " + markToEvict
 }
 
 // goesAsAsked reports whether its marks ask for its eviction, with no replacement first. Its budget still applies.

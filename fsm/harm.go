@@ -1,6 +1,10 @@
 package fsm
 
-import "github.com/allclear-io/allclear/events"
+import (
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
 
 // harm lists who the drain has hurt.
 func (d *Drain) harm() []events.Harm {
@@ -38,6 +42,9 @@ func (d *Drain) harmTo(m *member) (harm []events.Harm) {
 	if m.WasKilled() && !m.Earlier {
 		add(events.HarmKilled, "was killed at the end of its grace period of "+m.Grace.String())
 	}
+	if d.wentBetweenDrains(m) {
+		return harm
+	}
 	askedByThisDrain := !m.askedAt.IsZero() && !m.askedEarlier
 	if askedByThisDrain && isBatch(m.Workload) {
 		add(events.HarmJobCutOff, "was cut off before "+unfinished(m.Workload)+" had finished")
@@ -46,6 +53,14 @@ func (d *Drain) harmTo(m *member) (harm []events.Harm) {
 		add(events.HarmNoReadyReplica, withNote("left "+OwnerName(m.Workload)+" with no ready replica", d.unreplaced(m)))
 	}
 	return harm
+}
+
+// wentBetweenDrains reports whether someone else stopped it, after an earlier drain had left it running and before this one began.
+func (d *Drain) wentBetweenDrains(m *member) bool {
+	const clockSlack = 2 * time.Second
+	_, evictedHere := d.ledger.latest[actionKey{kind: events.ActionStop, uid: m.UID}]
+	askedBefore := !m.DeletedAt.IsZero() && m.DeletedAt.Add(clockSlack).Before(m.joinedAt)
+	return m.inherited && askedBefore && !evictedHere
 }
 
 // outageSeen says that a workload was asked to stop as its owner's last ready one.

@@ -33,6 +33,8 @@ type member struct {
 	replacedAt time.Time
 	// outage is set if it was its owner's last ready replica, and askedEarlier if an earlier drain had asked it to stop.
 	outage, askedEarlier bool
+	// inherited is set if an earlier drain handed it on.
+	inherited bool
 
 	joinedAt, askedAt, provenAt time.Time
 	// vanishedAt is when its grace period began without a record, and vanishedN the event at that time.

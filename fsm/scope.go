@@ -130,7 +130,7 @@ func (d *Drain) isArrival(seen *events.Workload) bool {
 
 // admit adds a member that has yet to be graded.
 func (d *Drain) admit(seen *events.Workload) *member {
-	m := &member{Workload: *seen, joinedAt: d.now}
+	m := &member{Workload: *seen, joinedAt: d.now, inherited: seen.Inherited}
 	m.askedEarlier = seen.Inherited && seen.Phase != events.PhaseRunning
 	if d.isArrival(seen) {
 		d.settle()

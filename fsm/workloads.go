@@ -99,6 +99,8 @@ func (d *Drain) explain(m *member, reason events.Reason) explanation {
 
 func (d *Drain) explainRunning(m *member) string {
 	switch {
+	case m.DetachedBy != "" && d.opened.Target.Kind.HasController():
+		return "drain " + m.DetachedBy + " has taken it from its ReplicaSet, so no controller stops it; finish or cancel that drain, or run: allclear restore node/" + m.Host
 	case m.stall.Reason != "":
 		return m.stall.Message
 	case m.Detail != "":

@@ -120,7 +120,7 @@ func (s *forecastScope) add(pod *corev1.Pod, forecast *wire.Forecast) {
 	w := s.rules.Describe(pod, false, events.Workload{})
 	if w.DetachedBy != "" && w.Phase == events.PhaseRunning {
 		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonRunning, Workload: pods.Label(w), Subject: w.DetachedBy,
-			Message: "was taken from its ReplicaSet by drain " + w.DetachedBy + "; a drain evicts it, and allclear restore puts it back"})
+			Message: "was taken from its ReplicaSet by drain " + w.DetachedBy + "; its node's drain evicts it, and allclear restore puts it back"})
 	}
 	if waitedFor := judge(s.rules, w, forecast); !waitedFor {
 		return
@@ -218,7 +218,7 @@ func (a *Adapter) forecastEviction(ctx context.Context, policy events.Policy, po
 	if leftToFinish(policy, pod.Workload) {
 		return
 	}
-	if blocker := pods.BudgetBlocker(budgets, pod, replicas.Inquiry(ctx, a.cluster)); blocker.Reason != "" {
+	if blocker := pods.BudgetBlocker(budgets, pod, replicas.Inquiry(ctx, a.cluster, false)); blocker.Reason != "" {
 		blocker.Workload = label
 		forecast.Add(wire.Blocks, blocker)
 	}

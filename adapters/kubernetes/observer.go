@@ -211,7 +211,7 @@ func (o *observer) blameBudgets(ctx context.Context, work *fsm.Work, view *watch
 			continue
 		}
 		pod, _ := o.tracker.Get(w.UID)
-		o.explainer.explain(w.UID, pods.BudgetBlocker(budgets, pod, replicas.Inquiry(ctx, o.cluster)))
+		o.explainer.explain(w.UID, pods.BudgetBlocker(budgets, pod, replicas.Inquiry(ctx, o.cluster, o.gentle)))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
@@ -56,7 +57,7 @@ func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy eve
 	}
 	s, err := a.stageFor(ctx, place.ID)
 	if err == nil {
-		err = s.rehearse(ctx, target.Target, policy, place.After, forecast)
+		err = s.rehearse(ctx, target.Target, policy, place, forecast)
 	}
 	if apierrors.IsForbidden(err) {
 		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReplacementNotReady, Message: "who would be hurt, and whether the pods fit elsewhere, is unknown: " + err.Error()})
@@ -65,16 +66,16 @@ func (a *Adapter) Rehearse(ctx context.Context, target port.Resolved, policy eve
 	return kubeapi.Explain(err)
 }
 
-func (s *stage) rehearse(ctx context.Context, target events.Target, policy events.Policy, after []string, forecast *wire.Forecast) error {
+func (s *stage) rehearse(ctx context.Context, target events.Target, policy events.Policy, place wire.Rehearsal, forecast *wire.Forecast) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	selector, err := labels.Parse(target.Selector)
 	if err != nil {
 		return err
 	}
-	inScope := func(pod *pods.Peer) bool { return selector.Matches(labels.Set(pod.Shape.Labels)) }
+	inScope := func(pod *pods.Peer) bool { return pods.Matches(selector, pod.Shape) }
 	rules := pods.RulesFor(target, policy)
-	if err := s.catchUp(ctx, after, rules, inScope); err != nil {
+	if err := s.catchUp(ctx, place.After, rules, inScope); err != nil {
 		return err
 	}
 	node := nodeOf(target)
@@ -87,12 +88,25 @@ func (s *stage) rehearse(ctx context.Context, target events.Target, policy event
 	gentlePlan, _ := s.world.Plan(ctx, node, gentleRules, inScope) // a plain drain needs no right to know that
 	s.closed = append(s.closed, node)
 	result, err := s.world.Drain(ctx, node, rules, inScope)
+	if err == nil && len(result.Blockers) > 0 && place.Reopened && len(place.After) > 0 {
+		result, err = s.goOnOnceReopened(ctx, node, result, rules, inScope)
+	}
 	if err != nil {
 		return err
 	}
 	addResult(forecast, result)
 	addHarm(forecast, policy, gentlePlan)
 	return nil
+}
+
+// goOnOnceReopened lets a blocked drain go on, as it would once the nodes that were closed beside it are back.
+func (s *stage) goOnOnceReopened(ctx context.Context, node string, blocked rehearsal.Result, rules pods.Rules, inScope func(*pods.Peer) bool) (rehearsal.Result, error) {
+	if err := s.catchUp(ctx, []string{node}, rules, inScope); err != nil {
+		return blocked, err
+	}
+	result, err := s.world.Drain(ctx, node, rules, inScope)
+	result.Harm = append(blocked.Harm, result.Harm...)
+	return result, err
 }
 
 // catchUp leaves exactly those nodes drained and closed.
@@ -197,5 +211,10 @@ func (a *Adapter) JudgeApplications(ctx context.Context, namespace string, polic
 		return wire.Survey{}, kubeapi.Explain(err)
 	}
 	rows, err := world.Survey(ctx, namespace, policy)
+	if len(rows) == 0 && namespace != "" { // a mistyped name must not pass a pipeline's gate
+		if _, missing := a.cluster.Client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); apierrors.IsNotFound(missing) {
+			err = missing
+		}
+	}
 	return wire.Survey{Rows: rows, Unread: world.Unread()}, kubeapi.Explain(err)
 }

@@ -164,7 +164,7 @@ func (a *Adapter) HeldByBudgets(ctx context.Context, name string) (since time.Ti
 		if _, read := budgets[pod.Namespace]; !read {
 			budgets[pod.Namespace], _, err = a.cluster.BudgetCaches.Lister(watching.Scope{Namespace: pod.Namespace}).All(ctx)
 		}
-		if blocker := pods.BudgetBlocker(budgets[pod.Namespace], pods.Track(pod, w), replicas.Inquiry(ctx, a.cluster)); blocker.Reason != "" {
+		if blocker := pods.BudgetBlocker(budgets[pod.Namespace], pods.Track(pod, w), replicas.Inquiry(ctx, a.cluster, false)); blocker.Reason != "" {
 			blocker.Workload = pods.Label(w)
 			blockers = append(blockers, blocker)
 		}

@@ -51,6 +51,27 @@ func TestAChangeDuringAReplacement(t *testing.T) {
 			requireClear(t, v, "confirmed", both...)
 			equal(t, "the harm", len(v.Harm), 0)
 		})
+		k.runCleared(t, "a selector on its hash still finds it", func(t *testing.T) {
+			web := k.onNode1(t, "web", nil)
+			onHash := "--pod-selector=pod-template-hash=" + k.record(t, web).Labels["pod-template-hash"]
+			newAllclear(t).run(t, 0, "check", target1, "--gentle", onHash)
+			k.stall(t, newAllclear(t))
+			newAllclear(t).wait(t, target1, onHash).reports(t, web.uid, "running")
+		})
+		k.runCleared(t, "a quota has room for one spare at a time", func(t *testing.T) {
+			first, second := k.onNode1(t, "first", nil, serving), k.onNode1(t, "second", nil, serving)
+			k.kubectl(t, "create", "quota", "tight", "--hard=pods=3")
+			k.kubectl(t, "wait", "quota/tight", "--for=jsonpath={.status.used.pods}=2")
+			v := newAllclear(t).drain(t, target1, "--gentle").ends(t, exitComplete)
+			requireClear(t, v, "confirmed", first, second)
+			equal(t, "the harm", len(v.Harm), 0)
+		})
+		k.runCleared(t, "it is scaled to zero, which is no harm", func(t *testing.T) {
+			k.onNode1(t, "web", nil)
+			d := k.stall(t, newAllclear(t))
+			k.kubectl(t, "scale", "deployment/web", "--replicas=0")
+			equal(t, "the harm", len(d.ends(t, exitComplete).Harm), 0)
+		})
 		k.runCleared(t, "its marks change", func(t *testing.T) {
 			web := k.onNode1(t, "web", nil)
 			d := k.stall(t, newAllclear(t))

@@ -53,6 +53,8 @@ type Rehearsal struct {
 	ID string `json:"id"`
 	// After names the nodes that would be closed and empty by then, in order.
 	After []string `json:"after,omitempty"`
+	// Reopened is set if the roll reopens those without waiting for this one.
+	Reopened bool `json:"reopened,omitempty"`
 }
 
 // Instruction is a cancellation, an attestation, a hook's outcome or a roll's taint. Exactly one is set.

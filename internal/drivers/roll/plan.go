@@ -113,7 +113,7 @@ func (r *Roll) Rehearse(ctx context.Context, i int) (wire.Forecast, error) {
 		closed = closed[max(i-r.Terms.AtOnce+1, 0):]
 	}
 	r.rehearsal = cmp.Or(r.rehearsal, rand.Text())
-	request.Rehearsal = &wire.Rehearsal{ID: r.rehearsal}
+	request.Rehearsal = &wire.Rehearsal{ID: r.rehearsal, Reopened: r.comesBack()}
 	for _, target := range closed {
 		if target.Kind.IsMachine() {
 			request.Rehearsal.After = append(request.Rehearsal.After, target.Name)

@@ -76,7 +76,7 @@ func (e *evictor) budgetBlocker(ctx context.Context, w events.Workload) events.B
 	if err != nil {
 		return events.Blocker{}
 	}
-	return pods.BudgetBlocker(budgets, pod, replicas.Inquiry(ctx, e.actor.cluster))
+	return pods.BudgetBlocker(budgets, pod, replicas.Inquiry(ctx, e.actor.cluster, e.actor.opened.Policy.Gentle))
 }
 
 // blame prefers the budgets' own counts to the server's message.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
 )
 
 // Budget is a PodDisruptionBudget.
@@ -19,6 +20,8 @@ type Budget = policyv1.PodDisruptionBudget
 
 // Inquiry looks up what advice on a budget needs, beyond the budget.
 type Inquiry struct {
+	// Gentle is set if the drain is that already.
+	Gentle bool
 	// Unhealthy says why one of its pods is not healthy, or nothing.
 	Unhealthy func(*Budget) string
 	// GentleFrees reports whether a gentle drain would get the pod past it with a spare replica.
@@ -106,7 +109,7 @@ func adviceFor(b *Budget, pod Tracked, inquiry Inquiry) string {
 		return "it belongs to " + b.OwnerReferences[0].Kind + " " + b.OwnerReferences[0].Name +
 			", whose operator may lift it once it has moved its work; if that does not happen, look there"
 	case needsEveryPod && inquiry.GentleFrees(b, pod):
-		return "allclear drain --gentle frees it, by starting a spare replica first; or add replicas, or relax the budget"
+		return spareAdvice(pod, inquiry.Gentle) + "; or add replicas, or relax the budget"
 	case needsEveryPod && AsksFirst(b):
 		return "waiting cannot help, and nor can more replicas: ask its owner to relax it"
 	case needsEveryPod:
@@ -117,6 +120,16 @@ func adviceFor(b *Budget, pod Tracked, inquiry Inquiry) string {
 		advice += ", and " + trouble
 	}
 	return advice
+}
+
+func spareAdvice(pod Tracked, gentle bool) string {
+	switch asked := fsm.PreferenceOf(pod.Workload); {
+	case !gentle:
+		return "allclear drain --gentle frees it, by starting a spare replica first"
+	case asked.Treatment == fsm.Evict && asked.Mark != "":
+		return "a ready spare replica frees it, and " + asked.Mark + " keeps the drain from starting one, so take that off"
+	}
+	return "a spare replica frees it, once that is ready"
 }
 
 // syncFailure returns why the budget's controller cannot count its pods.

@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"github.com/allclear-io/allclear/events"
@@ -63,6 +64,15 @@ func (d Detachment) Is(change events.Change, drain string) bool {
 		return d.Drain == drain
 	}
 	return change.Undo == d.Change(change.UID).Undo
+}
+
+// Matches selects a detached pod by the labels that it had, so that no drain loses sight of it.
+func Matches(selector labels.Selector, pod *corev1.Pod) bool {
+	mark, marked := DetachmentOf(pod)
+	if !marked {
+		return selector.Matches(labels.Set(pod.Labels))
+	}
+	return selector.Matches(labels.Merge(pod.Labels, labels.Set{appsv1.DefaultDeploymentUniqueLabelKey: mark.Hash}))
 }
 
 // controllerRef returns the pod's controller, or the one that it was taken from, with the hash of its template.

@@ -41,6 +41,8 @@ type Tracked struct {
 	Labels  map[string]string
 	Hash    string
 	Pending bool
+	// Evicted is set if an eviction asked it to stop, and not its owner.
+	Evicted bool
 	// Ready is set while it serves, and Served if it did when it was asked to stop.
 	Ready, Served bool
 	// Watched is set once this tracker has seen its record, so that its own watch will show how it ends.
@@ -53,7 +55,10 @@ type Tracked struct {
 // Track returns a pod as a tracker that had just seen it would hold it.
 func Track(pod *corev1.Pod, w events.Workload) Tracked {
 	_, hash := controllerRef(pod)
-	return Tracked{Workload: w, Labels: pod.Labels, Hash: hash, Ready: Ready(pod), Pending: pod.Status.Phase == corev1.PodPending, Watched: true}
+	return Tracked{
+		Workload: w, Labels: pod.Labels, Hash: hash, Ready: Ready(pod), Watched: true,
+		Pending: pod.Status.Phase == corev1.PodPending, Evicted: HasCondition(pod, corev1.DisruptionTarget, "EvictionByEvictionAPI"),
+	}
 }
 
 // NewTracker carries on from what the log holds.

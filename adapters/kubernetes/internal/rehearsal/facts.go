@@ -91,6 +91,11 @@ func (w *World) Leaving(_ context.Context, namespace string) ([]*corev1.Pod, err
 	return w.leaving[namespace], nil
 }
 
+// FreshPeers implements replicas.World.
+func (w *World) FreshPeers(_ context.Context, namespace, key string) ([]*pods.Peer, error) {
+	return w.Peers(namespace, key)
+}
+
 // InItsOwnWay implements replicas.World.
 func (w *World) InItsOwnWay(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	if !fit.ReachesBeyondItsNode(pod) || w.scheduler() == nil {
@@ -99,13 +104,11 @@ func (w *World) InItsOwnWay(ctx context.Context, pod *corev1.Pod) (bool, error) 
 	return w.room.InItsOwnWay(ctx, pod), nil
 }
 
-// inquiry offers --gentle only to a drain that lacks it.
 func (w *World) inquiry(ctx context.Context, gentle bool) pods.Inquiry {
 	return pods.Inquiry{
-		Unhealthy: w.firstTrouble,
-		GentleFrees: func(_ *pods.Budget, pod pods.Tracked) bool {
-			return !gentle && w.reading().SpareFrees(ctx, pod)
-		},
+		Gentle:      gentle,
+		Unhealthy:   w.firstTrouble,
+		GentleFrees: func(_ *pods.Budget, pod pods.Tracked) bool { return w.reading().SpareFrees(ctx, pod) },
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/intstr"
+
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/wire"
@@ -88,7 +90,7 @@ func (s survey) ownRemedy(t trial, outcome wire.Outcome, result Result) string {
 	case t.owner.kind == "Pod":
 		return "give it a controller, such as a Deployment"
 	case t.replicas == 1:
-		return "run a second replica, on another node"
+		return "run a second replica, and give it a place on another node"
 	case len(t.here) == t.replicas:
 		return "spread its replicas over nodes, or give it a budget with maxUnavailable: 1"
 	}
@@ -123,7 +125,19 @@ func (s survey) budgetRemedy(t trial, blocker events.Blocker) string {
 	case pods.AsksFirst(budgets[0]):
 		return "give the budget " + blocker.Subject + " maxUnavailable: 1"
 	case status.DesiredHealthy >= status.ExpectedPods:
-		return fmt.Sprintf("run %d replicas, or lower the minimum of the budget %s", status.DesiredHealthy+1, blocker.Subject)
+		return fmt.Sprintf("run %d replicas, with room and quota for them, or lower the minimum of the budget %s", fewestToSpareOne(budgets[0]), blocker.Subject)
 	}
 	return "spread its replicas over nodes, or give their replacements a place"
+}
+
+// fewestToSpareOne takes a budget that does not ask first. A percentage is rounded up, so it grows with the replicas.
+func fewestToSpareOne(budget *pods.Budget) int {
+	count := int(budget.Status.DesiredHealthy) + 1
+	for ; budget.Spec.MinAvailable != nil; count++ {
+		needed, err := intstr.GetScaledValueFromIntOrPercent(budget.Spec.MinAvailable, count, true)
+		if err != nil || needed < count || count > 100 {
+			break
+		}
+	}
+	return count
 }

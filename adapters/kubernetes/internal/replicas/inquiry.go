@@ -40,9 +40,9 @@ func (a *answer[T]) get(b *pods.Budget, keeps time.Duration, read func() T) T {
 }
 
 // Inquiry looks things up in the cluster. What cannot be read is left out of the advice.
-func Inquiry(ctx context.Context, cluster *watching.Cluster) pods.Inquiry {
+func Inquiry(ctx context.Context, cluster *watching.Cluster, gentle bool) pods.Inquiry {
 	i := inquiry{ctx, cluster}
-	return pods.Inquiry{Unhealthy: i.unhealthy, GentleFrees: i.gentleFrees}
+	return pods.Inquiry{Gentle: gentle, Unhealthy: i.unhealthy, GentleFrees: i.gentleFrees}
 }
 
 type inquiry struct {

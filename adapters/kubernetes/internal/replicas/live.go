@@ -75,6 +75,10 @@ func (l *live) Peers(namespace, key string) ([]*pods.Peer, error) {
 	return groups[key], err
 }
 
+func (l *live) FreshPeers(ctx context.Context, namespace, key string) ([]*pods.Peer, error) {
+	return listedSources(ctx, l.cluster).look("").World.Peers(namespace, key)
+}
+
 func (l *live) Budgets(_ context.Context, pod pods.Tracked) ([]*pods.Budget, error) {
 	budgets, err := l.budgets(watching.Scope{Namespace: pod.Namespace})
 	return pods.Selecting(budgets, pod.Labels), err

@@ -182,9 +182,27 @@ func (r Reading) fullQuota(ctx context.Context, pod candidate) (string, error) {
 	if whole == nil || quota.Full(quotas, whole, nil) == "" {
 		return "", err
 	}
+	if made, err := r.hasItsReplacement(ctx, pod); made || err != nil {
+		return "", err
+	}
 	leaving, err := r.World.Leaving(ctx, pod.Namespace)
 	others := slices.DeleteFunc(slices.Clone(leaving), func(other *corev1.Pod) bool { return string(other.UID) == pod.UID })
 	return quota.Full(quotas, whole, others), err
+}
+
+// hasItsReplacement counts the ReplicaSet's pods, since that reports its failure for a while after it has made one.
+func (r Reading) hasItsReplacement(ctx context.Context, pod candidate) (bool, error) {
+	if pod.DetachedBy == "" {
+		return false, nil
+	}
+	peers, err := r.World.FreshPeers(ctx, pod.Namespace, pods.GroupKey(pod.Workload))
+	count := 0
+	for _, peer := range peers {
+		if pod.owner.has(peer) {
+			count++
+		}
+	}
+	return count >= pod.owner.setWants, err
 }
 
 // noPlaceBesideIt does not look once the replacement has a node.

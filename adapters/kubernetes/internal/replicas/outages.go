@@ -9,6 +9,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/internal/core/pace"
 	"github.com/allclear-io/allclear/internal/core/port"
@@ -41,7 +42,7 @@ func (o *Outages) Report(ctx context.Context, sink port.Sink) {
 		}
 		ready, known := o.Ready(key)
 		if known && !ready {
-			sink(port.Outage(pod.UID))
+			o.reportIfWanted(ctx, pod.UID, sink)
 		}
 		if !known {
 			if toRead[pod.Namespace] == nil {
@@ -52,8 +53,20 @@ func (o *Outages) Report(ctx context.Context, sink port.Sink) {
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(toRead)) {
 		for _, uid := range o.unserved(ctx, namespace, toRead[namespace]) {
-			sink(port.Outage(uid))
+			o.reportIfWanted(ctx, uid, sink)
 		}
+	}
+}
+
+// reportIfWanted leaves out a pod that went because its owner was deleted, or scaled to zero.
+func (o *Outages) reportIfWanted(ctx context.Context, uid string, sink port.Sink) {
+	pod, _ := o.Tracker.Get(uid)
+	var wanted *int
+	if !pod.Evicted {
+		wanted, _ = targets.Replicas(ctx, o.Cluster.Client, pod.Namespace, pod.Controller) // if that is unknown, it counts
+	}
+	if wanted == nil || *wanted > 0 {
+		sink(port.Outage(uid))
 	}
 }
 

@@ -18,6 +18,8 @@ import (
 type World interface {
 	// Peers returns the active pods with that pods.GroupKey.
 	Peers(namespace, key string) ([]*pods.Peer, error)
+	// FreshPeers is Peers from a consistent read.
+	FreshPeers(ctx context.Context, namespace, key string) ([]*pods.Peer, error)
 	// Budgets returns those that select a pod.
 	Budgets(ctx context.Context, pod pods.Tracked) ([]*pods.Budget, error)
 	// Strangers counts the active pods that the budget selects, and that have another key.

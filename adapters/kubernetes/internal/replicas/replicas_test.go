@@ -163,9 +163,11 @@ func TestTheLastReadyReplicaIsReportedOnceAsAnOutage(t *testing.T) {
 	for name, c := range map[string]struct {
 		cluster records
 		// cached is what a service's cache says of a ready pod, if there is such a cache.
-		cached *bool
-		want   []string
+		cached       *bool
+		scaledToZero bool
+		want         []string
 	}{
+		"its owner wants none":        {cluster: records{evicted}, scaledToZero: true},
 		"it was the only one":         {cluster: records{evicted}, want: []string{"p"}},
 		"its peer is not ready":       {cluster: records{evicted, kubetest.Pod("peer", "m", kubetest.Unready)}, want: []string{"p"}},
 		"its peer is leaving too":     {cluster: records{evicted, kubetest.Pod("peer", "m", asked)}, want: []string{"p"}},
@@ -175,7 +177,11 @@ func TestTheLastReadyReplicaIsReportedOnceAsAnOutage(t *testing.T) {
 		"the cache knows a ready one": {cluster: records{evicted}, cached: new(true)},
 		"the cache knows of none":     {cluster: records{evicted}, cached: new(false), want: []string{"p"}},
 	} {
-		cluster := kubetest.Cluster(c.cluster)
+		replicas := int32(2)
+		if c.scaledToZero {
+			replicas = 0
+		}
+		cluster := kubetest.Cluster(web(replicas, rolling, c.cluster...))
 		tracker := pods.NewTracker(fsm.Memory{}, func(...events.Event) {})
 		if err := pods.NewWatch(cluster, onNode{}, tracker, 0).List(t.Context()); err != nil {
 			t.Fatal(err)

@@ -79,7 +79,7 @@ func (s *nodeTarget) Advice() string { return "" }
 func (*nodeTarget) Claims() Claims { return Claims{} }
 
 func (s *nodeTarget) Admits(_ context.Context, pod *corev1.Pod) (bool, error) {
-	return s.selector.Matches(labels.Set(pod.Labels)), nil
+	return pods.Matches(s.selector, pod), nil
 }
 
 func (s *nodeTarget) Read(ctx context.Context) ([]events.Event, error) {

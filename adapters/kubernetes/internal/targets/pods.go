@@ -70,7 +70,7 @@ func (s *podTarget) Admits(_ context.Context, pod *corev1.Pod) (bool, error) {
 	if s.opened.Target.Kind == events.KindPod {
 		return string(pod.UID) == s.opened.UID, nil
 	}
-	return !s.fixed.Load() && s.selector.Matches(labels.Set(pod.Labels)), nil
+	return !s.fixed.Load() && pods.Matches(s.selector, pod), nil
 }
 
 func (s *podTarget) Listed() { s.fixed.Store(true) }
