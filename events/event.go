@@ -62,6 +62,9 @@ type Event struct {
 	// Replicas comes with a tick too. Outage is the UID of a workload that was asked to stop as its owner's last ready one.
 	Replicas *Replicas `json:"replicas,omitempty"`
 	Outage   string    `json:"outage,omitempty"`
+	// Eviction comes with a tick too, and so does Release, which says that the guard lets the tool go on.
+	Eviction *Eviction `json:"eviction,omitempty"`
+	Release  bool      `json:"release,omitempty"`
 	// Doubt names an earlier drain whose lost events may have shown work that still runs.
 	Doubt string `json:"doubt,omitempty"`
 

@@ -4,6 +4,8 @@ import "time"
 
 // Marks are what a pod asks of a gentle drain, as they are written. The rules read them.
 type Marks struct {
+	// Read is set in a guarded drain, which must not take marks that it has yet to read for none.
+	Read bool `json:"read,omitempty"`
 	// Drain and Order are the annotations allclear.io/drain and allclear.io/drain-order.
 	Drain string `json:"drain,omitempty"`
 	Order string `json:"order,omitempty"`
@@ -71,6 +73,8 @@ const (
 	HarmJobCutOff HarmKind = "job-cut-off"
 	// HarmNoReadyReplica: an owner lost its last ready replica.
 	HarmNoReadyReplica HarmKind = "no-ready-replica"
+	// HarmGuardGaveWay: the guard's patience ended, so it let another tool go on.
+	HarmGuardGaveWay HarmKind = "guard-gave-way"
 )
 
 // Harm is one thing that a drain hurt, or would.

@@ -157,6 +157,10 @@ type TargetState struct {
 	Abrupt bool `json:"abrupt,omitempty"`
 	// Excluded is set while load balancers are told to leave it out, in a drain that asks for that.
 	Excluded bool `json:"excluded,omitempty"`
+	// Unguarded is set while the guard is switched off for it, and Spot if its machine may be taken away at short notice.
+	// Both are reported only to a drain that is guarded.
+	Unguarded bool `json:"unguarded,omitempty"`
+	Spot      bool `json:"spot,omitempty"`
 	// Tool names what drains the target, where its mark says.
 	Tool string `json:"tool,omitempty"`
 	// Episode tells one of the orchestrator's own drains of the target from the next.

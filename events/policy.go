@@ -58,6 +58,9 @@ type Policy struct {
 	// BalancerDelay is how long they then get to let go of it, before any eviction.
 	BalancerDelay Duration `json:"balancerDelay,omitempty"`
 
+	// Guard is set once a service answers another tool's evictions for the drain.
+	Guard Guard `json:"guard,omitzero"`
+
 	// KillAfter is Nomad's drain deadline: zero for Nomad's default, negative for none.
 	KillAfter    Duration `json:"killAfter,omitempty"`
 	IgnoreSystem bool     `json:"ignoreSystem,omitempty"`

@@ -12,10 +12,13 @@ type condition func(d *Drain) []blocker
 
 // conditions are the rule for "complete": a drain that decide.go has not ended otherwise is complete when none
 // of them has a blocker. So it cannot wait unexplained, or be complete with a blocker.
+func conditions() []condition { return append(proofs(), sparedHaveStopped) }
+
+// proofs are the conditions that the guard holds another tool for, which are all but one.
 //
 // A new condition is one more entry, anywhere before the last. Older logs must replay as they did, so it may
 // block only on a fact that they lack, or else must ask for d.log.rules.
-func conditions() []condition {
+func proofs() []condition {
 	return []condition{
 		viewIsWhole,
 		preDrainHookHasPassed,
@@ -31,9 +34,11 @@ func conditions() []condition {
 	}
 }
 
-// proven reports whether no condition has a blocker. It begins with the last, which is cheap and nearly always has one.
-func (d *Drain) proven() bool {
-	for _, blockersOf := range slices.Backward(conditions()) {
+func (d *Drain) proven() bool { return d.meets(conditions()) }
+
+// meets reports whether none of them has a blocker. It begins at the end, where one is cheap and nearly always has one.
+func (d *Drain) meets(conditions []condition) bool {
+	for _, blockersOf := range slices.Backward(conditions) {
 		if len(blockersOf(d)) > 0 {
 			return false
 		}
@@ -41,14 +46,18 @@ func (d *Drain) proven() bool {
 	return true
 }
 
-// blockers returns those of all conditions. The final read comes after everything else, so it is named only
-// when it is all that is left. It is also named for a drain that ended in the moment of its proof.
 func (d *Drain) blockers() []blocker {
 	if d.State() == events.Complete {
 		return nil
 	}
+	return d.blockersOf(conditions())
+}
+
+// blockersOf is never empty. The final read comes after everything else, so it is named only when it is all
+// that is left. It is also named for a drain that ended in the moment of its proof.
+func (d *Drain) blockersOf(conditions []condition) []blocker {
 	var all []blocker
-	for _, blockersOf := range conditions() {
+	for _, blockersOf := range conditions {
 		all = append(all, blockersOf(d)...)
 	}
 	all = slices.DeleteFunc(all, func(b blocker) bool { return b == awaitsFinalRead })

@@ -27,7 +27,7 @@ func (d *Drain) State() events.State {
 // Decide returns the change of state that is due, if one is. Apply it, then ask again.
 func (d *Drain) Decide() (events.Decision, bool) {
 	next := d.next()
-	decidable := d.log.count > 0 && d.log.rules <= Rules
+	decidable := d.log.count > 0 && d.log.rules <= NewestRules
 	return next, decidable && next.State != d.State() && allowed(d.State(), next.State)
 }
 
@@ -70,14 +70,16 @@ func (d *Drain) failure() string {
 }
 
 // allAsked reports whether the drain has nothing left to do but wait.
-func (d *Drain) allAsked() bool {
-	prepared := d.view.synced && !d.AwaitsHook()
+func (d *Drain) allAsked() bool { return d.isPrepared() && d.scope.tally.Running == 0 }
+
+// isPrepared reports whether all that comes before the evictions is done.
+func (d *Drain) isPrepared() bool {
 	closed := d.target.Closed && !d.awaitsExclusion()
-	return prepared && closed && d.scope.tally.Running == 0
+	return d.view.synced && !d.AwaitsHook() && closed
 }
 
-// settled reports whether every workload in scope has proof, and no more are admitted.
-func (d *Drain) settled() bool { return d.allAsked() && d.scope.tally.Left() == 0 }
+// settled reports whether every workload in scope has proof or is spared, and no more are admitted.
+func (d *Drain) settled() bool { return d.isPrepared() && d.scope.tally.Left() == len(d.spared()) }
 
 func (d *Drain) weakestEvidence() events.Evidence {
 	switch {

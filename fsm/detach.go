@@ -50,9 +50,16 @@ func (d *Drain) staysDetached(m *member) bool {
 	return d.wantsDetaching(m)
 }
 
+func (d *Drain) mayDetach() bool {
+	if d.opened.Policy.Act {
+		return d.mayEvict()
+	}
+	return d.view.synced && d.target.Closed
+}
+
 // needReplacements has pods detached whatever their wave, within each owner's surge, and put back.
 func (d *Drain) needReplacements(work *Work) {
-	if !d.opened.Policy.Gentle || !d.mayEvict() {
+	if !d.gentle() || !d.mayDetach() {
 		return
 	}
 	surging := map[string]int{}
@@ -84,7 +91,7 @@ func (d *Drain) needDetachmentKept(work *Work, m *member) {
 		return
 	}
 	owed := d.ledger.find(events.ActionDetach, m.UID) != nil
-	leftByAnother := m.DetachedBy != "" && m.DetachedBy != d.opened.ID && m.status == events.Running
+	leftByAnother := m.DetachedBy != "" && m.DetachedBy != d.opened.ID && m.status == events.Running && d.isToGo(m)
 	switch {
 	case d.isBeingPutBack(m), owed && !d.staysDetached(m):
 		work.PutBack = append(work.PutBack, m.Workload)

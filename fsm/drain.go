@@ -7,6 +7,7 @@
 //   - facts.go lists what its log can say.
 //   - work.go says what it needs from the outside world.
 //   - ledger.go says what it has changed, and when that is undone.
+//   - answer.go and guard.go say what it tells another tool that evicts.
 //   - inherit.go says what it takes from earlier drains.
 package fsm
 
@@ -29,6 +30,7 @@ type Drain struct {
 	log     logHead
 	outcome outcome
 	ledger  ledger
+	guard   guard
 
 	// Each of these belongs to one condition, and is declared beside it.
 	view      view
@@ -69,11 +71,11 @@ func (d *Drain) Apply(e *events.Event) error {
 		}
 		return nil
 	}
+	wasSettled := d.settled()
 	if e.At.After(d.now) {
 		d.now = e.At
 	}
 	d.log.position = max(d.log.position, e.Position)
-	wasSettled := d.settled()
 	for _, f := range d.factsOf(e) {
 		outdated := d.outdatesRead(f)
 		f.apply(d)

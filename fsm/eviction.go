@@ -23,7 +23,7 @@ func (d *Drain) evictionHold(m, current *member) events.Blocker {
 }
 
 func (d *Drain) markHold(m *member) events.Blocker {
-	if !d.opened.Policy.Gentle {
+	if !d.gentle() {
 		return events.Blocker{}
 	}
 	hold := PreferenceOf(m.Workload).hold(m.Workload, d.now)
@@ -38,7 +38,7 @@ func (d *Drain) waveHold(m, current *member) events.Blocker {
 	switch {
 	case current == nil || d.waveOf(current).compare(its) >= 0:
 		return events.Blocker{}
-	case !d.opened.Policy.Gentle:
+	case !d.gentle():
 		return events.Blocker{Reason: events.ReasonRunning, Message: "is asked to stop last, once the others have"}
 	}
 	return events.Blocker{Reason: events.ReasonDrainOrder, Message: fmt.Sprintf(
@@ -53,7 +53,7 @@ type wave struct {
 }
 
 func (d *Drain) waveOf(m *member) wave {
-	if !d.opened.Policy.Gentle {
+	if !d.gentle() {
 		return wave{last: m.Last}
 	}
 	return wave{m.Last, PreferenceOf(m.Workload).Order, m.Marks.Priority}
@@ -73,7 +73,7 @@ func (w wave) compare(other wave) int {
 func (d *Drain) currentWave() (first *member) {
 	var earliest wave
 	for _, m := range d.scope.order {
-		if !m.open() {
+		if !m.open() || d.spares(m) {
 			continue
 		}
 		if its := d.waveOf(m); first == nil || its.compare(earliest) < 0 {

@@ -117,6 +117,10 @@ func factOfTick(e *events.Event) fact {
 		return replicasSeen{e.Replicas}
 	case e.Outage != "":
 		return outageSeen{uid: e.Outage}
+	case e.Eviction != nil:
+		return evictionAnswered{e.Eviction, e.At}
+	case e.Release:
+		return guardReleased{}
 	case e.Gap:
 		return changesMissed{}
 	}

@@ -79,10 +79,12 @@ func (d *Drain) volumesHaveLeft(gates *events.Gates) (blockers []blocker) {
 	if d.opened.Policy.SkipVolumes {
 		return nil
 	}
+	spared := d.spared()
 	for _, volume := range gates.Volumes {
 		// Only the node's agent could take a mount back.
 		excused := volume.State == events.VolumeMounted && d.machine().vouchedOff()
-		if !volume.Staying && !excused {
+		isSpared := slices.ContainsFunc(spared, func(m *member) bool { return m.label() == volume.Workload })
+		if !volume.Staying && !excused && !isSpared {
 			cause := Cause{events.ReasonVolumeAttached, volume.Name}
 			blockers = append(blockers, blocker{Cause: cause, workload: volume.Workload, explanation: d.explainVolume(volume)})
 		}

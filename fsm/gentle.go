@@ -53,7 +53,7 @@ func (f replicasSeen) apply(d *Drain) {
 
 // replacementHold is the rule for "would evicting it hurt its owner?". It has no reason if not, or if that cannot be helped.
 func (d *Drain) replacementHold(m *member) events.Blocker {
-	if !d.opened.Policy.Gentle || m.Controller.Kind != "ReplicaSet" {
+	if !d.gentle() || m.Controller.Kind != "ReplicaSet" {
 		return events.Blocker{}
 	}
 	r := m.replicas
@@ -65,7 +65,7 @@ func (d *Drain) replacementHold(m *member) events.Blocker {
 		return events.Blocker{Reason: events.ReasonRunning, Message: aboutToStop}
 	case budgetForbids(r) && !d.goesAsAsked(m):
 		return events.Blocker{Reason: events.ReasonDisruptionBudget, Subject: r.Budget, Message: explainBudget(r)}
-	case m.DetachedBy != "" && !d.staysDetached(m):
+	case m.DetachedBy != "" && d.isToGo(m) && !d.staysDetached(m):
 		return notReady(withNote("is being put back under its ReplicaSet", d.ledger.faultOf(events.ActionDetach, m.UID)))
 	case d.goesAsAsked(m):
 		return events.Blocker{}
@@ -125,15 +125,16 @@ func (d *Drain) goesAsUnready(m *member) bool {
 	return d.replacementHold(&recovered).Reason != ""
 }
 
-// evictable reports whether the workload runs, and neither the policy nor its own marks keep it so.
+// evictable reports whether the workload runs and is to go, and neither the policy nor its own marks keep it.
 func (d *Drain) evictable(m *member) bool {
-	return m.status == events.Running && m.Protected == "" && !PreferenceOf(m.Workload).waitsAt(d.now)
+	isKept := m.Protected != "" || PreferenceOf(m.Workload).waitsAt(d.now)
+	return m.status == events.Running && d.isToGo(m) && !isKept
 }
 
 // unreplaced says why a gentle drain evicts the workload with no replacement started first, where that could matter.
 func (d *Drain) unreplaced(m *member) string {
 	switch {
-	case !d.opened.Policy.Gentle || !wouldBeMissed(m.replicas):
+	case !d.gentle() || !wouldBeMissed(m.replicas):
 		return ""
 	case m.replicas.Single != "":
 		return "not replaced first, because " + m.replicas.Single

@@ -12,7 +12,7 @@ func (d *Drain) harm() []events.Harm {
 	for _, harm := range d.harmed {
 		all = append(all, harm)
 	}
-	return all
+	return append(all, d.guardHarm()...)
 }
 
 // harmed yields each harm with its workload, and an owner's outage once. What an earlier drain did is that one's.

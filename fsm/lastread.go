@@ -45,7 +45,7 @@ func (d *Drain) outdatesRead(f fact) bool {
 	case rulesRaised: // or the new rules
 		return f.isNews(d)
 	case workloadSeen:
-		return d.isArrival(f.Workload)
+		return d.isArrival(f.Workload) || d.endsSpared(f.Workload)
 	case attested: // the machine gets one more chance to answer
 		return d.speaksForMachine() || d.lost.inherited.drain != ""
 	case unrecordedSet: // an earlier release reads again once its last workload has gone, and must replay alike
@@ -123,7 +123,7 @@ func (d *Drain) holdsOf(read events.Check) []events.Blocker {
 	trial := *d
 	trial.read.latest = &read
 	trial.view.stale = ""
-	for _, blockersOf := range conditions() {
+	for _, blockersOf := range proofs() {
 		if blockers := blockersOf(&trial); len(blockers) > 0 {
 			return trial.worded(blockers)
 		}

@@ -39,7 +39,7 @@ func (d *Drain) Notes() (notes []Note) {
 
 // whyAwaited returns the hold that only the workload's end, or its owner, can lift.
 func (d *Drain) whyAwaited(m *member) string {
-	if m.status != events.Running || !d.target.Closed {
+	if m.status != events.Running || !d.target.Closed || !d.isToGo(m) {
 		return ""
 	}
 	hold := d.evictionHold(m, nil)

@@ -36,6 +36,9 @@ func (d *Drain) Record(e events.Event, now time.Time) ([]events.Event, error) {
 
 func (d *Drain) stamp(e *events.Event, now time.Time) {
 	e.Format = max(d.log.format, formatFor(e))
+	if policyOf(e).Guard.On() {
+		e.Rules = NewestRules
+	}
 	e.N = d.log.count + 1
 	e.At = now
 }
@@ -48,8 +51,10 @@ func (d *Drain) consequence() (events.Event, bool) {
 	if placeholder, due := d.unrecordedChange(); due {
 		return placeholder, true
 	}
-	decision, due := d.Decide()
-	return events.Event{Type: events.TypeDecision, Decision: &decision}, due
+	if decision, due := d.Decide(); due {
+		return events.Event{Type: events.TypeDecision, Decision: &decision}, true
+	}
+	return d.releaseChange()
 }
 
 // amend adds to an observation what the drain knows and its watcher may not. It is stored so,

@@ -85,6 +85,9 @@ func (f workloadSeen) isNews(d *Drain) bool {
 }
 
 func (f workloadSeen) apply(d *Drain) {
+	if d.endsSpared(f.Workload) {
+		d.settle()
+	}
 	m := d.scope.members[f.UID]
 	switch {
 	case m == nil && len(d.scope.order) >= maxMembers:

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -16,6 +17,7 @@ func (d *Drain) Join(asked events.Terms, waived events.Policy) (terms events.Ter
 	if asked.Policy.Act && !open.Act {
 		terms = asked
 		terms.Policy = withGates(asked.Policy, withWaivers(open, waived))
+		terms.Policy.Guard = open.Guard
 		return terms, true
 	}
 	// What a joiner leaves unsaid is the open drain's to say, but a batch asks for gates without naming them.
@@ -53,6 +55,7 @@ func (f termsChanged) isNews(d *Drain) bool { return f.Policy != d.opened.Policy
 func (f termsChanged) apply(d *Drain) {
 	// An earlier release would drop this gate, which it does not know.
 	f.Policy.RequireNodeCheck = f.Policy.RequireNodeCheck || d.opened.Policy.RequireNodeCheck
+	f.Policy.Guard = cmp.Or(d.opened.Policy.Guard, f.Policy.Guard) // and no command takes the guard off
 	d.opened.Terms = events.Terms(f)
 	if d.log.rules == firstRules {
 		d.quiet.until = time.Time{}

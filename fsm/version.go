@@ -10,6 +10,9 @@ import (
 // rule that changes what an older log would lead to must ask for the drain's version first.
 const Rules = 2
 
+// NewestRules is the newest version that this release decides by. Only a guarded drain gets it, so that no earlier release runs one.
+const NewestRules = 3
+
 // firstRules decide a log that names no version. They take a silent machine for an empty one.
 const firstRules = 1
 
@@ -23,8 +26,8 @@ func (f rulesRaised) isNews(d *Drain) bool { return int(f) > d.log.rules }
 func (f rulesRaised) apply(d *Drain) { d.log.rules = max(d.log.rules, int(f)) }
 
 func (d *Drain) canDecide() error {
-	if d.log.rules > Rules && !d.State().Ended() {
-		return fmt.Errorf("%w: its rules are version %d, and this one has up to %d", events.ErrNewerFormat, d.log.rules, Rules)
+	if d.log.rules > NewestRules && !d.State().Ended() {
+		return fmt.Errorf("%w: its rules are version %d, and this one has up to %d", events.ErrNewerFormat, d.log.rules, NewestRules)
 	}
 	return nil
 }
@@ -32,17 +35,21 @@ func (d *Drain) canDecide() error {
 // formatFor returns the oldest format that will do from this event on. An earlier release that ran a
 // gentle drain would evict what it should wait for.
 func formatFor(e *events.Event) int {
-	var policy events.Policy
-	switch {
-	case e.Opened != nil:
-		policy = e.Opened.Policy
-	case e.TakeOver != nil:
-		policy = e.TakeOver.Policy
-	}
-	if policy.Gentle || policy.ExcludeFromBalancers {
+	if policy := policyOf(e); policy.Gentle || policy.ExcludeFromBalancers {
 		return events.NewestFormat
 	}
 	return events.Format
+}
+
+// policyOf returns the policy that the event sets, which is empty if it sets none.
+func policyOf(e *events.Event) events.Policy {
+	switch {
+	case e.Opened != nil:
+		return e.Opened.Policy
+	case e.TakeOver != nil:
+		return e.TakeOver.Policy
+	}
+	return events.Policy{}
 }
 
 // An engine with the first rules may share the store, and knows nothing of a machine's silence. So

@@ -57,6 +57,7 @@ func (d *Drain) Work() Work {
 	d.needWatching(&work)
 	d.needSignsOfLife(&work)
 	d.needPauses(&work)
+	d.needGuardTicks(&work)
 	d.needFinalRead(&work)
 	return work
 }
@@ -179,7 +180,8 @@ func (d *Drain) needPauses(work *Work) {
 }
 
 func (d *Drain) needFinalRead(work *Work) {
-	if !d.read.ready() {
+	onlySparedAreLeft := d.toolHasAskedAll() && d.meets(proofs())
+	if !d.read.ready() || onlySparedAreLeft {
 		return
 	}
 	work.Gated = d.gated()

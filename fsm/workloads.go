@@ -17,7 +17,7 @@ func workloadsHaveStopped(d *Drain) []blocker {
 	blockers := append(d.churn(), d.batchKeepsLanding()...)
 	wave := d.currentWave()
 	for _, m := range d.scope.order {
-		if m.open() {
+		if m.open() && !d.spares(m) {
 			blockers = append(blockers, d.blockerOf(m, wave))
 		}
 	}
@@ -40,7 +40,7 @@ func (d *Drain) churn() []blocker {
 // batchKeepsLanding explains a gentle drain that waits for one Job after another. Each has an owner of its own, so none counts as returning.
 func (d *Drain) batchKeepsLanding() []blocker {
 	landed := d.scope.lateBatch
-	if !d.opened.Policy.Gentle || len(landed) < 2 || !slices.ContainsFunc(landed, (*member).open) {
+	if !d.gentle() || len(landed) < 2 || !slices.ContainsFunc(landed, (*member).open) {
 		return nil
 	}
 	newest := landed[len(landed)-1]
@@ -52,7 +52,7 @@ func (d *Drain) batchKeepsLanding() []blocker {
 func (d *Drain) blockerOf(m *member, wave *member) blocker {
 	cause := d.causeFor(m)
 	outOfReach := cause.Reason == events.ReasonProtected || cause.Reason == events.ReasonNodeUnreachable
-	if m.status == events.Running && d.opened.Policy.Act && !outOfReach {
+	if m.status == events.Running && d.isToGo(m) && !outOfReach {
 		if hold := d.evictionHold(m, wave); hold.Reason != "" {
 			hold.Workload = m.label()
 			return reported(hold)
@@ -109,6 +109,10 @@ func (d *Drain) explainRunning(m *member) string {
 		return "its controller has yet to stop it"
 	case d.opened.Policy.Act:
 		return aboutToStop
+	case d.isAskedFor(m):
+		return "the tool that drains may evict it now"
+	case d.guarded():
+		return "the tool that drains has yet to ask for it"
 	}
 	return "nothing has asked it to stop, and this drain only observes"
 }

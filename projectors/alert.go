@@ -15,6 +15,8 @@ type AlertState string
 const (
 	Stuck   AlertState = "stuck"
 	Cleared AlertState = "cleared"
+	// GaveWay says that the guard's patience has ended. Nothing clears it.
+	GaveWay AlertState = "gave-way"
 )
 
 // Alert tells of a drain or a roll that is stuck, or no longer is. It is never a verdict.
@@ -35,6 +37,9 @@ type Alert struct {
 
 // Subject is the same for an alert and its clearing.
 func (a Alert) Subject() string {
+	if a.State == GaveWay {
+		return "alert.stuck." + events.Token(a.Cluster) + ".guard." + events.Token(a.Drain)
+	}
 	if a.Roll != "" {
 		return "alert.stuck." + events.Token(a.Cluster) + ".roll." + events.Token(a.Roll)
 	}

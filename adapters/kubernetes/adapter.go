@@ -41,7 +41,8 @@ type Adapter struct {
 	host     string
 	caller   atomic.Pointer[string]
 	// fleet is nil unless a service runs WatchMachines.
-	fleet atomic.Pointer[fleet.Cache]
+	fleet     atomic.Pointer[fleet.Cache]
+	listeners []fleet.Listener
 
 	mu       pace.Mutex
 	identity []string

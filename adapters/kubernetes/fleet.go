@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/guard"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
@@ -29,9 +30,20 @@ func (a *Adapter) WatchMachines(ctx context.Context, changed func(string), healt
 		return kubeapi.Explain(err)
 	}
 	cache := fleet.NewCache(a.cluster, changed)
+	cache.Listeners = a.listeners
 	a.fleet.Store(cache)
 	cache.Run(ctx, a.cluster, health)
 	return nil
+}
+
+// Guard returns the cluster's guard. It must come before WatchMachines.
+func (a *Adapter) Guard(setup port.GuardSetup) (port.Guardable, error) {
+	g, err := guard.New(a.cluster, setup)
+	if err != nil {
+		return nil, err
+	}
+	a.listeners = append(a.listeners, g.Roster)
+	return g, nil
 }
 
 // Machine implements port.Fleet.

@@ -66,7 +66,7 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 		kubelets:        kubelet.NewMonitor(a.kubelets, memory, tracker, sink),
 		gates:           gates.NewReader(a.cluster, memory, target, tracker),
 		view:            health.NewView(tracker.Stamp, podSource, targets.Source),
-		gentle:          memory.Opened.Policy.Gentle,
+		gentle:          fsm.IsGentle(memory.Opened.Policy),
 		sink:            sink,
 		blamesBudgets:   target.Evicts() && !memory.Opened.Policy.Act,
 		explainer:       explainer{sink: sink},

@@ -158,7 +158,7 @@ func (a *Adapter) HeldByBudgets(ctx context.Context, name string) (since time.Ti
 	budgets := map[string][]*pods.Budget{}
 	_, err = a.cluster.Pods(watching.Scope{Node: name}).Each(ctx, func(pod *corev1.Pod) (err error) {
 		w := rules.Describe(pod, false, events.Workload{})
-		if w.Ignored != "" || w.Phase != events.PhaseRunning {
+		if pods.IsGuard(pod) || w.Ignored != "" || w.Phase != events.PhaseRunning {
 			return nil
 		}
 		if _, read := budgets[pod.Namespace]; !read {

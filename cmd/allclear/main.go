@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/text/render"
 )
@@ -50,6 +51,10 @@ func main() { os.Exit(int(run())) }
 func run() exitCode {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	if os.Getenv(port.GuardPodVariable) != "" {
+		<-ctx.Done()
+		return 0
+	}
 	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	defer app.close()
 	root := app.root()

@@ -36,6 +36,8 @@ type serveFlags struct {
 
 	webhooks, alertWebhooks []string
 	secretFile              string
+
+	guard guardSettings
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -44,7 +46,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Use:   "serve",
 		Short: "Run the service, which notices drains and announces them",
 		Long: `Run the service. It watches Kubernetes if it finds credentials, and Nomad if NOMAD_ADDR is set.
-It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variable.`,
+It only observes, unless given --allow-drain or --guard. Each flag has an ALLCLEAR_ variable.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), &f) },
 	}
@@ -68,6 +70,7 @@ It only observes, unless given --allow-drain. Each flag has an ALLCLEAR_ variabl
 	flags.StringVar(&f.secretFile, "webhook-secret-file", "", "file with the secret that signs webhooks")
 	flags.StringVar(&f.retain, "retain", "400d", "how long finished drains are kept; 0 keeps them for ever")
 	flags.BoolVar(&f.rebind, "rebind", false, "let --cluster's name pass to this cluster from the one it is bound to")
+	f.guard.add(flags)
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd
 }
@@ -93,14 +96,14 @@ func (f *serveFlags) configure(nodeConditions bool) (*service.Service, *tls.Conf
 }
 
 func (f *serveFlags) misuse(nodeConditions bool) error {
-	needsNotice := nodeConditions || f.noticeCordons
+	needsNotice := nodeConditions || f.noticeCordons || len(f.guard.parts) > 0
 	switch {
 	case f.stuckAfter < 0:
 		return wire.Usagef("--stuck-after cannot be negative")
 	case f.maxRequests < 1:
 		return wire.Usagef("--max-requests must be at least 1")
 	case needsNotice && !f.notice:
-		return wire.Usagef("--node-conditions needs --notice, and so does --notice-cordons")
+		return wire.Usagef("--node-conditions needs --notice, and so do --notice-cordons and --guard")
 	}
 	return nil
 }
@@ -171,7 +174,15 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
+	guarding, err := f.guard.policy()
+	if err != nil {
+		return err
+	}
 	a.maxRequests = f.maxRequests
+	s.Guarded, err = a.openGuard(&f.guard, guarding.Guard)
+	if err != nil {
+		return err
+	}
 	s.Orchestrators, err = a.orchestrators()
 	if err != nil {
 		return err
@@ -199,11 +210,14 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	s.Store = store
 	s.Engine = a.newEngine(store, intent(f.allowDrain))
 	s.Engine.RequireNodeCheck = f.requireNodeCheck
+	s.Engine.Guard = guarding
 	s.Audit, err = a.openAudit(store)
 	if err != nil {
 		return err
 	}
 	a.log.Info().Str("nats", address).Stringer("http", s.HTTP.Addr()).Bool("allowDrain", f.allowDrain).Msg("serving")
+	ctx, cancel := f.guard.lingering(ctx)
+	defer cancel()
 	return s.Run(ctx)
 }
 

@@ -241,3 +241,19 @@ func (a *alerter) findCordonedNodes(ctx context.Context, replica *Replica, found
 	}
 	return nil
 }
+
+// alertOnce publishes an alert that nothing clears. It has a subject of its own, so only the first replica to try stores it.
+func (s *Service) alertOnce(ctx context.Context, alert projectors.Alert) {
+	alert.Cluster = s.Engine.Cluster
+	alert.At = time.Now().UTC()
+	announcement, err := projectors.AnnounceAlert(alert)
+	if err == nil {
+		err = journal.Retry(ctx, func() error {
+			if err := s.Store.PutAlert(ctx, announcement, 0); !errors.Is(err, port.ErrConflict) {
+				return err
+			}
+			return nil
+		})
+	}
+	zerolog.Ctx(ctx).Warn().Err(err).Stringer("target", alert.Target).Str("subject", alert.Subject()).Str("state", string(alert.State)).Msg("alert")
+}

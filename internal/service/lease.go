@@ -25,7 +25,7 @@ const (
 // whileLeading runs act whenever this replica holds the lease. The lease only saves work: two
 // replicas that both believe they hold it still store one outcome.
 func whileLeading(ctx context.Context, lease port.Cell, act func(context.Context)) {
-	c := &candidate{lease: lease, self: fmt.Sprint(fsm.Rules, ":", rand.Text())}
+	c := &candidate{lease: lease, self: fmt.Sprint(fsm.NewestRules, ":", rand.Text())}
 	urgent := pace.Urgent(ctx)
 	var endTerm func() // nil unless it leads
 	for {
@@ -75,7 +75,7 @@ type candidate struct {
 func (c *candidate) contend(ctx context.Context, leading bool) bool {
 	holder, err := c.read(ctx)
 	mine := string(holder) == c.self
-	free := rulesOf(holder) < fsm.Rules || time.Since(c.changedAt) > leaseDuration
+	free := rulesOf(holder) < fsm.NewestRules || time.Since(c.changedAt) > leaseDuration
 	mayWrite := mine || free
 	if err == nil && mayWrite {
 		err = c.write(ctx)

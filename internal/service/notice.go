@@ -30,6 +30,8 @@ type noticer struct {
 	fleet  port.Fleet
 	// everyClosing takes a bare cordon for a drain.
 	everyClosing bool
+	// looked, if set, is told of each machine whose drain may have opened or ended.
+	looked func(key string)
 
 	mu sync.Mutex
 	// queue is nil while another replica acts.
@@ -135,6 +137,9 @@ func (n *noticer) work(ctx context.Context, queue workqueue.TypedRateLimitingInt
 			return
 		}
 		standing, err := n.look(ctx, key)
+		if n.looked != nil {
+			n.looked(key)
+		}
 		if err != nil {
 			queue.AddRateLimited(key)
 		} else {

@@ -15,7 +15,9 @@ import (
 	"github.com/allclear-io/allclear/internal/core/pace"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/drivers/engine"
+	"github.com/allclear-io/allclear/internal/service/guard"
 	"github.com/allclear-io/allclear/internal/store/archive"
+	"github.com/allclear-io/allclear/projectors"
 )
 
 const (
@@ -36,7 +38,8 @@ type Replica struct {
 	engine       *engine.Engine
 	store        ReplicaStore
 	orchestrator events.Orchestrator
-	noticer      *noticer // nil unless drains are noticed
+	noticer      *noticer     // nil unless drains are noticed
+	guard        *guard.Guard // nil unless evictions are guarded
 	acting       atomic.Bool
 	// Ended, if set, is told of each drain that ends here.
 	Ended func(events.Verdict)
@@ -55,11 +58,20 @@ func NewReplica(e *engine.Engine, store ReplicaStore, orchestrator events.Orches
 	return r, err
 }
 
+// Guard has the replica answer the cluster's evictions, under its engine's guard. It comes before Run, and needs a replica that notices.
+func (r *Replica) Guard(cluster port.Guardable, gaveWay func(context.Context, projectors.Alert)) {
+	r.guard = guard.New(r.engine, r.noticer.fleet, cluster, gaveWay)
+	r.noticer.looked = r.guard.Changed
+}
+
 // Run works until the context ends, or the cluster refuses for good to be watched.
 func (r *Replica) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	if r.noticer != nil {
 		group.Go(func() error { return r.noticer.watch(ctx) })
+	}
+	if r.guard != nil {
+		group.Go(func() error { return r.guard.Answer(ctx) })
 	}
 	whileLeading(ctx, r.store.LeaseCell(r.engine.Cluster, r.orchestrator), r.act)
 	return group.Wait()
@@ -77,7 +89,10 @@ func (r *Replica) act(ctx context.Context) {
 	if r.noticer != nil {
 		loops.Go(func() { r.noticer.act(ctx) })
 	}
-	if r.engine.MayAct {
+	if r.guard != nil {
+		loops.Go(func() { r.guard.Keep(ctx) })
+	}
+	if r.engine.MayAct || r.guard != nil && r.engine.Guard.Guard.Gentle {
 		loops.Go(func() { r.undoWhatIsDue(ctx) })
 	}
 	if r.Retain > 0 {

@@ -82,6 +82,8 @@ type Service struct {
 	Notice bool
 	// NoticeCordons takes every closing for a drain.
 	NoticeCordons bool
+	// Guarded, if set, is the Kubernetes cluster whose evictions are answered under the engine's guard.
+	Guarded port.Guardable
 	// Rebind lets the cluster's name pass to another real cluster.
 	Rebind bool
 
@@ -152,6 +154,9 @@ func (s *Service) addReplicas(ctx context.Context) error {
 		}
 		if replica.noticer != nil {
 			replica.noticer.everyClosing = s.NoticeCordons
+		}
+		if s.Guarded != nil && orchestrator == events.Kubernetes {
+			replica.Guard(s.Guarded, s.alertOnce)
 		}
 		s.replicas = append(s.replicas, replica)
 	}
@@ -328,6 +333,11 @@ func (s *Service) keepAuditCurrent(ctx context.Context) {
 func (s *Service) ready(ctx context.Context) error {
 	for _, replica := range s.replicas {
 		if err := replica.ready(); err != nil {
+			return err
+		}
+	}
+	if s.Guarded != nil {
+		if err := s.Guarded.Ready(); err != nil {
 			return err
 		}
 	}

@@ -108,6 +108,7 @@ func (r *Request) Misuse() error {
 // Effective returns the policy with the defaults that depend on the target.
 func (r *Request) Effective() events.Policy {
 	adapted := *r
+	adapted.Policy.Guard = events.Guard{} // no request sets that
 	for _, option := range Options {
 		if option.adapt != nil {
 			option.adapt(&adapted)

@@ -42,6 +42,8 @@ type Engine struct {
 	Machine func(context.Context, events.Target) (port.MachineState, error)
 	// MayAct allows changes to clusters.
 	MayAct bool
+	// Guard has the guard and the pod rules under which it answers other tools' evictions. A gentle one may detach pods.
+	Guard events.Policy
 	// RequireNodeCheck adds that gate to every drain of a Kubernetes node that this engine opens.
 	RequireNodeCheck bool
 
@@ -92,4 +94,9 @@ func (e *Engine) effective(request wire.Request) events.Policy {
 		policy.RequireNodeCheck = true
 	}
 	return policy
+}
+
+// mayActFor reports whether this engine makes and undoes the changes of a drain with that policy.
+func (e *Engine) mayActFor(policy events.Policy) bool {
+	return e.MayAct || e.Guard.Guard.Gentle && policy.Guard.Gentle && !policy.Act
 }

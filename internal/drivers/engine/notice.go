@@ -6,6 +6,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
 )
@@ -28,10 +29,18 @@ func (e *Engine) Notice(ctx context.Context, machine port.MachineState) (port.St
 	if holder != "" && e.Store.HasLog(ctx, holder) {
 		return port.InProgress, nil
 	}
+	standing, _, err := e.openIfNeeded(ctx, machine, target, events.Policy{})
+	return standing, err
+}
+
+// openIfNeeded returns the machine's standing, and its drain if that is InProgress. A new one gets the guard and the rules of that policy.
+func (e *Engine) openIfNeeded(ctx context.Context, machine port.MachineState, target events.Opened, guarded events.Policy) (port.Standing, *journal.Journal, error) {
 	standing, policy, err := e.weigh(ctx, machine, target)
 	if err != nil || standing != port.InProgress {
-		return standing, err
+		return standing, nil, err
 	}
+	policy.Guard = guarded.Guard
+	policy.PodRules = guarded.PodRules
 	// It is weighed again under the claim, because another replica may run this very drain to its end meanwhile.
 	stillNeeded := func() (err error) {
 		standing, _, err = e.weigh(ctx, machine, target)
@@ -40,11 +49,11 @@ func (e *Engine) Notice(ctx context.Context, machine port.MachineState) (port.St
 		}
 		return err
 	}
-	err = e.openNoticed(ctx, machine, policy, stillNeeded)
+	j, err := e.openNoticed(ctx, machine, policy, stillNeeded)
 	if errors.Is(err, errNotNeeded) {
-		return standing, nil
+		return standing, nil, nil
 	}
-	return standing, err
+	return standing, j, err
 }
 
 // weigh puts the machine and its latest drain to fsm.Notice. InProgress calls for a new drain, with the policy.
@@ -76,21 +85,21 @@ func closedMachine(m port.MachineState) fsm.ClosedMachine {
 	}
 }
 
-func (e *Engine) openNoticed(ctx context.Context, machine port.MachineState, policy events.Policy, stillNeeded func() error) error {
+func (e *Engine) openNoticed(ctx context.Context, machine port.MachineState, policy events.Policy, stillNeeded func() error) (*journal.Journal, error) {
 	adapter, err := e.Adapter(machine.Target.Kind.Orchestrator())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	opened, err := e.describe(ctx, adapter, machine.Resolved)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	opened.By = servedBy
 	opened.Policy = policy
 	// The closing is logged at once, so that a mark which is taken back cancels the drain.
 	closed := port.Target(events.TargetState{Rev: machine.Rev, Closed: true, Episode: machine.Episode})
-	_, _, err = e.create(ctx, opened, append(machine.Seen, closed), stillNeeded)
-	return err
+	j, _, err := e.create(ctx, opened, append(machine.Seen, closed), stillNeeded)
+	return j, err
 }
 
 // StillSpeaks reports whether the drain is the latest of a machine that is still closed. Without it, that would be announced again.

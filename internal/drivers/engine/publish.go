@@ -27,7 +27,7 @@ func (e *Engine) finish(ctx context.Context, j *journal.Journal, own []events.Ch
 		return err
 	}
 	var unpaid error
-	if e.MayAct {
+	if e.mayActFor(j.Drain.Opened().Policy) {
 		unpaid = journal.Retry(ctx, func() error {
 			_, err := e.pay(ctx, j, own)
 			return err

@@ -122,7 +122,8 @@ func (r *runner) attach(ctx context.Context) error {
 	}
 	observer, actor, err := cluster.Attach(r.journal.Drain.Memory(), r.inbox.observe)
 	r.observer = observer
-	if r.engine.MayAct && opened.Policy.Act {
+	changesCluster := opened.Policy.Act || opened.Policy.Guard.Gentle
+	if changesCluster && r.engine.mayActFor(opened.Policy) {
 		r.actor = actor
 		r.notes = newNoter(cluster)
 	}

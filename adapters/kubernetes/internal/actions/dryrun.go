@@ -44,7 +44,7 @@ func DryRun(ctx context.Context, client clientset.Interface, node string, stops 
 	for i, w := range stops {
 		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(w.UID), DryRun: dryRun}
 		asking.Go(func() error {
-			refusals[i] = evict(ctx, client, w, policy, options)
+			refusals[i] = evict(ctx, client, w, events.Opened{Terms: events.Terms{Policy: policy}}, options)
 			return nil
 		})
 	}

@@ -175,7 +175,7 @@ func (e *evictor) send(ctx context.Context, w events.Workload, conditions *metav
 		_, err := e.conditions(w.UID)
 		return err
 	})
-	return evict(ctx, e.actor.cluster.Client, w, e.actor.opened.Policy, metav1.DeleteOptions{Preconditions: conditions})
+	return evict(ctx, e.actor.cluster.Client, w, e.actor.opened, metav1.DeleteOptions{Preconditions: conditions})
 }
 
 func (e *evictor) accept(uid string) {
@@ -213,7 +213,8 @@ func (e *evictor) conditions(uid string) (*metav1.Preconditions, error) {
 	return conditions, nil
 }
 
-func evict(ctx context.Context, client clientset.Interface, w events.Workload, policy events.Policy, options metav1.DeleteOptions) error {
+func evict(ctx context.Context, client clientset.Interface, w events.Workload, drain events.Opened, options metav1.DeleteOptions) error {
+	policy := drain.Policy
 	// At zero the record goes at once, and the kubelet never reports back.
 	if grace := time.Duration(cmp.Or(policy.GracePeriod, w.Grace)); policy.GracePeriod != 0 || grace < time.Second {
 		options.GracePeriodSeconds = new(max(int64(grace/time.Second), 1))
@@ -224,8 +225,9 @@ func evict(ctx context.Context, client clientset.Interface, w events.Workload, p
 		return client.CoreV1().Pods(w.Namespace).Delete(ctx, w.Name, options)
 	}
 	body, err := json.Marshal(policyv1.Eviction{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: w.Name}, DeleteOptions: &options,
+		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		ObjectMeta:    metav1.ObjectMeta{Namespace: w.Namespace, Name: w.Name, Annotations: map[string]string{pods.EvictedBy: drain.ID}},
+		DeleteOptions: &options,
 	})
 	if err != nil {
 		return err

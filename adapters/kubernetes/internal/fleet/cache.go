@@ -8,6 +8,8 @@ import (
 	"time"
 	"unique"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/allclear-io/allclear/adapters/internal/health"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
@@ -17,9 +19,21 @@ import (
 // deletedNodeMemory is how long a closed node is kept after its deletion, in case no replica was acting when it went.
 const deletedNodeMemory = 10 * time.Minute
 
+// Listener is told of each change, once the cache has it. Each list ends with the names or UIDs that it held.
+type Listener interface {
+	SeeNode(node *corev1.Node, deleted bool)
+	SeePod(pod *corev1.Pod, deleted bool)
+	NodesListed(names map[string]bool)
+	PodsListed(uids map[string]bool)
+	Health(fault error)
+}
+
 // Cache is a slim cache of the whole cluster. It finds drains that other tools run, and remembers
 // pods whose records went before their drain was noticed.
 type Cache struct {
+	// Listeners must be set before Run.
+	Listeners []Listener
+
 	changed func(node string)
 	// readNode returns a node's revision by a consistent read, and whether it is closed.
 	readNode func(ctx context.Context, name string) (uint64, bool, error)
@@ -51,7 +65,10 @@ func NewCache(cluster *watching.Cluster, changed func(node string)) *Cache {
 
 // Run fills the cache, and serves the watches of the cluster's drains, until the context ends.
 func (c *Cache) Run(ctx context.Context, cluster *watching.Cluster, report func(error)) {
-	view := health.NewHealth(report, "pods", "nodes")
+	view := health.NewHealth(func(fault error) {
+		c.tell(func(l Listener) { l.Health(fault) })
+		report(fault)
+	}, "pods", "nodes")
 	defer cluster.Probe.Subscribe(view.Of("server"))()
 	var loops sync.WaitGroup
 	defer loops.Wait()
@@ -59,6 +76,12 @@ func (c *Cache) Run(ctx context.Context, cluster *watching.Cluster, report func(
 	loops.Go(func() { c.followPods(ctx, cluster, view.Of("pods")) })
 	for pace.Pause(ctx, time.Second) {
 		c.forget(time.Now())
+	}
+}
+
+func (c *Cache) tell(news func(Listener)) {
+	for _, listener := range c.Listeners {
+		news(listener)
 	}
 }
 

@@ -70,6 +70,7 @@ func (c *Cache) listNodes(ctx context.Context, lister watching.Lister[*corev1.No
 	if err != nil {
 		return rev, err
 	}
+	defer c.tell(func(l Listener) { l.NodesListed(listed) })
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, n := range c.nodes {
@@ -81,6 +82,7 @@ func (c *Cache) listNodes(ctx context.Context, lister watching.Lister[*corev1.No
 }
 
 func (c *Cache) seeNode(node *corev1.Node, deleted bool) {
+	defer c.tell(func(l Listener) { l.SeeNode(node, deleted) })
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if deleted {

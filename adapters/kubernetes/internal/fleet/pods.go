@@ -66,6 +66,7 @@ func (c *Cache) listPods(ctx context.Context, lister watching.Lister[*corev1.Pod
 	})
 	if err == nil {
 		c.sweep(listed, rev)
+		c.tell(func(l Listener) { l.PodsListed(listed) })
 	}
 	return rev, err
 }
@@ -115,6 +116,7 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 		}
 		read = nodeRead{rev, closed}
 	}
+	defer c.tell(func(l Listener) { l.SeePod(pod, deleted) })
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if watched {

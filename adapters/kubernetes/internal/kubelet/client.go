@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
@@ -97,7 +98,8 @@ func (k *Client) pods(ctx context.Context, node, path string, timeout time.Durat
 	if err := json.Unmarshal(body, &list); err != nil || list.Kind != "PodList" { // some other JSON must not read as an empty node
 		return nil, errors.New("the kubelet's answer is not a list of pods")
 	}
-	return list.Items, nil
+	// A kubelet's list has no owners, so the guard's pod is known by its name.
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Name == pods.RunningGuard(node) }), nil
 }
 
 func (k *Client) route(ctx context.Context, name string) (string, error) {

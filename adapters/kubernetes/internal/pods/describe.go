@@ -49,7 +49,7 @@ func (r Rules) Describe(pod *corev1.Pod, deleted bool, previous events.Workload)
 	} else {
 		w.Revision = cmp.Or(RevisionOf(pod), previous.Revision)
 	}
-	if r.Gentle && w.Ignored == "" {
+	if fsm.IsGentle(r.Policy) && w.Ignored == "" {
 		r.applyMarks(&w, pod, previous)
 	}
 	return w
@@ -93,14 +93,18 @@ func givenGrace(pod *corev1.Pod, previous events.Workload) time.Duration {
 	return OwnGrace(pod)
 }
 
+// isAnotherTools reports whether the drain only guards another tool's, whose own flags say which pods it evicts.
+func (r Rules) isAnotherTools() bool { return r.Guard.On() && !r.Act }
+
 // applyMarks adds what the pod asks of a gentle drain.
 func (r Rules) applyMarks(w *events.Workload, pod *corev1.Pod, previous events.Workload) {
 	w.Marks = r.marksOf(pod)
+	w.Marks.Read = r.isAnotherTools()
 	asked := fsm.PreferenceOf(*w)
 	// A mark that comes once it has been asked to stop is too late to take it out of the scope.
 	inTime := w.Phase == events.PhaseRunning || previous.Ignored != ""
 	switch {
-	case asked.Treatment == fsm.Skip && inTime:
+	case asked.Treatment == fsm.Skip && inTime && !r.isAnotherTools():
 		w.Ignored = "left running, as " + asked.Mark + " asks"
 		w.Exempt = true
 		w.Protected = ""
@@ -121,7 +125,7 @@ func OwnGrace(pod *corev1.Pod) time.Duration {
 // Exempt reports whether a node's drain ignores the pod by default.
 func Exempt(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	return mirror || IsDaemonSet(KindOf(metav1.GetControllerOfNoCopy(pod)))
+	return mirror || IsGuard(pod) || IsDaemonSet(KindOf(metav1.GetControllerOfNoCopy(pod)))
 }
 
 // Why a node's drain leaves a pod running.
@@ -142,7 +146,7 @@ func (r Rules) classify(w *events.Workload, pod *corev1.Pod) {
 		w.Ignored = IgnoredDaemon
 		return
 	}
-	if w.Phase == events.PhaseRunning {
+	if w.Phase == events.PhaseRunning && !r.isAnotherTools() {
 		w.Protected = r.protection(pod, owner)
 	}
 	switch {

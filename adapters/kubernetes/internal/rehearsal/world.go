@@ -82,7 +82,7 @@ func (w *World) readNodes(ctx context.Context) error {
 func (w *World) readPods(ctx context.Context, namespace string) error {
 	known := shapes{}
 	_, err := w.cluster.Pods(watching.Scope{Namespace: namespace}).Each(ctx, func(pod *corev1.Pod) error {
-		if pods.Terminal(pod) {
+		if pods.Terminal(pod) || pods.IsGuard(pod) {
 			return nil
 		}
 		peer, err := known.peerOf(pod)

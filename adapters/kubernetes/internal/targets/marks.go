@@ -58,6 +58,12 @@ var drainTaints = map[string]string{
 // IsClosed reports whether the node is cordoned, or another tool's taint keeps pods off it.
 func IsClosed(node *corev1.Node) bool { return node.Spec.Unschedulable || DrainMark(node).Tainted }
 
+// GuardIsOff reports whether someone has released the node from the guard.
+func GuardIsOff(node *corev1.Node) bool {
+	value := node.Annotations[events.MarkGuard]
+	return strings.EqualFold(value, "off") || value == "false" // what YAML makes of a bare off
+}
+
 // DrainMark returns the zero Mark for an open node.
 func DrainMark(node *corev1.Node) Mark {
 	for _, taint := range node.Spec.Taints {

@@ -79,7 +79,7 @@ func (s *nodeTarget) Advice() string { return "" }
 func (*nodeTarget) Claims() Claims { return Claims{} }
 
 func (s *nodeTarget) Admits(_ context.Context, pod *corev1.Pod) (bool, error) {
-	return pods.Matches(s.selector, pod), nil
+	return !pods.IsGuard(pod) && pods.Matches(s.selector, pod), nil
 }
 
 func (s *nodeTarget) Read(ctx context.Context) ([]events.Event, error) {
@@ -113,6 +113,10 @@ func (s *nodeTarget) observe(node *corev1.Node, rev uint64) []events.Event {
 	mark := DrainMark(node)
 	state := events.TargetState{Rev: rev, Tool: mark.Tool}
 	state.Excluded = isOutOfBalancers(node) && s.opened.Policy.ExcludeFromBalancers
+	if s.opened.Policy.Guard.On() {
+		state.Unguarded = GuardIsOff(node)
+		state.Spot = node.Labels["karpenter.sh/capacity-type"] == "spot"
+	}
 	admitsDaemons := s.opened.Policy.EvictDaemons && !hasDaemonTaint(node)
 	cordonedAt := s.cordonedAt.Load()
 	yetToBeCordoned := cordonedAt == 0 || rev < cordonedAt

@@ -1,0 +1,197 @@
+package fsm
+
+import (
+	"slices"
+	"time"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// In a guarded drain another tool evicts, and asks first. This file keeps what it has asked for, and says when it
+// may go on. answer.go says what it is told.
+
+const (
+	// askWindow is how long after its latest new request a tool is taken to have asked for all that it will.
+	askWindow = 4 * time.Second
+	// askLapse is how long a request stands unless it is repeated. No known tool pauses longer within one pass.
+	askLapse = 2 * time.Minute
+	// repeatInterval is how often a repeat is logged, which keeps its request standing.
+	repeatInterval = 45 * time.Second
+	// newRunAfter is the silence after which a request belongs to a new run of the tool, with new patience.
+	newRunAfter = 10 * time.Minute
+)
+
+// guard is what the tool has asked, and been told.
+type guard struct {
+	// asks holds the latest logged request for each pod, by UID.
+	asks map[string]ask
+	// beganAt is when the tool's run began, askedAt its latest request, and askedAnewAt its latest that was no repeat.
+	beganAt, askedAt, askedAnewAt time.Time
+	// by is who made the latest.
+	by string
+	// released is set once the tool may go on, until it asks for another workload.
+	released bool
+	// overruled lists the requests that were allowed only for want of patience.
+	overruled []events.Eviction
+}
+
+type ask struct {
+	events.Eviction
+	at time.Time
+}
+
+func (d *Drain) guarded() bool { return d.opened.Policy.Guard.On() && !d.target.Unguarded }
+
+// gentle reports whether the rules of a gentle drain apply. A command that acts has its own say in that.
+func (d *Drain) gentle() bool { return IsGentle(d.opened.Policy) }
+
+// IsGentle reports whether a drain with the policy goes by the rules of --gentle, for its own evictions or another tool's.
+func IsGentle(policy events.Policy) bool { return policy.Gentle || policy.Guard.Gentle && !policy.Act }
+
+func (d *Drain) stillStands(askedAt time.Time) bool {
+	return d.guarded() && d.now.Before(askedAt.Add(askLapse))
+}
+
+func (d *Drain) toolIsAsking() bool { return d.stillStands(d.guard.askedAt) }
+
+func (d *Drain) isAskedFor(m *member) bool { return d.stillStands(d.guard.asks[m.UID].at) }
+
+// isToGo reports whether anyone is about to evict the workload, once nothing holds that back.
+func (d *Drain) isToGo(m *member) bool { return d.opened.Policy.Act || d.isAskedFor(m) }
+
+func (d *Drain) toolHasAskedAll() bool {
+	return !d.opened.Policy.Act && d.toolIsAsking() && !d.now.Before(d.guard.askedAnewAt.Add(askWindow))
+}
+
+// spares is the rule for "does the tool leave this workload running?". To wait for such a one would deadlock.
+func (d *Drain) spares(m *member) bool {
+	return m.status == events.Running && d.toolHasAskedAll() && !d.isAskedFor(m)
+}
+
+func (d *Drain) spared() (spared []*member) {
+	if !d.toolHasAskedAll() {
+		return nil
+	}
+	for _, m := range d.scope.order {
+		if d.spares(m) {
+			spared = append(spared, m)
+		}
+	}
+	return spared
+}
+
+// endsSpared reports whether the observation is the end of one. The drain may stay settled through that.
+func (d *Drain) endsSpared(seen *events.Workload) bool {
+	m := d.scope.members[seen.UID]
+	return m != nil && d.spares(m) && seen.Phase != events.PhaseRunning
+}
+
+// sparedHaveStopped holds the all-clear, and never the tool.
+func sparedHaveStopped(d *Drain) (blockers []blocker) {
+	for _, m := range d.spared() {
+		what := "the tool that drains has not asked for it, so it runs on and the node is not all clear"
+		blockers = append(blockers, concerning(m.label(), blockedBy(events.ReasonRunning, "", what))...)
+	}
+	return blockers
+}
+
+// mayRelease is the rule for "may the tool go on?": all that complete needs holds, but for the workloads that it spares.
+func (d *Drain) mayRelease() bool {
+	return d.opened.Policy.Guard.Hold && d.toolIsAsking() && d.meets(proofs())
+}
+
+// Released reports whether the guard has let the tool go on, so that its own pods need not stay.
+func (d *Drain) Released() bool { return d.guard.released && d.toolIsAsking() }
+
+// releaseChange returns the release, if that is due. A drain that is complete needs none.
+func (d *Drain) releaseChange() (events.Event, bool) {
+	due := !d.State().Ended() && !d.guard.released && d.mayRelease()
+	return events.Event{Type: events.TypeTick, Release: true}, due
+}
+
+// needGuardTicks wakes the drain when time changes what the tool is taken to want.
+func (d *Drain) needGuardTicks(work *Work) {
+	if !d.toolIsAsking() {
+		return
+	}
+	d.wakeWhenDue(work, d.guard.askedAnewAt.Add(askWindow), d.guard.askedAt.Add(askLapse))
+	for _, m := range d.scope.order {
+		if m.status == events.Running && d.isAskedFor(m) {
+			d.wakeWhenDue(work, d.guard.asks[m.UID].at.Add(askLapse), m.replacedAt, PreferenceOf(m.Workload).Until)
+		}
+	}
+}
+
+// guardReleased says that the tool may go on. Only the rules write it.
+type guardReleased struct{}
+
+func (guardReleased) isNews(*Drain) bool { return false }
+
+func (guardReleased) apply(d *Drain) { d.guard.released = true }
+
+// evictionAnswered is a request of the tool's, with what it was told.
+type evictionAnswered struct {
+	*events.Eviction
+	at time.Time
+}
+
+// isNews leaves most repeats out. Past the guard's patience, they only show that the tool's run goes on.
+func (f evictionAnswered) isNews(d *Drain) bool {
+	last, known := d.guard.asks[f.UID]
+	switch {
+	case !known || last.Answer != f.Answer:
+		return true
+	case d.isOutOfPatience(f.at):
+		return f.at.Sub(d.guard.askedAt) >= newRunAfter/2
+	}
+	sameCause := last.Cause.Reason == f.Cause.Reason && last.Cause.Subject == f.Cause.Subject
+	return !sameCause || f.at.Sub(last.at) >= repeatInterval
+}
+
+func (f evictionAnswered) apply(d *Drain) {
+	g := &d.guard
+	if d.now.Sub(g.askedAt) >= newRunAfter {
+		g.beganAt = d.now
+	}
+	last := g.asks[f.UID]
+	if !d.toolIsAsking() {
+		g.released = false
+	}
+	if !d.stillStands(last.at) {
+		g.askedAnewAt = d.now
+		g.released = g.released && (f.OfGuard || d.isOutOfPatience(d.now))
+	}
+	if f.Answer == events.GaveWay && last.Answer != events.GaveWay {
+		g.overruled = append(g.overruled, *f.Eviction)
+	}
+	if f.Answer == events.GaveWay && f.OfGuard {
+		g.released = true
+	}
+	if g.asks == nil {
+		g.asks = map[string]ask{}
+	}
+	g.asks[f.UID] = ask{*f.Eviction, d.now}
+	g.askedAt = d.now
+	g.by = f.By
+}
+
+// guardHarm says what the guard had to let happen. Each that it held the tool for is named once.
+func (d *Drain) guardHarm() (harm []events.Harm) {
+	for _, eviction := range d.guard.overruled {
+		one := events.Harm{Kind: events.HarmGuardGaveWay, Workload: eviction.Cause.Workload}
+		if m := d.scope.members[eviction.UID]; m != nil {
+			one.Owner = OwnerName(m.Workload)
+		}
+		one.Message = "was let go when the guard's patience ended: " + eviction.Cause.Message
+		if eviction.OfGuard {
+			one.Message = "was not waited for, since the guard's patience ended: " + eviction.Cause.Message
+		}
+		if one.Workload == "" {
+			one.Workload = d.opened.Target.String()
+		}
+		if !slices.Contains(harm, one) {
+			harm = append(harm, one)
+		}
+	}
+	return harm
+}
