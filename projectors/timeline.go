@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -42,13 +43,20 @@ type Disk struct {
 	To       string `json:"to"`
 }
 
+// GuardNote is something that the guard told another tool: a refusal with a new cause, a yes after one, or the release.
+type GuardNote struct {
+	At   time.Time `json:"at"`
+	Text string    `json:"text"`
+}
+
 // Timeline says where a drain's time went.
 type Timeline struct {
 	Verdict events.Verdict `json:"verdict"`
 	Steps   []Step         `json:"steps"`
 	// Holds has the longest first.
-	Holds []Hold `json:"holds"`
-	Hooks []Note `json:"hooks"`
+	Holds []Hold      `json:"holds"`
+	Hooks []Note      `json:"hooks"`
+	Guard []GuardNote `json:"guard,omitempty"`
 	// ReportedEarly is what Early returns, and Disks tell of each disk that was copied away.
 	ReportedEarly events.Duration `json:"reportedEarly,omitempty"`
 	Disks         []Disk          `json:"disks,omitempty"`
@@ -57,9 +65,10 @@ type Timeline struct {
 // NewTimeline folds a log. For a drain that is still open, time runs up to now.
 func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
 	b := timelineBuilder{
-		Timeline: Timeline{Steps: []Step{}, Holds: []Hold{}, Hooks: []Note{}},
-		holdOf:   map[fsm.Cause]int{},
-		copiedTo: map[string]string{},
+		Timeline:   Timeline{Steps: []Step{}, Holds: []Hold{}, Hooks: []Note{}},
+		holdOf:     map[fsm.Cause]int{},
+		copiedTo:   map[string]string{},
+		refusedFor: map[string]events.Reason{},
 	}
 	for i := range log {
 		event := &log[i]
@@ -70,6 +79,7 @@ func NewTimeline(log []events.Event, now time.Time) (Timeline, error) {
 			b.Hooks = append(b.Hooks, Note{event.At, *event.Hook})
 		}
 		b.noteCopies(event)
+		b.noteGuard(event)
 		untilNext := Span{From: event.At, To: now}
 		if i+1 < len(log) {
 			untilNext.To = log[i+1].At
@@ -86,6 +96,40 @@ type timelineBuilder struct {
 	// holdOf has each cause's index in Holds, and copiedTo the machine that each workload's disk goes to.
 	holdOf   map[fsm.Cause]int
 	copiedTo map[string]string
+	// refusedFor has the reason of the guard's latest refusal, by UID.
+	refusedFor map[string]events.Reason
+}
+
+func (b *timelineBuilder) noteGuard(event *events.Event) {
+	note := func(text string) { b.Guard = append(b.Guard, GuardNote{event.At, text}) }
+	if event.Release {
+		note("let the tool go on")
+	}
+	eviction := event.Eviction
+	if eviction == nil {
+		return
+	}
+	earlier := b.refusedFor[eviction.UID]
+	delete(b.refusedFor, eviction.UID)
+	cause := strings.TrimSpace(eviction.Cause.Workload + " " + eviction.Cause.Message)
+	switch eviction.Answer {
+	case events.Refused:
+		b.refusedFor[eviction.UID] = eviction.Cause.Reason
+		if earlier == eviction.Cause.Reason {
+			return
+		}
+		if eviction.OfGuard {
+			note("held the tool: " + cause)
+		} else {
+			note("refused: " + cause)
+		}
+	case events.GaveWay:
+		note("gave way: " + cause)
+	case events.Allowed:
+		if earlier != "" && !eviction.OfGuard {
+			note("allowed: " + eviction.Workload)
+		}
+	}
 }
 
 func (b *timelineBuilder) noteCopies(event *events.Event) {

@@ -11,7 +11,7 @@ CREATE INDEX IF NOT EXISTS details_harmed ON details (drain) WHERE harm > 0;
 
 CREATE TABLE IF NOT EXISTS harms (
   drain     INTEGER NOT NULL,        -- drains.seq
-  kind      TEXT NOT NULL,           -- killed, job-cut-off or no-ready-replica
+  kind      TEXT NOT NULL,           -- killed, job-cut-off, no-ready-replica or guard-gave-way
   namespace TEXT NOT NULL,
   workload  TEXT NOT NULL,
   owner     TEXT NOT NULL

@@ -8,6 +8,7 @@ var stories = map[string]string{
 	"uncordoned":     "Someone uncordons the node in mid-drain. The drain is cancelled, and never complete.",
 	"killed":         "A pod outlasts its grace period, and is killed. The verdict says so.",
 	"gentle":         "A gentle drain starts a replacement first, lets a Job finish, and evicts in order.",
+	"guard":          "A plain kubectl drain meets the guard. A replacement starts first, a Job finishes, and kubectl waits for a force-deleted pod.",
 	"nomad-deadline": "Nomad calls a drain complete at its deadline, while an allocation still runs. allclear waits for it.",
 	"nomad-disk":     "An allocation's disk is copied to another node. The node must stay on until that is done.",
 }

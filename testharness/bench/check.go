@@ -43,12 +43,24 @@ func appSelector(app int) *metav1.LabelSelector {
 	return &metav1.LabelSelector{MatchLabels: map[string]string{"app.kubernetes.io/name": appMeta(app).Name}}
 }
 
-func ownedByApp(pod *corev1.Pod, p int) {
-	app := appMeta(appOf(p))
+func ownedByApp(pod *corev1.Pod, p int) { giveToApp(pod, appOf(p)) }
+
+func giveToApp(pod *corev1.Pod, number int) {
+	app := appMeta(number)
 	pod.Namespace = app.Namespace
 	pod.Labels = maps.Clone(pod.Labels)
 	pod.Labels["app.kubernetes.io/name"] = app.Name
 	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: app.Name + "-" + templateHash, Controller: new(true)}}
+}
+
+func ownersOf(app int, count int32, template corev1.Pod) (appsv1.Deployment, appsv1.ReplicaSet) {
+	meta := appMeta(app)
+	pods := corev1.PodTemplateSpec{Spec: template.Spec}
+	set := appsv1.ReplicaSet{ObjectMeta: meta, Spec: appsv1.ReplicaSetSpec{Replicas: &count, Selector: appSelector(app), Template: pods}}
+	set.Name += "-" + templateHash
+	set.Spec.Selector.MatchLabels[appsv1.DefaultDeploymentUniqueLabelKey] = templateHash
+	set.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "Deployment", Name: meta.Name, Controller: new(true)}}
+	return appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: &count, Template: pods}}, set
 }
 
 // appRoutes serves the apps' own objects. Each that is spread has a budget.
@@ -63,13 +75,9 @@ func appRoutes(routes *http.ServeMux, template corev1.Pod) {
 	var services corev1.ServiceList
 	for app, count := range replicas {
 		meta := appMeta(app)
-		pods := corev1.PodTemplateSpec{Spec: template.Spec}
-		deployments.Items = append(deployments.Items, appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: &count, Template: pods}})
+		deployment, set := ownersOf(app, count, template)
+		deployments.Items = append(deployments.Items, deployment)
 		services.Items = append(services.Items, corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Selector: appSelector(app).MatchLabels}})
-		set := appsv1.ReplicaSet{ObjectMeta: meta, Spec: appsv1.ReplicaSetSpec{Replicas: &count, Selector: appSelector(app), Template: pods}}
-		set.Name += "-" + templateHash
-		set.Spec.Selector.MatchLabels[appsv1.DefaultDeploymentUniqueLabelKey] = templateHash
-		set.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "Deployment", Name: meta.Name, Controller: new(true)}}
 		sets.Items = append(sets.Items, set)
 		if count > 1 {
 			budgets.Items = append(budgets.Items, policyv1.PodDisruptionBudget{

@@ -33,6 +33,7 @@ var sections = []section{
 	{"history", measureHistory},
 	{"fleet", measureFleet},
 	{"check", measureCheck},
+	{"guard", measureGuard},
 	{"overload", measureOverload},
 	{"large", measureLargeDrain},
 }

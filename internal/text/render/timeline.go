@@ -16,6 +16,7 @@ func Timeline(w io.Writer, timeline projectors.Timeline, now time.Time) {
 	Linef(w, "drain %s of %s, started %s by %s", verdict.ID, Target(verdict.Target), verdict.StartedAt.Format(time.RFC3339), Who(verdict))
 	section(w, stepRows(timeline))
 	section(w, holdRows(timeline))
+	section(w, guardRows(timeline))
 	section(w, workloadRows(verdict))
 	fmt.Fprintln(w)
 	if done := verdict.ReportedDoneAt; !done.IsZero() {
@@ -58,6 +59,14 @@ func holdRows(timeline projectors.Timeline) [][]string {
 	rows := [][]string{{"TIME", "BLOCKER"}}
 	for _, hold := range timeline.Holds {
 		rows = append(rows, []string{Duration(hold.Total), Cause(hold.Reason, hold.Subject)})
+	}
+	return rows
+}
+
+func guardRows(timeline projectors.Timeline) [][]string {
+	rows := [][]string{{"AT", "THE GUARD"}}
+	for _, note := range timeline.Guard {
+		rows = append(rows, []string{offset(timeline.Verdict.StartedAt, note.At), note.Text})
 	}
 	return rows
 }

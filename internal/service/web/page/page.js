@@ -250,7 +250,7 @@ function legend() {
   return el('div.line.legend', Object.entries(kinds).map(([kind, meaning]) => el('span', el(`span.bar.${kind}`), meaning)));
 }
 
-function timeline({verdict: v, steps, holds, hooks, reportedEarly, disks = []}) {
+function timeline({verdict: v, steps, holds, hooks, reportedEarly, disks = [], guard = []}) {
   const start = instant(v.startedAt);
   const end = instant(v.endedAt ?? steps.at(-1)?.to ?? v.updatedAt);
   const scale = new Scale(start, Math.max(end, ...hooks.map(hook => instant(hook.at))));
@@ -277,6 +277,8 @@ function timeline({verdict: v, steps, holds, hooks, reportedEarly, disks = []}) 
       section('Hooks', hooks.map(hook => hookRow(hook, scale))),
       section('Workloads', workloads.map(w => workloadRow(w, scale, end)))),
     legend(),
+    guard.length > 0 && el('details', el('summary', 'What the guard told the tool'),
+      guard.map(note => el('p', el('span.muted', `+${duration(instant(note.at) - start)} `), note.text))),
     ignored.length > 0 && el('details', el('summary', `${counted(ignored.length, 'workload')} ignored`),
       ignored.map(w => el('p', `${w.namespace}/${w.name} `, el('span.muted', w.detail)))),
   ];
