@@ -59,6 +59,13 @@ func (k cluster) awaitGuardPods(t *testing.T, node string, count int) {
 	await(t, "the guard's pods", func() bool { return len(k.guardPods(t, node)) == count })
 }
 
+// vanish removes the record of a held pod, whose process runs on until it is released.
+func (k cluster) vanish(t *testing.T, p pod) {
+	t.Helper()
+	k.kubectl(t, "delete", "pod", p.name, "--wait=false")
+	k.forceDelete(t, p)
+}
+
 // tool is a drainer that has never heard of allclear.
 type tool struct{ *process }
 

@@ -18,7 +18,7 @@ func TestGuardedKubectlHurtsNobody(t *testing.T) {
 		m := k.startMix(t)
 		vanishing := k.startPod(t, "vanishing", held, grace(300))
 		r := k.startGuard(t, "gentle,hold")
-		k.forceDelete(t, vanishing)
+		k.vanish(t, vanishing)
 
 		startKubectl(t, "--dry-run=server").exits(t, 0)
 		equal(t, "the drains after a dry run", len(r.drains(t, node1)), 0)
@@ -58,7 +58,7 @@ func TestTheGuardHolds(t *testing.T) {
 			for nth := 1; nth <= 2; nth++ {
 				k.awaitGuardPods(t, node1, 1)
 				p := k.startPod(t, "vanishing", held, grace(300))
-				k.forceDelete(t, p)
+				k.vanish(t, p)
 				d := startKubectl(t)
 				d.isTold(t, "shop/vanishing")
 				p.release(t)
