@@ -31,7 +31,7 @@ func TestGuardedKubectlHurtsNobody(t *testing.T) {
 		k.requireUntouched(t, m.job, m.marked, m.resolver)
 		m.finishJob()
 		k.kubectl(t, "annotate", "pod", m.marked.name, "karpenter.sh/do-not-disrupt-")
-		await(t, "the resolver to stop", m.resolver.gone)
+		await(t, "the marked pod to stop", m.marked.gone)
 		d.isTold(t, "really stopped: shop/vanishing")
 		vanishing.release(t)
 		d.goesOnAfter(t, m.web, m.db, m.resolver, m.job, m.marked, vanishing)
