@@ -74,6 +74,74 @@ rules:
     resources: [networkpolicies]
     verbs: [list]
 ---
+# For serve --guard outside the cluster, in place of the role allclear. Add allclear-gentle for --guard=gentle.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: allclear-guard
+rules:
+  # What the role allclear reads.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: ["", apps]
+    resources: [deployments, replicasets, statefulsets, replicationcontrollers]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  # Optional: kubectl describe shows what the guard waits for.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Keep the webhook's certificates. Its holder can point this webhook at any resource, and so read or refuse writes.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [allclear-guard]
+    verbs: [list, watch, update]
+  # Make it at the first start. Kubernetes cannot confine this to a name.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    verbs: [create]
+---
+# Add this with a RoleBinding in the namespace of serve -n, and never for the whole cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: allclear-guard-pods
+rules:
+  # A dry run for a pod that does not exist shows that the API server reaches the guard.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    resourceNames: [allclear-guard-probe]
+    verbs: [create]
+  # The rest is only for --guard=hold.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+---
 # For a team that runs allclear check -n NAMESPACE. Bind it there with a RoleBinding. The role view covers it too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

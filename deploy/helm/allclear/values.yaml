@@ -27,6 +27,19 @@ nodeCheck: false
 # Announces no node as complete without its kubelet's list. It needs nodeList or nodeCheck.
 requireNodeCheck: false
 
+# Answers other tools' evictions: see docs/guard.md. It needs no allowDrain. A cluster can have one guard.
+# One replica cannot promise a hold, since evictions pass while it is away. For two, set nats.urls.
+guard:
+  enabled: false
+  # Replacements start first, and Jobs finish. Grants patch on pods, which also allows changing a pod's image.
+  gentle: true
+  # A drain does not end until the work has stopped. Grants creating and deleting pods in the release's namespace.
+  hold: true
+  # How long a drain is held at most, such as 20m. By default, that depends on the tool.
+  patience: ""
+  # Guards only the nodes that match this selector, such as pool=trial.
+  nodes: ""
+
 nats:
   # An external cluster. With none, one replica embeds NATS and keeps its log on a volume.
   urls: []

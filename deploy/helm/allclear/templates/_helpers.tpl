@@ -20,3 +20,11 @@ subjects:
     name: {{ include "allclear.name" . }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{/* The value of --guard, which is empty if the guard is off. Values that an upgrade reuses may have no guard. */}}
+{{- define "allclear.guard" -}}
+{{- if (.Values.guard).enabled }}
+{{- $parts := list (ternary "" "gentle" (not .Values.guard.gentle)) (ternary "" "hold" (not .Values.guard.hold)) }}
+{{- compact $parts | join "," | required "guard.enabled needs guard.gentle or guard.hold" }}
+{{- end }}
+{{- end }}

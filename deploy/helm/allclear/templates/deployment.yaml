@@ -2,6 +2,12 @@
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tlsSecret) }}
 {{- $users := required "usersSecret must name a Secret with the key users.yaml" .Values.usersSecret }}
 {{- $secrets := dict "users" $users "tls" .Values.tlsSecret "webhook" .Values.webhooks.secret "nats-creds" .Values.nats.credsSecret "nats-ca" .Values.nats.caSecret }}
+{{- $guard := include "allclear.guard" . }}
+{{- $annotations := dict }}
+{{- if $guard }}
+{{- /* A replica leaves its node last, so that it answers for the others. Its data folder must not stop a scale-down. */}}
+{{- $annotations = dict "allclear.io/drain-order" "1000000" "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "data" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,7 +30,7 @@ spec:
     metadata:
       labels:
         {{- include "allclear.selector" . | nindent 8 }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      annotations: {{ toJson (mergeOverwrite $annotations (default dict .Values.podAnnotations)) }}
     spec:
       serviceAccountName: {{ include "allclear.name" . }}
       # A Service named allclear would set ALLCLEAR_* variables, which are read as flags.
@@ -85,6 +91,18 @@ spec:
             {{- if .Values.nodeConditions }}
             - --node-conditions
             {{- end }}
+            {{- if $guard }}
+            - --guard={{ $guard }}
+            - --guard-listen=0.0.0.0:9443
+            - {{ print "--guard-image=" .Values.image | quote }}
+            - {{ print "--namespace=" .Release.Namespace | quote }}
+            {{- with .Values.guard.patience }}
+            - {{ print "--guard-patience=" . | quote }}
+            {{- end }}
+            {{- with .Values.guard.nodes }}
+            - {{ print "--guard-nodes=" . | quote }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.webhooks.urls }}
             - {{ print "--webhook=" . | quote }}
             {{- end }}
@@ -107,6 +125,9 @@ spec:
             - {name: http, containerPort: 8080}
             {{- if not $external }}
             - {name: nats, containerPort: 4222}
+            {{- end }}
+            {{- if $guard }}
+            - {name: guard, containerPort: 9443}
             {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}

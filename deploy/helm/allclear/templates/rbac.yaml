@@ -1,4 +1,5 @@
 {{- $name := printf "%s:%s" .Release.Namespace (include "allclear.name" .) -}}
+{{- $guard := include "allclear.guard" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -26,7 +27,13 @@ rules:
   {{- if and .Values.gentle (not .Values.allowDrain) }}
   {{- fail "gentle needs allowDrain" }}
   {{- end }}
-  {{- if .Values.gentle }}
+  {{- if $guard }}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [allclear-guard], verbs: [list, watch, update]}
+  {{- end }}
+  {{- if contains "gentle" $guard }}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- end }}
+  {{- if or .Values.gentle (contains "gentle" $guard) }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [services, resourcequotas], verbs: [list]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
@@ -66,3 +73,23 @@ metadata:
   namespace: kube-node-lease
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name | quote }}}
 {{ include "allclear.subjects" . }}
+{{- if contains "hold" $guard }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}:guard
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}:guard
+  namespace: {{ .Release.Namespace | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ print $name ":guard" | quote }}}
+{{ include "allclear.subjects" . }}
+{{- end }}

@@ -10,3 +10,6 @@ spec:
     {{- if not .Values.nats.urls }}
     - {name: nats, port: 4222, targetPort: nats}
     {{- end }}
+    {{- if include "allclear.guard" . }}
+    - {name: guard, port: 9443, targetPort: guard}
+    {{- end }}
