@@ -74,7 +74,8 @@ rules:
     resources: [networkpolicies]
     verbs: [list]
 ---
-# For serve --guard outside the cluster, in place of the role allclear. Add allclear-gentle for --guard=gentle.
+# For serve --guard outside the cluster, in place of the role allclear. Add allclear-gentle for --guard=gentle,
+# and allclear-node-list or allclear-node-check, without which the end of a force-deleted pod is never seen.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

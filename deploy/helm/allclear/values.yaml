@@ -34,6 +34,7 @@ guard:
   # Replacements start first, and Jobs finish. Grants patch on pods, which also allows changing a pod's image.
   gentle: true
   # A drain does not end until the work has stopped. Grants creating and deleting pods in the release's namespace.
+  # Set nodeList or nodeCheck too, or a force-deleted pod holds a drain until the patience ends.
   hold: true
   # How long a drain is held at most, such as 20m. By default, that depends on the tool.
   patience: ""
