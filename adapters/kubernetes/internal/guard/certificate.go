@@ -1,8 +1,13 @@
 package guard
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"net"
 	"slices"
 	"time"
 
@@ -35,20 +40,44 @@ func (c *certificates) renew(host string, now time.Time) error {
 	if slices.ContainsFunc(*c, func(one *certificate) bool { return now.Sub(one.madeAt) < renewAfter }) {
 		return nil
 	}
-	chain, key, err := certutil.GenerateSelfSignedCertKeyWithOptions(certutil.SelfSignedCertKeyOptions{Host: host, MaxAge: certificateLife})
+	made, err := newCertificate(host, now)
 	if err != nil {
 		return err
 	}
-	pair, err := tls.X509KeyPair(chain, key)
-	if err != nil {
-		return err
-	}
-	authority, err := x509.ParseCertificate(pair.Certificate[len(pair.Certificate)-1])
-	if err != nil {
-		return err
-	}
-	*c = append(*c, &certificate{Certificate: pair, authority: authority, host: host, madeAt: now})
+	*c = append(*c, made)
 	return nil
+}
+
+// newCertificate returns one that is its own authority. Its key takes no time to make, where one for RSA delays a start.
+func newCertificate(host string, now time.Time) (*certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: "allclear-guard-" + rand.Text()},
+		NotBefore:             now.Add(-time.Hour), // the API server's clock may be behind
+		NotAfter:              now.Add(certificateLife),
+		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+	}
+	if address := net.ParseIP(host); address != nil {
+		template.IPAddresses = []net.IP{address}
+	} else {
+		template.DNSNames = []string{host}
+	}
+	signed, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	authority, err := x509.ParseCertificate(signed)
+	if err != nil {
+		return nil, err
+	}
+	pair := tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: key, Leaf: authority}
+	return &certificate{Certificate: pair, authority: authority, host: host, madeAt: now}, nil
 }
 
 // addTo returns the bundle with these authorities and without expired ones, and whether that changes it. Other replicas' stay.
