@@ -68,6 +68,18 @@ func (c Coverage) missingOfRolls() []string {
 	)
 }
 
+// missingOfGuard returns what a guarded drain can meet, and was never reached.
+func (c Coverage) missingOfGuard() []string {
+	return slices.Concat(
+		c.lacks("held", "kubectl cluster-api karpenter"),
+		c.lacks("refusal", "ReplacementNotReady DoNotDisrupt DrainOrder Stopping VolumeAttached NodeUnreachable"),
+		c.lacks("yes", "considered unanswered impatient unguarded"),
+		c.lacks("outcome", "complete cancelled"),
+		c.lacks("change", "detach"),
+		c.lacks("guard", "released gave-way"),
+	)
+}
+
 func (c Coverage) lacks(group, names string) (missing []string) {
 	for name := range strings.FieldsSeq(names) {
 		if c[group+" "+name] == 0 {

@@ -225,12 +225,14 @@ func (o *oracle) changed(ctx context.Context, change model.Change) {
 		o.broken("the cluster was changed with no intent in the log: %+v", change)
 	case !d.endedAt.IsZero() && time.Since(d.endedAt) > staleOrders:
 		o.broken("the cluster was changed %s after %s had ended: %+v", time.Since(d.endedAt), id, change)
-	case d.Drain.Opened().Policy.Gentle && change.Hurts != "" && !o.anyoneVouched:
+	case isGentle(d.Drain.Opened().Policy) && change.Hurts != "" && !o.anyoneVouched:
 		o.broken("the gentle drain %s hurt someone: %+v", id, change)
 	case d.Drain.Opened().Policy.PreDrain && !d.hookSucceeded:
 		o.broken("the cluster was changed before the pre-drain hook of %s had succeeded: %+v", id, change)
 	}
 }
+
+func isGentle(policy events.Policy) bool { return policy.Gentle || policy.Guard.Gentle }
 
 // undone judges a write that is made to undo a change, an eviction included.
 func (o *oracle) undone(undo undoing, change model.Change) {

@@ -48,6 +48,8 @@ type process struct {
 
 	mu                       sync.Mutex
 	frozenUntil, cutOffUntil time.Time
+	// storeLostAt and storeBackAt bound its latest outage of the store.
+	storeLostAt, storeBackAt time.Time
 	// link ends when the process is cut off from the cluster, which breaks its streams.
 	link    context.Context
 	cutLink context.CancelFunc

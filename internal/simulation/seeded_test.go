@@ -17,11 +17,11 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// CI's budgets: for each orchestrator, and for the drains that rolls make.
-const defaultDrains, defaultRolledDrains = 2500, 2000
+// CI's budgets: for each orchestrator, for the drains that rolls make, and for those under the guard.
+const defaultDrains, defaultRolledDrains, defaultGuardedDrains = 2500, 2000, 300
 
-// ofRolls names the seeded test of rolls, as the orchestrators name theirs.
-const ofRolls = "rolls"
+// These name the seeded tests of rolls and of the guard, as the orchestrators name theirs.
+const ofRolls, ofGuard = "rolls", "guard"
 
 // maxFailures ends a run. Only the first is shown in full.
 const maxFailures = 10
@@ -59,6 +59,7 @@ func TestSeeded(t *testing.T) {
 		})
 	}
 	t.Run(ofRolls, func(t *testing.T) { playSeeds(t, defaultRolledDrains, seededRolls, Coverage.missingOfRolls) })
+	t.Run(ofGuard, func(t *testing.T) { playSeeds(t, defaultGuardedDrains, seededGuard, Coverage.missingOfGuard) })
 }
 
 func playSeeds(t *testing.T, budget int, story func(seed uint64) Result, missingOf func(Coverage) []string) {

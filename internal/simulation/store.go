@@ -34,8 +34,39 @@ func (p *process) strikeWrites(faults ...writeFault) {
 	p.writeFaults = faults
 }
 
-func (p *process) write(do func() error) error {
+// loseStore fails its reads and writes for so long. Zero ends an outage.
+func (p *process) loseStore(pause time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	isOut := time.Now().Before(p.storeBackAt)
+	if !isOut && pause == 0 {
+		return
+	}
+	if !isOut {
+		p.storeLostAt = time.Now()
+	}
+	p.storeBackAt = time.Now().Add(pause)
+}
+
+func (p *process) storeOutage() (from, until time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.storeLostAt, p.storeBackAt
+}
+
+// reachStore waits out a freeze, and fails in an outage.
+func (p *process) reachStore() error {
 	if err := p.awake(); err != nil {
+		return err
+	}
+	if _, until := p.storeOutage(); time.Now().Before(until) {
+		return errStoreTimeout
+	}
+	return nil
+}
+
+func (p *process) write(do func() error) error {
+	if err := p.reachStore(); err != nil {
 		return err
 	}
 	fault := writeSucceeds
@@ -80,7 +111,7 @@ func (s faultyStore) Append(ctx context.Context, id string, after uint64, lines 
 
 func (s faultyStore) Records(ctx context.Context, id string, after uint64) iter.Seq2[port.Record, error] {
 	return func(yield func(port.Record, error) bool) {
-		if err := s.process.awake(); err != nil {
+		if err := s.process.reachStore(); err != nil {
 			yield(port.Record{}, err)
 			return
 		}
@@ -89,7 +120,7 @@ func (s faultyStore) Records(ctx context.Context, id string, after uint64) iter.
 }
 
 func (s faultyStore) Holder(ctx context.Context, opened events.Opened) (string, error) {
-	if err := s.process.awake(); err != nil {
+	if err := s.process.reachStore(); err != nil {
 		return "", err
 	}
 	return s.Store.Holder(ctx, opened)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -149,14 +150,20 @@ func (c *Cluster) serve(call call) (runtime.Object, error) {
 		return c.review(call)
 	case verb == "list" && !kinds[call.resource].Empty():
 		return c.serveList(call)
+	case verb == "create" && call.key == key{Pods, GuardNamespace, ""}:
+		return c.createGuardPod(call)
 	case stored == nil:
 		return nil, apierrors.NewNotFound(call.groupResource(), call.name)
 	case verb == "get", call.URL.Query().Has("dryRun") && verb == "patch":
 		return stored, nil
+	case verb == "put" && call.resource == webhooks:
+		return c.updateWebhook(call, stored)
+	case call.resource == Pods && call.namespace == GuardNamespace:
+		return c.changeGuardPod(call, stored.(*corev1.Pod))
 	case verb == "patch":
 		return c.servePatch(call, stored)
 	case call.resource == Pods && (verb == "delete" || call.subresource == "eviction"):
-		return &metav1.Status{TypeMeta: statusType, Status: metav1.StatusSuccess}, c.serveDeletion(call, stored)
+		return succeeded(), c.serveDeletion(call, stored)
 	}
 	return nil, apierrors.NewMethodNotSupported(call.groupResource(), call.Method)
 }

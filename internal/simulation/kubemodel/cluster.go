@@ -30,6 +30,10 @@ type Cluster struct {
 	quota int
 	// moved, if set, is told whenever a node's standing may have changed.
 	moved func(model.Standings)
+	// guardPods holds the names of the guard's pods, which have no process.
+	guardPods []string
+	// GuardPodDeleted, if set, is told of each that is deleted through the API, under the lock.
+	GuardPodDeleted func(Record)
 }
 
 // pod outlives its record.
@@ -84,6 +88,7 @@ func (c *Cluster) reconcile() {
 		c.syncApp(app)
 	}
 	c.syncQuota()
+	c.syncGuardPods()
 	for _, p := range c.pods {
 		c.collect(p)
 		c.schedule(p)

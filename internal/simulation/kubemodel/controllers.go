@@ -152,6 +152,10 @@ func (c *Cluster) makePod(app *model.App, node string) {
 		record.ManagedFields = managedBy("controller", "nodeName")
 	}
 	record.Annotations = map[string]string{"allclear.io/drain-order": strconv.Itoa(app.Order), "karpenter.sh/do-not-disrupt": strconv.FormatBool(app.Protected)}
+	if app.Critical {
+		record.Spec.PriorityClassName = "system-cluster-critical"
+		record.Spec.Priority = new(int32(2_000_000_000))
+	}
 	if app.Tolerant {
 		record.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	}
@@ -241,7 +245,8 @@ func (c *Cluster) mount(p *pod) {
 // syncVolume unmounts a volume once its process has ended, and detaches it after that. On a node that
 // is out of service, it is detached without the kubelet.
 func (c *Cluster) syncVolume(p *pod) {
-	if !p.mounted && !p.attached || p.AskedAt.IsZero() && p.detachAt.IsZero() {
+	isInUse := p.AskedAt.IsZero() && !p.finished && p.detachAt.IsZero()
+	if !p.mounted && !p.attached || isInUse {
 		return
 	}
 	m := c.Machines[p.Node]

@@ -36,23 +36,24 @@ func (c *Cluster) relabel(ctx context.Context, record *corev1.Pod) {
 	c.Report(ctx, change)
 }
 
-// hurtByEvicting restates what a gentle drain promises, in terms of the truth.
-func (c *Cluster) hurtByEvicting(p *pod) string {
+// hurtByEvicting restates what a gentle drain promises, in terms of the truth. Order counts only among the pods that are to go.
+func (c *Cluster) hurtByEvicting(p *pod, isToGo func(*pod) bool) string {
 	// What has only just changed may not have reached allclear yet.
 	const lag = 6 * time.Second
-	if !p.AskedAt.IsZero() {
+	if !p.AskedAt.IsZero() || p.finished {
 		return ""
 	}
 	if p.app.Protected && !p.evictable {
 		return "it asks not to be disrupted"
 	}
-	if p.app.RunsFor > 0 && !p.finished && !p.evictable {
+	if p.app.RunsFor > 0 && !p.evictable {
 		return "its Job has not finished"
 	}
 	serving := false
 	steady := p.app.Kind == model.Service && p.ready && time.Since(p.StartedAt) > p.app.ReadyIn+lag
 	for _, other := range c.pods {
-		if other.Node == p.Node && !other.Daemon && !p.Daemon && other.app.Order < p.app.Order && other.AskedAt.IsZero() && !other.finished && time.Since(other.madeAt) > lag {
+		comesBefore := other.Node == p.Node && !other.Daemon && !p.Daemon && other.app.Order < p.app.Order && isToGo(other)
+		if comesBefore && other.AskedAt.IsZero() && !other.finished && time.Since(other.madeAt) > lag {
 			return other.ID + " comes before it"
 		}
 		serving = serving || other.app == p.app && other.Node != p.Node && other.ready && (other.AskedAt.IsZero() || time.Since(other.AskedAt) < lag)

@@ -191,6 +191,14 @@ func (c *Cluster) podList(k *kubelet, listed func(*pod) bool) []byte {
 			})
 		}
 	}
+	for _, pod := range c.guardRecords() {
+		if pod.Spec.NodeName == k.Name && pod.Status.Phase == corev1.PodRunning {
+			list.Items = append(list.Items, corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+				Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "guard"}}},
+			})
+		}
+	}
 	data, err := json.Marshal(list)
 	must(err)
 	return data

@@ -24,11 +24,14 @@ func (c *Cluster) Drain() {
 	}
 }
 
-// Reopen uncordons Node.
+// Reopen uncordons Node, and takes Karpenter's taint from it.
 func (c *Cluster) Reopen() {
 	defer c.Locked()()
 	c.draining = false
-	c.editNode(func(node *corev1.Node) { c.cordon(node, "kubectl", false) })
+	c.editNode(func(node *corev1.Node) {
+		c.cordon(node, "kubectl", false)
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isDisrupted)
+	})
 }
 
 // Stop scales a Deployment to zero.

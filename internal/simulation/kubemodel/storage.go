@@ -32,6 +32,7 @@ const (
 	namespaces  = "namespaces"
 	services    = "services"
 	quotas      = "resourcequotas"
+	webhooks    = "validatingwebhookconfigurations"
 )
 
 var kinds = map[string]schema.GroupVersionKind{
@@ -49,6 +50,7 @@ var kinds = map[string]schema.GroupVersionKind{
 	deployments:                {Group: "apps", Version: "v1", Kind: "Deployment"},
 	replicaSets:                {Group: "apps", Version: "v1", Kind: "ReplicaSet"},
 	"statefulsets":             {Group: "apps", Version: "v1", Kind: "StatefulSet"},
+	webhooks:                   {Group: "admissionregistration.k8s.io", Version: "v1", Kind: "ValidatingWebhookConfiguration"},
 	leases:                     {Group: "coordination.k8s.io", Version: "v1", Kind: "Lease"},
 	"horizontalpodautoscalers": {Group: "autoscaling", Version: "v2", Kind: "HorizontalPodAutoscaler"},
 }

@@ -65,7 +65,9 @@ func (c *Cluster) servePatch(call call, stored object) (runtime.Object, error) {
 			report(len(before.Taints) < len(patched.Spec.Taints))
 		}
 	case *corev1.Pod:
-		c.relabel(call.Context(), patched)
+		if patched.Namespace != GuardNamespace {
+			c.relabel(call.Context(), patched)
+		}
 	case *appsv1.Deployment:
 		if replicas := *patched.Spec.Replicas; replicas != *stored.(*appsv1.Deployment).Spec.Replicas {
 			report(replicas == 0)
@@ -142,7 +144,7 @@ func (c *Cluster) serveDeletion(call call, stored object) error {
 	if len(options.DryRun) > 0 {
 		return c.admitEviction(p)
 	}
-	c.Report(call.Context(), model.Change{Kind: "stop", UID: p.ID, Hurts: c.hurtByEvicting(p)}) // also if it is refused, which was not allclear's doing
+	c.Report(call.Context(), model.Change{Kind: "stop", UID: p.ID, Hurts: c.hurtByEvicting(p, func(*pod) bool { return true })}) // also if it is refused, which was not allclear's doing
 	if evicts {
 		if err := c.admitEviction(p); err != nil {
 			return err

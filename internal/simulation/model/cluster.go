@@ -60,6 +60,8 @@ type App struct {
 	Exposed, Crowded bool
 	// Tolerant pods tolerate every taint, so they land on closed nodes too.
 	Tolerant bool
+	// Critical pods have the priority of the cluster's own.
+	Critical bool
 	// CopyIn, unless zero, gives an allocation an ephemeral disk that takes so long to migrate. Nomad only.
 	CopyIn time.Duration
 }
