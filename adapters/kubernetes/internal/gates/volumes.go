@@ -58,10 +58,30 @@ func (r *Reader) volumeFacts(ctx context.Context, from sources) ([]events.Volume
 	for _, volume := range mounted {
 		name := attachmentName(volume, r.node)
 		if !slices.ContainsFunc(attachments, func(a *storagev1.VolumeAttachment) bool { return a.Name == name }) {
-			facts = append(facts, events.Volume{Name: string(volume), Host: r.node, State: events.VolumeMounted, Staying: staying.uses(volume)})
+			fact := events.Volume{Name: string(volume), Host: r.node, State: events.VolumeMounted, Staying: staying.uses(volume)}
+			fact.Workload = r.runningUser(ctx, from, volume)
+			facts = append(facts, fact)
 		}
 	}
 	return facts, nil
+}
+
+// runningUser names the pod in scope that runs on with the mount, as one does that another tool spares.
+// A mount whose user cannot be read has none, and so holds.
+func (r *Reader) runningUser(ctx context.Context, from sources, volume corev1.UniqueVolumeName) string {
+	running := slices.DeleteFunc(r.tracker.InScope(), func(w events.Workload) bool { return w.Phase != events.PhaseRunning })
+	if len(running) == 0 {
+		return ""
+	}
+	all, _ := from.pods(r.scope)
+	for _, pod := range all {
+		i := slices.IndexFunc(running, func(w events.Workload) bool { return w.UID == string(pod.UID) })
+		its := stayingVolumes{volumes: map[place]bool{}}
+		if i >= 0 && r.addStaying(ctx, &its, pod, true) == nil && its.uses(volume) {
+			return pods.Label(running[i])
+		}
+	}
+	return ""
 }
 
 // volumeScope says which volumes are a drain's.
