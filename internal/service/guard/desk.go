@@ -20,7 +20,9 @@ const (
 	deskLife = time.Minute
 	// batchLimit is about as long as a request waits.
 	batchLimit = 4 * time.Second
-	newsPoll   = 20 * time.Millisecond
+	// agentPatience keeps a silent kubelet from using up a batch's time, which would count as a failure of the store.
+	agentPatience = time.Second
+	newsPoll      = 20 * time.Millisecond
 )
 
 // desk takes one machine's requests. Those that arrive together share one read of the log, and one write.
@@ -163,7 +165,9 @@ func (d *desk) findDrain(ctx context.Context, requests []port.EvictionRequest) e
 	if d.journal != nil {
 		return nil
 	}
-	machine, err := d.guard.fleet.Machine(ctx, d.machine)
+	reading, cancel := context.WithTimeout(ctx, agentPatience)
+	defer cancel()
+	machine, err := d.guard.fleet.Machine(reading, d.machine)
 	if err != nil || !machine.Closed {
 		return err
 	}
