@@ -19,9 +19,10 @@ const (
 	defaultPatience = 10 * time.Minute
 )
 
-func (d *Drain) patience() time.Duration {
+// patience goes by the node's mark, and by the user who asks.
+func (d *Drain) patience(by string) time.Duration {
 	is := func(tool string) bool {
-		return strings.Contains(d.target.lastTool, tool) || strings.Contains(d.guard.by, tool)
+		return strings.Contains(d.target.lastTool, tool) || strings.Contains(by, tool)
 	}
 	switch given := d.opened.Policy.Guard.Patience; {
 	case given > 0:
@@ -35,14 +36,16 @@ func (d *Drain) patience() time.Duration {
 }
 
 // givesWayAt counts from the first request of the tool's run, as the tools' own limits do.
-func (d *Drain) givesWayAt(now time.Time) time.Time {
+func (d *Drain) givesWayAt(by string, now time.Time) time.Time {
 	if now.Sub(d.guard.askedAt) >= newRunAfter {
-		return now.Add(d.patience())
+		return now.Add(d.patience(by))
 	}
-	return d.guard.beganAt.Add(d.patience())
+	return d.guard.beganAt.Add(d.patience(by))
 }
 
-func (d *Drain) isOutOfPatience(now time.Time) bool { return !now.Before(d.givesWayAt(now)) }
+func (d *Drain) isOutOfPatience(by string, now time.Time) bool {
+	return !now.Before(d.givesWayAt(by, now))
+}
 
 // Guarding returns what puts the drain under the guard, if it is not yet. Rules are those of --rules.
 func (d *Drain) Guarding(guard events.Guard, rules string) []events.Event {
@@ -65,7 +68,7 @@ func (d *Drain) Answer(request events.Eviction, now time.Time) (answered events.
 	switch {
 	case request.Cause.Reason == "":
 		return request, ""
-	case d.isOutOfPatience(now):
+	case d.isOutOfPatience(request.By, now):
 		request.Answer = events.GaveWay
 		return request, ""
 	}
@@ -120,7 +123,19 @@ func (d *Drain) causeToSpare(uid string) events.Blocker {
 	case m.Controller.Kind == "ReplicaSet" && m.replicas == nil && d.markHold(m).Reason == "":
 		return unread
 	}
-	return d.evictionHold(m, d.currentWave())
+	asked := d.onceAskedFor(m)
+	return asked.evictionHold(m, asked.currentWave())
+}
+
+// onceAskedFor returns the drain with the tool's wishes open again, if it had not asked for the workload. One that
+// evicts in tiers may be about to ask for those that come before it.
+func (d *Drain) onceAskedFor(m *member) *Drain {
+	if d.isAskedFor(m) {
+		return d
+	}
+	trial := *d
+	trial.guard.askedAnewAt = d.now
+	return &trial
 }
 
 func (d *Drain) lacksMarks(m *member) bool { return m.status == events.Running && !m.Marks.Read }
@@ -131,5 +146,5 @@ func (d *Drain) explainRefusal(request events.Eviction, now time.Time) string {
 		what = "this drain is held until the node's work has really stopped: " + what
 	}
 	return fmt.Sprintf("%s. The guard gives way at %s, or at once after: kubectl annotate node %s %s=off",
-		what, d.givesWayAt(now).UTC().Format(time.RFC3339), d.opened.Target.Name, events.MarkGuard)
+		what, d.givesWayAt(request.By, now).UTC().Format(time.RFC3339), d.opened.Target.Name, events.MarkGuard)
 }

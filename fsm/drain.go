@@ -81,6 +81,7 @@ func (d *Drain) Apply(e *events.Event) error {
 		f.apply(d)
 		if outdated {
 			d.read.readyAt = 0
+			d.guard.takeBackRelease()
 		}
 	}
 	if d.settled() && !wasSettled {

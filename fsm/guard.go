@@ -27,10 +27,10 @@ type guard struct {
 	asks map[string]ask
 	// beganAt is when the tool's run began, askedAt its latest request, and askedAnewAt its latest that was no repeat.
 	beganAt, askedAt, askedAnewAt time.Time
-	// by is who made the latest.
-	by string
-	// released is set once the tool may go on, until it asks for another workload.
+	// released is set once the tool may go on, until there is more to wait for.
 	released bool
+	// gaveWay is set once the tool's run has been let go on for want of patience, which is not taken back.
+	gaveWay bool
 	// overruled lists the requests that were allowed only for want of patience.
 	overruled []events.Eviction
 }
@@ -103,6 +103,9 @@ func (d *Drain) mayRelease() bool {
 // Released reports whether the guard has let the tool go on, so that its own pods need not stay.
 func (d *Drain) Released() bool { return d.guard.released && d.toolIsAsking() }
 
+// takeBackRelease holds the tool again, since the proof that released it no longer covers the node.
+func (g *guard) takeBackRelease() { g.released = g.released && g.gaveWay }
+
 // releaseChange returns the release, if that is due. A drain that is complete needs none.
 func (d *Drain) releaseChange() (events.Event, bool) {
 	due := !d.State().Ended() && !d.guard.released && d.mayRelease()
@@ -141,7 +144,7 @@ func (f evictionAnswered) isNews(d *Drain) bool {
 	switch {
 	case !known || last.Answer != f.Answer:
 		return true
-	case d.isOutOfPatience(f.at):
+	case d.isOutOfPatience(f.By, f.at):
 		return f.at.Sub(d.guard.askedAt) >= newRunAfter/2
 	}
 	sameCause := last.Cause.Reason == f.Cause.Reason && last.Cause.Subject == f.Cause.Subject
@@ -152,6 +155,7 @@ func (f evictionAnswered) apply(d *Drain) {
 	g := &d.guard
 	if d.now.Sub(g.askedAt) >= newRunAfter {
 		g.beganAt = d.now
+		g.gaveWay = false
 	}
 	last := g.asks[f.UID]
 	if !d.toolIsAsking() {
@@ -159,20 +163,22 @@ func (f evictionAnswered) apply(d *Drain) {
 	}
 	if !d.stillStands(last.at) {
 		g.askedAnewAt = d.now
-		g.released = g.released && (f.OfGuard || d.isOutOfPatience(d.now))
+	}
+	if !d.stillStands(last.at) && !f.OfGuard {
+		g.takeBackRelease()
 	}
 	if f.Answer == events.GaveWay && last.Answer != events.GaveWay {
 		g.overruled = append(g.overruled, *f.Eviction)
 	}
 	if f.Answer == events.GaveWay && f.OfGuard {
 		g.released = true
+		g.gaveWay = true
 	}
 	if g.asks == nil {
 		g.asks = map[string]ask{}
 	}
 	g.asks[f.UID] = ask{*f.Eviction, d.now}
 	g.askedAt = d.now
-	g.by = f.By
 }
 
 // guardHarm says what the guard had to let happen. Each that it held the tool for is named once.
