@@ -62,6 +62,7 @@ type guardOracle struct {
 
 // episode is what has happened since the node was last open.
 type episode struct {
+	reopenedAt time.Time
 	// firstAskAt is the first eviction, and firstAnswerAt the first that the guard answered with its store.
 	firstAskAt, firstAnswerAt time.Time
 	// holdEndedAt is when a guard pod last went, and holdEndedBy why.
@@ -91,7 +92,7 @@ func (o *guardOracle) began(run *toolRun) {
 
 func (o *guardOracle) reopened() {
 	defer o.lock()()
-	o.episode = episode{}
+	o.episode = episode{reopenedAt: time.Now()}
 }
 
 func (o *guardOracle) setOff(off bool) {
@@ -296,6 +297,8 @@ func (o *guardOracle) excuse(run *toolRun, p model.Process) string {
 		return "stopped-after-release"
 	case !o.sawGuard && o.listedAt.Before(o.untendedUntil):
 		return "untended"
+	case !o.sawGuard && o.listedAt.Sub(o.reopenedAt) < guardLag:
+		return "closed-again-at-once"
 	case !o.sawGuard && o.wasReleased && run.listsOnce:
 		return "rerun-after-release"
 	}

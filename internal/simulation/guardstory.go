@@ -16,6 +16,8 @@ const (
 	toolLimit = 5 * time.Minute
 	// tidyLimit is how long the guard gets to put everything back on a node that has been reopened.
 	tidyLimit = 45 * time.Second
+	// abandonLimit is the same for a node that a tool has given up, and left closed.
+	abandonLimit = 3 * time.Minute
 )
 
 // seededGuard plays other tools' drains of one node under the guard, as Seeded plays allclear's own.
@@ -41,6 +43,7 @@ type guardStory struct {
 }
 
 func (s *guardStory) setUp(seed uint64) {
+	s.forceful = s.chance(30)
 	s.sickNode = s.chance(25)
 	s.sickProcesses = s.chance(40)
 	s.sickAPI = s.chance(25)
@@ -54,6 +57,7 @@ func (s *guardStory) setUp(seed uint64) {
 	for range 1 + s.IntN(2) {
 		s.addReplica()
 	}
+	time.Sleep(2 * time.Second)
 }
 
 func (s *guardStory) addReplica() {
@@ -86,7 +90,7 @@ func (s *guardStory) round() bool {
 	for range s.IntN(4) {
 		s.addApp()
 	}
-	time.Sleep(2*time.Second + s.upTo(12*time.Second))
+	time.Sleep(s.upTo(pick(s.story, time.Second, 12*time.Second, 12*time.Second)))
 	if s.chance(25) {
 		s.dropRecords()
 	}
@@ -105,6 +109,9 @@ func (s *guardStory) round() bool {
 	if s.chance(20) {
 		s.do(t.user+" gives up", run.giveUp)
 		<-run.done
+		if s.chance(15) {
+			s.leaveClosed()
+		}
 		if s.chance(60) {
 			return true
 		}
@@ -123,8 +130,17 @@ func (s *guardStory) round() bool {
 	return true
 }
 
+// leaveClosed requires that no pod stays detached for a tool that has gone.
+func (s *guardStory) leaveClosed() {
+	time.Sleep(abandonLimit)
+	if s.kube.Detached() > 0 {
+		defer s.oracle.lock()()
+		s.oracle.broken("the tool gave up long ago, but a pod is still detached")
+	}
+}
+
 func (s *guardStory) spared(t tool) (app string) {
-	if t.listsOnce && len(s.apps) > 0 && s.chance(35) {
+	if t.listsOnce && len(s.apps) > 0 && s.chance(50) {
 		return pick(s.story, s.apps...)
 	}
 	return ""
@@ -138,6 +154,9 @@ func (s *guardStory) dropRecords() {
 
 func (s *guardStory) disturb() {
 	kinds := []func(){s.dropRecords, s.people}
+	if s.forceful {
+		kinds = append(kinds, s.dropRecords, s.dropRecords, s.dropRecords)
+	}
 	if s.sickNode {
 		kinds = append(kinds, s.nodeFault, s.nodeFault)
 	}
@@ -220,6 +239,9 @@ func (s *guardStory) mend() {
 }
 
 func (s *guardStory) reopen() {
+	if s.chance(30) {
+		s.disturb()
+	}
 	s.guard.judge.reopened()
 	s.do("the node is reopened", s.cluster.Reopen)
 	s.kube.Annotate(events.MarkGuard, "on")
