@@ -140,7 +140,7 @@ func TestAHeldReadIsLoggedOnce(t *testing.T) {
 
 func TestLaterRulesAreReadButNotApplied(t *testing.T) {
 	log := open(t, fsm.Rules, events.Policy{}).log
-	log[0].Rules = fsm.Rules + 1
+	log[0].Rules = fsm.NewestRules + 1
 	drain, err := fsm.Fold(log)
 	if err != nil {
 		t.Fatal(err)
