@@ -36,15 +36,15 @@ func (d *Drain) patience(by string) time.Duration {
 }
 
 // givesWayAt counts from the first request of the tool's run, as the tools' own limits do.
-func (d *Drain) givesWayAt(by string, now time.Time) time.Time {
-	if now.Sub(d.guard.askedAt) >= newRunAfter {
-		return now.Add(d.patience(by))
+func (d *Drain) givesWayAt(request events.Eviction, now time.Time) time.Time {
+	if d.guard.beginsRun(request, now) {
+		return now.Add(d.patience(request.By))
 	}
-	return d.guard.beganAt.Add(d.patience(by))
+	return d.guard.beganAt.Add(d.patience(request.By))
 }
 
-func (d *Drain) isOutOfPatience(by string, now time.Time) bool {
-	return !now.Before(d.givesWayAt(by, now))
+func (d *Drain) isOutOfPatience(request events.Eviction, now time.Time) bool {
+	return !now.Before(d.givesWayAt(request, now))
 }
 
 // Guarding returns what puts the drain under the guard, if it is not yet. Rules are those of --rules.
@@ -68,7 +68,7 @@ func (d *Drain) Answer(request events.Eviction, now time.Time) (answered events.
 	switch {
 	case request.Cause.Reason == "":
 		return request, ""
-	case d.isOutOfPatience(request.By, now):
+	case d.isOutOfPatience(request, now):
 		request.Answer = events.GaveWay
 		return request, ""
 	}
@@ -94,8 +94,7 @@ func (d *Drain) causeAgainst(request events.Eviction) events.Blocker {
 
 // causeToHold returns the most telling of what the tool must wait for.
 func (d *Drain) causeToHold(request events.Eviction) events.Blocker {
-	knowsThisClosing := d.target.Rev >= request.ClosedRev
-	if !d.opened.Policy.Guard.Hold || d.Released() && knowsThisClosing {
+	if !d.opened.Policy.Guard.Hold || d.Released() && !d.guard.missedClosing(request) {
 		return events.Blocker{}
 	}
 	blockers := d.blockersOf(proofs())
@@ -146,5 +145,5 @@ func (d *Drain) explainRefusal(request events.Eviction, now time.Time) string {
 		what = "this drain is held until the node's work has really stopped: " + what
 	}
 	return fmt.Sprintf("%s. The guard gives way at %s, or at once after: kubectl annotate node %s %s=off",
-		what, d.givesWayAt(request.By, now).UTC().Format(time.RFC3339), d.opened.Target.Name, events.MarkGuard)
+		what, d.givesWayAt(request, now).UTC().Format(time.RFC3339), d.opened.Target.Name, events.MarkGuard)
 }

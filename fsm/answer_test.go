@@ -116,3 +116,21 @@ func TestALaterTierKeepsItsOrder(t *testing.T) {
 	d.answers("alice", "last", events.Refused)
 	d.after(5*time.Second).answers("alice", "last", events.Allowed) // the tool spares the first after all
 }
+
+func TestAClosingThatTheDrainMissedBeginsANewRun(t *testing.T) {
+	d := releasedBesideSpared(t, events.Guard{Hold: true, Patience: events.Duration(time.Minute)}, unmarked("dns", events.PhaseRunning))
+	d.after(time.Minute)
+	asks := func(want events.Answer) {
+		t.Helper()
+		answered, _ := d.drain.Answer(events.Eviction{UID: guardPod, OfGuard: true, ClosedRev: 9}, d.now)
+		if answered.Answer != want {
+			t.Fatalf("got %+v, want %s", answered, want)
+		}
+		d.see(events.Event{Type: events.TypeTick, Eviction: &answered})
+	}
+	asks(events.Refused)
+	d.after(5 * time.Second)
+	asks(events.Refused) // the earlier read proves nothing now
+	d.hears(events.SignList)
+	asks(events.Allowed)
+}

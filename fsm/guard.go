@@ -27,6 +27,8 @@ type guard struct {
 	asks map[string]ask
 	// beganAt is when the tool's run began, askedAt its latest request, and askedAnewAt its latest that was no repeat.
 	beganAt, askedAt, askedAnewAt time.Time
+	// closedRev is a revision of the node that is no older than the closing of that run.
+	closedRev uint64
 	// released is set once the tool may go on, until there is more to wait for.
 	released bool
 	// gaveWay is set once the tool's run has been let go on for want of patience, which is not taken back.
@@ -38,6 +40,14 @@ type guard struct {
 type ask struct {
 	events.Eviction
 	at time.Time
+}
+
+// missedClosing reports whether the node has been closed again since the run began. The drain need not have seen it open.
+func (g *guard) missedClosing(request events.Eviction) bool { return request.ClosedRev > g.closedRev }
+
+// beginsRun reports whether the request belongs to a new run of the tool, to which nothing of the last applies.
+func (g *guard) beginsRun(request events.Eviction, now time.Time) bool {
+	return now.Sub(g.askedAt) >= newRunAfter || g.missedClosing(request)
 }
 
 func (d *Drain) guarded() bool { return d.opened.Policy.Guard.On() && !d.target.Unguarded }
@@ -142,9 +152,9 @@ type evictionAnswered struct {
 func (f evictionAnswered) isNews(d *Drain) bool {
 	last, known := d.guard.asks[f.UID]
 	switch {
-	case !known || last.Answer != f.Answer:
+	case !known, last.Answer != f.Answer, d.guard.beginsRun(*f.Eviction, f.at):
 		return true
-	case d.isOutOfPatience(f.By, f.at):
+	case d.isOutOfPatience(*f.Eviction, f.at):
 		return f.at.Sub(d.guard.askedAt) >= newRunAfter/2
 	}
 	sameCause := last.Cause.Reason == f.Cause.Reason && last.Cause.Subject == f.Cause.Subject
@@ -153,9 +163,8 @@ func (f evictionAnswered) isNews(d *Drain) bool {
 
 func (f evictionAnswered) apply(d *Drain) {
 	g := &d.guard
-	if d.now.Sub(g.askedAt) >= newRunAfter {
-		g.beganAt = d.now
-		g.gaveWay = false
+	if g.beginsRun(*f.Eviction, d.now) {
+		*g = guard{beganAt: d.now, closedRev: max(f.ClosedRev, d.target.Rev), overruled: g.overruled}
 	}
 	last := g.asks[f.UID]
 	if !d.toolIsAsking() {
