@@ -85,6 +85,7 @@ func (o *guardOracle) patience() time.Duration {
 func (o *guardOracle) began(run *toolRun) {
 	defer o.lock()()
 	o.step("%s begins, sparing %q", run.user, run.spares)
+	run.isRerun = o.run != nil
 	o.run = run
 	o.sawGuard = false
 	o.wasReleased = !o.holdEndedAt.IsZero()

@@ -147,6 +147,9 @@ func (g *guardService) evict(ctx context.Context, run *toolRun, pod kubemodel.Re
 		g.judge.refused(call)
 		return false
 	}
+	if run.isRerun { // what the earlier run did not get to ask for counts as spared, and so has no place in the order
+		toGo = nil
+	}
 	eviction := g.kube.Evict(pod, toGo)
 	g.judge.allowed(call, eviction)
 	return !eviction.Refused

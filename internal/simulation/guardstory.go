@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// toolLimit is how long a tool gets to end once nothing is in its way. It is well within usualPatience.
-	toolLimit = 5 * time.Minute
+	// toolLimit is how long a tool gets to end once nothing is in its way. It is within usualPatience, and
+	// past the five minutes for which a pod holds a drain if its record went before it had started.
+	toolLimit = 8 * time.Minute
 	// tidyLimit is how long the guard gets to put everything back on a node that has been reopened.
 	tidyLimit = 45 * time.Second
 	// abandonLimit is the same for a node that a tool has given up, and left closed.

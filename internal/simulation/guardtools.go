@@ -34,8 +34,10 @@ type toolRun struct {
 	guard *guardService
 	// spares, unless empty, is the app whose pods it leaves.
 	spares string
-	giveUp context.CancelFunc
-	done   chan struct{}
+	// isRerun is set if a run was given up since the node closed.
+	isRerun bool
+	giveUp  context.CancelFunc
+	done    chan struct{}
 }
 
 func (g *guardService) startTool(t tool, spares string) *toolRun {

@@ -17,7 +17,7 @@ import (
 // mutant is one fault put into the product. The file is named from the root of the module.
 type mutant struct {
 	name string
-	// stories is an orchestrator, or ofRolls.
+	// stories is an orchestrator, ofRolls or ofGuard.
 	stories        events.Orchestrator
 	file, old, new string
 	// finding is part of what the oracle must say, so that no other fault passes for this one.
@@ -85,6 +85,15 @@ var mutants = []mutant{
 		`t.Hook = events.HookPassed`, `t.Hook = events.HookBegun`, "repeats the hook"},
 	{"a damaged log is resumed from its start", ofRolls, "fsm/rollstart.go",
 		`return 0, earlier.Damaged()`, `return StartAfresh, nil`, "repeats the hook"},
+
+	{"the guard releases a tool once it has asked for all", ofGuard, "fsm/guard.go",
+		`d.toolIsAsking() && d.meets(proofs())`, `d.toolHasAskedAll()`, "goes on early"},
+	{"the guard waits for a pod that the tool spares", ofGuard, "fsm/guard.go",
+		`return m.status == events.Running && d.toolHasAskedAll() && !d.isAskedFor(m)`, `return false`, "has not ended"},
+	{"the guard's release covers a later tier", ofGuard, "fsm/guard.go",
+		`g.released = g.released && g.gaveWay`, ``, "goes on early"},
+	{"the guard's patience begins again with each request", ofGuard, "fsm/answer.go",
+		`return d.guard.beganAt.Add(`, `return d.guard.askedAt.Add(`, "past the guard's patience"},
 }
 
 // TestMutants requires that the seeded runs alone find each mutant, within their default budget.
