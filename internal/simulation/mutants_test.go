@@ -80,7 +80,7 @@ var mutants = []mutant{
 	{"a wait has no name", ofRolls, "fsm/rollwait.go",
 		`{ r.waits[subject] = what }`, `{}`, "does not say for what"},
 	{"a node that is down already waits for --max-down", ofRolls, "fsm/rolllimit.go",
-		`already || len(down) < allowed`, `already && false || len(down) < allowed`, "has not ended"},
+		`already || terms.MaxDown == 0`, `already && false || terms.MaxDown == 0`, "has not ended"},
 	{"a rerun forgets the hooks that have passed", ofRolls, "fsm/rolltarget.go",
 		`t.Hook = events.HookPassed`, `t.Hook = events.HookBegun`, "repeats the hook"},
 	{"a damaged log is resumed from its start", ofRolls, "fsm/rollstart.go",
