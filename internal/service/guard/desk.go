@@ -3,6 +3,7 @@ package guard
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -176,10 +177,26 @@ func (d *desk) findDrain(ctx context.Context, requests []port.EvictionRequest) e
 		uids = append(uids, request.UID)
 	}
 	j, err := d.guard.engine.OpenGuarded(ctx, machine, uids)
+	asksForGuard := slices.ContainsFunc(requests, func(request port.EvictionRequest) bool { return request.OfGuard })
+	if err == nil && j == nil && asksForGuard {
+		j, err = d.requireAllClear(ctx, machine)
+	}
 	if err == nil {
 		d.journal = j
 	}
 	return err
+}
+
+var errBehind = errors.New("its watch of the node is behind")
+
+// requireAllClear keeps a watch that has yet to show a reopening from ending the hold of the closing after that.
+// It returns a drain that has been opened meanwhile.
+func (d *desk) requireAllClear(ctx context.Context, machine port.MachineState) (*journal.Journal, error) {
+	j, unproven, err := d.guard.engine.HeldDrain(ctx, machine)
+	if err == nil && j == nil && unproven {
+		return nil, errBehind
+	}
+	return j, err
 }
 
 // follow acts on what the log now holds.
