@@ -163,7 +163,8 @@ func (o *guardOracle) refused(call webhookCall) {
 	if knowsItIsOff {
 		o.broken("%s is refused, though the guard is off", call.pod.Name)
 	}
-	hasNoLog := call.metOutage() || strings.HasPrefix(why, "allclear has yet to see")
+	isBehind := strings.HasPrefix(why, "allclear has yet to see") || strings.HasSuffix(why, "is behind")
+	hasNoLog := call.metOutage() || isBehind
 	if hasNoLog {
 		return
 	}
