@@ -4,17 +4,14 @@ package access
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"golang.org/x/crypto/bcrypt"
-	"sigs.k8s.io/yaml"
 )
 
 // Right is one thing that a user may do. Each includes Read.
@@ -38,54 +35,24 @@ func isUnknown(right Right) bool {
 
 // User is one entry of a users file.
 type User struct {
-	Name string `json:"name"`
+	Name string
 	// Password is plain, or a bcrypt hash.
-	Password string  `json:"password"`
-	Rights   []Right `json:"rights"`
+	Password string
+	Rights   []Right
 	// Consumers are the user's durable consumers of outcomes, by name.
-	Consumers map[string]Consumer `json:"consumers,omitempty"`
+	Consumers map[string]Consumer
 }
 
 // Consumer is a durable consumer of outcomes. A users file may give its subject alone.
 type Consumer struct {
-	Subject string `json:"subject"`
+	Subject string
 	// FromOldest has a new consumer start with the oldest outcome kept, and not from now.
-	FromOldest bool `json:"fromOldest"`
-}
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (c *Consumer) UnmarshalJSON(text []byte) error {
-	if json.Unmarshal(text, &c.Subject) == nil {
-		return nil
-	}
-	type fields Consumer // without this method
-	return yaml.UnmarshalStrict(text, (*fields)(c))
+	FromOldest bool
 }
 
 func (u User) has(right Right) bool { return slices.Contains(u.Rights, right) }
 
 var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
-
-// Load reads a users file. Its errors never quote a password.
-func Load(path string) ([]User, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	var file struct {
-		Users []User `json:"users"`
-	}
-	if yaml.UnmarshalStrict(text, &file) != nil || len(file.Users) == 0 {
-		return nil, fmt.Errorf("%s is not YAML of the form users: [{name, password, rights, consumers}]", path)
-	}
-	taken := map[string]bool{}
-	for i, user := range file.Users {
-		if err := user.validate(taken); err != nil {
-			return nil, fmt.Errorf("%s: user %d: %w", path, i+1, err)
-		}
-	}
-	return file.Users, nil
-}
 
 func (u User) validate(taken map[string]bool) error {
 	switch {

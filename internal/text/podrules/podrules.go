@@ -2,11 +2,9 @@
 package podrules
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/text/input"
 )
 
 // maxBytes keeps the rules within a request to the service.
@@ -53,19 +52,13 @@ func Compile(file []byte) (string, error) {
 
 // readList returns the file's one list, which may stand under the key rules.
 func readList(file []byte) (*yaml.Node, error) {
-	var document, second yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(file))
-	err := decoder.Decode(&document)
-	if errors.Is(err, io.EOF) {
-		return nil, errors.New("line 1: the file has no rules")
-	}
+	list, err := input.Document(file)
 	if err != nil {
 		return nil, err
 	}
-	if err := decoder.Decode(&second); err == nil {
-		return nil, fmt.Errorf("line %d: a second document begins; give one list of rules", second.Line)
+	if list == nil {
+		return nil, errors.New("line 1: the file has no rules")
 	}
-	list := document.Content[0]
 	if list.Kind == yaml.MappingNode && len(list.Content) == 2 && list.Content[0].Value == "rules" {
 		list = list.Content[1]
 	}
