@@ -37,9 +37,9 @@ type Folder struct {
 	// ReadsAll is set, before connecting, by a command that goes through the whole store.
 	ReadsAll bool
 
-	path string
-	log  zerolog.Logger
-	lock *flock.Flock
+	path        string
+	log         zerolog.Logger
+	lock, claim *flock.Flock
 
 	// writeFault is that of the server which this process runs.
 	writeFault atomic.Pointer[writeFault]
@@ -74,7 +74,7 @@ func Open(path string, log zerolog.Logger) (*Folder, error) {
 }
 
 func newFolder(path string, log zerolog.Logger) *Folder {
-	return &Folder{path: path, log: log, lock: flock.New(filepath.Join(path, "lock"))}
+	return &Folder{path: path, log: log, lock: flock.New(filepath.Join(path, "lock")), claim: flock.New(filepath.Join(path, "claim"))}
 }
 
 // probe finds a full or read-only disk before anything is changed, and returns the system's own error.
@@ -94,7 +94,11 @@ func probe(path string) error {
 func (f *Folder) Own(options *server.Options, users []access.User) error {
 	deadline := time.Now().Add(joinTimeout / 2)
 	for {
-		running, err := f.tryOwn(options, users)
+		var running *server.Server
+		claimed, err := f.stakeClaim()
+		if claimed {
+			running, err = f.tryOwn(options, users)
+		}
 		if running != nil || err != nil {
 			return err
 		}
@@ -114,6 +118,9 @@ func (f *Folder) tryOwn(options *server.Options, users []access.User) (*server.S
 	}
 	if f.server != nil {
 		return f.server, nil
+	}
+	if f.isClaimedByAnother() {
+		return nil, nil
 	}
 	locked, err := f.lock.TryLock()
 	if locked {
@@ -161,6 +168,9 @@ func (f *Folder) serve(options *server.Options, users []access.User) error {
 	f.writeFault.Store(fault)
 	go relay(listener, running)
 	go f.restartOnceWritable(running, fault)
+	if !f.ReadsAll && !f.claim.Locked() {
+		go f.yieldToAService(running)
+	}
 	return nil
 }
 
@@ -249,6 +259,7 @@ func (f *Folder) Close() {
 		f.stopServing()
 	}
 	_ = f.lock.Close()
+	_ = f.claim.Close()
 	if f.copied {
 		_ = os.RemoveAll(f.path)
 	}

@@ -71,18 +71,22 @@ func TestAFolderOutlivesAnOwnerThatIsKilled(t *testing.T) {
 	join(t, path).expect("a", "b", "c") // through a new socket, in the place of the dead one's
 }
 
-func TestOwnRefusesAFolderThatAnotherKeeps(t *testing.T) {
+func TestAServiceTakesItsFolderFromACommandAndNotFromAService(t *testing.T) {
 	t.Parallel()
 	path := t.TempDir()
-	keeper := join(t, path)
-	folder, err := Open(path, zerolog.Nop())
-	must(t, err)
-	defer folder.Close()
-	if err := folder.Own(&server.Options{DontListen: true}, nil); err == nil || !strings.Contains(err.Error(), "another allclear process") {
-		t.Fatalf("got %v", err)
+	command := stored(t, path, "before")
+	own := func() error {
+		folder, err := Open(path, zerolog.Nop())
+		must(t, err)
+		t.Cleanup(folder.Close)
+		return folder.Own(&server.Options{DontListen: true}, nil)
 	}
-	keeper.leave()
-	must(t, folder.Own(&server.Options{DontListen: true}, nil))
+	must(t, own())
+	await(t, "the command to go on as a client", func() error { return command.write("after") })
+	command.expect("before", "after")
+	if err := own(); err == nil || !strings.Contains(err.Error(), "another allclear process") {
+		t.Fatalf("a second service got %v", err)
+	}
 }
 
 func TestAClosedFolderIsNotTakenAgain(t *testing.T) {
