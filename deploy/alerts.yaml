@@ -61,7 +61,12 @@ groups:
         annotations:
           summary: "{{ $labels.reason }} has held drains in {{ $labels.cluster }} for 15 minutes. allclear status names the ways out."
       - alert: AllclearDrainUnsuccessful
-        expr: sum by (cluster, state) (increase(allclear_drains_ended_total{state=~"failed|timed_out"}[15m])) > 0
+        # An empty node that an autoscaler removes at once gets no all-clear, and needs nobody. Those are subtracted.
+        expr: |
+          sum by (cluster, state) (
+            increase(allclear_drains_ended_total{state=~"failed|timed_out"}[15m])
+            or label_replace(label_replace(-increase(allclear_empty_nodes_removed_total[15m]), "state", "failed", "", ""), "excused", "yes", "", "")
+          ) > 0.5
         labels: {severity: warning}
         annotations:
           summary: "A drain in {{ $labels.cluster }} ended as {{ $labels.state }}."

@@ -75,3 +75,15 @@ tests:
             exp_annotations:
               summary: The roll r in c has been stuck for 20m 0s. allclear roll status r names what holds it, and what is left closed.
       - {eval_time: 7m, alertname: AllclearRollStuck, exp_alerts: []}
+
+  - name: an empty node that an autoscaler removes pages nobody, and hides no other failure
+    interval: 1m
+    input_series:
+      - {series: 'allclear_drains_ended_total{cluster="c",state="failed"}', values: 0x4 1x4 2x4}
+      - {series: 'allclear_empty_nodes_removed_total{cluster="c"}', values: 0x4 1x9}
+    promql_expr_test:
+      - eval_time: 8m
+        expr: ALERTS{alertname="AllclearDrainUnsuccessful"}
+      - eval_time: 12m
+        expr: count(ALERTS{alertname="AllclearDrainUnsuccessful",state="failed"})
+        exp_samples: [{value: 1, labels: '{}'}]

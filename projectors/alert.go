@@ -1,7 +1,9 @@
 package projectors
 
 import (
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"time"
 
@@ -55,6 +57,8 @@ func AnnounceAlert(alert Alert) (Announcement, error) {
 		alert.WaysOut[blocker.Reason] = Guides[blocker.Reason].WayOut
 	}
 	body, err := json.Marshal(alert)
-	id := alert.Subject() + "@" + alert.At.UTC().Format(time.RFC3339Nano)
+	// It becomes a webhook-id, which may hold no dot.
+	sum := sha256.Sum256([]byte(alert.Subject()))
+	id := fmt.Sprintf("alert-%x-%d", sum[:8], alert.At.UnixNano())
 	return cloudEvent(alert.Subject(), id, "alert."+string(alert.State), alert.Cluster, alert.At, body), err
 }

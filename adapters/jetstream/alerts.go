@@ -53,3 +53,12 @@ func (s *Store) AlertConsumer(ctx context.Context, config jetstream.ConsumerConf
 	}
 	return s.consumer(ctx, alertStream, config)
 }
+
+// LatestAlert returns the sequence of the subject's last message, or zero.
+func (s *Store) LatestAlert(ctx context.Context, subject string) (uint64, error) {
+	last, err := s.last(ctx, alertStream, subject)
+	if last == nil {
+		return 0, err
+	}
+	return last.Sequence, err
+}

@@ -113,9 +113,21 @@ func leaseToken(lease wire.RollLease) string {
 	return events.Token(lease.Roll + "-" + lease.Run)
 }
 
-func (l rollLog) Announce(ctx context.Context, announcement projectors.Announcement) error {
+func (s *Store) ensureRollAnnouncements(ctx context.Context) error {
 	const kept = 30 * 24 * time.Hour
-	if err := l.store.ensure(ctx, jetstream.StreamConfig{Name: rollStream, Subjects: []string{"roll.*.*.*"}, MaxAge: kept}); err != nil {
+	return s.ensure(ctx, jetstream.StreamConfig{Name: rollStream, Subjects: []string{"roll.*.*.*"}, MaxAge: kept})
+}
+
+// RollConsumer is Consumer for the announcements of rolls.
+func (s *Store) RollConsumer(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	if err := s.ensureRollAnnouncements(ctx); err != nil {
+		return nil, err
+	}
+	return s.consumer(ctx, rollStream, config)
+}
+
+func (l rollLog) Announce(ctx context.Context, announcement projectors.Announcement) error {
+	if err := l.store.ensureRollAnnouncements(ctx); err != nil {
 		return err
 	}
 	last, err := l.store.last(ctx, rollStream, announcement.Subject)

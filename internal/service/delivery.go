@@ -21,9 +21,9 @@ const pullWait = 2 * time.Second
 
 // delivery sends one endpoint what a durable consumer holds for it.
 type delivery struct {
-	store         deliveryStore
-	makeConsumer  func(context.Context, natsjs.ConsumerConfig) (natsjs.Consumer, error)
-	name, subject string
+	store deliveryStore
+	from  webhookSource
+	name  string
 	// label names the endpoint without its path, which may hold a token.
 	label string
 	send  func(context.Context, natsjs.Msg) error
@@ -33,6 +33,8 @@ type delivery struct {
 	noted    checkpoint
 	failures atomic.Uint64
 	gone     atomic.Bool
+	// quietUntil is until when the endpoint has asked to be left alone, in Unix nanoseconds.
+	quietUntil atomic.Int64
 }
 
 // checkpoint is the first message that the endpoint may lack. It outlives the consumer.
@@ -50,7 +52,7 @@ func parseCheckpoint(stored []byte) (mark checkpoint, found bool) {
 // it starts from now, unless its consumer was deleted under it.
 func (d *delivery) connect(ctx context.Context) error {
 	config := natsjs.ConsumerConfig{
-		Durable: d.name, FilterSubject: d.subject, DeliverPolicy: natsjs.DeliverNewPolicy,
+		Durable: d.name, FilterSubject: d.from.subject, DeliverPolicy: natsjs.DeliverNewPolicy,
 		AckPolicy: natsjs.AckExplicitPolicy, AckWait: 3 * webhookTimeout, InactiveThreshold: webhookAbandon,
 		MaxAckPending: -1, // or those that are always refused would in the end hold up the rest
 	}
@@ -63,7 +65,7 @@ func (d *delivery) connect(ctx context.Context) error {
 		config.OptStartSeq = mark.Next
 	}
 	began := time.Now()
-	consumer, err := d.makeConsumer(ctx, config)
+	consumer, err := d.from.consumer(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -128,15 +130,19 @@ func (d *delivery) backlog(ctx context.Context) (uint64, error) {
 func (d *delivery) run(ctx context.Context) {
 	log := zerolog.Ctx(ctx).With().Str("webhook", d.label).Logger()
 	ctx = log.WithContext(ctx)
+	again := &retries{next: make(chan natsjs.Msg)}
+	go again.run(ctx, d.retry)
 	lookedAt := time.Now()
 	var failedLooks int
-	for ctx.Err() == nil && !d.gone.Load() {
+	for pace.Pause(ctx, d.quietFor()) && !d.gone.Load() {
 		msg, err := d.next(ctx)
-		if err == nil {
-			quietFor := d.handle(ctx, msg)
-			pace.Pause(ctx, quietFor)
-		} else {
+		switch {
+		case err != nil:
 			pace.Pause(ctx, pace.BackOff(failedLooks, time.Minute))
+		case triesOf(msg) > 1:
+			again.offer(msg)
+		default:
+			d.handle(ctx, msg)
 		}
 		if err == nil && time.Since(lookedAt) < pullWait {
 			continue
@@ -172,21 +178,48 @@ func (d *delivery) look(ctx context.Context) error {
 	return d.note(ctx, info)
 }
 
-// handle returns for how long the endpoint is to be sent nothing. A lost answer to NATS only means that the message comes again.
-func (d *delivery) handle(ctx context.Context, msg natsjs.Msg) time.Duration {
+func (d *delivery) quietFor() time.Duration { return time.Until(time.Unix(0, d.quietUntil.Load())) }
+
+func triesOf(msg natsjs.Msg) int {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return 1
+	}
+	return int(meta.NumDelivered)
+}
+
+// retry drops a message that a later one has replaced, which would otherwise be the endpoint's last word.
+func (d *delivery) retry(ctx context.Context, msg natsjs.Msg) {
+	if meta, err := msg.Metadata(); err == nil && d.from.latest != nil {
+		latest, err := d.from.latest(ctx, msg.Subject())
+		if err != nil {
+			_ = msg.NakWithDelay(pullWait)
+			return
+		}
+		if latest > meta.Sequence.Stream {
+			_ = msg.Ack()
+			return
+		}
+	}
+	d.handle(ctx, msg)
+}
+
+// handle sends one message. A lost answer to NATS only means that it comes again.
+func (d *delivery) handle(ctx context.Context, msg natsjs.Msg) {
 	if !json.Valid(msg.Data()) {
 		_ = msg.TermWithReason("not JSON")
-		return 0
+		return
+	}
+	if quiet := d.quietFor(); quiet > 0 || d.gone.Load() { // it was pulled before the endpoint said so
+		_ = msg.NakWithDelay(max(quiet, pullWait))
+		return
 	}
 	err := d.send(ctx, msg)
 	if err == nil {
 		_ = msg.Ack()
-		return 0
+		return
 	}
-	tries := 1
-	if meta, err := msg.Metadata(); err == nil {
-		tries = int(meta.NumDelivered)
-	}
+	tries := triesOf(msg)
 	d.failures.Add(1)
 	refused, answered := errors.AsType[*refusal](err)
 	if !answered {
@@ -198,6 +231,8 @@ func (d *delivery) handle(ctx context.Context, msg natsjs.Msg) time.Duration {
 	} else {
 		zerolog.Ctx(ctx).Warn().Err(err).Int("try", tries).Msg("a webhook failed, and will be tried again")
 	}
+	if refused.retryAfter > 0 {
+		d.quietUntil.Store(time.Now().Add(refused.retryAfter).UnixNano())
+	}
 	_ = msg.NakWithDelay(max(pace.BackOff(tries+2, webhookMaxPause), refused.retryAfter))
-	return refused.retryAfter
 }

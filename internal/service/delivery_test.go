@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -15,6 +16,8 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/projectors"
 )
 
 func startWithWebhook(t *testing.T, answer func(http.ResponseWriter, cloudEvent)) fixture {
@@ -141,5 +144,83 @@ func TestAlertsAndOutcomesGoToTheirOwnWebhooks(t *testing.T) {
 	await(t, "the deliveries", func() bool { return len(outcomes) >= 1 && len(alerts) >= 2 })
 	if got := <-outcomes + <-alerts + <-alerts; got != `"outcome""first""second"` {
 		t.Fatalf("the webhooks got %s", got)
+	}
+}
+
+func TestRetriesThatHangHoldUpNoNewOutcome(t *testing.T) {
+	t.Parallel()
+	var tries sync.Map
+	var hanging, accepted atomic.Int64
+	f := startWithWebhook(t, func(w http.ResponseWriter, event cloudEvent) {
+		_, isRetry := tries.LoadOrStore(event.ID, true)
+		switch {
+		case strings.HasSuffix(event.Subject, "new"):
+			accepted.Store(hanging.Load())
+		case isRetry:
+			hanging.Add(1)
+			<-t.Context().Done()
+		default:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	for _, name := range []string{"a", "b", "c", "d"} {
+		f.wait(t, f.as(t, ""), name)
+	}
+	await(t, "a retry", func() bool { return hanging.Load() > 0 })
+	f.wait(t, f.as(t, ""), "new")
+	await(t, "the new outcome", func() bool { return accepted.Load() > 0 })
+	if waitedFor := accepted.Load(); waitedFor == 4 {
+		t.Fatal("the new outcome waited for every retry")
+	}
+}
+
+func TestAnAlertWebhooksLastWordIsTheTrueOne(t *testing.T) {
+	t.Parallel()
+	var calls atomic.Int64
+	var last atomic.Pointer[cloudEvent]
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var event cloudEvent
+		if calls.Add(1) == 1 || json.NewDecoder(r.Body).Decode(&event) != nil || strings.Contains(r.Header.Get("webhook-id"), ".") {
+			w.Header().Set("Retry-After", "0")
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		last.Store(&event)
+	}))
+	t.Cleanup(endpoint.Close)
+	webhooks, err := NewWebhooks([]string{endpoint.URL}, "whsec_"+strings.Repeat("dGVzdA", 6))
+	must(t, err)
+	f := start(t, &Service{AlertWebhooks: webhooks})
+	var sequence uint64
+	for _, state := range []projectors.AlertState{projectors.Stuck, projectors.Cleared} {
+		alert, err := projectors.AnnounceAlert(projectors.Alert{State: state, Cluster: "default", Target: node("n.example.test").Target, At: time.Now()})
+		must(t, cmp.Or(err, f.Store.PutAlert(t.Context(), alert, sequence)))
+		sequence++
+	}
+	await(t, "an alert", func() bool { return last.Load() != nil })
+	f.awaitMetric(t, "allclear_webhook_backlog", "0")
+	if got := last.Load().Type; got != "io.allclear.alert.cleared" {
+		t.Fatalf("the last word was %s", got)
+	}
+}
+
+func TestAWatchThatHasLostItsPositionSaysSo(t *testing.T) {
+	t.Parallel()
+	f := start(t, &Service{})
+	js, err := natsjs.New(f.Conn)
+	must(t, err)
+	lose := func() { must(t, js.DeleteConsumer(t.Context(), events.OutcomeStream, "power")) }
+	err = remote.WatchOutcomes(t.Context(), f.as(t, "").Conn, "power", lose, func([]byte) error { return nil })
+	if err == nil || !strings.Contains(err.Error(), "lost this watch's position") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestWorkOnTheStoreNamesTheRightThatItNeeds(t *testing.T) {
+	t.Parallel()
+	f := start(t, withUsers())
+	must(t, remote.RequireWrite(f.as(t, "write").Conn))
+	if err := remote.RequireWrite(f.as(t, "request").Conn); err == nil || !strings.Contains(err.Error(), "the right write") {
+		t.Fatalf("got %v", err)
 	}
 }

@@ -15,11 +15,11 @@ import (
 
 // metrics counts outcomes on the replica that saw them end, and reads the gauges from the store at each scrape.
 type metrics struct {
-	service  *Service
-	registry *prometheus.Registry
-	outcomes *prometheus.CounterVec
-	duration *prometheus.HistogramVec
-	killed   prometheus.Counter
+	service         *Service
+	registry        *prometheus.Registry
+	outcomes        *prometheus.CounterVec
+	duration        *prometheus.HistogramVec
+	killed, removed prometheus.Counter
 
 	open, blockers, oldest, stale, lag, acting *prometheus.Desc
 	faults, writable, stuck, stuckRoll         *prometheus.Desc
@@ -43,6 +43,9 @@ func newMetrics(s *Service) *metrics {
 		killed: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "allclear_workloads_killed_total", Help: "Workloads cut off at the end of their grace period.", ConstLabels: cluster,
 		}),
+		removed: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "allclear_empty_nodes_removed_total", Help: "Failed drains of empty nodes, which another tool removed before they could be heard from.", ConstLabels: cluster,
+		}),
 		open:      gauge("open_drains", "Drains that are open.", "state"),
 		blockers:  gauge("blockers", "Blockers of the open drains.", "reason"),
 		oldest:    gauge("oldest_open_drain_seconds", "Age of the oldest open drain."),
@@ -60,7 +63,7 @@ func newMetrics(s *Service) *metrics {
 	for _, state := range []events.State{events.Complete, events.TimedOut, events.Cancelled, events.Failed} {
 		m.outcomes.WithLabelValues(string(state)) // so that the first one shows as an increase
 	}
-	m.registry.MustRegister(m, m.outcomes, m.duration, m.killed,
+	m.registry.MustRegister(m, m.outcomes, m.duration, m.killed, m.removed,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
@@ -69,6 +72,11 @@ func (m *metrics) ended(verdict events.Verdict) {
 	m.outcomes.WithLabelValues(string(verdict.State)).Inc()
 	m.duration.WithLabelValues(string(verdict.State)).Observe(verdict.EndedAt.Sub(verdict.StartedAt).Seconds())
 	m.killed.Add(float64(verdict.Counts.Killed))
+	isAnotherTools := verdict.Target.Kind.IsMachine() && !verdict.Policy.Act
+	wasEmpty := verdict.Counts.Left()+verdict.Counts.Stopped == 0
+	if verdict.State == events.Failed && isAnotherTools && wasEmpty {
+		m.removed.Inc()
+	}
 }
 
 func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {

@@ -41,9 +41,11 @@ type Store interface {
 	port.Alerts
 	Claimed(ctx context.Context, cluster string, orchestrator events.Orchestrator) ([]string, error)
 	BindingCell(cluster string, orchestrator events.Orchestrator) port.Cell
-	// Consumer and AlertConsumer make durable consumers of outcomes and of alerts.
+	// These make durable consumers of outcomes, of alerts and of rolls' announcements.
 	Consumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
 	AlertConsumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
+	RollConsumer(ctx context.Context, config natsjs.ConsumerConfig) (natsjs.Consumer, error)
+	LatestAlert(ctx context.Context, subject string) (sequence uint64, _ error)
 	// WriteFault returns why writes are being refused, if they are.
 	WriteFault() error
 }
@@ -74,6 +76,8 @@ type Service struct {
 	// Users guard HTTP, unless there are none.
 	Users                   []access.User
 	Webhooks, AlertWebhooks Webhooks
+	// Slack may be nil.
+	Slack *Slack
 	// StuckAfter is how long a drain is open before it gets an alert, and zero is never.
 	StuckAfter time.Duration
 	// Retain is how long finished drains are kept, and zero keeps them for ever.
@@ -161,21 +165,6 @@ func (s *Service) addReplicas(ctx context.Context) error {
 		s.replicas = append(s.replicas, replica)
 	}
 	return nil
-}
-
-func (s *Service) startWebhooks(ctx context.Context, group *errgroup.Group) error {
-	cluster := s.Engine.Cluster
-	outcomes, err := s.Webhooks.start(ctx, group, s.Store, webhookSource{
-		cluster: cluster, subject: "drain.*." + events.Token(cluster) + ".>", consumer: s.Store.Consumer,
-	})
-	if err != nil {
-		return err
-	}
-	alerts, err := s.AlertWebhooks.start(ctx, group, s.Store, webhookSource{
-		prefix: "alert-", cluster: cluster, subject: "alert.stuck." + events.Token(cluster) + ".>", consumer: s.Store.AlertConsumer,
-	})
-	s.deliveries = append(outcomes, alerts...)
-	return err
 }
 
 // respond subscribes to the requests that come over NATS.

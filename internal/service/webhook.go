@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -15,6 +16,7 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/journal"
 	"github.com/allclear-io/allclear/internal/core/wire"
 )
@@ -56,34 +58,62 @@ func isHTTP(endpoint *url.URL) bool {
 	return hasScheme && endpoint.Host != ""
 }
 
-// webhookSource is what a set of webhooks is sent.
-type webhookSource struct {
-	prefix, cluster, subject string
-	consumer                 func(context.Context, natsjs.ConsumerConfig) (natsjs.Consumer, error)
+// receiver is an endpoint, with the way to send it a message.
+type receiver struct {
+	endpoint *url.URL
+	send     func(context.Context, natsjs.Msg) error
 }
 
-// start gives each endpoint a durable consumer of its own, which the replicas share. So a dead
-// endpoint delays no other, and nothing is lost while no replica runs.
-func (w Webhooks) start(ctx context.Context, group *errgroup.Group, store deliveryStore, from webhookSource) (deliveries []*delivery, _ error) {
-	for i, endpoint := range w.endpoints {
-		d := &delivery{
-			store:        store,
-			makeConsumer: from.consumer,
-			name:         from.prefix + "webhook-" + wire.Digest(from.cluster, endpoint.String()),
-			subject:      from.subject,
-			label:        fmt.Sprintf("%s%d:%s", from.prefix, i+1, endpoint.Host),
-			send:         func(ctx context.Context, msg natsjs.Msg) error { return w.deliver(ctx, endpoint, msg) },
-		}
-		if err := journal.Retry(ctx, func() error { return d.connect(ctx) }); err != nil {
-			return nil, fmt.Errorf("the webhook to %s: %w", endpoint.Host, err)
-		}
-		group.Go(func() error {
-			d.run(ctx)
-			return nil
-		})
-		deliveries = append(deliveries, d)
+func (w Webhooks) receivers() (receivers []receiver) {
+	for _, endpoint := range w.endpoints {
+		receivers = append(receivers, receiver{endpoint, func(ctx context.Context, msg natsjs.Msg) error { return w.deliver(ctx, endpoint, msg) }})
 	}
-	return deliveries, nil
+	return receivers
+}
+
+// webhookSource is what a set of webhooks is sent.
+type webhookSource struct {
+	subject  string
+	consumer func(context.Context, natsjs.ConsumerConfig) (natsjs.Consumer, error)
+	// latest is set where each message takes the place of the one before it on its subject.
+	latest func(ctx context.Context, subject string) (sequence uint64, _ error)
+}
+
+// startWebhooks gives each endpoint a durable consumer of its own, which the replicas share. So a dead
+// endpoint delays no other, and nothing is lost while no replica runs.
+func (s *Service) startWebhooks(ctx context.Context, group *errgroup.Group) error {
+	cluster := events.Token(s.Engine.Cluster)
+	outcomes := webhookSource{subject: "drain.*." + cluster + ".>", consumer: s.Store.Consumer}
+	alerts := webhookSource{subject: "alert.stuck." + cluster + ".>", consumer: s.Store.AlertConsumer, latest: s.Store.LatestAlert}
+	rolls := webhookSource{subject: "roll.*." + cluster + ".*", consumer: s.Store.RollConsumer}
+	for _, route := range []struct {
+		prefix string
+		from   webhookSource
+		to     []receiver
+	}{
+		{"", outcomes, s.Webhooks.receivers()},
+		{"alert-", alerts, s.AlertWebhooks.receivers()},
+		{"slack-", outcomes, s.Slack.receivers()},
+		{"slack-alert-", alerts, s.Slack.receivers()},
+		{"slack-roll-", rolls, s.Slack.receivers()},
+	} {
+		for i, to := range route.to {
+			d := &delivery{
+				store: s.Store, from: route.from, send: to.send,
+				name:  route.prefix + "webhook-" + wire.Digest(s.Engine.Cluster, to.endpoint.String()),
+				label: fmt.Sprintf("%s%d:%s", route.prefix, i+1, to.endpoint.Host),
+			}
+			if err := journal.Retry(ctx, func() error { return d.connect(ctx) }); err != nil {
+				return fmt.Errorf("the webhook to %s: %w", to.endpoint.Host, err)
+			}
+			group.Go(func() error {
+				d.run(ctx)
+				return nil
+			})
+			s.deliveries = append(s.deliveries, d)
+		}
+	}
+	return nil
 }
 
 // refusal is an answer that is no 2xx.
@@ -143,32 +173,31 @@ func cloudEventOf(msg natsjs.Msg) cloudEvent {
 	}
 }
 
-func (w Webhooks) signedRequest(ctx context.Context, endpoint *url.URL, event cloudEvent) (*http.Request, error) {
+func (w Webhooks) deliver(ctx context.Context, endpoint *url.URL, msg natsjs.Msg) error {
+	event := cloudEventOf(msg)
 	body, err := json.Marshal(event)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	now := time.Now()
 	signature, err := w.signer.Sign(event.ID, now, body)
 	if err != nil {
-		return nil, err
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoint.String(), bytes.NewReader(body))
-	if err != nil {
-		return nil, errors.New("the request could not be made")
-	}
-	request.Header.Set("Content-Type", "application/cloudevents+json")
-	request.Header.Set(standardwebhooks.HeaderWebhookID, event.ID)
-	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
-	request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
-	return request, nil
-}
-
-func (w Webhooks) deliver(ctx context.Context, endpoint *url.URL, msg natsjs.Msg) error {
-	request, err := w.signedRequest(ctx, endpoint, cloudEventOf(msg))
-	if err != nil {
 		return err
 	}
+	header := http.Header{"Content-Type": {"application/cloudevents+json"}}
+	header.Set(standardwebhooks.HeaderWebhookID, event.ID)
+	header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+	return post(ctx, endpoint, header, bytes.NewReader(body))
+}
+
+// post quotes no URL in its errors.
+func post(ctx context.Context, endpoint *url.URL, header http.Header, body io.Reader) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoint.String(), body)
+	if err != nil {
+		return errors.New("the request could not be made")
+	}
+	request.Header = header
 	response, err := webhookClient.Do(request)
 	if failure, quotesURL := errors.AsType[*url.Error](err); quotesURL {
 		return failure.Err

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -40,4 +41,15 @@ func Dial(urls string, options ...nats.Option) (conn *nats.Conn, user string, er
 		return nil, "", fmt.Errorf("cannot connect to NATS at %s: %w", strings.Join(hosts, ", "), err)
 	}
 	return conn, user, nil
+}
+
+// RequireWrite fails at once for a user who lacks that right. NATS would only leave each request unanswered.
+func RequireWrite(conn *nats.Conn) error {
+	if err := cmp.Or(conn.Publish("$JS.API.INFO", nil), conn.Flush()); err != nil {
+		return err
+	}
+	if errors.Is(conn.LastError(), nats.ErrPermissionViolation) {
+		return errors.New("this user lacks the right write, which work on the store itself needs")
+	}
+	return nil
 }
