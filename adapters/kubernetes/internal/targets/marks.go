@@ -49,6 +49,12 @@ type Mark struct {
 	Drains, Tainted bool
 }
 
+const (
+	awsHandler = "aws-node-termination-handler"
+	// rebalanceTaint is often all that the handler does. If it drains too, its evictions show that.
+	rebalanceTaint = awsHandler + "/rebalance-recommendation"
+)
+
 var drainTaints = map[string]string{
 	"karpenter.sh/disrupted":         "karpenter",
 	"ToBeDeletedByClusterAutoscaler": "cluster-autoscaler",
@@ -66,14 +72,18 @@ func GuardIsOff(node *corev1.Node) bool {
 
 // DrainMark returns the zero Mark for an open node.
 func DrainMark(node *corev1.Node) Mark {
+	var mark Mark
 	for _, taint := range node.Spec.Taints {
 		tool := drainTaints[taint.Key]
-		if strings.HasPrefix(taint.Key, "aws-node-termination-handler/") {
-			tool = "aws-node-termination-handler"
+		if strings.HasPrefix(taint.Key, awsHandler+"/") {
+			tool = awsHandler
 		}
-		if tool != "" && taint.Effect != corev1.TaintEffectPreferNoSchedule {
-			return Mark{Tool: tool, Drains: true, Tainted: true}
+		if tool != "" && taint.Effect != corev1.TaintEffectPreferNoSchedule && !mark.Drains {
+			mark = Mark{Tool: tool, Drains: taint.Key != rebalanceTaint, Tainted: true}
 		}
+	}
+	if mark.Tainted {
+		return mark
 	}
 	if !node.Spec.Unschedulable {
 		return Mark{}

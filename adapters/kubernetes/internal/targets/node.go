@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/version"
 	clientset "k8s.io/client-go/kubernetes"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
@@ -223,12 +224,18 @@ func (s *nodeTarget) Reopen(ctx context.Context) (note string, err error) {
 	return note, err
 }
 
+var firstToReportStops = version.MajorMinor(1, 27)
+
 func (s *nodeTarget) Predict(ctx context.Context, forecast *wire.Forecast) error {
 	node, err := s.get(ctx)
 	if err != nil {
 		return err
 	}
 	forecast.SetClosed(node.Spec.Unschedulable)
+	if kubelet, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil && kubelet.LessThan(firstToReportStops) {
+		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonUnverified, Subject: s.name, Message: fmt.Sprintf(
+			"the kubelet of %s is %s; before 1.27 a kubelet reports no stop, so pods may stay unverified", s.name, node.Status.NodeInfo.KubeletVersion)})
+	}
 	host := DescribeHost(node)
 	needsItsReport := len(forecast.Stops) > 0 || s.target.Kind.IsMachine()
 	if host.Unreachable && !host.Fenced && needsItsReport {
