@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/allclear-io/allclear/internal/service/remote"
 	"github.com/allclear-io/allclear/internal/store/archive"
 	"github.com/allclear-io/allclear/internal/store/embedded"
+	"github.com/allclear-io/allclear/internal/text/input"
 	"github.com/allclear-io/allclear/internal/text/render"
 	"github.com/allclear-io/allclear/internal/text/when"
 )
@@ -26,10 +28,13 @@ func (a *app) writableStore(ctx context.Context) (*jetstream.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.engine == nil {
-		s.store, err = a.openStore(ctx, s.conn, 0)
+	if s.engine != nil {
+		return s.store, nil
 	}
-	return s.store, err
+	if err := remote.RequireWrite(s.conn); err != nil {
+		return nil, err
+	}
+	return a.openStore(ctx, s.conn, 0)
 }
 
 // readCopyIfNeeded lets a command that only reads work on a full or read-only data folder.
@@ -43,21 +48,34 @@ func (a *app) backupCommand() *cobra.Command {
 	var partial bool
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
-		Short: "Write the log of every drain and roll to a file, which rebuild --from restores",
+		Short: "Write the log of every drain and roll to a file, which rebuild --from restores; - is standard output",
 		Args:  cobra.ExactArgs(1),
 		RunE:  func(cmd *cobra.Command, args []string) error { return a.backup(cmd.Context(), args[0], partial) },
 	}
-	cmd.Flags().BoolVar(&partial, "partial", false, "save what is left of a damaged log")
+	cmd.Flags().BoolVar(&partial, "partial", false, "save what is left of a damaged log, or replace a backup that holds more")
 	return cmd
 }
 
 func (a *app) backup(ctx context.Context, path string, partial bool) error {
-	a.readCopyIfNeeded(filepath.Dir(path))
+	stream, err := a.streamAt(path)
+	if err != nil {
+		return err
+	}
+	if stream == nil {
+		a.readCopyIfNeeded(filepath.Dir(path))
+	} else {
+		a.readCopyIfNeeded(os.TempDir())
+	}
 	s, err := a.connect(ctx, observing)
 	if err != nil {
 		return err
 	}
-	findings, err := archive.BackupFile(ctx, s.store, path, partial)
+	var findings archive.Findings
+	if stream == nil {
+		findings, err = archive.BackupFile(ctx, s.store, path, partial)
+	} else {
+		findings, err = archive.BackupStream(ctx, s.store, stream, partial)
+	}
 	render.Faults(a.stderr, findings.Faults)
 	if err != nil {
 		return err
@@ -67,6 +85,22 @@ func (a *app) backup(ctx context.Context, path string, partial bool) error {
 	}
 	render.Linef(a.stderr, "backed up %s", render.Logs(findings.Drains, findings.Rolls))
 	return nil
+}
+
+// streamAt opens standard output, a pipe or a device. It returns nil for a path that a new file may replace.
+func (a *app) streamAt(path string) (io.Writer, error) {
+	if path == input.Standard || path == "/dev/stdout" {
+		return a.stdout, nil
+	}
+	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
+		return nil, nil
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	a.closers = append(a.closers, func() { _ = file.Close() })
+	return file, nil
 }
 
 func (a *app) rebuildCommand() *cobra.Command {
@@ -83,7 +117,7 @@ func (a *app) rebuildCommand() *cobra.Command {
 			return a.rebuild(cmd.Context(), how)
 		},
 	}
-	cmd.Flags().StringVar(&how.BackupName, "from", "", "backup to restore first")
+	cmd.Flags().StringVar(&how.BackupName, "from", "", "backup to restore first; - is standard input")
 	cmd.Flags().BoolVar(&how.Announce, "announce", false, "also announce the outcomes that the stream DRAIN lacks; subscribers will get them, however old")
 	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false, "record that what the log has lost stays lost, so that verify and backup pass again")
 	return cmd
@@ -123,12 +157,12 @@ func (a *app) rebuild(ctx context.Context, how archive.Rebuilding) error {
 	return nil
 }
 
-func (a *app) openBackup(path string) (*os.File, error) {
-	file, err := os.Open(path)
+func (a *app) openBackup(path string) (io.ReadCloser, error) {
+	file, err := input.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 		a.log.Warn().Msgf("%s is empty, so it restores nothing", path)
 	}
 	return file, nil

@@ -25,13 +25,13 @@ It then exits 6 if one would have an outage, be cut off, or block the drain.`,
 		Example: `  allclear check node/NAME --gentle
   allclear check -n shop`,
 		ValidArgsFunction: completeKinds,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			hasTarget := len(args) > 0 || flags.naming.selector != ""
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			hasTarget := len(a.targetArgs) > 0 || flags.naming.selector != ""
 			switch {
 			case hasTarget && allNamespaces:
 				return wire.Usagef("-A judges applications, and takes no target")
 			case hasTarget:
-				return a.checkTargets(cmd.Context(), args, &flags)
+				return a.checkTargets(cmd.Context(), a.targetArgs, &flags)
 			case allNamespaces:
 				return a.checkApplications(cmd.Context(), "", &flags)
 			case *a.kube.Namespace != "":
@@ -41,6 +41,7 @@ It then exits 6 if one would have an outage, be cut off, or block the drain.`,
 		},
 	}
 	flags.register(cmd.Flags())
+	takeSettings(cmd)
 	cmd.Flags().BoolVarP(&allNamespaces, "all-namespaces", "A", false, "with no target: judge the applications of all namespaces")
 	return cmd
 }

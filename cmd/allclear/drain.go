@@ -31,12 +31,12 @@ Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and a
 		Example: `  allclear drain node/NAME && switch-off NAME
   allclear drain -l pool=web --post-drain 'patch-and-reboot "$ALLCLEAR_TARGET_NAME"' --expect-reboot --restore`,
 		ValidArgsFunction: completeKinds,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			predictOnly, err := parseDryRun(dryRun)
 			if err != nil {
 				return err
 			}
-			r, err := a.newRoll(cmd.Context(), args, &flags, acting)
+			r, err := a.newRoll(cmd.Context(), a.targetArgs, &flags, acting)
 			if err != nil {
 				return err
 			}
@@ -57,6 +57,7 @@ Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and a
 		},
 	}
 	flags.register(cmd.Flags())
+	takeSettings(cmd)
 	cmd.Flags().StringVar(&dryRun, "dry-run", "none", "say what would be done, and change nothing: none, client or server")
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
 	return cmd

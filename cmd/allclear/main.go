@@ -9,6 +9,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
@@ -55,6 +57,8 @@ func run() exitCode {
 		<-ctx.Done()
 		return 0
 	}
+	// allclear buffers no write, so the client's own words for this would mislead.
+	nats.ErrReconnectBufExceeded = errors.New("the connection to NATS is down, as while allclear serve restarts")
 	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	defer app.close()
 	root := app.root()

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -9,6 +8,7 @@ import (
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/service/remote"
+	"github.com/allclear-io/allclear/internal/text/input"
 	"github.com/allclear-io/allclear/internal/text/podrules"
 )
 
@@ -76,7 +76,9 @@ func (f *policyFlags) request() (wire.Request, error) {
 		if err := setOption(&request.Policy, option, text); err != nil {
 			return wire.Request{}, err
 		}
-		request.Named = append(request.Named, option.Name)
+		if !isFromFile(f.set.Lookup(option.Name)) { // a file's setting is a default, which yields to an open drain's
+			request.Named = append(request.Named, option.Name)
+		}
 	}
 	return request, nil
 }
@@ -93,7 +95,7 @@ func setOption(policy *events.Policy, option wire.Option, text string) error {
 }
 
 func compileRules(path string) (string, error) {
-	file, err := os.ReadFile(path)
+	file, err := input.Read(path)
 	if err != nil {
 		return "", err
 	}

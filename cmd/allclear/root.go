@@ -12,7 +12,6 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/klog/v2"
 
@@ -34,6 +33,9 @@ type app struct {
 	output                             format
 	nats                               natsFlags
 	kube                               *genericclioptions.ConfigFlags
+
+	// targetArgs are the arguments of a command that takes settings, or else its files' targets.
+	targetArgs []string
 
 	verbosity                    int
 	clusterGiven, nodeConditions bool
@@ -94,17 +96,20 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 		a.cancelCommand(), a.attestCommand(), a.restoreCommand(), a.serveCommand(), a.natsConfigCommand(),
 		a.backupCommand(), a.rebuildCommand(), a.verifyCommand(), a.pruneCommand(), a.demoCommand(), a.versionCommand(),
 	)
+	acceptDays(root)
 	return root
 }
 
 // start completes and checks the global flags, before any command runs.
-func (a *app) start(cmd *cobra.Command, _ []string) error {
-	variables := cmd.Root().PersistentFlags()
-	if cmd.Name() == "serve" {
-		variables = cmd.Flags()
-	}
-	if err := fromEnvironment(variables); err != nil {
+func (a *app) start(cmd *cobra.Command, args []string) (err error) {
+	if err := a.readEnvironment(cmd); err != nil {
 		return err
+	}
+	if takesSettings(cmd) {
+		a.targetArgs, err = applySettings(cmd, args)
+		if err != nil {
+			return err
+		}
 	}
 	if a.output == "table" {
 		a.output = formatText
@@ -157,22 +162,6 @@ func (a *app) startLog(cmd *cobra.Command) error {
 	klog.SetLogger(logr.Discard()) // client-go's faults reach the user as errors and blockers
 	cmd.SetContext(a.log.WithContext(cmd.Context()))
 	return nil
-}
-
-// fromEnvironment fills each flag that was not given from its ALLCLEAR_ variable.
-func fromEnvironment(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(flag *pflag.Flag) {
-		name := "ALLCLEAR_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		value := os.Getenv(name)
-		if value == "" || flag.Changed || err != nil {
-			return
-		}
-		err = flags.Set(flag.Name, value)
-		if err != nil {
-			err = wire.Usagef("%s: %v", name, err)
-		}
-	})
-	return err
 }
 
 func (a *app) close() {

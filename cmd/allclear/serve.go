@@ -1,13 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -19,6 +18,7 @@ import (
 	"github.com/allclear-io/allclear/internal/service/access"
 	"github.com/allclear-io/allclear/internal/service/remote"
 	"github.com/allclear-io/allclear/internal/service/web"
+	"github.com/allclear-io/allclear/internal/text/input"
 	"github.com/allclear-io/allclear/internal/text/when"
 )
 
@@ -35,7 +35,7 @@ type serveFlags struct {
 	stuckAfter                   time.Duration
 
 	webhooks, alertWebhooks []string
-	secretFile              string
+	secretFile, slackFile   string
 
 	guard guardSettings
 }
@@ -70,7 +70,9 @@ It only observes, unless given --allow-drain or --guard. Each flag has an ALLCLE
 	flags.StringVar(&f.secretFile, "webhook-secret-file", "", "file with the secret that signs webhooks")
 	flags.StringVar(&f.retain, "retain", "400d", "how long finished drains are kept; 0 keeps them for ever")
 	flags.BoolVar(&f.rebind, "rebind", false, "let --cluster's name pass to this cluster from the one it is bound to")
+	flags.StringVar(&f.slackFile, "slack-webhook-file", "", "file with the URL of a Slack webhook, which is told what is stuck, which rolls end and who is hurt")
 	f.guard.add(flags)
+	takeSettings(cmd)
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd
 }
@@ -131,11 +133,10 @@ func (f *serveFlags) loadUsers(s *service.Service) (err error) {
 func (f *serveFlags) loadWebhooks(s *service.Service) (err error) {
 	var secret string
 	if f.secretFile != "" {
-		text, err := os.ReadFile(f.secretFile)
+		secret, err = input.Secret(f.secretFile)
 		if err != nil {
 			return err
 		}
-		secret = strings.TrimSpace(string(text))
 	}
 	s.Webhooks, err = service.NewWebhooks(f.webhooks, secret)
 	if err != nil {
@@ -145,6 +146,21 @@ func (f *serveFlags) loadWebhooks(s *service.Service) (err error) {
 	if err != nil {
 		return wire.Usagef("--alert-webhook: %v", err)
 	}
+	return f.loadSlack(s)
+}
+
+func (f *serveFlags) loadSlack(s *service.Service) error {
+	if f.slackFile == "" {
+		return nil
+	}
+	address, err := input.Secret(f.slackFile)
+	if err != nil {
+		return err
+	}
+	s.Slack, err = service.NewSlack(address)
+	if err != nil {
+		return wire.Usagef("--slack-webhook-file %s: %v", f.slackFile, err)
+	}
 	return nil
 }
 
@@ -153,7 +169,10 @@ func (f *serveFlags) loadTLS() (*tls.Config, error) {
 	if f.tlsCert == "" {
 		return nil, nil
 	}
-	certificate, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
+	chain, chainErr := input.Read(f.tlsCert)
+	key, keyErr := input.Read(f.tlsKey)
+	certificate, err := tls.X509KeyPair(chain, key)
+	err = cmp.Or(chainErr, keyErr, err)
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}

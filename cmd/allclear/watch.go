@@ -111,6 +111,13 @@ func (a *app) printOutcome(v events.Verdict) error {
 	}
 	endedAt := v.EndedAt.Local().Format(time.DateTime)
 	line := fmt.Sprintf("%s %s %s (%s) drain %s", endedAt, render.Target(v.Target), v.State, cmp.Or(string(v.Evidence), v.Reason), v.ID)
+	const maxHarm = 3
+	for _, harm := range v.Harm[:min(len(v.Harm), maxHarm)] {
+		line += "; harm: " + harm.Workload + " " + harm.Message
+	}
+	if more := max(v.Counts.Harm, len(v.Harm)) - maxHarm; more > 0 {
+		line += fmt.Sprintf("; and %d more", more)
+	}
 	_, err := fmt.Fprintln(a.stdout, render.Plain(line))
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"time"
@@ -18,59 +19,121 @@ import (
 )
 
 // BackupFile replaces the file with a backup, and only with a whole one. Unless partial is set, it also leaves
-// the file as it was if the log is damaged, or if the store seems to be lost.
+// the file as it was if the log is damaged, or if the store seems to be lost. A link to the file, and its mode, stay.
 func BackupFile(ctx context.Context, store BackupStore, path string, partial bool) (Findings, error) {
+	path = followLinks(path)
 	file, err := os.CreateTemp(filepath.Dir(path), ".allclear-backup-")
 	if err != nil {
-		return Findings{}, err
+		return Findings{}, fmt.Errorf("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	defer os.Remove(file.Name())
-	findings, err := Backup(ctx, store, file)
+	findings, saved, err := backUp(ctx, store, file)
+	if old, absent := os.Stat(path); absent == nil {
+		err = errors.Join(err, file.Chmod(old.Mode().Perm()))
+	}
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return Findings{}, err
 	}
 	if !partial {
-		if err := mayReplace(ctx, store, path, findings); err != nil {
+		if err := mayReplace(ctx, store, path, findings, saved); err != nil {
 			return findings, err
 		}
 	}
 	return findings, os.Rename(file.Name(), path)
 }
 
+// followLinks also follows one to a file that does not exist yet.
+func followLinks(path string) string {
+	const maxLinks = 40
+	for range maxLinks {
+		next, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(next) {
+			next = filepath.Dir(path) + string(filepath.Separator) + next
+		}
+		path = next
+	}
+	return path
+}
+
+// BackupStream writes a backup that cannot be taken back. Unless partial is set, it then fails if the log is damaged.
+func BackupStream(ctx context.Context, store BackupStore, w io.Writer, partial bool) (Findings, error) {
+	findings, err := Backup(ctx, store, w)
+	if err == nil && len(findings.Faults) > 0 && !partial {
+		err = errors.New("the log is damaged, so this backup is not whole; --partial accepts that")
+	}
+	return findings, err
+}
+
 // mayReplace refuses a backup that is likely to be worse than the one at the path.
-func mayReplace(ctx context.Context, store BackupStore, path string, findings Findings) error {
+func mayReplace(ctx context.Context, store BackupStore, path string, findings Findings, saved []string) error {
 	if len(findings.Faults) > 0 {
 		return fmt.Errorf("the log is damaged, so %s is left as it was; mend the store with allclear rebuild --from a good backup, "+
 			"or save what is left to another file with --partial", path)
 	}
-	if old, err := os.Stat(path); err != nil || old.Size() == 0 || findings.Drains > 0 {
+	old, err := os.Open(path)
+	if err != nil {
 		return nil
 	}
-	if _, prunedBefore, _ := store.Generation(ctx); prunedBefore != 0 {
-		return nil // pruning may have emptied it
+	defer old.Close()
+	_, prunedBefore, _ := store.Generation(ctx) // if that is unknown, nothing is excused
+	if lost := countLost(old, saved, time.UnixMilli(prunedBefore)); lost > 0 {
+		return fmt.Errorf("the store lacks %d of the drains in %[2]s, as if it were lost or the wrong one, so that file is left as it was; "+
+			"allclear rebuild --from %[2]s brings them back, and --partial replaces it all the same", lost, path)
 	}
-	return fmt.Errorf("the store has no drain, as if it were lost or the wrong one, so %s is left as it was; --partial replaces it", path)
+	return nil
+}
+
+// countLost counts an earlier backup's drains that are neither saved now, nor old enough to have been pruned. It reads as far as it can.
+func countLost(earlier io.Reader, saved []string, prunedBefore time.Time) int {
+	lost := map[string]bool{}
+	var id string
+	for event, err := range events.ScanLogs(earlier) {
+		if err != nil {
+			break
+		}
+		if event.Opened != nil {
+			id = event.Opened.ID
+		}
+		// A note on an ended drain does not put off its pruning.
+		if event.Decision != nil || event.Opened != nil {
+			lost[id] = !event.At.Before(prunedBefore)
+		}
+	}
+	for _, id := range saved {
+		delete(lost, id)
+	}
+	maps.DeleteFunc(lost, func(_ string, isLost bool) bool { return !isLost })
+	return len(lost)
 }
 
 // Backup writes every drain's log and then every roll's, one after another. A damaged one is written as far as it goes, ends with
 // what it has lost, and is among the faults.
 func Backup(ctx context.Context, store BackupStore, w io.Writer) (Findings, error) {
-	var findings Findings
+	findings, _, err := backUp(ctx, store, w)
+	return findings, err
+}
+
+// backUp also returns the IDs of the drains.
+func backUp(ctx context.Context, store BackupStore, w io.Writer) (findings Findings, ids []string, _ error) {
 	c, err := takeCensus(ctx, store)
 	if err != nil {
-		return findings, err
+		return findings, nil, err
 	}
 	buffered := bufio.NewWriter(w)
 	encoder := json.NewEncoder(buffered)
 	for _, id := range c.ids {
 		if err := backUpDrain(ctx, c, id, &findings, encoder); err != nil {
-			return findings, err
+			return findings, nil, err
 		}
 	}
 	if err := backUpRolls(ctx, c, &findings, encoder); err != nil {
-		return findings, err
+		return findings, nil, err
 	}
-	return findings, errors.Join(findings.addUnreadable(ctx, c, port.PartLog), buffered.Flush())
+	err = errors.Join(findings.addUnreadable(ctx, c, port.PartLog), buffered.Flush())
+	return findings, c.ids, err
 }
 
 func backUpDrain(ctx context.Context, c *census, id string, findings *Findings, encoder *json.Encoder) error {

@@ -19,7 +19,9 @@ type Window struct {
 	zone     *time.Location
 }
 
-var hoursPattern = regexp.MustCompile(`^([01]\d|2[0-3]):([0-5]\d)-([01]\d|2[0-4]):([0-5]\d)$`)
+var hoursPattern = regexp.MustCompile(`^([01]?\d|2[0-3]):([0-5]\d)-([01]?\d|2[0-4]):([0-5]\d)$`)
+
+var oneDigitEnd = regexp.MustCompile(`-\d:`)
 
 // ParseWindow reads "Mon-Fri 22:00-05:00 Europe/Berlin". Without days it is daily.
 func ParseWindow(text string) (w Window, err error) {
@@ -59,7 +61,8 @@ func (w *Window) parseHours(text string) error {
 	_, err := fmt.Sscanf(text, "%d:%d-%d:%d", &h1, &m1, &h2, &m2)
 	w.from = h1*60 + m1
 	w.to = h2*60 + m2
-	if err != nil || !hoursPattern.MatchString(text) || w.to > 24*60 {
+	mayMeanAfternoon := w.to < w.from && h1 <= 12 && oneDigitEnd.MatchString(text)
+	if err != nil || !hoursPattern.MatchString(text) || w.to > 24*60 || mayMeanAfternoon {
 		return fmt.Errorf("%q is not hours by the 24-hour clock, such as 22:00-05:00", text)
 	}
 	if w.from == w.to {

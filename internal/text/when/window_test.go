@@ -14,6 +14,8 @@ func TestWindowOpens(t *testing.T) {
 		{"Mon-Fri 22:00-05:00 Europe/Berlin", "2026-01-05T02:00:00Z", "2026-01-05T21:00:00Z"}, // Sunday's is not in it
 		{"Fri-Mon,Wed 00:00-24:00 UTC", "2026-01-06T10:00:30Z", "2026-01-07T00:00:00Z"},
 		{"Sun 02:00-03:00 Europe/Berlin", "2026-03-29T00:00:00Z", "2026-04-05T00:00:00Z"}, // the clocks skip that hour
+		{"9:00-17:00 UTC", "2026-01-06T08:00:00Z", "2026-01-06T09:00:00Z"},
+		{"22:00-5:00 UTC", "2026-01-06T04:00:00Z", ""},
 		{"08:00-09:00 UTC", "2026-01-06T09:00:00Z", "2026-01-07T08:00:00Z"},
 	} {
 		w, err := ParseWindow(c.window)
