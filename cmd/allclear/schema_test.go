@@ -74,3 +74,12 @@ func TestTheSchemaOfSettingsIsCurrent(t *testing.T) {
 	}
 	requireCurrent(t, "docs/reference/settings.schema.json", string(made)+"\n")
 }
+
+// A chart can read only the files in its own folder.
+func TestTheChartsCopyOfTheAlertRulesIsCurrent(t *testing.T) {
+	rules, err := os.ReadFile("../../deploy/alerts.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	requireCurrent(t, "deploy/helm/allclear/files/alerts.yaml", string(rules))
+}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -38,7 +39,7 @@ type Webhooks struct {
 func NewWebhooks(urls []string, secret string) (Webhooks, error) {
 	var webhooks Webhooks
 	for i, text := range urls {
-		endpoint, err := url.Parse(text)
+		endpoint, err := url.Parse(strings.TrimSpace(text)) // one from a Secret often ends in a newline
 		if err != nil || !isHTTP(endpoint) {
 			return Webhooks{}, fmt.Errorf("webhook %d is not an http or https URL", i+1)
 		}

@@ -14,6 +14,8 @@ tlsSecret: ""
 
 # Lets requests cordon, evict and scale, and grants the rights to.
 allowDrain: false
+# With false, allowDrain covers nodes and pods alone, and grants no right to change a workload.
+scaleWorkloads: true
 # Grants patch on pods, which drain --gentle needs. That also allows changing a pod's image.
 gentle: false
 # Keeps the node condition AllclearDrained, for kubectl wait, and grants patch on nodes/status.
@@ -60,9 +62,30 @@ persistence:
   storageClass: ""
 
 webhooks:
+  # These get each outcome. They show in the pod's arguments, so put a URL with a token in urlSecret instead.
   urls: []
+  # A Secret with the key url, which gets each outcome.
+  urlSecret: ""
+  # A Secret with the key url, which gets each alert.
+  alertUrlSecret: ""
   # A Secret with the key secret, which signs them.
   secret: ""
+
+slack:
+  # A Secret with the key url, of an incoming webhook.
+  urlSecret: ""
+
+monitoring:
+  # For the Prometheus operator. With tlsSecret, that needs the key ca.crt, and the Service's name in its certificate.
+  serviceMonitor: false
+  # A Secret with the keys user and password, of a user who may read.
+  loginSecret: ""
+  # A PrometheusRule with the alerts.
+  rules: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # Added to all three, so that your Prometheus selects them.
+  labels: {}
 
 extraArgs: []
 resources:
@@ -71,3 +94,5 @@ podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+# Replicas prefer different nodes, unless this has a podAntiAffinity of its own.
+affinity: {}

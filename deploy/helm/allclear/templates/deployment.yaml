@@ -1,12 +1,19 @@
 {{- $external := .Values.nats.urls }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tlsSecret) }}
 {{- $users := required "usersSecret must name a Secret with the key users.yaml" .Values.usersSecret }}
-{{- $secrets := dict "users" $users "tls" .Values.tlsSecret "webhook" .Values.webhooks.secret "nats-creds" .Values.nats.credsSecret "nats-ca" .Values.nats.caSecret }}
+{{- $secrets := dict "users" $users "tls" .Values.tlsSecret "webhook" .Values.webhooks.secret "slack" (.Values.slack).urlSecret "nats-creds" .Values.nats.credsSecret "nats-ca" .Values.nats.caSecret }}
 {{- $guard := include "allclear.guard" . }}
-{{- $annotations := dict }}
+{{- /* The data folder beside an external NATS holds only copies, and must not stop a scale-down. */}}
+{{- $annotations := dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "data" }}
 {{- if $guard }}
-{{- /* A replica leaves its node last, so that it answers for the others. Its data folder must not stop a scale-down. */}}
-{{- $annotations = dict "allclear.io/drain-order" "1000000" "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "data" }}
+{{- /* A replica leaves its node last, so that it answers for the others. */}}
+{{- $_ := set $annotations "allclear.io/drain-order" "1000000" }}
+{{- end }}
+{{- if and .Values.webhooks.urls .Values.webhooks.urlSecret }}
+{{- fail "give webhooks.urls or webhooks.urlSecret, not both" }}
+{{- end }}
+{{- if or .Values.webhooks.urlSecret .Values.webhooks.alertUrlSecret }}
+{{- $_ := required "a webhook needs webhooks.secret, which signs it" .Values.webhooks.secret }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -40,6 +47,10 @@ spec:
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
       affinity:
+        {{- with .Values.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- if not (.Values.affinity).podAntiAffinity }}
         # Preferred, so that an evicted replica finds a place even when only one node is open.
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -49,6 +60,7 @@ spec:
                 labelSelector:
                   matchLabels:
                     {{- include "allclear.selector" . | nindent 20 }}
+        {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -109,18 +121,28 @@ spec:
             {{- if .Values.webhooks.secret }}
             - --webhook-secret-file=/etc/allclear/webhook/secret
             {{- end }}
+            {{- if (.Values.slack).urlSecret }}
+            - --slack-webhook-file=/etc/allclear/slack/url
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.nats.loginSecret }}
           env:
+            {{- with .Values.nats.loginSecret }}
             - name: ALLCLEAR_NATS_USER
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: user}
             - name: ALLCLEAR_NATS_PASSWORD
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: password}
-          {{- end }}
+            {{- end }}
+            {{- range $variable, $secret := dict "ALLCLEAR_WEBHOOK" .Values.webhooks.urlSecret "ALLCLEAR_ALERT_WEBHOOK" .Values.webhooks.alertUrlSecret }}
+            {{- if $secret }}
+            - name: {{ $variable }}
+              valueFrom:
+                secretKeyRef: {name: {{ quote $secret }}, key: url}
+            {{- end }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             {{- if not $external }}

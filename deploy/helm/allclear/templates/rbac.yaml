@@ -18,10 +18,14 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   {{- if .Values.allowDrain }}
-  - {apiGroups: [""], resources: [nodes, replicationcontrollers], verbs: [patch]}
-  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+  {{- end }}
+  {{- /* Values that an upgrade reuses may lack scaleWorkloads. */}}
+  {{- if and .Values.allowDrain (ne (toString .Values.scaleWorkloads) "false") }}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [patch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   {{- end }}
   {{- if and .Values.gentle (not .Values.allowDrain) }}
