@@ -15,6 +15,7 @@ import (
 
 	"github.com/allclear-io/allclear/adapters/jetstream"
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/drivers/project"
 	"github.com/allclear-io/allclear/internal/service/remote"
@@ -103,6 +104,28 @@ func TestFilters(t *testing.T) {
 	}
 }
 
+func TestAWorkloadIsFoundByItsOwner(t *testing.T) {
+	owned := func(node, namespace, name, owner string) *testharness.Scenario {
+		return testharness.NewScenario("node/" + node).Observe(port.Workload(events.Workload{
+			UID: name, Namespace: namespace, Name: name, Owner: owner, Host: node, Phase: events.PhaseRunning, Rev: 1,
+		}))
+	}
+	audit, _ := open(t,
+		owned("a", "default", "web-7d9f8-x2x4z", "ReplicaSet default/web-7d9f8"),
+		owned("b", "shop", "web-0", "StatefulSet shop/web"),
+		owned("c", "default", "web-cache-0", "StatefulSet default/web-cache"),
+		owned("d", "default", "api.http[0]", "job default/api"))
+	for pattern, want := range map[string]string{
+		"default/web": "a", "Deployment default/web": "a", "web": "b a", "default/web*": "c a", "web-0": "b",
+		"default/api": "d", "job default/api.http": "d",
+		"default/we": "", "lab/web": "", "x' OR ''='": "",
+	} {
+		if got := names(t, audit, "workload="+url.QueryEscape(pattern)); got != want {
+			t.Errorf("%s: got %q, want %q", pattern, got, want)
+		}
+	}
+}
+
 func TestReport(t *testing.T) {
 	audit, _ := open(t, history()...)
 	report, err := audit.Report(t.Context(), wire.Query{})
@@ -169,7 +192,7 @@ func BenchmarkAudit(b *testing.B) {
 		}
 		return err
 	}))
-	for _, filters := range []string{"target=node-7", "workload=app7-*", "blocker=DisruptionBudget&since=7d", "blocker=shop/web", "killed=true&state=complete", "by=nobody"} {
+	for _, filters := range []string{"target=node-7", "workload=app7-*", "workload=shop/app7", "blocker=DisruptionBudget&since=7d", "blocker=shop/web", "killed=true&state=complete", "by=nobody"} {
 		values, _ := url.ParseQuery(filters)
 		query, err := wire.ParseQuery(values, time.Now())
 		must(b, err)

@@ -28,5 +28,7 @@ CREATE TABLE IF NOT EXISTS namespaces (
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS namespaces_name ON namespaces (namespace, drain);
 
+CREATE INDEX IF NOT EXISTS workloads_owner ON workloads (substr(family, length(namespace) + 2), drain, namespace);
+
 CREATE TABLE IF NOT EXISTS details_progress (epoch TEXT NOT NULL, seq INTEGER NOT NULL, pruned_before INTEGER NOT NULL);
 INSERT INTO details_progress SELECT '', 0, 0 WHERE NOT EXISTS (SELECT 1 FROM details_progress);

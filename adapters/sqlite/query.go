@@ -55,14 +55,40 @@ func filterFor(q wire.Query) *filter {
 		f.add(q.Blocker != "", "seq IN (SELECT drain FROM holds WHERE reason = ?)", q.Blocker)
 	}
 	if q.Workload != "" {
-		inner := workloadFilter(q.Workload)
-		f.add(true, "seq IN (SELECT drain FROM workloads WHERE "+inner.String()+")", inner.args...)
+		f.addWorkload(q.Workload)
 	}
 	return f
 }
 
-// workloadFilter is a condition on the table workloads. The pattern may have a namespace, and a star at either end.
-func workloadFilter(pattern string) *filter {
+// addWorkload matches a workload's name or its owner's. Each way has a query of its own, so that it has an index.
+func (f *filter) addWorkload(pattern string) {
+	owner := withoutKind(pattern)
+	ways := []*filter{workloadFilter("name", pattern), workloadFilter(ownerName, owner)}
+	if !strings.Contains(owner, "*") { // the allocations of a Nomad group are named JOB.GROUP[INDEX]
+		ways = append(ways, workloadFilter("name", owner+"[*"))
+	}
+	var queries []string
+	var args []any
+	for _, way := range ways {
+		queries = append(queries, "SELECT drain FROM workloads WHERE "+way.String())
+		args = append(args, way.args...)
+	}
+	f.add(true, "seq IN ("+strings.Join(queries, " UNION ALL ")+")", args...)
+}
+
+// ownerName is a workload's family without its namespace. The index workloads_owner has the same expression.
+const ownerName = "substr(family, length(namespace) + 2)"
+
+// withoutKind lets an owner be pasted as harm names it, as in "Deployment shop/web".
+func withoutKind(owner string) string {
+	if _, name, hasKind := strings.Cut(owner, " "); hasKind {
+		return name
+	}
+	return owner
+}
+
+// workloadFilter is a condition on a column of the table workloads. The pattern may have a namespace, and a star at either end.
+func workloadFilter(column, pattern string) *filter {
 	f := &filter{}
 	namespace, name, qualified := strings.Cut(pattern, "/")
 	qualified = qualified && !strings.HasPrefix(pattern, "*")
@@ -72,9 +98,9 @@ func workloadFilter(pattern string) *filter {
 	prefix, open := strings.CutSuffix(name, "*")
 	part, anywhere := strings.CutPrefix(prefix, "*")
 	f.add(qualified, "namespace = ?", namespace)
-	f.add(!open && !anywhere, "name = ?", name)
-	f.add(open && !anywhere, "name >= ? AND name < ?", prefix, prefix+"\U0010FFFF")
-	f.add(anywhere, "instr(lower(namespace || '/' || name), ?)", strings.ToLower(part))
+	f.add(!open && !anywhere, column+" = ?", name)
+	f.add(open && !anywhere, column+" >= ? AND "+column+" < ?", prefix, prefix+"\U0010FFFF")
+	f.add(anywhere, "instr(lower(namespace || '/' || "+column+"), ?)", strings.ToLower(part))
 	return f
 }
 

@@ -22,7 +22,7 @@ func registerFilters(flags *pflag.FlagSet) {
 	flags.String("until", "", "open at or before this time; a date includes that whole day")
 	flags.String("state", "", "states, with commas between; open means draining or waiting")
 	flags.String("target", "", "KIND/NAME, or a name of any kind")
-	flags.String("workload", "", "NAME or NAMESPACE/NAME of a workload in the drain; may end in *")
+	flags.String("workload", "", "NAME or NAMESPACE/NAME of a workload in the drain, or of its owner; may end in *")
 	flags.String("blocker", "", "a reason that held it at any time, or a budget as NAMESPACE/NAME")
 	flags.Bool("killed", false, "only drains in which a workload was killed")
 	flags.Bool("harmed", false, "only drains that killed a workload, cut off a Job, or left an owner with no ready replica")

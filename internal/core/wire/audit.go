@@ -28,7 +28,7 @@ type Query struct {
 	Target  events.Target  `json:"target,omitzero"`
 	// Search is part of a target's name or a drain's ID.
 	Search string `json:"search,omitempty"`
-	// Workload is NAME or NAMESPACE/NAME, and may end in *. With a * at its start it is any part of that.
+	// Workload is NAME or NAMESPACE/NAME of a workload or its owner, and may end in *. With a * at its start it is any part of that.
 	Workload string          `json:"workload,omitempty"`
 	Blocker  string          `json:"blocker,omitempty"`
 	Killed   bool            `json:"killed,omitempty"`
