@@ -43,6 +43,7 @@ func Time(text string, now time.Time) (first, last time.Time, err error) {
 	if ago, err := Duration(strings.TrimSuffix(text, " ago")); err == nil {
 		return now.Add(-ago), now.Add(-ago), nil
 	}
+	text = inISOForm(text)
 	if at, err := time.Parse(time.RFC3339, strings.Replace(text, " ", "T", 1)); err == nil {
 		return at, at, nil
 	}
