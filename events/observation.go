@@ -19,6 +19,9 @@ const (
 	PhaseLost Phase = "lost"
 )
 
+// DetailUnreleased is the detail of a stopping pod that waits only for the kubelet. Stored logs have these words.
+const DetailUnreleased = "its containers have exited, and the kubelet has yet to release it"
+
 func (p Phase) known() bool {
 	return p == PhaseRunning || p == PhaseStopping || p == PhaseStopped || p == PhaseVanished || p == PhaseLost
 }

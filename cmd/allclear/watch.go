@@ -1,14 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -109,15 +107,6 @@ func (a *app) printOutcome(v events.Verdict) error {
 	if a.output == formatJSON {
 		return render.JSON(a.stdout, v)
 	}
-	endedAt := v.EndedAt.Local().Format(time.DateTime)
-	line := fmt.Sprintf("%s %s %s (%s) drain %s", endedAt, render.Target(v.Target), v.State, cmp.Or(string(v.Evidence), v.Reason), v.ID)
-	const maxHarm = 3
-	for _, harm := range v.Harm[:min(len(v.Harm), maxHarm)] {
-		line += "; harm: " + harm.Workload + " " + harm.Message
-	}
-	if more := max(v.Counts.Harm, len(v.Harm)) - maxHarm; more > 0 {
-		line += fmt.Sprintf("; and %d more", more)
-	}
-	_, err := fmt.Fprintln(a.stdout, render.Plain(line))
+	_, err := fmt.Fprintln(a.stdout, render.Outcome(v))
 	return err
 }

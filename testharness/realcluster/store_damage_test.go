@@ -115,7 +115,7 @@ func TestServeOutlastsAFullDisk(t *testing.T) {
 		}
 		awaitProbes(t, http.StatusServiceUnavailable, cause)
 		user.refuses(t, "wait", "node/"+node, cause)
-		mentions(t, local.run(t, 0, "backup", filepath.Join(t.TempDir(), "backup")).stderr.String(), "backed up 1 drains")
+		mentions(t, local.run(t, 0, "backup", filepath.Join(t.TempDir(), "backup")).stderr.String(), "backed up 1 drain")
 
 		free()
 		d.ends(t, exitComplete)
@@ -132,14 +132,14 @@ func TestBackupAndPruneOnAFolderThatTakesNoWrites(t *testing.T) {
 		a.drain(t, "node/"+k.playOneNode(t)).ends(t, exitComplete)
 
 		must(t, syscall.Mount("", disk, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
-		mentions(t, a.run(t, 0, "backup", file).stderr.String(), "read-only", "backed up 1 drains")
+		mentions(t, a.run(t, 0, "backup", file).stderr.String(), "read-only", "backed up 1 drain")
 		a.run(t, 0, "verify")
 		mentions(t, a.run(t, exitError, "prune", "--retain", "1ms").stderr.String(), "read-only")
 
 		must(t, syscall.Mount("", disk, "", syscall.MS_REMOUNT, ""))
 		fill()
-		mentions(t, a.run(t, 0, "backup", file).stderr.String(), "backed up 1 drains")
-		mentions(t, a.run(t, 0, "prune", "--retain", "1ms").stderr.String(), "removed 1 drains")
+		mentions(t, a.run(t, 0, "backup", file).stderr.String(), "backed up 1 drain")
+		mentions(t, a.run(t, 0, "prune", "--retain", "1ms").stderr.String(), "removed 1 drain")
 	}, "NODES=0")
 }
 

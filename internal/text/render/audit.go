@@ -5,6 +5,7 @@ import (
 	"encoding/csv"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -71,7 +72,7 @@ func cell(text string) string {
 // Report writes a report's figures as tables.
 func Report(w io.Writer, report wire.Report) {
 	outcomes := report.Outcomes
-	Linef(w, "%d drains ended: %d complete, %d timed out, %d cancelled, %d failed", report.Drains,
+	Linef(w, "%s ended: %d complete, %d timed out, %d cancelled, %d failed", plural(report.Drains, "drain"),
 		outcomes[events.Complete], outcomes[events.TimedOut], outcomes[events.Cancelled], outcomes[events.Failed])
 	if report.Drains == 0 {
 		return
@@ -79,8 +80,12 @@ func Report(w io.Writer, report wire.Report) {
 	if report.FailedHooks > 0 {
 		Linef(w, "a hook or later step failed after %d of the complete drains", report.FailedHooks)
 	}
-	Linef(w, "%d workloads were killed at the end of their grace period", report.Killed)
-	line := fmt.Sprintf("the orchestrator's own \"done\" was early in %d of %d complete drains", report.Early.Count, outcomes[events.Complete])
+	if report.Killed == 1 {
+		Linef(w, "1 workload was killed at the end of its grace period")
+	} else {
+		Linef(w, "%d workloads were killed at the end of their grace period", report.Killed)
+	}
+	line := fmt.Sprintf("the orchestrator's own \"done\" was early in %d of %s", report.Early.Count, plural(outcomes[events.Complete], "complete drain"))
 	if early := report.Early; early.Count > 0 {
 		line += fmt.Sprintf(", by %s at the median, %s at p95 and %s at most", Duration(early.Median), Duration(early.P95), Duration(early.Max))
 	}
@@ -96,7 +101,7 @@ func reportTables(w io.Writer, report wire.Report) {
 	section(w, rows)
 	costSection(w, report.Workloads, "TOTAL WAIT", "DRAINS", "SLOWEST WORKLOAD")
 	costSection(w, report.Budgets, "TOTAL WAIT", "DRAINS HELD", "BUDGET")
-	costSection(w, report.Blockers, "TOTAL WAIT", "TIMES", "BLOCKER")
+	costSection(w, slices.DeleteFunc(slices.Clone(report.Blockers), isRoutine), "TOTAL WAIT", "TIMES", "BLOCKER")
 	costSection(w, report.Kills, "GRACE USED UP", "KILLS", "KILLED WORKLOAD")
 	rows = [][]string{{"TIMES", "HARM"}}
 	for _, harm := range report.Harms {
@@ -108,6 +113,14 @@ func reportTables(w io.Writer, report wire.Report) {
 		rows = append(rows, []string{g.Name, strconv.Itoa(g.Drains), strconv.Itoa(g.Workloads), Duration(g.Waited), strconv.Itoa(g.Killed), strconv.Itoa(g.Harm)})
 	}
 	section(w, rows)
+}
+
+// isRoutine reports whether a blocker is one that every drain passes through, and that took no longer than it always does.
+func isRoutine(blocker wire.Cost) bool {
+	ofEveryDrain := []events.Reason{events.ReasonStaleView, events.ReasonTargetOpen, events.ReasonRunning, events.ReasonFinalCheck}
+	// The bound on the total keeps an outage from vanishing in the mean of many drains.
+	brief := time.Duration(blocker.Total) < min(time.Duration(blocker.Count)*time.Second, time.Minute)
+	return brief && slices.Contains(ofEveryDrain, events.Reason(blocker.Name))
 }
 
 func costSection(w io.Writer, costs []wire.Cost, headings ...string) {

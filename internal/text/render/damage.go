@@ -1,7 +1,6 @@
 package render
 
 import (
-	"fmt"
 	"io"
 	"slices"
 
@@ -15,9 +14,9 @@ const howToMendLog = "To get the lost events back, stop whatever uses the store 
 // Logs counts drains, and rolls if there are any.
 func Logs(drains, rolls int) string {
 	if rolls == 0 {
-		return fmt.Sprintf("%d drains", drains)
+		return plural(drains, "drain")
 	}
-	return fmt.Sprintf("%d drains and %d rolls", drains, rolls)
+	return plural(drains, "drain") + " and " + plural(rolls, "roll")
 }
 
 // Faults writes a line for each.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,6 +23,9 @@ const ownStepTime = 2 * time.Second
 
 // readTime is how long the first and the last read may take before they are shown. The kubelet can need 3 s.
 const readTime = 6 * time.Second
+
+// releaseTime is how long the kubelet may take to release a pod that has exited before that is shown.
+const releaseTime = 10 * time.Second
 
 // ownStep reports whether the drain is itself about to deal with the blocker.
 func ownStep(verdict events.Verdict, blocker events.Blocker) bool {
@@ -54,7 +58,7 @@ func NewLines(w io.Writer, prefix string) Progress {
 type lines struct {
 	out      io.Writer
 	prefix   string
-	state    events.State
+	begun    bool
 	statuses map[string]events.Status
 	// blockers holds those that have been shown.
 	blockers map[events.Blocker]bool
@@ -65,7 +69,9 @@ type lines struct {
 	lingering *time.Timer
 	// reading is when the read began that holds the drain.
 	reading time.Time
-	closed  bool
+	// releasing has when each pod began to wait only for its release.
+	releasing map[events.Blocker]time.Time
+	closed    bool
 }
 
 func (l *lines) Close() {
@@ -94,7 +100,7 @@ func isRead(blocker events.Blocker) bool {
 	return blocker == fsm.FirstRead || blocker.Reason == events.ReasonFinalCheck
 }
 
-func (l *lines) showSlowRead() {
+func (l *lines) showSlowStep() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.closed {
@@ -105,11 +111,12 @@ func (l *lines) showSlowRead() {
 // write shows what is new in one write, so that the lines of drains which run at once do not mix.
 func (l *lines) write(verdict events.Verdict, ownSteps bool) {
 	news := l.newEndings(verdict)
-	if verdict.State != l.state && !verdict.State.Ended() {
-		l.state = verdict.State
+	if !l.begun && verdict.State == events.Draining { // later states tell no more than their blockers do
 		news = append(news, string(verdict.State))
 	}
+	l.begun = true
 	l.timeRead(verdict)
+	l.timeReleases(verdict)
 	news = append(news, l.newBlockers(verdict, ownSteps)...)
 
 	var out bytes.Buffer
@@ -145,15 +152,46 @@ func (l *lines) timeRead(verdict events.Verdict) {
 	}
 	if l.reading.IsZero() {
 		l.reading = time.Now()
-		time.AfterFunc(readTime, l.showSlowRead)
+		time.AfterFunc(readTime, l.showSlowStep)
 	}
 }
 
-// newBlockers tells of those that have not been shown. Reads and the drain's own steps are shown only once they linger.
+// isRelease reports whether a pod waits only for the kubelet to release it, as each does for a moment. The message
+// for one that is overdue ends in advice instead.
+func isRelease(blocker events.Blocker) bool {
+	return blocker.Reason == events.ReasonStopping && strings.HasSuffix(blocker.Message, events.DetailUnreleased)
+}
+
+// timeReleases notes when each release began to hold the drain, and has it shown if it lasts.
+func (l *lines) timeReleases(verdict events.Verdict) {
+	releasing := map[events.Blocker]time.Time{}
+	for _, blocker := range verdict.Blockers {
+		if !isRelease(blocker) {
+			continue
+		}
+		since, known := l.releasing[blocker]
+		if !known {
+			since = time.Now()
+			time.AfterFunc(releaseTime, l.showSlowStep)
+		}
+		releasing[blocker] = since
+	}
+	l.releasing = releasing
+}
+
+// isRoutine reports whether the blocker is a read or a release that has taken no longer than they do.
+func (l *lines) isRoutine(blocker events.Blocker) bool {
+	if isRelease(blocker) {
+		return time.Since(l.releasing[blocker]) < releaseTime
+	}
+	return isRead(blocker) && time.Since(l.reading) < readTime
+}
+
+// newBlockers tells of those that have not been shown. Reads, releases and the drain's own steps are shown only once they linger.
 func (l *lines) newBlockers(verdict events.Verdict, ownSteps bool) (news []string) {
 	shown := make(map[events.Blocker]bool, len(verdict.Blockers))
 	for _, blocker := range verdict.Blockers {
-		if isRead(blocker) && time.Since(l.reading) < readTime {
+		if l.isRoutine(blocker) {
 			continue
 		}
 		isNews := !l.blockers[blocker] && !verdict.State.Ended()
@@ -223,8 +261,8 @@ func (l *live) redraw() {
 	if time.Since(l.verdict.UpdatedAt) < ownStepTime && elapsed < 2*ownStepTime {
 		blockers = slices.DeleteFunc(blockers, func(b events.Blocker) bool { return ownStep(l.verdict, b) })
 	}
-	headline := fmt.Sprintf("%s  %s  %s  %d of %d workloads left",
-		Target(l.verdict.Target), l.verdict.State, elapsed.Round(time.Second), counts.Left(), counts.Left()+counts.Stopped)
+	headline := fmt.Sprintf("%s  %s  %s  %d of %s left",
+		Target(l.verdict.Target), l.verdict.State, elapsed.Round(time.Second), counts.Left(), plural(counts.Left()+counts.Stopped, "workload"))
 	l.draw(append([]string{headline}, blockerLines(blockers)...))
 	l.timer.Reset(redrawInterval)
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/creack/pty"
 
+	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/testharness"
 )
 
@@ -41,7 +43,7 @@ func TestAPipeGetsEachChangeOnce(t *testing.T) {
 	progress.Update(scenario.Verdict())
 	progress.Update(scenario.After(time.Second).Verdict())
 	progress.Update(scenario.Killed("a\x1b[2J").Verdict())
-	if text := out.String(); strings.Count(text, "\n") != 3 || strings.Contains(text, "\x1b") || !strings.Contains(text, "killed") {
+	if text := out.String(); strings.Count(text, "\n") != 2 || strings.Contains(text, "\x1b") || !strings.Contains(text, "killed") {
 		t.Fatalf("got:\n%s", text)
 	}
 }
@@ -55,6 +57,24 @@ func TestAPipeIsToldOfAFinalReadOnlyIfItIsSlow(t *testing.T) {
 			time.Sleep(readTime * 2 / 3)
 			progress.mu.Lock()
 			if strings.Count(out.String(), "FinalCheck") != want {
+				t.Errorf("got:\n%s", &out)
+			}
+			progress.mu.Unlock()
+		}
+	})
+}
+
+func TestAPipeIsToldOfAReleaseOnlyIfItIsSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out bytes.Buffer
+		progress := NewProgress(&out).(*lines)
+		progress.Update(testharness.NewScenario("node/n").Observe(port.Workload(events.Workload{
+			UID: "a", Name: "a", Host: "n", Rev: 1, Phase: events.PhaseStopping, Detail: events.DetailUnreleased,
+		})).Verdict())
+		for _, want := range []int{0, 1, 1} {
+			time.Sleep(releaseTime * 2 / 3)
+			progress.mu.Lock()
+			if strings.Count(out.String(), "yet to release it") != want || strings.Contains(out.String(), "waiting") {
 				t.Errorf("got:\n%s", &out)
 			}
 			progress.mu.Unlock()

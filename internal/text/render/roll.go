@@ -26,12 +26,25 @@ func Rolls(w io.Writer, statuses []projectors.RollStatus) {
 		Linef(w, "no rolls")
 		return
 	}
-	rows := [][]string{{"ID", "STATE", "DONE", "COMMAND", "STARTED", "BY", "NAME", "WHY"}}
+	rows := [][]string{{"ID", "STATE", "DONE", "NAME", "STARTED", "BY", "NOTE"}}
 	for _, s := range statuses {
 		done := fmt.Sprintf("%d of %d", s.Done, s.Total)
-		rows = append(rows, []string{s.ID, string(s.State), done, attachment(s), s.StartedAt.Local().Format(time.DateTime), s.By, s.Name, s.Reason})
+		started := s.StartedAt.Local().Format(time.DateTime)
+		rows = append(rows, []string{s.ID, string(s.State), done, cmp.Or(s.Name, "-"), started, cmp.Or(s.By, "-"), rollNote(s)})
 	}
 	Table(w, rows)
+}
+
+// rollNote mentions the command only where a roll needs one and has none.
+func rollNote(s projectors.RollStatus) string {
+	var notes []string
+	if !s.Attached && !s.State.Ended() {
+		notes = append(notes, "its command is not attached")
+	}
+	if s.Reason != "" {
+		notes = append(notes, s.Reason)
+	}
+	return strings.Join(notes, "; ")
 }
 
 // Roll writes the report of one: how it stands, each target's times and harm, and what is left closed.
@@ -129,13 +142,6 @@ func leftClosed(s projectors.RollStatus) (names []string) {
 	return names
 }
 
-func countedHarms(count int) string {
-	if count == 1 {
-		return "1 harm"
-	}
-	return fmt.Sprint(count, " harms")
-}
-
 // RollSummary writes the report in short, as a roll's command ends.
 func RollSummary(w io.Writer, s projectors.RollStatus) {
 	var harms, out []string
@@ -164,7 +170,7 @@ func RollSummary(w io.Writer, s projectors.RollStatus) {
 	case s.State == events.RollFailed && s.Damage == "":
 		Linef(w, "%s; the same command resumes it, and so does a corrected one with --name %s", rollHeadline(s), s.ID)
 	case harms != nil:
-		Linef(w, "%s, with %s; allclear roll status %s has the report", rollHeadline(s), countedHarms(len(harms)), s.ID)
+		Linef(w, "%s, with %s; allclear roll status %s has the report", rollHeadline(s), plural(len(harms), "harm"), s.ID)
 	default:
 		Linef(w, "%s", rollHeadline(s))
 	}

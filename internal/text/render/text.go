@@ -86,6 +86,14 @@ func Target(target events.Target) string {
 	return target.String()
 }
 
+// plural counts a noun whose plural ends in s.
+func plural(count int, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
+}
+
 func names(all []string) string {
 	if len(all) > maxNames {
 		return fmt.Sprintf("%s and %d more", strings.Join(all[:maxNames], ", "), len(all)-maxNames)

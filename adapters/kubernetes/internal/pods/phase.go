@@ -32,7 +32,7 @@ func podPhase(pod *corev1.Pod, deleted bool) (events.Phase, string) {
 	case ReportedEnd(pod) && released: // sidecar, finalizer
 		return events.PhaseStopped, ""
 	case ReportedEnd(pod): // sidecar
-		return events.PhaseStopping, "its containers have exited, and the kubelet has yet to release it"
+		return events.PhaseStopping, events.DetailUnreleased
 	case deleted: // force-deleted, unverified
 		return events.PhaseVanished, "its record was deleted before the kubelet reported a stop; " + proxyHint
 	case Terminal(pod):
