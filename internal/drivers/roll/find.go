@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
@@ -67,4 +68,26 @@ func (r Rolls) FindDrains(ctx context.Context, name string, auditor wire.Auditor
 		return ids[:limit], true, err
 	}
 	return ids, false, err
+}
+
+// OfDrain returns the rolls that had the drain, newest first. A drain's log names none, so this searches the last
+// rolls to open before the drain ended.
+func (r Rolls) OfDrain(ctx context.Context, drain events.Verdict) (rolls []*fsm.RollMachine, _ error) {
+	const maxSearched = 50
+	const clockSlack = 10 * time.Minute // a roll's times are its command's, and a drain's the service's
+	found, err := r.Log.FindRolls(ctx, wire.RollQuery{})
+	if err != nil {
+		return nil, err
+	}
+	found = slices.DeleteFunc(found, func(roll events.RollIdentity) bool {
+		return drain.State.Ended() && roll.OpenedAt.After(drain.EndedAt.Add(clockSlack))
+	})
+	all, err := r.loadEach(ctx, found[:min(len(found), maxSearched)])
+	hadIt := func(target events.RollTarget) bool { return slices.Contains(target.Drains, drain.ID) }
+	for _, roll := range all {
+		if slices.ContainsFunc(roll.Targets, hadIt) {
+			rolls = append(rolls, roll)
+		}
+	}
+	return rolls, err
 }

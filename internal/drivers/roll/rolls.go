@@ -64,12 +64,17 @@ func (r Rolls) Find(ctx context.Context, name string) (*fsm.RollMachine, error) 
 	return nil, fmt.Errorf("%w %s; allclear roll list shows them", wire.ErrUnknownRoll, name)
 }
 
-// All loads the rolls that match. One that is pruned meanwhile is left out.
-func (r Rolls) All(ctx context.Context, query wire.RollQuery) (rolls []*fsm.RollMachine, _ error) {
+// All loads the rolls that match.
+func (r Rolls) All(ctx context.Context, query wire.RollQuery) ([]*fsm.RollMachine, error) {
 	found, err := r.Log.FindRolls(ctx, query)
 	if err != nil {
 		return nil, err
 	}
+	return r.loadEach(ctx, found)
+}
+
+// loadEach leaves out a roll that is pruned meanwhile.
+func (r Rolls) loadEach(ctx context.Context, found []events.RollIdentity) (rolls []*fsm.RollMachine, _ error) {
 	for _, identity := range found {
 		roll, err := r.Load(ctx, identity.ID)
 		if errors.Is(err, wire.ErrUnknownRoll) {

@@ -57,7 +57,7 @@ func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor, ro
 		_ = events.WriteLog(w, j.Log) // the client has gone
 	}))
 	routes.HandleFunc("GET /v1/rolls", func(w http.ResponseWriter, r *http.Request) {
-		statuses, err := listRolls(r, rolls)
+		statuses, err := a.listRolls(r, rolls)
 		respond(w, statuses, err)
 	})
 	routes.HandleFunc("GET /v1/reasons", func(w http.ResponseWriter, _ *http.Request) { respond(w, projectors.Guides, nil) })
@@ -66,14 +66,40 @@ func Routes(conn *nats.Conn, store project.StatusStore, auditor wire.Auditor, ro
 	return routes
 }
 
-func listRolls(r *http.Request, rolls roll.Rolls) ([]projectors.RollStatus, error) {
+func (a *api) listRolls(r *http.Request, rolls roll.Rolls) ([]projectors.RollStatus, error) {
 	values := r.URL.Query()
+	if id := values.Get("id"); id != "" {
+		return oneRoll(r.Context(), rolls, id)
+	}
+	if id := values.Get("drain"); id != "" {
+		return a.rollsOfDrain(r.Context(), rolls, id)
+	}
 	query, err := wire.ParseQuery(url.Values{"limit": values["limit"], "before": values["before"]}, time.Now())
 	if err != nil {
 		return nil, err
 	}
 	statuses, _, err := rolls.List(r.Context(), query.Before, query.Limit)
 	return statuses, err
+}
+
+func oneRoll(ctx context.Context, rolls roll.Rolls, id string) ([]projectors.RollStatus, error) {
+	found, err := rolls.Find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return rolls.Statuses(ctx, found)
+}
+
+func (a *api) rollsOfDrain(ctx context.Context, rolls roll.Rolls, id string) ([]projectors.RollStatus, error) {
+	j, err := a.loadDrain(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	found, err := rolls.OfDrain(ctx, j.Drain.Verdict())
+	if err != nil {
+		return nil, err
+	}
+	return rolls.Statuses(ctx, found...)
 }
 
 func (a *api) listDrains(r *http.Request) ([]events.Verdict, error) {
@@ -94,14 +120,16 @@ func (a *api) listDrains(r *http.Request) ([]events.Verdict, error) {
 	return project.Status{Store: a.store}.Verdicts(r.Context(), ids)
 }
 
+func (a *api) loadDrain(ctx context.Context, id string) (*journal.Journal, error) {
+	if !journal.IsID(id) {
+		return nil, journal.ErrUnknown
+	}
+	return journal.Load(ctx, a.store, id)
+}
+
 func (a *api) withDrain(show func(http.ResponseWriter, *journal.Journal)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		id := r.PathValue("id")
-		if !journal.IsID(id) {
-			fail(w, journal.ErrUnknown)
-			return
-		}
-		j, err := journal.Load(r.Context(), a.store, id)
+		j, err := a.loadDrain(r.Context(), r.PathValue("id"))
 		if err != nil {
 			fail(w, err)
 			return
@@ -129,7 +157,7 @@ func fail(w http.ResponseWriter, err error) {
 
 func statusFor(err error) int {
 	switch {
-	case errors.Is(err, journal.ErrUnknown):
+	case errors.Is(err, journal.ErrUnknown), errors.Is(err, wire.ErrUnknownRoll):
 		return http.StatusNotFound
 	case errors.As(err, new(*wire.UsageError)):
 		return http.StatusBadRequest

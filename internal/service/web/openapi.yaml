@@ -14,9 +14,9 @@ paths:
         - {name: state, in: query, schema: {type: string}, description: "States with commas between, or open"}
         - {name: cluster, in: query, schema: {type: string}, description: "The cluster's name"}
         - {name: target, in: query, schema: {type: string}, description: "KIND/NAME or a name"}
-        - {name: namespace, in: query, schema: {type: string}, description: "The target's namespace"}
+        - {name: namespace, in: query, schema: {type: string}, description: "That of the target, or of a workload in the drain"}
         - {name: search, in: query, schema: {type: string}, description: "Part of a target's name or a drain's ID"}
-        - {name: workload, in: query, schema: {type: string}, description: "NAME or NAMESPACE/NAME; may end in *"}
+        - {name: workload, in: query, schema: {type: string}, description: "NAME or NAMESPACE/NAME of a workload or its owner; may end in *"}
         - {name: blocker, in: query, schema: {type: string}, description: "A reason, or a budget as NAMESPACE/NAME"}
         - {name: killed, in: query, schema: {type: string}, description: "true for drains with a kill"}
         - {name: harmed, in: query, schema: {type: string}, description: "true for drains that list harm"}
@@ -78,6 +78,8 @@ paths:
       parameters:
         - {name: limit, in: query, description: "Rolls on a page; 0 for all", schema: {type: integer, default: 100, minimum: 0}}
         - {name: before, in: query, description: The last ID of the previous page, schema: {type: string}}
+        - {name: id, in: query, description: "In place of a page, the roll with this ID or name", schema: {type: string}}
+        - {name: drain, in: query, description: "In place of a page, the rolls that had this drain, among the last 50 to open before it ended", schema: {type: string}}
       responses:
         "200": {description: An array of rolls}
         default: {$ref: "#/components/responses/Error"}
@@ -115,7 +117,7 @@ components:
     ID: {name: id, in: path, required: true, schema: {type: string}}
   responses:
     Error:
-      description: 400 for a bad query, 404 for an unknown drain, 503 while the store cannot be read
+      description: 400 for a bad query, 404 for an unknown drain or roll, 503 while the store cannot be read
       content:
         application/json:
           schema: {type: object, required: [error], properties: {error: {type: string}}}
