@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,6 +21,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/sqlite"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/journal"
+	"github.com/allclear-io/allclear/internal/core/port"
 	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/drivers/roll"
 	"github.com/allclear-io/allclear/internal/service/remote"
@@ -149,12 +151,17 @@ func TestWebPage(t *testing.T) {
 		b.has(1, "#demo[hidden]")
 		b.fits("empty")
 
-		for _, step := range []func(*testing.T, site, browser){pageIsLive, pageDrawsTimelines, pageSearches, pageShowsMarkupAsText} {
+		for _, step := range []func(*testing.T, site, browser){
+			pageIsLive, pageDrawsTimelines, pageSearches, pageShowsMarkupAsText,
+			pageServesOwners, pageKeepsItsPlace, pageNamesTimeZones,
+		} {
 			step(t, s, b)
 		}
 
 		b.visit("drain=nonsense")
 		b.shows("#drain", journal.ErrUnknown.Error())
+		b.visit("roll=nonsense")
+		b.shows("#roll", wire.ErrUnknownRoll.Error())
 		s.stop()
 		b.shows("#problem", "may be out of date")
 	})
@@ -198,6 +205,7 @@ func pageDrawsTimelines(t *testing.T, s site, b browser) {
 		Math.round(parseFloat(document.querySelector(".track .bar.killed").style[side])))`), "10,30")
 	b.fits("timeline")
 	b.shows("#drain", "Harm: batch/report")
+	b.shows(".heading", "then post-drain failed", "1 killed")
 	b.do(chromedp.SendKeys("summary.hold", " "))
 	b.shows("details[open] .times", " to +")
 
@@ -258,6 +266,150 @@ func pageShowsMarkupAsText(t *testing.T, s site, b browser) {
 	b.shows(".workload", markup)
 	b.fits("markup")
 	b.has(0, ".injected")
+}
+
+func pageServesOwners(t *testing.T, s site, b browser) {
+	killedPod := func(scenario *testharness.Scenario, name, owner string) {
+		w := events.Workload{UID: name, Namespace: "team", Name: name, Owner: owner, Host: scenario.Verdict().Target.Name, Grace: events.Duration(time.Second)}
+		for _, phase := range []events.Phase{events.PhaseRunning, events.PhaseStopping, events.PhaseStopped} {
+			w.Rev++
+			w.Phase = phase
+			if phase == events.PhaseStopped {
+				w.Killed = new(true)
+			}
+			scenario.Observe(port.Workload(w))
+		}
+	}
+	ended := testharness.NewScenario("node/hurt")
+	killedPod(ended, "api-7d9f8-x2x4z", "ReplicaSet team/api-7d9f8")
+	killedPod(ended, "nightly-b47qz", "Job team/nightly")
+	ended.After(time.Minute).Check() // it settles first, as its workloads have controllers
+	equal(t, "the state of the drain that hurt", ended.Verdict().State, events.Complete)
+	s.play(t, ended)
+	open := testharness.NewScenario("node/hurting", "team/stays")
+	killedPod(open, "api-0", "StatefulSet team/api")
+	log := open.Log()
+	for i := range log {
+		log[i].At = log[i].At.Add(-3 * time.Hour)
+	}
+	s.play(t, open)
+
+	b.visit("")
+	for field, text := range map[string]string{"workload": "team/api", "namespace": "team"} {
+		b.do(chromedp.SendKeys("[name="+field+"]", text))
+		b.has(1, "tbody tr")
+		b.has(1, "#open .card")
+		b.shows("#past", "node/hurt", "2 harmed (killed, job cut off)")
+		b.shows("#open", "Harm: team/api-0 of StatefulSet team/api was killed", "as of ", "(3h")
+		b.visit("")
+		b.has(50, "tbody tr")
+	}
+	b.click("[name=harmed]")
+	b.has(2, "tbody tr")
+	b.has(1, "#open .card")
+}
+
+func pageKeepsItsPlace(t *testing.T, s site, b browser) {
+	s.play(t, testharness.NewScenario("node/crowded", strings.Fields("a b c d e f g h")...))
+	b.visit("")
+	b.shows("#open", "2 more")
+	b.click("#open summary")
+	s.play(t, testharness.NewScenario("node/newer", "db").Budget("default/db", "db"))
+	b.shows("#open", "node/newer", "default/g, default/h")
+
+	for width := int64(300); width < 420; width += 10 {
+		b.do(chromedp.EmulateViewport(width, 600))
+		equal(t, fmt.Sprint("the lines that a flag takes at a width of ", width), b.eval(`(() => {
+			const texts = document.createTreeWalker(document.querySelector("#open .way"), NodeFilter.SHOW_TEXT);
+			while (texts.nextNode() && !texts.currentNode.data.includes("--disable-eviction"));
+			const flag = new Range(), start = texts.currentNode.data.indexOf("--disable-eviction");
+			flag.setStart(texts.currentNode, start);
+			flag.setEnd(texts.currentNode, start + "--disable-eviction".length);
+			return flag.getClientRects().length;
+		})()`), "1")
+	}
+	b.do(chromedp.EmulateViewport(1200, 500))
+
+	const top = `document.querySelector("[name=search]").getBoundingClientRect().top`
+	b.eval(`document.querySelector("[name=search]").focus()`)
+	before := b.eval(top)
+	b.do(chromedp.SendKeys("[name=search]", "spare-49"))
+	b.shows("#open", "No open drain matches.")
+	equal(t, "the top of the search box", b.eval(top), before)
+}
+
+func pageNamesTimeZones(t *testing.T, s site, b browser) {
+	// It is Dec 28 by then in Tokyo, and still Dec 27 in Los Angeles.
+	evening := testharness.NewScenario("node/dated").Check()
+	log := evening.Log()
+	for i := range log {
+		log[i].At = time.Date(2020, 12, 27, 20, 0, 0, 0, time.UTC)
+	}
+	s.play(t, evening)
+	openIn := func(zone, fragment string) {
+		_, err := chromedp.Call(b.ctx, emulation.SetTimezoneOverride, emulation.SetTimezoneOverrideParams{TimezoneID: zone})
+		must(t, err)
+		b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(s.url+fragment))
+	}
+
+	openIn("America/Los_Angeles", "")
+	b.has(50, "tbody tr")
+	b.do(chromedp.SendKeys("[name=until]", "Dec 27, 2020"))
+	b.has(1, "tbody tr")
+	b.shows("#past", "Dec 27, 2020, 12:00:00 GMT-8")
+
+	openIn("Asia/Tokyo", b.eval("location.hash"))
+	b.shows("#past", "Dec 28, 2020, 05:00:00 GMT+9")
+	b.shows("#zone", "America/Los_Angeles")
+	b.visit("until=27/12/2020")
+	b.shows("#past", "No past drain matches.")
+	b.visit("until=" + url.QueryEscape("Dec 28, 2020, 05:00:00 GMT+9"))
+	b.shows("#past", "node/dated")
+}
+
+func TestWebFollowsARoll(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		const password = "a-long-enough-password"
+		users := filepath.Join(t.TempDir(), "users.yaml")
+		must(t, os.WriteFile(users, []byte("users: [{name: ann, password: "+password+", rights: [read, request]}]"), 0o600))
+		newAllclear(t).serve(t, "--users", users, "--allow-drain")
+		ann := allclear{flags: []string{"--server", "nats://ann:" + password + "@" + natsAddress}}
+		pool, nodes := k.playPool(t, 3)
+		hooks, b := newHookLog(t), newBrowser(t)
+		k.playReadyPod(t, "stuck", nodes[1])
+
+		command := ann.start(t, "drain", "-l", pool, "--name", "patch", "--force", "--restore", "--post-drain", hooks.writesNameAndWaits())
+		command.writes(t, hooks, 1)
+		b.do(chromedp.Navigate("http://ann:" + password + "@" + httpAddress))
+		b.shows("#rolls", "roll patch", "0 of 3 done", nodes[0]+" post-drain")
+		b.click("#rolls summary")
+		hooks.release(t, nodes[0])
+		b.shows("#rolls", "1 of 3 done", nodes[1]+" drain")
+		b.shows("#rolls details[open]", nodes[0]+" done", nodes[2]+" pending")
+		b.shows("#open", nodes[1], "in roll patch")
+
+		b.click("#open a[href^='#roll']")
+		b.shows("#roll", "roll patch", "1 of 3 done")
+		b.click("#roll a[href^='#drain']")
+		b.shows("#drain .heading", nodes[0], "complete", "in roll patch")
+		b.click("#drain a[href^='#roll']")
+		b.shows("#roll", "running")
+
+		command.interrupt(t)
+		b.shows("#roll", "Waiting for its command")
+		ann.run(t, 0, "roll", "abort", "patch")
+		b.visit("")
+		b.shows("#rolls .warning", "Left closed: node/"+nodes[1]+" (not drained)")
+
+		held := k.playOneNode(t)
+		k.playReadyPod(t, "held", held)
+		ann.drain(t, held, "--force")
+		b.do(chromedp.EmulateViewport(380, 600), chromedp.Navigate("about:blank"), chromedp.Navigate("http://ann:"+password+"@"+httpAddress))
+		b.shows("#open", held, "Way out")
+		equal(t, "whether a phone's first screen has the open drain",
+			b.eval(`document.querySelector("#open .card").getBoundingClientRect().bottom < innerHeight`), "true")
+		b.fits("roll")
+	}, "NODES=0")
 }
 
 func TestWebDemo(t *testing.T) {

@@ -11,6 +11,13 @@ const GATES = ['VolumeAttached', 'DataMigrating', 'ReplacementNotReady', 'Settli
 
 const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const MAX_ROLLS = 5;
+const ROLL_ENDED = ['complete', 'aborted', 'failed'];
+const HARMS = {'job-cut-off': 'job cut off', 'no-ready-replica': 'no ready replica', 'guard-gave-way': 'guard gave way'};
+
+// One form in every locale, which Since and Until read back.
+const DATE = new Intl.DateTimeFormat('en-US', {
+  year: 'numeric', month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit', second: '2-digit', hourCycle: 'h23', timeZoneName: 'shortOffset',
+});
 
 const byID = id => document.getElementById(id);
 const form = byID('search');
@@ -23,7 +30,10 @@ const joined = (...parts) => parts.filter(Boolean).join(' · ');
 const counted = (n, noun) => `${n} ${noun}${n === 1 ? '' : 's'}`;
 const inScope = counts => counts.running + counts.stopping + counts.unverified + counts.stopped;
 const kindOf = reason => GATES.includes(reason) ? 'gate' : 'blocker';
-const date = text => new Date(text).toLocaleString([], {dateStyle: 'medium', timeStyle: 'medium'});
+const date = text => DATE.format(new Date(text));
+const ago = text => `${duration(Math.floor((serverNow() - instant(text)) / 1000) * 1000)} ago`;
+const asOf = v => `as of ${date(v.updatedAt)} (${ago(v.updatedAt)})`;
+const abridged = names => names.slice(0, NAMES_SHOWN).join(', ') + (names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : '');
 
 function duration(ms) {
   if (ms < 999.5) return ms < 0.5 ? '0s' : `${Math.round(ms)}ms`;
@@ -60,10 +70,33 @@ function el(spec, ...children) {
 }
 
 const link = (href, ...children) => Object.assign(el('a', children), {href});
-const drainLink = v => link(`#drain=${encodeURIComponent(v.id)}`, targetName(v.target));
+const drainAddress = id => `#drain=${encodeURIComponent(id)}`;
+const drainLink = v => link(drainAddress(v.id), prose(targetName(v.target)));
+const rollLink = roll => link(`#roll=${encodeURIComponent(roll.id)}`, `roll ${roll.name ?? roll.id}`);
 const badge = v => el(`span.badge.${v.state}`, words(v.state));
 
-// show changes only what differs, so that a refresh keeps focus, selected text and unfolded lists.
+// prose keeps each flag and name whole, where a browser would break the line after a hyphen or a slash.
+const prose = text => text.split(/(\s+)/).map(word => /[-/]/.test(word) ? el('span.unbroken', word) : word);
+
+const unfolded = new Set();
+
+// fold is a list that stays as the reader left it, wherever a refresh moves it. Its key is a list of what identifies it.
+function fold(key, ...children) {
+  const node = el('details', children);
+  node.dataset.key = JSON.stringify(key);
+  node.open = unfolded.has(node.dataset.key);
+  return node;
+}
+
+document.addEventListener('toggle', ({target}) => unfolded[target.open ? 'add' : 'delete'](target.dataset.key), {capture: true});
+
+// shortList shows the first few items, and folds the others away.
+const shortList = (key, items, draw) => [
+  draw(items.slice(0, NAMES_SHOWN)),
+  items.length > NAMES_SHOWN && fold(key, el('summary', `${items.length - NAMES_SHOWN} more`), draw(items.slice(NAMES_SHOWN))),
+];
+
+// show changes only what differs, so that a refresh keeps focus and selected text.
 function show(parent, ...children) {
   const wanted = el('div', children).childNodes;
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
@@ -79,7 +112,7 @@ function show(parent, ...children) {
   });
 }
 
-const sameShell = (a, b) => a.nodeName === b.nodeName && (a.nodeName === 'DETAILS' || a.cloneNode().isEqualNode(b.cloneNode()));
+const sameShell = (a, b) => a.dataset.key ? a.dataset.key === b.dataset?.key : a.cloneNode().isEqualNode(b.cloneNode());
 
 // Open and past drains
 
@@ -88,11 +121,9 @@ let guides;
 function causes(v) {
   const ended = ENDED.includes(v.state);
   return [...groupBlockers(v.blockers)].map(([first, names]) => el(`div.cause.${kindOf(first.reason)}`,
-    ended && 'When it ended, it was held by ', el('strong.toned', first.reason), ' ', guides?.[first.reason]?.means, el('div', first.message),
-    !ended && guides?.[first.reason] && el('div.way', el('strong', 'Way out: '), guides[first.reason].wayOut),
-    el('div.muted', names.slice(0, NAMES_SHOWN).join(', ')),
-    names.length > NAMES_SHOWN && el('details',
-      el('summary', `${names.length - NAMES_SHOWN} more`), el('div.muted', names.slice(NAMES_SHOWN).join(', ')))));
+    ended && 'When it ended, it was held by ', el('strong.toned', first.reason), ' ', guides?.[first.reason]?.means, el('div', prose(first.message)),
+    !ended && guides?.[first.reason] && el('div.way', el('strong', 'Way out: '), prose(guides[first.reason].wayOut)),
+    shortList([v.id, first.reason, first.subject], names, some => el('div.muted', some.join(', ')))));
 }
 
 function groupBlockers(blockers) {
@@ -111,26 +142,36 @@ function progress(v) {
   return `${total - v.counts.stopped} of ${counted(total, 'workload')} left`;
 }
 
-function openCard(v) {
-  return el('article.card',
-    el('div.line', el('strong', drainLink(v)), badge(v), el('span', progress(v)),
-      el('span.muted', joined(`open for ${duration(serverNow() - instant(v.startedAt))}`,
-        v.deadline && `deadline ${date(v.deadline)}`, place(v), starter(v)))),
-    causes(v));
+function harmLine(harm) {
+  const lacksOwner = harm.owner && !harm.message.includes(harm.owner);
+  return el('p.toned.killed', prose(`Harm: ${harm.workload} ${lacksOwner ? `of ${harm.owner} ` : ''}${harm.message}`));
 }
 
-const harmed = v => v.counts.harm > v.counts.killed && el('span.toned.killed', ` ${v.counts.harm - v.counts.killed} harmed`);
-const failedHook = v => v.failedHook && el('span.toned.failed', ` then ${v.failedHook} failed`);
+const harmLines = (id, harms) => shortList([id, 'harm'], harms ?? [], some => some.map(harmLine));
 
-function rollCard(roll) {
-  const name = t => t.drain ? drainLink({id: t.drain, target: t.target}) : targetName(t.target);
-  const line = t => el('div', name(t), ' ', el('span.muted', t.step), t.error && el('span.toned.failed', ` failed: ${t.error}`));
-  const notable = t => t.error || !['pending', 'done'].includes(t.step);
+// victims counts each workload once, however many ways it was hurt.
+function victims(v) {
+  const harms = v.harm ?? [];
+  const killed = v.workloads.filter(w => w.killed && w.status !== 'ignored').map(w => `${w.namespace}/${w.name}`);
+  const count = Math.max(new Set([...killed, ...harms.map(harm => harm.workload)]).size, v.counts.killed);
+  if (!count) return false;
+  const others = new Set(harms.filter(harm => harm.kind !== 'killed').map(harm => HARMS[harm.kind] ?? harm.kind));
+  const kills = v.counts.killed === count ? 'killed' : `${v.counts.killed} of them killed`;
+  const ways = [v.counts.killed > 0 && kills, ...others].filter(Boolean).join(', ');
+  const isCut = harms.length < v.counts.harm;
+  return el('span.toned.killed', others.size ? `${isCut ? 'at least ' : ''}${count} harmed (${ways})` : `${count} killed`);
+}
+
+const failedHook = v => v.failedHook && el('span.toned.failed', ` then ${v.failedHook} failed`);
+const hasDrain = (roll, id) => roll.targets.some(t => t.drains?.includes(id));
+const partOf = rolls => rolls.map(roll => el('span', 'in ', rollLink(roll)));
+
+// Nothing may be watching an open drain, so its card says how old its news is.
+function openCard(v, rolls) {
   return el('article.card',
-    el('div.line', el('strong', `roll ${roll.id}`), badge(roll), el('span', `${roll.done} of ${roll.total} done`),
-      el('span.muted', joined(date(roll.startedAt), roll.by, roll.attached && 'its command is attached'))),
-    roll.reason && el('p', roll.reason), roll.waitsFor.map(what => el('p', `Waiting for ${what}`)), roll.targets.filter(notable).map(line),
-    el('details', el('summary', counted(roll.total, 'target')), roll.targets.map(line)));
+    el('div.line', el('strong', drainLink(v)), badge(v), el('span', progress(v)), partOf(rolls.filter(roll => hasDrain(roll, v.id)))),
+    el('div.muted', joined(asOf(v), `started ${ago(v.startedAt)}`, v.deadline && `deadline ${date(v.deadline)}`, place(v), starter(v))),
+    el('div', causes(v)), el('div', harmLines(v.id, v.harm)));
 }
 
 function pastTable(verdicts, query) {
@@ -146,12 +187,64 @@ function pastTable(verdicts, query) {
         [drainLink(v), ' ', el('span.muted', place(v))], [badge(v), failedHook(v)], date(v.startedAt),
         duration(instant(v.endedAt) - instant(v.startedAt)), v.evidence,
         [inScope(v.counts) || v.state === 'complete' ? `${counted(inScope(v.counts), 'workload')} ` : progress(v),
-          v.counts.killed > 0 && el('span.toned.killed', `(${v.counts.killed} killed)`), harmed(v)], starter(v),
+          el('div', victims(v))], starter(v),
       ].map(cell => el('td', cell)))))),
     el('nav', query.has('before') && link(`#${newest}`, 'Newest'),
       verdicts.length > PAGE_SIZE && link(`#${new URLSearchParams([...newest, ['before', page.at(-1).id]])}`, 'Older')),
   ];
 }
+
+// Rolls
+
+const rollEnded = roll => ROLL_ENDED.includes(roll.state);
+
+function targetLine(t) {
+  const earlier = (t.drains ?? []).filter(id => id !== t.drain);
+  return el('div', t.drain ? drainLink({id: t.drain, target: t.target}) : prose(targetName(t.target)), ' ',
+    el('span.muted', joined(t.step, t.reason)), t.error && el('span.toned.failed', prose(` failed: ${t.error}`)),
+    earlier.map((id, i) => [' · ', link(drainAddress(id), `try ${i + 1}`)]));
+}
+
+// closedName is the whole node for a target that is some of its pods, since that is what is cordoned.
+function closedName(t) {
+  const name = t.target.node ? `node/${t.target.node}` : targetName(t.target);
+  return ['pending', 'drain'].includes(t.step) ? `${name} (not drained)` : name;
+}
+
+// A complete roll leaves closed only what it was asked to, so that is no warning.
+function leftClosed(roll) {
+  const names = roll.targets.filter(t => t.closed).map(closedName);
+  if (!rollEnded(roll) || roll.carriedOnAs || !names.length) return false;
+  if (roll.state === 'complete') return el('p.muted', prose(`Left closed: ${abridged(names)}`));
+  const wayOut = roll.state === 'aborted' ? 'allclear restore reopens a target.' : 'Running its command again resumes the roll.';
+  return el('p.toned.warning', el('strong', 'Left closed: '), prose(`${abridged(names)}. ${wayOut}`));
+}
+
+function rollStanding(roll, title) {
+  const harms = roll.targets.flatMap(t => t.harm ?? []);
+  const reason = roll.state === 'failed' ? roll.reason : `${roll.state} ${roll.reason}`; // as in "paused by ann: lunch"
+  return [
+    el('div.line', title, badge(roll), el('span', `${roll.done} of ${roll.total} done`),
+      harms.length > 0 && el('span.toned.killed', 'with harm'),
+      el('span.muted', joined(date(roll.startedAt), roll.by, roll.attached && 'its command is attached'))),
+    el('div', roll.reason && el('p', prose(reason)), roll.waitsFor.map(what => el('p', prose(`Waiting for ${what}`))), leftClosed(roll),
+      roll.resumes && el('p', 'It carries on ', rollLink({id: roll.resumes})),
+      roll.carriedOnAs && el('p', 'It is carried on by ', rollLink({id: roll.carriedOnAs}))),
+  ];
+}
+
+function rollCard(roll) {
+  const notable = t => t.error || !['pending', 'done', 'left-out'].includes(t.step);
+  return el('article.card', rollStanding(roll, el('strong', rollLink(roll))), el('div', roll.targets.filter(notable).map(targetLine)),
+    fold([roll.id], el('summary', counted(roll.targets.length, 'target')), roll.targets.map(targetLine)));
+}
+
+const rollReport = roll => [
+  rollStanding(roll, el('h1', `roll ${roll.name ?? roll.id}`)),
+  roll.name && el('p.muted', roll.id),
+  el('div', harmLines(roll.id, roll.targets.flatMap(t => t.harm ?? []))),
+  section('Targets', roll.targets.map(targetLine)),
+];
 
 // The timeline
 
@@ -194,11 +287,11 @@ class Scale {
 }
 
 // A row unfolds to what pointing at its bars would show, for a keyboard or a finger.
-function row(name, shapes, note, kind = 'plain', more = '') {
+function row(key, name, shapes, note, kind = 'plain', more = '') {
   const track = el('div.track', shapes), cells = [el('div', name), track, el('div.muted', note)];
   if (kind === 'axis') return el('div.row.axis', cells);
   const times = [...track.children].map(shape => shape.title).filter(Boolean);
-  return el('details', el(`summary.row.${kind}`, cells), el('p.times.muted', joined(...times, more)));
+  return fold([route().get('drain'), kind, key], el(`summary.row.${kind}`, cells), el('p.times.muted', joined(...times, more)));
 }
 
 const section = (title, rows) => rows.length > 0 && [el('h2', title), rows];
@@ -213,7 +306,7 @@ function workloadRow(w, scale, end) {
   const kind = w.killed ? 'killed' : w.status === 'unverified' ? 'unverified' : 'stopping';
   const took = asked && duration(stopped - asked) + (w.grace ? ` of ${duration(parseDuration(w.grace))} grace` : '');
   const failedScripts = (w.scripts ?? []).filter(script => script.outcome !== 'done');
-  return row(`${w.namespace}/${w.name}`, [
+  return row(w.uid, `${w.namespace}/${w.name}`, [
     scale.bar('running', seen, asked ?? stopped, 'not yet asked'),
     asked ? scale.bar(kind, asked, stopped, w.status === 'stopped' ? 'asked to stopped' : w.status)
       : w.status === 'stopped' && scale.bar(kind, stopped, stopped, 'stopped'),
@@ -228,20 +321,20 @@ function workloadRow(w, scale, end) {
 
 function holdRow(hold, scale) {
   const kind = kindOf(hold.reason);
-  return row([hold.reason, ' ', el('span.muted', hold.subject)],
+  return row([hold.reason, hold.subject], [hold.reason, ' ', el('span.muted', hold.subject)],
     hold.spans.map(span => scale.bar(kind, instant(span.from), instant(span.to), hold.reason)),
     duration(parseDuration(hold.total)), 'hold');
 }
 
 function hookRow(hook, scale) {
   const at = instant(hook.at), took = parseDuration(hook.took), kind = hook.error ? 'failed' : 'hook';
-  return row(hook.stage, took ? scale.bar(kind, at - took, at, hook.stage) : scale.mark(kind, '◆', at, hook.stage),
+  return row([hook.stage, hook.at], hook.stage, took ? scale.bar(kind, at - took, at, hook.stage) : scale.mark(kind, '◆', at, hook.stage),
     [took > 0 && `${duration(took)} `, hook.error && el('span.toned.failed', `failed: ${hook.error}`)]);
 }
 
 function reportedRow(v, early, scale) {
   const at = instant(v.reportedDoneAt);
-  return row('Orchestrator said done', scale.mark('reported', '◆', at, 'reported done'),
+  return row('reported', 'Orchestrator said done', scale.mark('reported', '◆', at, 'reported done'),
     early > 0 ? `${duration(early)} early` : scale.offset(at));
 }
 
@@ -250,7 +343,7 @@ function legend() {
   return el('div.line.legend', Object.entries(kinds).map(([kind, meaning]) => el('span', el(`span.bar.${kind}`), meaning)));
 }
 
-function timeline({verdict: v, steps, holds, hooks, reportedEarly, disks = [], guard = []}) {
+function timeline({verdict: v, steps, holds, hooks, reportedEarly, disks = [], guard = []}, rolls) {
   const start = instant(v.startedAt);
   const end = instant(v.endedAt ?? steps.at(-1)?.to ?? v.updatedAt);
   const scale = new Scale(start, Math.max(end, ...hooks.map(hook => instant(hook.at))));
@@ -260,26 +353,25 @@ function timeline({verdict: v, steps, holds, hooks, reportedEarly, disks = [], g
   const states = [...new Set(steps.map(step => step.state))];
   const timeIn = state => steps.filter(step => step.state === state).reduce((sum, step) => sum + instant(step.to) - instant(step.from), 0);
   return [
-    el('div.line', el('h1', targetName(v.target)), badge(v),
-      el('span', joined(duration(end - start), v.evidence, v.state === 'complete' ? counted(workloads.length, 'workload') : progress(v))),
-      v.counts.killed > 0 && el('span.toned.killed', `${v.counts.killed} killed`)),
+    el('div.line.heading', el('h1', prose(targetName(v.target))), badge(v), failedHook(v),
+      el('span', joined(v.endedAt ? duration(end - start) : asOf(v), v.evidence, v.state === 'complete' ? counted(workloads.length, 'workload') : progress(v))),
+      victims(v), partOf(rolls)),
     el('p.muted', joined(date(v.startedAt), place(v), starter(v), v.id), ' · ', link(`v1/drains/${encodeURIComponent(v.id)}/log`, 'event log')),
-    el('div', v.reason && el('p', v.reason),
-      (v.harm ?? []).map(harm => el('p.toned.killed', `Harm: ${harm.workload} ${harm.message}`)),
+    el('div', v.reason && el('p', prose(v.reason)), harmLines(v.id, v.harm),
       disks.map(disk => el('p', `The disk of ${disk.workload} was migrated to ${disk.to}.`)),
       (v.attestations ?? []).map(statement => el('p', `Attested by ${statement.by}: ${statement.reason ?? ''}`)), causes(v)),
     el('div',
-      row('', scale.ticks(), '', 'axis'),
-      row('State', steps.map(step => scale.bar(step.state, instant(step.from), instant(step.to), step.state)),
+      row('axis', '', scale.ticks(), '', 'axis'),
+      row('state', 'State', steps.map(step => scale.bar(step.state, instant(step.from), instant(step.to), step.state)),
         joined(...states.map(state => `${state} ${duration(timeIn(state))}`))),
       v.reportedDoneAt && reportedRow(v, parseDuration(reportedEarly), scale),
       section('Held by', holds.map(hold => holdRow(hold, scale))),
       section('Hooks', hooks.map(hook => hookRow(hook, scale))),
       section('Workloads', workloads.map(w => workloadRow(w, scale, end)))),
     legend(),
-    guard.length > 0 && el('details', el('summary', 'What the guard told the tool'),
+    guard.length > 0 && fold([v.id, 'guard'], el('summary', 'What the guard told the tool'),
       guard.map(note => el('p', el('span.muted', `+${duration(instant(note.at) - start)} `), note.text))),
-    ignored.length > 0 && el('details', el('summary', `${counted(ignored.length, 'workload')} ignored`),
+    ignored.length > 0 && fold([v.id, 'ignored'], el('summary', `${counted(ignored.length, 'workload')} ignored`),
       ignored.map(w => el('p', `${w.namespace}/${w.name} `, el('span.muted', w.detail)))),
   ];
 }
@@ -318,38 +410,81 @@ async function searchPast(query, signal) {
     return lastSearch.verdicts;
   }
   const asked = {query: String(query), announcements: announcementCount, at: Date.now()};
-  const search = new URLSearchParams({state: ENDED.join(), ...Object.fromEntries(query), limit: PAGE_SIZE + 1, zone: ZONE});
+  const search = new URLSearchParams({state: ENDED.join(), zone: ZONE, ...Object.fromEntries(query), limit: PAGE_SIZE + 1});
   lastSearch = {...asked, verdicts: await get(`v1/drains?${search}`, signal) ?? []};
   return lastSearch.verdicts;
 }
 
-// Each loader reports whether it shows an open drain.
+async function searchOpen(query, signal) {
+  if (query.has('state')) return []; // it names an outcome
+  const search = new URLSearchParams({zone: ZONE, ...Object.fromEntries(query), state: 'open', limit: MAX_OPEN + 1});
+  search.delete('before');
+  return await get(`v1/drains?${search}`, signal) ?? [];
+}
+
+let lastRolls;
+
+// rollsOf keeps its answer across polls too, as it costs the service a search.
+async function rollsOf(id, signal) {
+  if (lastRolls?.id !== id || Date.now() - lastRolls.at > POLL_IDLE) {
+    lastRolls = {id, rolls: await get(`v1/rolls?drain=${encodeURIComponent(id)}`, signal), at: Date.now()};
+  }
+  return lastRolls.rolls;
+}
+
+// Each loader reports whether it shows something that is under way.
 
 async function loadOverview(query, signal) {
-  const search = new URLSearchParams([...query].filter(([name]) => ['search', 'workload', 'blocker', 'by'].includes(name)));
   const [open, rolls, past] = await Promise.all([
-    get(`v1/drains?state=open&limit=${MAX_OPEN + 1}&${search}`, signal).then(verdicts => verdicts ?? [], error => explainRefusal(error) && []),
-    get('v1/rolls?limit=20', signal).then(all => all.filter((roll, i) => i < MAX_ROLLS || roll.waitsFor.length)),
+    searchOpen(query, signal).catch(error => explainRefusal(error) && []),
+    get('v1/rolls?limit=20', signal),
     searchPast(query, signal).then(verdicts => pastTable(verdicts, query), explainRefusal),
   ]);
-  show(byID('open'), open.slice(0, MAX_OPEN).map(openCard), !open.length && el('p.empty', search.size ? 'No open drain matches.' : 'Nothing is draining.'),
-    open.length > MAX_OPEN && el('p.empty', `These are the newest ${MAX_OPEN}. allclear list --state open has the rest.`));
+  const searching = [...query.keys()].some(name => name !== 'before');
+  const shownRolls = [...rolls.filter(roll => !rollEnded(roll)), ...rolls.slice(0, MAX_ROLLS).filter(rollEnded)];
+  show(byID('open'), open.slice(0, MAX_OPEN).map(v => openCard(v, rolls)),
+    !open.length && el('p.empty', searching ? 'No open drain matches.' : 'Nothing is draining.'),
+    open.length > MAX_OPEN && el('p.empty', prose(`These are the newest ${MAX_OPEN}. allclear list --state open has the rest.`)));
   show(byID('past'), past);
-  show(byID('rolls'), section('Rolls', rolls.map(rollCard)));
+  // A search does not apply to rolls, which would only come between its results.
+  show(byID('rolls'), !query.size && section('Rolls', shownRolls.map(rollCard)));
   document.title = open.length ? `${open.length} open · allclear` : 'allclear';
   return open.length > 0 || rolls.some(roll => roll.attached);
 }
 
 async function loadDrain(id, signal) {
   try {
-    const history = await get(`v1/drains/${encodeURIComponent(id)}/history`, signal);
-    show(byID('drain'), timeline(history));
+    const [history, rolls] = await Promise.all([
+      get(`v1/drains/${encodeURIComponent(id)}/history`, signal),
+      rollsOf(id, signal).catch(error => signal.aborted ? Promise.reject(error) : []), // the drain is worth showing without its link
+    ]);
+    show(byID('drain'), timeline(history, rolls));
     document.title = `${targetName(history.verdict.target)} ${words(history.verdict.state)} · allclear`;
-    return !ENDED.includes(history.verdict.state);
+    return !ENDED.includes(history.verdict.state) || rolls.some(roll => roll.attached);
   } catch (error) {
     show(byID('drain'), explainRefusal(error));
     return false;
   }
+}
+
+async function loadRoll(id, signal) {
+  try {
+    const [roll] = await get(`v1/rolls?id=${encodeURIComponent(id)}`, signal);
+    show(byID('roll'), rollReport(roll));
+    document.title = `roll ${roll.name ?? roll.id} ${roll.state} · allclear`;
+    return roll.attached;
+  } catch (error) {
+    show(byID('roll'), explainRefusal(error));
+    return false;
+  }
+}
+
+const viewOf = query => ['drain', 'roll'].find(name => query.get(name)) ?? 'overview';
+
+function load(query, signal) {
+  const view = viewOf(query);
+  if (view === 'overview') return loadOverview(query, signal);
+  return (view === 'drain' ? loadDrain : loadRoll)(query.get(view), signal);
 }
 
 const route = () => new URLSearchParams(location.hash.slice(1));
@@ -364,7 +499,7 @@ async function refresh() {
   outdated = false;
   try {
     guides ??= await get('v1/reasons', signal);
-    open = await (query.get('drain') ? loadDrain(query.get('drain'), signal) : loadOverview(query, signal));
+    open = await load(query, signal);
   } catch (error) {
     problem = `This page may be out of date, and keeps trying. allclear did not answer: ${error.message}`;
   }
@@ -394,24 +529,40 @@ function listen() {
   announcements.onopen = announcements.onmessage = announcements.onerror = announced;
 }
 
+function showZone(query) {
+  const zone = query.get('zone') ?? ZONE;
+  byID('zone').textContent = zone === ZONE ? '' : `Since and Until are in the time zone ${zone}, as the address says.`;
+}
+
 function navigate() {
   const query = route();
-  byID('overview').hidden = Boolean(query.get('drain'));
-  byID('drain').hidden = !query.get('drain');
+  for (const view of ['overview', 'drain', 'roll']) byID(view).hidden = view !== viewOf(query);
   show(byID('drain'));
+  show(byID('roll'));
   for (const field of form.elements) {
     if (field.type === 'checkbox') field.checked = query.get(field.name) === 'true';
     else field.value = query.get(field.name) ?? '';
+    const isFoldedFilter = query.has(field.name) && byID('filters').contains(field);
+    if (isFoldedFilter) byID('filters').open = true;
   }
+  showZone(query);
   scrollTo(0, 0);
   refresh();
 }
 
+// typedSearch has a zone beside its dates, so that its address finds the same drains for everyone.
+function typedSearch() {
+  const search = new URLSearchParams([...new FormData(form)].map(([name, value]) => [name, value.trim()]).filter(([, value]) => value));
+  if (search.has('since') || search.has('until')) search.set('zone', route().get('zone') ?? ZONE);
+  return search;
+}
+
 form.addEventListener('submit', event => event.preventDefault());
 form.addEventListener('input', () => {
-  const fields = [...new FormData(form)].map(([name, value]) => [name, value.trim()]).filter(([, value]) => value);
+  const search = typedSearch();
+  showZone(search);
   // A search is one step of the history, however many keys it took.
-  history[history.state === 'search' ? 'replaceState' : 'pushState']('search', '', `#${new URLSearchParams(fields)}`);
+  history[history.state === 'search' ? 'replaceState' : 'pushState']('search', '', `#${search}`);
   loading?.abort();
   clearTimeout(timer);
   timer = setTimeout(refresh, 200);
@@ -421,5 +572,6 @@ document.addEventListener('visibilitychange', () => {
   listen();
   if (!document.hidden) refresh();
 });
+byID('filters').open = matchMedia('(min-width: 56rem)').matches; // on a phone they would fill the first screen
 navigate();
 listen();
