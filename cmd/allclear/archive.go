@@ -47,10 +47,11 @@ func (a *app) readCopyIfNeeded(scratch string) {
 func (a *app) backupCommand() *cobra.Command {
 	var partial bool
 	cmd := &cobra.Command{
-		Use:   "backup FILE",
-		Short: "Write the log of every drain and roll to a file, which rebuild --from restores; - is standard output",
-		Args:  cobra.ExactArgs(1),
-		RunE:  func(cmd *cobra.Command, args []string) error { return a.backup(cmd.Context(), args[0], partial) },
+		Use:     "backup FILE",
+		Short:   "Save the log of every drain and roll to a file, or with - to standard output",
+		Example: `  allclear backup drains.jsonl`,
+		Args:    cobra.ExactArgs(1),
+		RunE:    func(cmd *cobra.Command, args []string) error { return a.backup(cmd.Context(), args[0], partial) },
 	}
 	cmd.Flags().BoolVar(&partial, "partial", false, "save what is left of a damaged log, or replace a backup that holds more")
 	return cmd
@@ -107,9 +108,10 @@ func (a *app) rebuildCommand() *cobra.Command {
 	var how archive.Rebuilding
 	var acceptLoss bool
 	cmd := &cobra.Command{
-		Use:   "rebuild",
-		Short: "Make every projection again from the log, after restoring a backup if one is given",
-		Args:  cobra.NoArgs,
+		Use:     "rebuild",
+		Short:   "Restore a backup, and make statuses and the audit again from the log",
+		Example: `  allclear rebuild --from drains.jsonl`,
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if acceptLoss {
 				how.AcceptedBy = remote.Self()
@@ -170,8 +172,9 @@ func (a *app) openBackup(path string) (io.ReadCloser, error) {
 
 func (a *app) verifyCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "verify",
-		Short: "Check the store for damage, and name what is lost",
+		Use:     "verify",
+		Short:   "Check the store for damage, and name what is lost",
+		Example: `  allclear verify`,
 		Long: `Check the log of each drain and roll for gaps, replay it, and compare it with the stored outcomes, the
 statuses and the audit database. The exit code is 1 if anything is damaged.`,
 		Args: cobra.NoArgs,
@@ -221,9 +224,10 @@ func (a *app) auditorToVerify(ctx context.Context, s *session) wire.Auditor {
 func (a *app) pruneCommand() *cobra.Command {
 	var retain string
 	cmd := &cobra.Command{
-		Use:   "prune",
-		Short: "Remove whole finished drains and rolls past their retention, as serve does by itself",
-		Args:  cobra.NoArgs,
+		Use:     "prune",
+		Short:   "Remove whole finished drains and rolls past their retention, as serve does by itself",
+		Example: `  allclear prune --retain 90d`,
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			age, err := when.Duration(retain)
 			if err != nil || age == 0 {

@@ -20,13 +20,14 @@ func (a *app) attestCommand() *cobra.Command {
 	var naming targetFlags
 	var reason, workload string
 	cmd := &cobra.Command{
-		Use:   "attest ID|TARGET --reason TEXT",
-		Short: "Vouch that a drain's unreachable machine is off, or that a lost task has gone",
+		Use:     "attest ID|TARGET --reason TEXT",
+		Short:   "Vouch that a drain's unreachable machine is off, or that a lost task has gone",
+		Example: `  allclear attest node/NAME --reason "its console shows it powered off"`,
 		Long: `Vouch that a drain's unreachable machine is off. Your name and reason go into the log.
 It counts only while the machine is unreachable, and a later heartbeat voids it.
 If a node has lost track of a process, --workload vouches that you have seen that process gone, and the node may be up.
 Exit code 0 says that it was recorded; gate on drain or wait.`,
-		ValidArgsFunction: completeKinds,
+		ValidArgsFunction: a.completeDrains(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			if strings.TrimSpace(reason) == "" {

@@ -17,7 +17,8 @@ func (a *app) cancelCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "cancel ID|TARGET",
 		Short:             "End an open drain; the target stays closed until restore",
-		ValidArgsFunction: completeKinds,
+		Example:           `  allclear cancel node/NAME`,
+		ValidArgsFunction: a.completeDrains(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			s, id, err := a.locate(ctx, args, &naming, acting)

@@ -24,7 +24,7 @@ With no target, it judges each application in a namespace, or in all, against th
 It then exits 6 if one would have an outage, be cut off, or block the drain.`,
 		Example: `  allclear check node/NAME --gentle
   allclear check -n shop`,
-		ValidArgsFunction: completeKinds,
+		ValidArgsFunction: a.completeTargets(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			hasTarget := len(a.targetArgs) > 0 || flags.naming.selector != ""
 			switch {

@@ -35,8 +35,10 @@ func (a *app) demoCommand() *cobra.Command {
 	var speed float64
 	var address string
 	cmd := &cobra.Command{
-		Use:       "demo [RECORDING...]",
-		Short:     "Play recordings of real drains through the real pipeline; needs no cluster",
+		Use:   "demo [RECORDING...]",
+		Short: "Play recordings of real drains through the real pipeline; needs no cluster",
+		Example: `  allclear demo
+  allclear demo guard`,
 		ValidArgs: testharness.Recordings(),
 		RunE:      func(cmd *cobra.Command, names []string) error { return a.demo(cmd.Context(), names, speed, address) },
 	}

@@ -30,7 +30,7 @@ Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and a
 --settle and --interval are delays: they always do.`,
 		Example: `  allclear drain node/NAME && switch-off NAME
   allclear drain -l pool=web --post-drain 'patch-and-reboot "$ALLCLEAR_TARGET_NAME"' --expect-reboot --restore`,
-		ValidArgsFunction: completeKinds,
+		ValidArgsFunction: a.completeTargets(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			predictOnly, err := parseDryRun(dryRun)
 			if err != nil {

@@ -23,7 +23,7 @@ func (a *app) historyCommand() *cobra.Command {
 		Short:             "Show a drain's timeline, with the time per step and per blocker",
 		Example:           "  allclear history node/NAME -o jsonl > drain.jsonl",
 		Annotations:       map[string]string{extraFormats: string(formatJSONL)},
-		ValidArgsFunction: completeKinds,
+		ValidArgsFunction: a.completeDrains(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			moment, err := parseAt(at)
 			if err != nil {

@@ -12,9 +12,10 @@ import (
 func (a *app) natsConfigCommand() *cobra.Command {
 	var path string
 	cmd := &cobra.Command{
-		Use:   "nats-config --users FILE",
-		Short: "Print the accounts that give an external NATS cluster the same rights as the embedded server",
-		Args:  cobra.NoArgs,
+		Use:     "nats-config --users FILE",
+		Short:   "Print the accounts that give an external NATS cluster the same rights as the embedded server",
+		Example: `  allclear nats-config --users users.yaml > accounts.conf`,
+		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if path == "" {
 				return wire.Usagef("give --users FILE")

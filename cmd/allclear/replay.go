@@ -12,8 +12,9 @@ import (
 
 func (a *app) replayCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "replay FILE",
-		Short: "Decide again from an exported log, with no cluster",
+		Use:     "replay FILE",
+		Short:   "Decide again from an exported log, with no cluster",
+		Example: `  allclear replay drain.jsonl`,
 		Long: `Decide again from a log exported by history -o jsonl, or from standard input with -.
 The exit code is the verdict's, 6 if the drain is still open, and 1 if the recorded decisions disagree.`,
 		Args: cobra.ExactArgs(1),

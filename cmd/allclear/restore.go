@@ -12,7 +12,8 @@ func (a *app) restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "restore TARGET...",
 		Short:             "Undo allclear's own cordon, ineligibility or scaling, and nobody else's",
-		ValidArgsFunction: completeKinds,
+		Example:           `  allclear restore node/NAME`,
+		ValidArgsFunction: a.completeTargets(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			targets, err := a.targets(args, &naming)
 			if err != nil {

@@ -25,6 +25,8 @@ func (a *app) rollCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "roll",
 		Short: "See, pause, resume or abort the drains of several targets",
+		Example: `  allclear roll status
+  allclear roll pause ID`,
 		Long: `A drain with several targets or a hook is a roll. These commands work from any terminal on the same data folder
 or --server. A roll's name works wherever its ID does.`,
 		Args: cobra.NoArgs,
@@ -43,6 +45,7 @@ func (a *app) rollListCommand() *cobra.Command {
 	var limit uint
 	cmd := &cobra.Command{
 		Use: "list", Short: "List rolls, newest first", Args: cobra.NoArgs,
+		Example: "  allclear roll list",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, err := a.connect(cmd.Context(), observing)
 			if err != nil {
@@ -69,9 +72,11 @@ func (a *app) rollListCommand() *cobra.Command {
 
 func (a *app) rollStatusCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "status [ID]",
-		Short: "Report on a roll, by default the newest: each target's times and harm, and what is left closed",
-		Args:  cobra.MaximumNArgs(1),
+		Use:               "status [ID]",
+		Short:             "Report on a roll, by default the newest: each target's times and harm, and what is left closed",
+		Example:           `  allclear roll status`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeRolls,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s, err := a.connect(cmd.Context(), observing)
 			if err != nil {
@@ -104,6 +109,8 @@ func (a *app) rollOrder(use, short string, change events.RollChange) *cobra.Comm
 	var reason string
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: cobra.ExactArgs(strings.Count(use, " ")),
+		Example:           "  allclear roll " + strings.Replace(use, "TARGET", "node/NAME", 1),
+		ValidArgsFunction: a.completeRolls,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if args[0] == "" { // an unset variable must not stand for the newest roll
 				return wire.Usagef("name the roll by its ID or name")

@@ -69,11 +69,11 @@ func (a *app) root() *cobra.Command {
 		Short: "Tells you when a drain is really over, and how it knows",
 		Long: `allclear tells you when a drain is really over, and how it knows.
 
-  allclear drain node/NAME && switch-off NAME
-
 Exit codes: 0 complete, 1 error, 2 usage, 3 timed out, 4 cancelled, 5 failed,
 6 still open or would block, 130 detached.
 Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
+		Example: `  allclear drain node/NAME && switch-off NAME
+  allclear demo`,
 		SilenceUsage: true, SilenceErrors: true, Version: version(),
 		PersistentPreRunE: a.start,
 	}
@@ -97,6 +97,7 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 		a.backupCommand(), a.rebuildCommand(), a.verifyCommand(), a.pruneCommand(), a.demoCommand(), a.versionCommand(),
 	)
 	acceptDays(root)
+	root.SetHelpFunc(printHelp)
 	return root
 }
 

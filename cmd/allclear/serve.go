@@ -45,6 +45,8 @@ func (a *app) serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the service, which notices drains and announces them",
+		Example: `  allclear serve
+  allclear serve -f service.yaml`,
 		Long: `Run the service. It watches Kubernetes if it finds credentials, and Nomad if NOMAD_ADDR is set.
 It only observes, unless given --allow-drain or --guard. Each flag has an ALLCLEAR_ variable.`,
 		Args: cobra.NoArgs,

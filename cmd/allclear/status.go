@@ -13,12 +13,13 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	var naming targetFlags
 	cmd := &cobra.Command{
-		Use:   "status ID|TARGET",
-		Short: "Show the latest verdict, with its age and blockers",
+		Use:     "status ID|TARGET",
+		Short:   "Show the latest verdict, with its age and blockers",
+		Example: `  allclear status node/NAME`,
 		Long: `Show the latest verdict, with its age and blockers. The exit code is the verdict's, and 6 while it is open.
 
 A verdict speaks for the time at which it was reached. Only drain and wait speak for now.`,
-		ValidArgsFunction: completeKinds,
+		ValidArgsFunction: a.completeDrains(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s, id, err := a.locate(cmd.Context(), args, &naming, observing)
 			if err != nil {

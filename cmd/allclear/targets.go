@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes"
@@ -115,18 +114,4 @@ func (a *app) oneTarget(args []string, flags *targetFlags) (events.Target, error
 		return events.Target{}, err
 	}
 	return targets[0], nil
-}
-
-// completeKinds offers the prefixes of targets.
-func completeKinds(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	var kinds []cobra.Completion
-	for _, kind := range []events.Kind{
-		events.KindNode, events.KindPod, events.KindDeployment, events.KindStatefulSet,
-		events.KindReplicationController, events.KindNomadNode, events.KindNomadJob,
-	} {
-		if strings.HasPrefix(string(kind), typed) {
-			kinds = append(kinds, string(kind)+"/")
-		}
-	}
-	return kinds, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
 }

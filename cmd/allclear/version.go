@@ -23,9 +23,10 @@ func version() string {
 
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "version",
-		Short: "Print the version, and the log format that it writes",
-		Args:  cobra.NoArgs,
+		Use:     "version",
+		Short:   "Print the version, and the log format that it writes",
+		Example: `  allclear version`,
+		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if a.output == formatJSON {
 				return render.JSON(a.stdout, struct {

@@ -19,7 +19,7 @@ func (a *app) waitCommand() *cobra.Command {
 		Use:               "wait TARGET",
 		Short:             "Wait on a drain that something else runs, changing nothing",
 		Example:           "  kubectl drain NAME & allclear wait node/NAME && switch-off NAME",
-		ValidArgsFunction: completeKinds,
+		ValidArgsFunction: a.completeTargets(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request, err := terms.request()
 			if err != nil {

@@ -44,7 +44,7 @@ var Options = []Option{
 	},
 	{
 		Name:  OptionWaitReplacements,
-		Help:  "wait until replacements are ready elsewhere; by default only between the nodes of a batch",
+		Help:  "wait until replacements are ready elsewhere; by default only between the nodes of a roll",
 		Value: onIf(func(p *events.Policy) *bool { return &p.WaitReplacements }),
 	},
 	{
