@@ -1,4 +1,4 @@
-# allclear on a three-server NATS cluster. Run deploy/compose/init first; docs/deploy.md has the rest.
+# allclear on a three-server NATS cluster. Run deploy/compose/init first; docs/operations/deploy.md has the rest.
 name: allclear
 
 x-hardened: &hardened

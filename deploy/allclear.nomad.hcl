@@ -1,4 +1,4 @@
-# Two replicas of allclear serve on an external NATS cluster. docs/deploy.md has the steps.
+# Two replicas of allclear serve on an external NATS cluster. docs/operations/deploy.md has the steps.
 # Secrets come from the Nomad variable nomad/jobs/allclear: users, nats_user, nats_password and,
 # with ACLs, nomad_token.
 

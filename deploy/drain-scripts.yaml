@@ -1,5 +1,5 @@
 # Three containers that stop together, once the slowest drain script has ended.
-# docs/drain-scripts.md says how to build the allclear-hook image.
+# docs/guides/drain-scripts.md says how to build the allclear-hook image.
 apiVersion: v1
 kind: ConfigMap
 metadata:

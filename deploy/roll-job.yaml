@@ -1,4 +1,4 @@
-# A roll that runs unattended. docs/fleet.md explains it. The image needs allclear, a shell and whatever the hooks use.
+# A roll that runs unattended. docs/guides/roll.md explains it. The image needs allclear, a shell and whatever the hooks use.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -13,11 +13,11 @@ func TestDocsShowTheMachine(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	page, err := os.ReadFile("../docs/architecture.md")
+	page, err := os.ReadFile("../docs/concepts/log.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	if !strings.Contains(string(page), "```mermaid\n"+diagram+"```") {
-		t.Fatalf("docs/architecture.md needs this diagram:\n%s", diagram)
+		t.Fatalf("docs/concepts/log.md needs this diagram:\n%s", diagram)
 	}
 }

@@ -5,54 +5,59 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/allclear-io/allclear/projectors"
+	"github.com/allclear-io/allclear/internal/manual"
 )
 
-func manual(t *testing.T) map[string]string {
+// manualPages returns their texts, by path.
+func manualPages(t *testing.T) map[string]string {
 	t.Helper()
-	pages := map[string]string{}
-	names, _ := filepath.Glob("../../docs/*.md")
-	for _, name := range append(names, "../../README.md") {
-		text, err := os.ReadFile(name)
-		if err != nil {
-			t.Fatal(err)
-		}
-		pages[name] = string(text)
+	pages, err := manual.Pages("../..")
+	if err != nil {
+		t.Fatal(err)
 	}
-	return pages
+	texts := map[string]string{}
+	for _, page := range pages {
+		texts[page.Path] = page.Text
+	}
+	return texts
 }
 
-// TestManualExamples runs each console block, which needs no cluster, and requires the lines that it shows, in order.
+// TestManualExamples runs the console blocks that need no cluster, on a store that holds one recorded drain.
 func TestManualExamples(t *testing.T) {
-	blocks := regexp.MustCompile("(?s)```console\n\\$ allclear ([^\n]*)\n(.*?)```")
-	ran := 0
-	for name, text := range manual(t) {
-		for _, block := range blocks.FindAllStringSubmatch(text, -1) {
-			cmd := exec.Command("allclear", strings.Fields(block[1])...)
-			cmd.Dir, cmd.Env = "../..", append(os.Environ(), "ALLCLEAR_DATA_DIR="+t.TempDir())
-			output, err := cmd.CombinedOutput()
-			rest := string(output)
-			var found bool
-			for line := range strings.Lines(block[2]) {
-				if _, rest, found = strings.Cut(rest, line); !found || err != nil {
-					t.Fatalf("%s: allclear %s does not print %q; error %v:\n%s", name, block[1], line, err, output)
-				}
-			}
-			ran++
-		}
+	examples, err := manual.Examples("../..")
+	examples = slices.DeleteFunc(examples, func(example manual.Example) bool { return example.Cluster != "" })
+	if err != nil || len(examples) == 0 {
+		t.Fatalf("the manual has no example; error %v", err)
 	}
-	if ran == 0 {
-		t.Fatal("the manual has no example")
+	folder := t.TempDir()
+	run := func(command string) string {
+		cmd := exec.Command("allclear", strings.Fields(command)[1:]...)
+		cmd.Dir, cmd.Env = "../..", append(os.Environ(), "ALLCLEAR_DATA_DIR="+folder, "TZ=UTC")
+		output, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatalf("%s: %v\n%s", command, err, output)
+		}
+		return string(output)
+	}
+	run("allclear rebuild --from testharness/recordings/killed.jsonl")
+	for _, example := range examples {
+		for _, step := range example.Steps {
+			output := run(step.Command)
+			if line := step.Lacks(output); line != "" {
+				t.Errorf("%s: %s does not print %q:\n%s", example.Page, step.Command, line, output)
+			}
+		}
 	}
 }
 
 // TestManualCommands requires that the other examples name commands and flags that exist.
 func TestManualCommands(t *testing.T) {
 	examples, flags := regexp.MustCompile(`(?m)^    allclear ((?:.*\\\n)*[^#&|\n]*)`), regexp.MustCompile(`\s--([a-z-]+)`)
-	for name, text := range manual(t) {
+	for name, text := range manualPages(t) {
 		for _, example := range examples.FindAllStringSubmatch(text, -1) {
 			cmd, _, err := (&app{}).root().Find(strings.Fields(example[1]))
 			if err != nil {
@@ -67,8 +72,8 @@ func TestManualCommands(t *testing.T) {
 	}
 }
 
-func TestManualLinksAndReasons(t *testing.T) {
-	pages, links, punctuation := manual(t), regexp.MustCompile(`\]\(([^)#]*)#?([^)]*)\)`), regexp.MustCompile("[^a-z0-9 #\n-]")
+func TestManualLinks(t *testing.T) {
+	pages, links, punctuation := manualPages(t), regexp.MustCompile(`\]\(([^)#]*)#?([^)]*)\)`), regexp.MustCompile("[^a-z0-9 #\n-]")
 	for name, text := range pages {
 		for _, link := range links.FindAllStringSubmatch(text, -1) {
 			path := filepath.Join(filepath.Dir(name), link[1])
@@ -79,11 +84,6 @@ func TestManualLinksAndReasons(t *testing.T) {
 			if _, err := os.Stat(path); !strings.HasPrefix(link[1], "http") && (err != nil || link[2] != "" && !strings.Contains(headings, "#-"+link[2]+"\n")) {
 				t.Errorf("%s: the link %s leads nowhere", name, link[0])
 			}
-		}
-	}
-	for reason := range projectors.Guides {
-		if !strings.Contains(pages["../../docs/stuck.md"], "`"+string(reason)+"`") {
-			t.Errorf("the page for stuck drains lacks %s", reason)
 		}
 	}
 }

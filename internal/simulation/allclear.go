@@ -12,7 +12,7 @@ import (
 // noticedBy is who opens a drain that another tool runs.
 const noticedBy = "allclear serve"
 
-// allClear is the claim that a drain is complete. Its methods restate docs/evidence.md in terms of the
+// allClear is the claim that a drain is complete. Its methods restate docs/concepts/evidence.md in terms of the
 // truth. What was so both before and after the last read was so during it, and the read had to see it.
 type allClear struct {
 	finalRead

@@ -112,7 +112,7 @@ func (w *World) resume(id string) *process {
 	return p
 }
 
-// remedy does what docs/evidence.md says helps.
+// remedy does what docs/concepts/evidence.md says helps.
 func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting bool) {
 	c := w.cluster
 	off := w.cluster.Truth().Machines[model.Node].Off

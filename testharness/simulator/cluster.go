@@ -2,7 +2,7 @@
 // knows the truth. One seed gives one drain with its faults, with no goroutine, clock or I/O.
 //
 // Deprecated: it copies the engine, and leaves out gates, retries, takeovers and deadlines. allclear's
-// own simulator, which docs/proof.md describes, runs the real code.
+// own simulator, which docs/internals/proof.md describes, runs the real code.
 package simulator
 
 import (

@@ -29,7 +29,7 @@ nodeCheck: false
 # Announces no node as complete without its kubelet's list. It needs nodeList or nodeCheck.
 requireNodeCheck: false
 
-# Answers other tools' evictions: see docs/guard.md. It needs no allowDrain. A cluster can have one guard.
+# Answers other tools' evictions: see docs/guides/guard.md. It needs no allowDrain. A cluster can have one guard.
 # One replica cannot promise a hold, since evictions pass while it is away. For two, set nats.urls.
 guard:
   enabled: false
