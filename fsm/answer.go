@@ -77,8 +77,14 @@ func (d *Drain) Answer(request events.Eviction, now time.Time) (answered events.
 }
 
 func (d *Drain) causeAgainst(request events.Eviction) events.Blocker {
+	// Only a guarded node's requests get here, so an annotation from before its closing has gone since.
+	wasOffEarlier := d.target.Unguarded && d.target.Rev < request.ClosedRev
 	switch {
-	case !d.guarded() || d.State().Ended():
+	case d.State().Ended():
+		return events.Blocker{}
+	case wasOffEarlier && d.opened.Policy.Guard.On():
+		return unread
+	case !d.guarded():
 		return events.Blocker{}
 	case request.OfGuard:
 		return d.causeToHold(request)

@@ -134,3 +134,12 @@ func TestAClosingThatTheDrainMissedBeginsANewRun(t *testing.T) {
 	d.hears(events.SignList)
 	asks(events.Allowed)
 }
+
+func TestTheAnnotationOfAnEarlierClosingReleasesNothing(t *testing.T) {
+	d := guarded(t, wholeGuard).see(port.Target(events.TargetState{Rev: 5, Closed: true, Unguarded: true}))
+	for closedRev, want := range map[uint64]events.Answer{4: events.Allowed, 9: events.Refused} {
+		if answered, _ := d.drain.Answer(events.Eviction{UID: guardPod, OfGuard: true, ClosedRev: closedRev}, d.now); answered.Answer != want {
+			t.Errorf("for a closing at %d: got %+v, want %s", closedRev, answered, want)
+		}
+	}
+}
