@@ -88,7 +88,7 @@ func (o *guardOracle) began(run *toolRun) {
 	run.isRerun = o.run != nil
 	o.run = run
 	o.sawGuard = false
-	o.wasReleased = !o.holdEndedAt.IsZero()
+	o.wasReleased = run.isRerun && (!o.holdEndedAt.IsZero() || o.hasRelease())
 }
 
 func (o *guardOracle) reopened() {
@@ -150,6 +150,10 @@ func (o *guardOracle) logged(since time.Time, wanted func(events.Event) bool) ev
 		}
 	}
 	return events.Event{}
+}
+
+func (o *guardOracle) hasRelease() bool {
+	return !o.firstAskAt.IsZero() && o.logged(o.firstAskAt, func(e events.Event) bool { return e.Release }).N > 0
 }
 
 func gaveWay(e events.Event) bool { return e.Eviction != nil && e.Eviction.Answer == events.GaveWay }
@@ -248,7 +252,7 @@ func (o *guardOracle) holdEnded(why yes) {
 	if why != considered {
 		return
 	}
-	if o.logged(o.firstAskAt, func(e events.Event) bool { return e.Release }).N > 0 {
+	if o.hasRelease() {
 		o.reached["guard released"]++
 	} else if len(o.drains) == 0 || o.drains[len(o.drains)-1].Drain.State() != events.Complete {
 		o.broken("a guard pod has gone, and the log has no release")
@@ -301,7 +305,7 @@ func (o *guardOracle) excuse(run *toolRun, p model.Process) string {
 		return "untended"
 	case !o.sawGuard && o.listedAt.Sub(o.reopenedAt) < guardLag:
 		return "closed-again-at-once"
-	case !o.sawGuard && o.wasReleased && run.listsOnce:
+	case o.wasReleased && run.listsOnce: // its yes for the guard pod may come before it asks for what was spared
 		return "rerun-after-release"
 	}
 	return ""
