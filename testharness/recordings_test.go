@@ -35,6 +35,7 @@ var outcomes = map[string]outcome{
 	"resumed":              confirmedAfter(events.ReasonStopping),
 	"two-commands":         confirmedAfter(events.ReasonStopping),
 	"gentle":               confirmedAfter(events.ReasonDrainOrder),
+	"guard":                confirmedAfter(events.ReasonDrainOrder),
 	"presumed":             {events.Complete, events.Presumed, events.ReasonUnverified},
 	"attested":             {events.Complete, events.Attested, events.ReasonNodeUnreachable},
 	"silent-node":          {events.Complete, events.Attested, events.ReasonNodeUnreachable},

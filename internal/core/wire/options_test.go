@@ -41,8 +41,8 @@ func notDefault(option Option) string {
 }
 
 func TestEachFieldOfAPolicyHasAnOption(t *testing.T) {
-	// The command decides Act, and a roll Reopens.
-	covered := map[string]bool{"Act": true, "Reopens": true}
+	// The command decides Act, a roll Reopens, and a service Guard.
+	covered := map[string]bool{"Act": true, "Reopens": true, "Guard": true}
 	for _, option := range Options {
 		var policy events.Policy
 		if err := option.Set(&policy, notDefault(option)); err != nil {
