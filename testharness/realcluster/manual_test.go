@@ -35,6 +35,9 @@ func TestTheManualsExamples(t *testing.T) {
 	examples, err := manual.Examples(repositoryRoot)
 	must(t, err)
 	onKubernetes(t, func(k cluster) {
+		completions, err := exec.Command(builtProgram("allclear"), "__complete", "drain", "node/").Output()
+		must(t, err)
+		mentions(t, string(completions), target1, target2)
 		for _, example := range examples {
 			if example.Cluster == "" {
 				continue
