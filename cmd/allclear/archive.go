@@ -88,9 +88,13 @@ func (a *app) backup(ctx context.Context, path string, partial bool) error {
 	return nil
 }
 
+func isStandardOutput(path string) bool {
+	return path == input.Standard || path == "/dev/stdout" || path == "/dev/fd/1"
+}
+
 // streamAt opens standard output, a pipe or a device. It returns nil for a path that a new file may replace.
 func (a *app) streamAt(path string) (io.Writer, error) {
-	if path == input.Standard || path == "/dev/stdout" {
+	if isStandardOutput(path) {
 		return a.stdout, nil
 	}
 	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {

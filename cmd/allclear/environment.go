@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,18 +17,47 @@ func variableOf(flag *pflag.Flag) string {
 }
 
 // readEnvironment fills the global flags from their variables, and all of a service's.
-func (a *app) readEnvironment(cmd *cobra.Command) error {
+func readEnvironment(cmd *cobra.Command) error {
 	if cmd.Name() == "serve" {
 		return fromEnvironment(cmd.Flags())
 	}
-	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+	return fromEnvironment(cmd.Root().PersistentFlags())
+}
+
+// idleVariables returns those that are set in vain: each names a flag of this command that takes none, or of drain,
+// which no command reads from a variable.
+func idleVariables(cmd *cobra.Command) (idle []string) {
+	serve, _, _ := cmd.Root().Find([]string{"serve"}) // both exist
+	drain, _, _ := cmd.Root().Find([]string{"drain"})
+	note := func(flag *pflag.Flag) {
 		name := variableOf(flag)
 		isForHooks := name == "ALLCLEAR_TARGET"
-		if os.Getenv(name) != "" && !flag.Changed && !isForHooks {
-			render.Linef(a.stderr, "warning: %s has no effect on %s; give --%s", name, cmd.Name(), flag.Name)
+		if os.Getenv(name) != "" && !isForHooks && !slices.Contains(idle, name) {
+			idle = append(idle, name)
+		}
+	}
+	if cmd != serve && cmd.HasParent() {
+		cmd.LocalFlags().VisitAll(note)
+	}
+	drain.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if serve.Flags().Lookup(flag.Name) == nil {
+			note(flag)
 		}
 	})
-	return fromEnvironment(cmd.Root().PersistentFlags())
+	return idle
+}
+
+func (a *app) warnOfIdleVariables(cmd *cobra.Command) {
+	if cmd.Hidden { // the shell is completing a word
+		return
+	}
+	for _, name := range idleVariables(cmd) {
+		if cmd.Name() == "serve" {
+			a.log.Warn().Msg(name + " has no effect on serve")
+		} else {
+			render.Linef(a.stderr, "warning: %s has no effect on %s; give it as a flag", name, cmd.Name())
+		}
+	}
 }
 
 // fromEnvironment fills each flag that was not given from its variable.

@@ -76,7 +76,9 @@ func (f *policyFlags) request() (wire.Request, error) {
 		if err := setOption(&request.Policy, option, text); err != nil {
 			return wire.Request{}, err
 		}
-		if !isFromFile(f.set.Lookup(option.Name)) { // a file's setting is a default, which yields to an open drain's
+		if isFromFile(f.set.Lookup(option.Name)) {
+			request.Defaults = append(request.Defaults, option.Name)
+		} else {
 			request.Named = append(request.Named, option.Name)
 		}
 	}

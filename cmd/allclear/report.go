@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"io"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/adapters/sqlite"
+	"github.com/allclear-io/allclear/internal/store/archive"
 	"github.com/allclear-io/allclear/internal/text/render"
 )
 
@@ -29,9 +31,12 @@ func (a *app) reportCommand() *cobra.Command {
 				return err
 			}
 			if export != "" {
-				if err := exportAudit(ctx, s, export); err != nil {
+				if err := a.exportAudit(ctx, s, export); err != nil {
 					return err
 				}
+			}
+			if isStandardOutput(export) {
+				return nil
 			}
 			auditor, err := a.auditor(s)
 			if err != nil {
@@ -55,8 +60,17 @@ func (a *app) reportCommand() *cobra.Command {
 }
 
 // exportAudit projects the log afresh, so that it works the same through --server.
-func exportAudit(ctx context.Context, s *session, path string) error {
-	folder, err := os.MkdirTemp(filepath.Dir(path), ".allclear-export-")
+func (a *app) exportAudit(ctx context.Context, s *session, path string) error {
+	stream, err := a.streamAt(path)
+	if err != nil {
+		return err
+	}
+	path = archive.FollowLinks(path)
+	beside := filepath.Dir(path)
+	if stream != nil {
+		beside = os.TempDir()
+	}
+	folder, err := os.MkdirTemp(beside, ".allclear-export-")
 	if err != nil {
 		return err
 	}
@@ -71,5 +85,14 @@ func exportAudit(ctx context.Context, s *session, path string) error {
 	if err != nil {
 		return err
 	}
-	return os.Rename(draft, path)
+	if stream == nil {
+		return os.Rename(draft, path)
+	}
+	database, err := os.Open(draft)
+	if err != nil {
+		return err
+	}
+	defer database.Close()
+	_, err = io.Copy(stream, database)
+	return err
 }

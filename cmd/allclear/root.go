@@ -103,7 +103,7 @@ Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 
 // start completes and checks the global flags, before any command runs.
 func (a *app) start(cmd *cobra.Command, args []string) (err error) {
-	if err := a.readEnvironment(cmd); err != nil {
+	if err := readEnvironment(cmd); err != nil {
 		return err
 	}
 	if takesSettings(cmd) {
@@ -123,6 +123,7 @@ func (a *app) start(cmd *cobra.Command, args []string) (err error) {
 	if err := a.startLog(cmd); err != nil {
 		return err
 	}
+	a.warnOfIdleVariables(cmd)
 	a.started = true
 	return nil
 }

@@ -55,7 +55,27 @@ func (s setting) fault(err error) error {
 	return wire.Usagef("%s: line %d: %s: %v", s.file, s.Line, s.Key, err)
 }
 
-func (s setting) namesTargets() bool { return s.Key == targetsKey || s.Key == selectorFlag }
+// namesTargets is false for a kind alone, such as pods, which only says what a selector selects.
+func (s setting) namesTargets() bool {
+	if s.Key != targetsKey {
+		return s.Key == selectorFlag
+	}
+	targets, _ := input.Texts(s.Value) // a fault is reported when they are used
+	return !isOnlyAKind(targets)
+}
+
+func isOnlyAKind(args []string) bool {
+	_, isKind := events.ParseKind(strings.Join(args, " "))
+	return isKind
+}
+
+func (s setting) replaces(earlier setting) bool {
+	bothNameTargets := s.namesTargets() && earlier.namesTargets()
+	return s.Key == earlier.Key || bothNameTargets && !s.isUnset()
+}
+
+// isUnset reports whether the file only takes back an earlier one's setting, with null.
+func (s setting) isUnset() bool { return s.Value.Tag == "!!null" && s.Value.Value != "" }
 
 // applySettings gives each flag that has no value yet that of the last file which sets it. It returns the targets.
 func applySettings(cmd *cobra.Command, args []string) (targets []string, _ error) {
@@ -64,8 +84,7 @@ func applySettings(cmd *cobra.Command, args []string) (targets []string, _ error
 		return nil, err
 	}
 	// Targets and a selector both say what is drained, so the command line replaces both.
-	_, isOnlyAKind := events.ParseKind(strings.Join(args, " "))
-	if len(args) > 0 && !isOnlyAKind || cmd.Flags().Changed(selectorFlag) {
+	if len(args) > 0 && !isOnlyAKind(args) || cmd.Flags().Changed(selectorFlag) {
 		settings = slices.DeleteFunc(settings, setting.namesTargets)
 	}
 	targets = args
@@ -92,9 +111,9 @@ func readSettings(cmd *cobra.Command) (settings []setting, _ error) {
 			return nil, err
 		}
 		settings = slices.DeleteFunc(settings, func(earlier setting) bool {
-			return slices.ContainsFunc(later, func(s setting) bool { return s.Key == earlier.Key || s.namesTargets() && earlier.namesTargets() })
+			return slices.ContainsFunc(later, func(s setting) bool { return s.replaces(earlier) })
 		})
-		settings = append(settings, later...)
+		settings = append(settings, slices.DeleteFunc(later, setting.isUnset)...)
 	}
 	return settings, nil
 }

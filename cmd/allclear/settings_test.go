@@ -44,6 +44,11 @@ func TestLaterFilesWinAndFlagsWinOverFiles(t *testing.T) {
 		t.Errorf("the request is %+v, for %q; error %v", request, targets, err)
 	}
 
+	cmd, targets = parse(team, file("pods.yaml", "name: null\ntargets: [pods]\n"), "--selector=app=web")
+	if cmd.Flags().Changed("name") || !slices.Equal(targets, []string{"pods"}) {
+		t.Errorf("null did not unset the name, or the kind was lost: %q", targets)
+	}
+
 	cmd, targets = parse(team, "--gentle=false", "node/c")
 	if cmd.Flag("gentle").Value.String() != "false" || cmd.Flags().Changed(selectorFlag) || !slices.Equal(targets, []string{"node/c"}) {
 		t.Errorf("the command line did not win: %q", targets)

@@ -55,7 +55,7 @@ type model struct {
 	podsPerNode int
 	// room is each node's, and own, if set, gives a pod its owner.
 	room corev1.ResourceList
-	own func(pod *corev1.Pod, p int)
+	own  func(pod *corev1.Pod, p int)
 
 	mu        sync.Mutex
 	rev       uint64

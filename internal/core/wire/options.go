@@ -182,7 +182,7 @@ func setAccept(p *events.Policy, text string) error {
 }
 
 func onlyNodesWaitForVolumes(r *Request) {
-	if !r.Target.Kind.IsMachine() && !r.Names(OptionWaitVolumes) {
+	if !r.Target.Kind.IsMachine() && !r.Gives(OptionWaitVolumes) {
 		r.Policy.SkipVolumes = true
 	}
 }
@@ -273,7 +273,7 @@ func balancerDelayApplies(_ events.Target, p events.Policy) error {
 }
 
 func balancersGetTime(r *Request) {
-	if r.Policy.ExcludeFromBalancers && !r.Names(optionBalancerDelay) {
+	if r.Policy.ExcludeFromBalancers && !r.Gives(optionBalancerDelay) {
 		r.Policy.BalancerDelay = defaultBalancerDelay
 	}
 }

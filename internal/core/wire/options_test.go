@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -143,5 +144,21 @@ func TestConflictsAndDifferences(t *testing.T) {
 	want = []string{"--gentle", "--settle=5s", "--wait-volumes=false"}
 	if got := Differences(open.Policy, events.Policy{}); !slices.Equal(got, want) {
 		t.Errorf("the differences are %q", got)
+	}
+}
+
+func TestAFilesSettingYieldsToAnOpenDrain(t *testing.T) {
+	request := Request{Defaults: []string{"settle", "gentle"}}
+	asked := events.Policy{Settle: events.Duration(time.Hour), Gentle: true, FailOnKilled: true}
+	joining, yielded := request.Yield(asked, events.Policy{Gentle: true})
+	if want := (events.Policy{Gentle: true, FailOnKilled: true}); joining != want || !slices.Equal(yielded, []string{"--settle"}) {
+		t.Errorf("it joins with %+v, and yields %q", joining, yielded)
+	}
+}
+
+func TestAFilesSettingReplacesADefaultThatDependsOnTheTarget(t *testing.T) {
+	request := Request{Target: events.Target{Kind: events.KindDeployment}, Defaults: []string{OptionWaitVolumes}}
+	if request.Effective().SkipVolumes {
+		t.Error("a workload's drain skips the volumes that its file asks for")
 	}
 }

@@ -88,7 +88,12 @@ func Flags(p events.Policy) map[string]string {
 	return values
 }
 
-// Names reports whether the caller gave the option.
+// Gives reports whether the caller set the option, with a flag or in a file.
+func (r *Request) Gives(option string) bool {
+	return r.Names(option) || slices.Contains(r.Defaults, option)
+}
+
+// Names reports whether the caller gave the option as a flag.
 func (r *Request) Names(option string) bool { return slices.Contains(r.Named, option) }
 
 // Misuse returns why the policy makes no sense for the target, or nil.
@@ -115,6 +120,18 @@ func (r *Request) Effective() events.Policy {
 		}
 	}
 	return adapted.Policy
+}
+
+// Yield returns the policy with which the caller joins an open drain, and the flags of its files that then do not apply.
+func (r *Request) Yield(asked, open events.Policy) (_ events.Policy, yielded []string) {
+	for _, option := range differing(asked, open) {
+		if !slices.Contains(r.Defaults, option.Name) {
+			continue
+		}
+		yielded = append(yielded, "--"+option.Name)
+		_ = option.Set(&asked, option.Default) // that is always valid
+	}
+	return asked, yielded
 }
 
 // Conflicts describes each named flag whose value is not the open drain's.

@@ -27,6 +27,8 @@ type Service interface {
 type Request struct {
 	Target events.Target `json:"target"`
 	Policy events.Policy `json:"policy"`
+	// Defaults lists those policy flags that a file gave. They yield to an open drain's.
+	Defaults []string `json:"defaults,omitempty"`
 	// Named lists the policy flags that the caller gave. Only those can conflict with an open drain's.
 	Named   []string        `json:"named,omitempty"`
 	Timeout events.Duration `json:"timeout,omitempty"`

@@ -18,11 +18,17 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 	var terms events.Terms
 	// tookOver outlasts a try that was stored, though its answer was lost.
 	var tookOver bool
+	var yielded []string
 	err := j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
 		var takesOver bool
+		open := j.Drain.Opened().Policy
 		terms, takesOver = j.Drain.Join(asked, request.Waived())
 		tookOver = tookOver || takesOver
-		open := j.Drain.Opened().Policy
+		if !tookOver {
+			joining := asked
+			joining.Policy, yielded = request.Yield(asked.Policy, open)
+			terms, _ = j.Drain.Join(joining, request.Waived())
+		}
 		switch conflicts := request.Conflicts(open); {
 		case len(conflicts) > 0 && !tookOver:
 			return nil, wire.Usagef("drain %s is open with another policy: %s; leave that out to join it, or end it with allclear drain --replace",
@@ -40,6 +46,9 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 	reply := wire.Reply{ID: j.ID(), Joined: !tookOver, Policy: new(request.CountsOn(terms.Policy))}
 	if target := request.Target; target.Kind == events.KindPods && target.Node == "" {
 		reply.Notes = append(reply.Notes, "warning: it covers only the pods that matched at "+j.Began().Format(time.RFC3339)+"; cancel it to start afresh")
+	}
+	if len(yielded) > 0 {
+		reply.Notes = append(reply.Notes, "warning: the open drain keeps its own "+strings.Join(yielded, ", ")+"; to have your file's, give --replace")
 	}
 	if tookOver {
 		reply.Notes = append(reply.Notes, takeOverNote(terms.Policy, asked.Policy))

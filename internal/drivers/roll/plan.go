@@ -90,11 +90,15 @@ func (r *Roll) sayf(format string, args ...any) { r.Operator.Say(fmt.Sprintf(for
 func (r *Roll) RequestFor(target events.Target, last bool) wire.Request {
 	request := r.Request
 	request.Target = target
-	// The next node must not lose its workloads while this one's are still missing.
-	if target.Kind.IsMachine() && !last && !request.Names(wire.OptionWaitReplacements) {
+	if !target.Kind.IsMachine() || last {
+		return request
+	}
+	// The next node must not lose its workloads while this one's are still missing. So this gate yields to no open drain.
+	if !request.Gives(wire.OptionWaitReplacements) {
 		request.Policy.WaitReplacements = true
 		request.Policy.Reopens = r.comesBack() && !r.Unrecorded
 	}
+	request.Defaults = slices.DeleteFunc(slices.Clone(request.Defaults), func(name string) bool { return name == wire.OptionWaitReplacements })
 	return request
 }
 

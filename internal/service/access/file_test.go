@@ -19,7 +19,9 @@ func TestAFaultNamesItsLineAndNoPassword(t *testing.T) {
 	for text, want := range map[string]string{
 		user + "---\n" + user: "line 3: a second document",
 		user + "  - {name: b, password: x,hunter2, rights: [read]}":  "line 3: a key is none of",
-		user + "  - {name: b, password: !hunter2 x, rights: [read]}": "line 3: password: text that begins with !",
+		user + "  - {name: b, password: !hunter2 x, rights: [read]}": "line 3: text that begins with !",
+		user + "  - name: b\n    password: ! hunter2":                "line 4: text that begins with !",
+		user + "  - name: b\n    password: &hunter2 x":               "line 4: text that begins with &",
 		user + "  - {name: a, password: hunter2, rights: [read]}":    "line 3: user 2: the name must be unique",
 		user + "  - name: b\n    name: c":                            "line 4",
 	} {

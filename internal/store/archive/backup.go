@@ -2,6 +2,7 @@ package archive
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -21,7 +22,7 @@ import (
 // BackupFile replaces the file with a backup, and only with a whole one. Unless partial is set, it also leaves
 // the file as it was if the log is damaged, or if the store seems to be lost. A link to the file, and its mode, stay.
 func BackupFile(ctx context.Context, store BackupStore, path string, partial bool) (Findings, error) {
-	path = followLinks(path)
+	path = FollowLinks(path)
 	file, err := os.CreateTemp(filepath.Dir(path), ".allclear-backup-")
 	if err != nil {
 		return Findings{}, fmt.Errorf("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err))
@@ -42,8 +43,8 @@ func BackupFile(ctx context.Context, store BackupStore, path string, partial boo
 	return findings, os.Rename(file.Name(), path)
 }
 
-// followLinks also follows one to a file that does not exist yet.
-func followLinks(path string) string {
+// FollowLinks returns the file that a path leads to, also if that does not exist yet.
+func FollowLinks(path string) string {
 	const maxLinks = 40
 	for range maxLinks {
 		next, err := os.Readlink(path)
@@ -79,33 +80,55 @@ func mayReplace(ctx context.Context, store BackupStore, path string, findings Fi
 	}
 	defer old.Close()
 	_, prunedBefore, _ := store.Generation(ctx) // if that is unknown, nothing is excused
-	if lost := countLost(old, saved, time.UnixMilli(prunedBefore)); lost > 0 {
+	earlier := readEarlier(old)
+	if earlier.hasRolls && len(findings.Unchecked) > 0 {
+		return fmt.Errorf("%s holds rolls, which these credentials may not read, so it is left as it was; --partial replaces it all the same", path)
+	}
+	if lost := earlier.countLost(saved, time.UnixMilli(prunedBefore)); lost > 0 {
 		return fmt.Errorf("the store lacks %d of the drains in %[2]s, as if it were lost or the wrong one, so that file is left as it was; "+
 			"allclear rebuild --from %[2]s brings them back, and --partial replaces it all the same", lost, path)
 	}
 	return nil
 }
 
-// countLost counts an earlier backup's drains that are neither saved now, nor old enough to have been pruned. It reads as far as it can.
-func countLost(earlier io.Reader, saved []string, prunedBefore time.Time) int {
-	lost := map[string]bool{}
+// earlierBackup is what a file holds that is about to be replaced.
+type earlierBackup struct {
+	// decidedAt has each drain's last change of state, by which it is pruned.
+	decidedAt map[string]time.Time
+	hasRolls  bool
+}
+
+// readEarlier skips damaged lines, since the rest may still be the only copy.
+func readEarlier(file io.Reader) earlierBackup {
+	earlier := earlierBackup{decidedAt: map[string]time.Time{}}
 	var id string
-	for event, err := range events.ScanLogs(earlier) {
+	lines := bufio.NewScanner(file)
+	lines.Buffer(nil, 2<<20)
+	for lines.Scan() {
+		event, err := events.ParseEvent(lines.Bytes())
 		if err != nil {
-			break
+			for range events.ScanBackup(bytes.NewReader(lines.Bytes()), func(events.SavedRollFact) { earlier.hasRolls = true }) {
+				break
+			}
+			continue
 		}
 		if event.Opened != nil {
 			id = event.Opened.ID
 		}
-		// A note on an ended drain does not put off its pruning.
 		if event.Decision != nil || event.Opened != nil {
-			lost[id] = !event.At.Before(prunedBefore)
+			earlier.decidedAt[id] = event.At
 		}
 	}
+	return earlier
+}
+
+// countLost counts the drains that are neither saved now, nor old enough to have been pruned.
+func (b earlierBackup) countLost(saved []string, prunedBefore time.Time) int {
+	lost := maps.Clone(b.decidedAt)
 	for _, id := range saved {
 		delete(lost, id)
 	}
-	maps.DeleteFunc(lost, func(_ string, isLost bool) bool { return !isLost })
+	maps.DeleteFunc(lost, func(_ string, at time.Time) bool { return at.Before(prunedBefore) })
 	return len(lost)
 }
 

@@ -8,11 +8,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Standard is the path that means standard input or output.
@@ -50,12 +53,20 @@ func Secret(path string) (string, error) {
 
 // Document returns the top of a YAML file's one document, or nil if it is empty. A scalar's Value is its text as typed.
 func Document(text []byte) (top *yaml.Node, _ error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return nil, err
+	}
+	lines := lineBreak.Split(string(text), -1)
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF):
+			if err := refuseLostText(top, lines); err != nil {
+				return nil, err
+			}
 			return top, nil
 		case err != nil:
 			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
@@ -66,6 +77,48 @@ func Document(text []byte) (top *yaml.Node, _ error) {
 			top = document.Content[0]
 		}
 	}
+}
+
+var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
+
+// refuseLostText finds a value whose first word YAML has taken for a tag or an anchor. To drop "! " would invert a selector or a hook.
+func refuseLostText(top *yaml.Node, lines []string) error {
+	nodes := []*yaml.Node{}
+	if top != nil {
+		nodes = append(nodes, top)
+	}
+	aliased := map[*yaml.Node]bool{}
+	for i := 0; i < len(nodes); i++ {
+		nodes = append(nodes, nodes[i].Content...)
+		aliased[nodes[i].Alias] = true
+	}
+	for _, node := range nodes {
+		if node.Kind != yaml.ScalarNode {
+			continue
+		}
+		if node.Anchor != "" && !aliased[node] {
+			return fmt.Errorf("line %d: text that begins with & needs quotes", node.Line)
+		}
+		saysItIsText := node.Style&yaml.TaggedStyle != 0 && node.Tag == "!!str"
+		if beginsWithMark(node, lines) && !saysItIsText {
+			return fmt.Errorf("line %d: text that begins with ! needs quotes", node.Line)
+		}
+	}
+	return nil
+}
+
+func beginsWithMark(node *yaml.Node, lines []string) bool {
+	if node.Line > len(lines) || !strings.Contains(lines[node.Line-1], "!") {
+		return false
+	}
+	column := 0
+	for _, character := range lines[node.Line-1] {
+		column++
+		if column == node.Column {
+			return character == '!'
+		}
+	}
+	return false
 }
 
 func isBlank(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Value == "" }
@@ -113,8 +166,6 @@ func Text(node *yaml.Node) (string, error) {
 	switch {
 	case node.Kind != yaml.ScalarNode:
 		return "", errors.New("it takes one value")
-	case node.Style&yaml.TaggedStyle != 0 && node.Tag != "!!str":
-		return "", errors.New("text that begins with ! needs quotes")
 	case node.Value == "" && node.Style == 0:
 		return "", errors.New("it has no value")
 	}

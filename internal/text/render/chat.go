@@ -81,7 +81,7 @@ func rollChat(status projectors.RollStatus) []string {
 	if status.State == events.RollRunning || status.State == events.RollPaused {
 		return nil
 	}
-	heading := fmt.Sprintf("The roll %s in %s has ended as %s, with %d of %d done.", cmp.Or(status.Name, status.ID), status.Cluster, status.State, status.Done, status.Total)
+	heading := fmt.Sprintf("The roll %s in %s has ended as %s, with %d of %d done.", withName(status.ID, status.Name), status.Cluster, status.State, status.Done, status.Total)
 	lines := []string{strings.TrimSpace(heading + " " + status.Reason)}
 	var troubled []string
 	for _, target := range status.Targets {
@@ -119,4 +119,11 @@ func andMore(count int) string {
 		return ""
 	}
 	return fmt.Sprintf("And %d more. ", count-chatItems)
+}
+
+func withName(id, name string) string {
+	if name == "" {
+		return id
+	}
+	return id + " (" + name + ")"
 }
