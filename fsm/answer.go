@@ -37,7 +37,7 @@ func (d *Drain) patience(by string) time.Duration {
 
 // givesWayAt counts from the first request of the tool's run, as the tools' own limits do.
 func (d *Drain) givesWayAt(request events.Eviction, now time.Time) time.Time {
-	if d.guard.beginsRun(request, now) {
+	if d.beginsRun(request, now) {
 		return now.Add(d.patience(request.By))
 	}
 	return d.guard.beganAt.Add(d.patience(request.By))
@@ -100,7 +100,13 @@ func (d *Drain) causeAgainst(request events.Eviction) events.Blocker {
 
 // causeToHold returns the most telling of what the tool must wait for.
 func (d *Drain) causeToHold(request events.Eviction) events.Blocker {
-	if !d.opened.Policy.Guard.Hold || d.Released() && !d.guard.missedClosing(request) {
+	if !d.opened.Policy.Guard.Hold {
+		return events.Blocker{}
+	}
+	if d.guard.hasListedAnew(request) && !d.guard.gaveWay {
+		return events.Blocker{Reason: events.ReasonRunning, Message: "the tool has begun again, and may be about to ask for more pods"}
+	}
+	if d.Released() && !d.guard.missedClosing(request) {
 		return events.Blocker{}
 	}
 	blockers := d.blockersOf(proofs())
@@ -146,7 +152,7 @@ func (d *Drain) onceAskedFor(m *member) *Drain {
 func (d *Drain) lacksMarks(m *member) bool { return m.status == events.Running && !m.Marks.Read }
 
 func (d *Drain) explainRefusal(request events.Eviction, now time.Time) string {
-	what := strings.TrimSpace(request.Cause.Workload + " " + request.Cause.Message)
+	what := strings.TrimPrefix(request.Cause.Workload+": "+request.Cause.Message, ": ")
 	if request.OfGuard {
 		what = "this drain is held until the node's work has really stopped: " + what
 	}

@@ -18,6 +18,7 @@ const (
 	// repeatInterval is how often a repeat is logged, which keeps its request standing.
 	repeatInterval = 45 * time.Second
 	// newRunAfter is the silence after which a request belongs to a new run of the tool, with new patience.
+	// Some tools pause for minutes between passes.
 	newRunAfter = 10 * time.Minute
 )
 
@@ -33,6 +34,8 @@ type guard struct {
 	released bool
 	// gaveWay is set once the tool's run has been let go on for want of patience, which is not taken back.
 	gaveWay bool
+	// listsAgain is set once the tool has come back for nothing but a new pod of the guard's.
+	listsAgain bool
 	// overruled lists the requests that were allowed only for want of patience.
 	overruled []events.Eviction
 }
@@ -46,9 +49,19 @@ type ask struct {
 func (g *guard) missedClosing(request events.Eviction) bool { return request.ClosedRev > g.closedRev }
 
 // beginsRun reports whether the request belongs to a new run of the tool, to which nothing of the last applies.
-func (g *guard) beginsRun(request events.Eviction, now time.Time) bool {
-	return now.Sub(g.askedAt) >= newRunAfter || g.missedClosing(request)
+func (d *Drain) beginsRun(request events.Eviction, now time.Time) bool {
+	return now.Sub(d.guard.askedAt) >= d.silenceBetweenRuns() || d.guard.missedClosing(request)
 }
+
+func (d *Drain) silenceBetweenRuns() time.Duration {
+	if d.isKubectls() {
+		return askLapse
+	}
+	return newRunAfter
+}
+
+// isKubectls reports whether the tool is likely to be kubectl, which lists once and never pauses, and which people run again.
+func (d *Drain) isKubectls() bool { return d.target.lastTool == "kubectl" }
 
 func (d *Drain) guarded() bool { return d.opened.Policy.Guard.On() && !d.target.Unguarded }
 
@@ -113,6 +126,26 @@ func (d *Drain) mayRelease() bool {
 // Released reports whether the guard has let the tool go on, so that its own pods need not stay.
 func (d *Drain) Released() bool { return d.guard.released && d.toolIsAsking() }
 
+// NeedsGuardPod reports whether the node must have one. After a release, that is for a second kubectl, which may ask for
+// what the first one spared. A tool that lists again would never end if it found a new pod each time.
+func (d *Drain) NeedsGuardPod() bool {
+	expectsAnotherRun := d.isKubectls() && !d.guard.gaveWay && !d.guard.listsAgain
+	return !d.Released() || expectsAnotherRun
+}
+
+// hasListedAnew reports whether the request is for a guard pod that was made after the tool had been let go on.
+func (g *guard) hasListedAnew(request events.Eviction) bool {
+	if _, known := g.asks[request.UID]; known || !request.OfGuard || !g.released {
+		return false
+	}
+	for _, earlier := range g.asks {
+		if earlier.OfGuard && earlier.Answer == events.Allowed {
+			return true
+		}
+	}
+	return false
+}
+
 // takeBackRelease holds the tool again, since the proof that released it no longer covers the node.
 func (g *guard) takeBackRelease() { g.released = g.released && g.gaveWay }
 
@@ -152,10 +185,10 @@ type evictionAnswered struct {
 func (f evictionAnswered) isNews(d *Drain) bool {
 	last, known := d.guard.asks[f.UID]
 	switch {
-	case !known, last.Answer != f.Answer, d.guard.beginsRun(*f.Eviction, f.at):
+	case !known, last.Answer != f.Answer, d.beginsRun(*f.Eviction, f.at):
 		return true
 	case d.isOutOfPatience(*f.Eviction, f.at):
-		return f.at.Sub(d.guard.askedAt) >= newRunAfter/2
+		return f.at.Sub(d.guard.askedAt) >= d.silenceBetweenRuns()/2
 	}
 	sameCause := last.Cause.Reason == f.Cause.Reason && last.Cause.Subject == f.Cause.Subject
 	return !sameCause || f.at.Sub(last.at) >= repeatInterval
@@ -163,7 +196,7 @@ func (f evictionAnswered) isNews(d *Drain) bool {
 
 func (f evictionAnswered) apply(d *Drain) {
 	g := &d.guard
-	if g.beginsRun(*f.Eviction, d.now) {
+	if d.beginsRun(*f.Eviction, d.now) {
 		*g = guard{beganAt: d.now, closedRev: max(f.ClosedRev, d.target.Rev), overruled: g.overruled}
 	}
 	last := g.asks[f.UID]
@@ -175,6 +208,11 @@ func (f evictionAnswered) apply(d *Drain) {
 	}
 	if !d.stillStands(last.at) && !f.OfGuard {
 		g.takeBackRelease()
+		g.listsAgain = false
+	}
+	if g.hasListedAnew(*f.Eviction) {
+		g.takeBackRelease()
+		g.listsAgain = true
 	}
 	if f.Answer == events.GaveWay && last.Answer != events.GaveWay {
 		g.overruled = append(g.overruled, *f.Eviction)

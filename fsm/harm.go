@@ -60,7 +60,8 @@ func (d *Drain) wentBetweenDrains(m *member) bool {
 	const clockSlack = 2 * time.Second
 	_, evictedHere := d.ledger.latest[actionKey{kind: events.ActionStop, uid: m.UID}]
 	askedBefore := !m.DeletedAt.IsZero() && m.DeletedAt.Add(clockSlack).Before(m.joinedAt)
-	return m.inherited && askedBefore && !evictedHere
+	foundGone := m.DeletedAt.IsZero() && !m.vanishedAt.IsZero()
+	return m.inherited && (askedBefore || foundGone) && !evictedHere
 }
 
 // outageSeen says that a workload was asked to stop as its owner's last ready one.

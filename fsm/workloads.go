@@ -110,7 +110,7 @@ func (d *Drain) explainRunning(m *member) string {
 	case d.opened.Policy.Act:
 		return aboutToStop
 	case d.isAskedFor(m):
-		return "the tool that drains may evict it now"
+		return "it may be evicted, at the tool's next try"
 	case d.guarded():
 		return "the tool that drains has yet to ask for it"
 	}

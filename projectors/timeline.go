@@ -98,6 +98,7 @@ type timelineBuilder struct {
 	copiedTo map[string]string
 	// refusedFor has the reason of the guard's latest refusal, by UID.
 	refusedFor map[string]events.Reason
+	unguarded  bool
 }
 
 func (b *timelineBuilder) noteGuard(event *events.Event) {
@@ -105,13 +106,19 @@ func (b *timelineBuilder) noteGuard(event *events.Event) {
 	if event.Release {
 		note("let the tool go on")
 	}
+	if event.Target != nil && event.Target.Unguarded != b.unguarded {
+		b.unguarded = event.Target.Unguarded
+		if b.unguarded {
+			note("was switched off, by the annotation " + events.MarkGuard)
+		}
+	}
 	eviction := event.Eviction
 	if eviction == nil {
 		return
 	}
 	earlier := b.refusedFor[eviction.UID]
 	delete(b.refusedFor, eviction.UID)
-	cause := strings.TrimSpace(eviction.Cause.Workload + " " + eviction.Cause.Message)
+	cause := strings.TrimPrefix(eviction.Cause.Workload+": "+eviction.Cause.Message, ": ")
 	switch eviction.Answer {
 	case events.Refused:
 		b.refusedFor[eviction.UID] = eviction.Cause.Reason

@@ -69,9 +69,9 @@ type episode struct {
 	holdEndedAt time.Time
 	holdEndedBy yes
 	// These are of the tool's latest run.
-	run                   *toolRun
-	listedAt              time.Time
-	sawGuard, wasReleased bool
+	run      *toolRun
+	listedAt time.Time
+	sawGuard bool
 }
 
 func (o *guardOracle) step(format string, args ...any) {
@@ -88,7 +88,6 @@ func (o *guardOracle) began(run *toolRun) {
 	run.isRerun = o.run != nil
 	o.run = run
 	o.sawGuard = false
-	o.wasReleased = run.isRerun && (!o.holdEndedAt.IsZero() || o.hasRelease())
 }
 
 func (o *guardOracle) reopened() {
@@ -305,8 +304,6 @@ func (o *guardOracle) excuse(run *toolRun, p model.Process) string {
 		return "untended"
 	case !o.sawGuard && o.listedAt.Sub(o.reopenedAt) < guardLag:
 		return "closed-again-at-once"
-	case o.wasReleased && run.listsOnce: // its yes for the guard pod may come before it asks for what was spared
-		return "rerun-after-release"
 	}
 	return ""
 }

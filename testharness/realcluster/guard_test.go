@@ -69,11 +69,19 @@ func TestTheGuardHolds(t *testing.T) {
 		})
 		k.run(t, "a pod that the tool spares holds nothing, but the verdict", func(t *testing.T) {
 			k.awaitGuardPods(t, node1, 1)
-			spared, asked := k.startPod(t, "spared"), k.startPod(t, "asked")
+			spared, asked := k.startPod(t, "spared", held, grace(300)), k.startPod(t, "asked")
 			startKubectl(t, "--force", "--pod-selector=app!=spared").goesOnAfter(t, asked)
 			k.requireUntouched(t, spared)
 			v := r.reports(t, node1, 3, spared.uid, "running")
 			mentions(t, v.blocker("Running").Message, "not all clear")
+
+			k.awaitGuardPods(t, node1, 1)
+			mentions(t, k.kubectl(t, "get", "pods", "-n", guardNamespace), "Completed")
+			second := startKubectl(t, "--force")
+			k.forceDelete(t, spared)
+			second.isTold(t, "shop/spared: asked to stop")
+			spared.release(t)
+			second.goesOnAfter(t, spared)
 		})
 		k.run(t, "a tool that taints gets a pod that has not finished", func(t *testing.T) {
 			p := k.startPod(t, "slow", held, grace(300))
@@ -142,6 +150,8 @@ func TestTheGuardIsNeverWhyADrainIsStuck(t *testing.T) {
 			equal(t, "the state", r.drains(t, node1)[0].State, "cancelled")
 		})
 		k.runCleared(t, "only the API server is answered, and only of the chosen nodes", func(t *testing.T) {
+			homeless := append(newReplica(allclear{}, 0, guardFlags("hold", guardAddress)...).flags, "-n", "nosuch")
+			mentions(t, newAllclear(t).run(t, exitError, homeless...).stderr.String(), `"nosuch" not found`)
 			k.kubectl(t, "label", "node", node2, "pool=trial")
 			r := k.startGuard(t, "gentle,hold", "--guard-nodes=pool=trial")
 			equal(t, "the guard's pods in the pool", len(k.guardPods(t, node2)), 1)

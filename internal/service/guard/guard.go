@@ -73,7 +73,7 @@ func (g *Guard) judge(ctx context.Context, d *desk, request port.EvictionRequest
 }
 
 func awaitsFirstRead(ruling engine.Ruling) bool {
-	return ruling.Answer == events.Refused && !ruling.OfGuard && ruling.Cause.Reason == events.ReasonStaleView
+	return ruling.Answer == events.Refused && ruling.Cause.Reason == events.ReasonStaleView
 }
 
 // refusalOf refuses while the store has only just begun to fail, and after that allows.

@@ -110,7 +110,7 @@ func (k *keeper) look(ctx context.Context, machine string) {
 // isHeld reads on in the drain that it knows, for as long as that is open.
 func (k *keeper) isHeld(ctx context.Context, key string, known *journal.Journal) (open *journal.Journal, held bool, _ error) {
 	if known != nil && known.Sync(ctx) == nil && !known.Drain.State().Ended() {
-		return known, !known.Drain.Released(), nil
+		return known, known.Drain.NeedsGuardPod(), nil
 	}
 	machine, err := k.guard.fleet.Machine(ctx, key)
 	if err != nil {
@@ -120,7 +120,7 @@ func (k *keeper) isHeld(ctx context.Context, key string, known *journal.Journal)
 	if err != nil || open == nil {
 		return nil, unproven, err
 	}
-	return open, !open.Drain.Released(), nil
+	return open, open.Drain.NeedsGuardPod(), nil
 }
 
 func (k *keeper) drainOf(machine string) *journal.Journal {

@@ -200,8 +200,8 @@ func (g *Guard) probe(ctx context.Context) error {
 	warned := false
 	for failures := 0; g.URL != "" && !g.reached.Load() && pace.Pause(ctx, pace.BackOff(failures, 2*time.Second)); failures++ {
 		err := g.cluster.Client.CoreV1().Pods(g.Namespace).EvictV1(ctx, eviction)
-		if apierrors.IsForbidden(err) {
-			return fmt.Errorf("--guard-url: trying the webhook: %w", err)
+		if apierrors.IsForbidden(err) || isMissingNamespace(err) {
+			return fmt.Errorf("--guard: trying the webhook in the namespace %s: %w", g.Namespace, err)
 		}
 		if !warned && time.Since(g.began) > silenceToWarnOf {
 			warned = true
@@ -209,4 +209,9 @@ func (g *Guard) probe(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func isMissingNamespace(err error) bool {
+	refusal, answered := errors.AsType[*apierrors.StatusError](err)
+	return answered && apierrors.IsNotFound(err) && refusal.ErrStatus.Details != nil && refusal.ErrStatus.Details.Kind == "namespaces"
 }

@@ -103,7 +103,8 @@ func (g *Guard) makeRecord(ctx context.Context, node string, owner types.UID) er
 		return err
 	}
 	client := g.cluster.Client.CoreV1().Pods(g.Namespace)
-	const finished = `{"status":{"phase":"Succeeded","message":"This record holds other tools' drains of its node. It never runs."}}`
+	const finished = `{"status":{"phase":"Succeeded","message":"This record holds other tools' drains of its node. It never runs.",
+		"containerStatuses":[{"name":"guard","state":{"terminated":{"exitCode":0,"reason":"Completed"}}}]}}`
 	made, err := client.Patch(ctx, pod.Name, types.MergePatchType, []byte(finished), metav1.PatchOptions{}, "status")
 	if err != nil || made.Spec.NodeName != "" {
 		return err
