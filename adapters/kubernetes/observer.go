@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/adapters/internal/health"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/gates"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
@@ -29,7 +30,9 @@ const (
 
 // observer implements port.Observer for one drain, by joining the parts that each watch one thing.
 type observer struct {
-	cluster  *watching.Cluster
+	cluster *watching.Cluster
+	// fleet is nil outside a service.
+	fleet    *fleet.Cache
 	target   targets.Observed
 	tracker  *pods.Tracker
 	pods     *pods.Watch
@@ -60,6 +63,7 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 	tracker := pods.NewTracker(memory, sink)
 	o := &observer{
 		cluster:         a.cluster,
+		fleet:           a.fleet.Load(),
 		target:          target,
 		tracker:         tracker,
 		pods:            pods.NewWatch(a.cluster, target, tracker, memory.Position),
@@ -75,7 +79,7 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 		outagesSteered:  pace.NewSignal(),
 	}
 	if target.Evicts() {
-		o.outages = &replicas.Outages{Cluster: a.cluster, Tracker: tracker, Ready: a.fleet.Load().Ready}
+		o.outages = &replicas.Outages{Cluster: a.cluster, Tracker: tracker, Gentle: o.gentle, Ready: a.fleet.Load().Ready}
 	}
 	o.work.Store(&fsm.Work{})
 	return o
@@ -102,7 +106,7 @@ func (o *observer) Observe(ctx context.Context) {
 	loops.Go(func() { o.gates.Follow(ctx, o.sink) })
 	if o.gentle {
 		loops.Go(func() {
-			replicas.Follow(ctx, o.cluster, o.tracker, o.work.Load, o.replicasSteered, o.sink, o.markInformed)
+			replicas.Follow(ctx, o.cluster, o.fleet, o.tracker, o.work.Load, o.replicasSteered, o.sink, o.markInformed)
 		})
 	}
 	if o.outages != nil {

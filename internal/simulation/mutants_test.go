@@ -57,7 +57,7 @@ var mutants = []mutant{
 	{"a process that wakes acts on old orders", events.Kubernetes, "internal/drivers/engine/inbox.go",
 		`func (in *inbox) intend(ctx context.Context, action events.Action) error {`, `var tried sync.Map
 		func (in *inbox) intend(ctx context.Context, action events.Action) error {
-			if _, again := tried.LoadOrStore([2]any{in, action}, true); again { return nil }`, "had ended"},
+			if _, again := tried.LoadOrStore([2]any{in, action}, true); again { return nil }`, "(had ended|is still detached)"},
 
 	{"a hook starts on an old verdict", ofRolls, "fsm/rollhook.go",
 		`case why != "":`, `case false:`, "starts a hook on"},

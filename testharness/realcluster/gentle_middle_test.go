@@ -56,7 +56,8 @@ func TestAChangeDuringAReplacement(t *testing.T) {
 			onHash := "--pod-selector=pod-template-hash=" + k.record(t, web).Labels["pod-template-hash"]
 			newAllclear(t).run(t, 0, "check", target1, "--gentle", onHash)
 			k.stall(t, newAllclear(t))
-			newAllclear(t).wait(t, target1, onHash).reports(t, web.uid, "running")
+			waiter := newAllclear(t).wait(t, target1, onHash)
+			await(t, "the waiter to find the pod", func() bool { return strings.Contains(waiter.stderr.String(), web.name+" Running") })
 		})
 		k.runCleared(t, "a quota has room for one spare at a time", func(t *testing.T) {
 			first, second := k.onNode1(t, "first", nil, serving), k.onNode1(t, "second", nil, serving)

@@ -49,13 +49,17 @@ type Cache struct {
 	// ready counts each group's pods that serve, and detached holds, by UID, the pods that a drain has taken from theirs.
 	ready    map[unique.Handle[string]]int
 	detached map[string]detachedPod
+	// readyOpenly counts those that serve on open nodes.
+	readyOpenly map[unique.Handle[string]]int
+	// fault is why the watches may be behind.
+	fault error
 }
 
 // NewCache calls back with each node whose state may have changed.
 func NewCache(cluster *watching.Cluster, changed func(node string)) *Cache {
 	return &Cache{
 		changed: changed, nodes: map[string]*cachedNode{}, withGonePods: map[*cachedNode]bool{},
-		ready: map[unique.Handle[string]]int{}, detached: map[string]detachedPod{},
+		ready: map[unique.Handle[string]]int{}, readyOpenly: map[unique.Handle[string]]int{}, detached: map[string]detachedPod{},
 		readNode: func(ctx context.Context, name string) (uint64, bool, error) {
 			node, rev, _, err := watching.GetOne(ctx, cluster.Nodes(watching.Scope{Name: name}))
 			return rev, node != nil && targets.IsClosed(node), err
@@ -66,6 +70,9 @@ func NewCache(cluster *watching.Cluster, changed func(node string)) *Cache {
 // Run fills the cache, and serves the watches of the cluster's drains, until the context ends.
 func (c *Cache) Run(ctx context.Context, cluster *watching.Cluster, report func(error)) {
 	view := health.NewHealth(func(fault error) {
+		c.mu.Lock()
+		c.fault = fault
+		c.mu.Unlock()
 		c.tell(func(l Listener) { l.Health(fault) })
 		report(fault)
 	}, "pods", "nodes")

@@ -9,6 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubetest"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 )
 
 // splitCluster has one node and one pod, whose revisions are unrelated.
@@ -120,4 +123,27 @@ func TestTheCacheDoesNotPassAnEvictionThatItCannotPlace(t *testing.T) {
 	if err := c.endPod(t.Context(), true); !errors.Is(err, c.readFault) || c.position != 0 {
 		t.Fatalf("got %v at position %d", err, c.position)
 	}
+}
+
+func TestAReplicaServesElsewhereOnlyOnAnOpenNodeAndAfterThisOnesClosing(t *testing.T) {
+	c := NewCache(nil, func(string) {})
+	setNode := func(name string, closed bool) {
+		c.seeNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: "uid"}, Spec: corev1.NodeSpec{Unschedulable: closed}}, false)
+	}
+	peer := kubetest.Pod("peer", "other")
+	expect := func(when string, want bool) {
+		if got := c.ServesElsewhere(pods.GroupKeyOf(peer), "n"); got != want {
+			t.Errorf("%s: got %t", when, got)
+		}
+	}
+	setNode("n", false)
+	if err := c.seePod(t.Context(), peer, false, true); err != nil {
+		t.Fatal(err)
+	}
+	setNode("other", false)
+	expect("before the watch shows this node's closing", false)
+	setNode("n", true)
+	expect("after it", true)
+	setNode("other", true)
+	expect("once the other node is closed too", false)
 }

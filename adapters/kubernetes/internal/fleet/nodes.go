@@ -32,6 +32,8 @@ type cachedNode struct {
 	pods       map[string]*cachedPod
 }
 
+func (n *cachedNode) isOpen() bool { return n.uid != "" && !n.closed }
+
 func (n *cachedNode) deleted() bool { return !n.deletedAt.IsZero() }
 
 // closingOnItsWay reports whether a read has found a closing that the watch has yet to deliver.
@@ -96,7 +98,7 @@ func (c *Cache) seeNode(node *corev1.Node, deleted bool) {
 	rev := kubeapi.Revision(node.ResourceVersion)
 	mark := targets.DrainMark(node)
 	closed := node.Spec.Unschedulable || mark.Tainted
-	wasOpen := n.uid != "" && !n.closed
+	wasOpen := n.isOpen()
 	if closed && wasOpen {
 		n.closedRev = rev
 		n.closedAt = cmp.Or(targets.ClosedAt(node), cordonTaintedAt(node))
@@ -108,6 +110,11 @@ func (c *Cache) seeNode(node *corev1.Node, deleted bool) {
 	n.uid = string(node.UID)
 	n.rev = rev
 	n.closed = closed
+	if n.isOpen() != wasOpen {
+		for _, p := range n.pods {
+			c.serve(n, p, p.serves)
+		}
+	}
 	n.marked = mark.Drains
 	n.cordonedAt = time.Time{}
 	if !mark.Tainted {
@@ -169,7 +176,7 @@ func (c *Cache) deleteNode(name string) {
 func (c *Cache) drop(name string) {
 	if n := c.nodes[name]; n != nil {
 		for _, p := range n.pods {
-			c.serve(p, noGroup)
+			c.serve(n, p, noGroup)
 		}
 	}
 	delete(c.nodes, name)

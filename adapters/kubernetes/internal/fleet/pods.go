@@ -34,6 +34,8 @@ type cachedPod struct {
 	nodeRevAtReport uint64
 	// serves is its group while it is ready and has not been asked to stop.
 	serves unique.Handle[string]
+	// servesOpenly is the same, while its node is open.
+	servesOpenly unique.Handle[string]
 	// gone is set once its record is.
 	gone *gonePod
 }
@@ -131,7 +133,7 @@ func (c *Cache) seePod(ctx context.Context, pod *corev1.Pod, deleted, watched bo
 		p = &cachedPod{namespace: unique.Make(pod.Namespace), name: pod.Name}
 		n.pods[string(pod.UID)] = p
 	}
-	c.seeReplica(p, pod, deleted)
+	c.seeReplica(n, p, pod, deleted)
 	c.seePhase(n, p, pod, deleted)
 	n.place(p, pod, read, watched)
 	if n.closed {
@@ -185,7 +187,7 @@ func (n *cachedNode) place(p *cachedPod, pod *corev1.Pod, read nodeRead, watched
 }
 
 func (c *Cache) markGone(n *cachedNode, p *cachedPod, w events.Workload) {
-	c.serve(p, noGroup)
+	c.serve(n, p, noGroup)
 	delete(c.detached, w.UID)
 	keep := nodeWatchLag
 	if w.Phase != events.PhaseStopped {

@@ -20,13 +20,13 @@ type detachedPod struct {
 // noGroup is the group of a pod that does not serve.
 var noGroup unique.Handle[string]
 
-func (c *Cache) seeReplica(p *cachedPod, pod *corev1.Pod, deleted bool) {
+func (c *Cache) seeReplica(n *cachedNode, p *cachedPod, pod *corev1.Pod, deleted bool) {
 	running := !deleted && pod.DeletionTimestamp == nil
 	group := noGroup
 	if running && pods.Ready(pod) {
 		group = unique.Make(pods.GroupKeyOf(pod))
 	}
-	c.serve(p, group)
+	c.serve(n, p, group)
 
 	uid := string(pod.UID)
 	mark, marked := pods.DetachmentOf(pod)
@@ -39,18 +39,38 @@ func (c *Cache) seeReplica(p *cachedPod, pod *corev1.Pod, deleted bool) {
 	}
 }
 
-// serve moves a pod to a group's count.
-func (c *Cache) serve(p *cachedPod, group unique.Handle[string]) {
-	if p.serves != noGroup {
-		c.ready[p.serves]--
-		if c.ready[p.serves] == 0 {
-			delete(c.ready, p.serves)
+// serve moves a pod to a group's counts.
+func (c *Cache) serve(n *cachedNode, p *cachedPod, group unique.Handle[string]) {
+	move(c.ready, &p.serves, group)
+	if !n.isOpen() {
+		group = noGroup
+	}
+	move(c.readyOpenly, &p.servesOpenly, group)
+}
+
+func move(counts map[unique.Handle[string]]int, counted *unique.Handle[string], group unique.Handle[string]) {
+	if *counted != noGroup {
+		counts[*counted]--
+		if counts[*counted] == 0 {
+			delete(counts, *counted)
 		}
 	}
-	p.serves = group
+	*counted = group
 	if group != noGroup {
-		c.ready[group]++
+		counts[group]++
 	}
+}
+
+// ServesElsewhere reports whether the owner with that pods.GroupKey has a ready pod on an open node. It says so only once
+// its watch has shown this node's closing, and so every closing before that. A nil cache knows of none.
+func (c *Cache) ServesElsewhere(key, node string) bool {
+	if c == nil {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.nodes[node]
+	return c.fault == nil && n != nil && n.closed && c.readyOpenly[unique.Make(key)] > 0
 }
 
 // Ready reports whether the owner with that pods.GroupKey has a pod that serves. A nil cache knows nothing.

@@ -19,6 +19,7 @@ import (
 type Outages struct {
 	Cluster *watching.Cluster
 	Tracker *pods.Tracker
+	Gentle  bool
 	// Ready, if it knows, says without a request whether the owner with that pods.GroupKey has a ready pod.
 	Ready func(key string) (ready, known bool)
 
@@ -62,7 +63,7 @@ func (o *Outages) Report(ctx context.Context, sink port.Sink) {
 func (o *Outages) reportIfWanted(ctx context.Context, uid string, sink port.Sink) {
 	pod, _ := o.Tracker.Get(uid)
 	var wanted *int
-	if !pod.Evicted {
+	if o.Gentle || !pod.Evicted { // a gentle drain may have been waiting for just that
 		wanted, _ = targets.Replicas(ctx, o.Cluster.Client, pod.Namespace, pod.Controller) // if that is unknown, it counts
 	}
 	if wanted == nil || *wanted > 0 {
