@@ -198,3 +198,33 @@ func postUnverified(t *testing.T, address, body string) int {
 	must(t, response.Body.Close())
 	return response.StatusCode
 }
+
+func TestTheGuardHoldsForAVolumeUntilItLosesItsStore(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		_, nodes := k.playPool(t, 2)
+		k.makeGuardNamespace(t)
+		k.kubectl(t, "create", "serviceaccount", "default", "-n", guardNamespace)
+		const natsAddress = "127.0.0.1:14999"
+		hearCompletions(t, startOutsideNATS(t, natsAddress))
+		store := newRelay(t, natsAddress)
+		login := []string{"--nats=" + store.address, "--nats-user=allclear", "--nats-password=" + deployPassword}
+		startService(t, append(guardFlags("hold", guardAddress), login...)...)
+		heldByVolume := func(claim, node string) tool {
+			db := k.playReadyPod(t, claim, node, k.playVolume(t, claim, node))
+			d := tool{kubectlDrain(t, node)}
+			k.playEviction(t, db)
+			d.isTold(t, "pv-"+claim)
+			return d
+		}
+
+		d := heldByVolume("first", nodes[0])
+		k.playDetach(t, "first", nodes[0])
+		d.exits(t, 0)
+
+		d = heldByVolume("second", nodes[1])
+		store.cut()
+		d.isTold(t, "cannot read this node's drain")
+		d.exits(t, 0)
+		equal(t, "the guard's pods", len(k.guardPods(t, nodes[1])), 0)
+	}, "NODES=0")
+}
