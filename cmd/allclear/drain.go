@@ -23,7 +23,7 @@ func (a *app) drainCommand() *cobra.Command {
 		Short: "Ask the workloads to stop, then wait until they have",
 		Long: `Ask the workloads to stop, then wait until they have. It exits 0 only when all are proven stopped.
 
-Several targets drain in order, and the first that does not complete stops the rest.
+Several targets drain in order, and the first that does not complete stops the rest, unless --max-failures allows it.
 Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and aborts them.
 
 --timeout, --reboot-timeout and --hook-timeout are limits: they never make anything take longer.

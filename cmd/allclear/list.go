@@ -25,7 +25,7 @@ func registerFilters(flags *pflag.FlagSet) {
 	flags.String("workload", "", "NAME or NAMESPACE/NAME of a workload in the drain, or of its owner; may end in *")
 	flags.String("blocker", "", "a reason that held it at any time, or a budget as NAMESPACE/NAME")
 	flags.Bool("killed", false, "only drains in which a workload was killed")
-	flags.Bool("harmed", false, "only drains that killed a workload, cut off a Job, or left an owner with no ready replica")
+	flags.Bool("harmed", false, "only drains that did harm: a kill, a Job cut off, an outage, or the guard giving way")
 	flags.String("evidence", "", "confirmed, attested or presumed")
 	flags.String("by", "", "part of the name of who asked, or the tool that drained")
 }

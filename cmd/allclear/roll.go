@@ -27,8 +27,8 @@ func (a *app) rollCommand() *cobra.Command {
 		Short: "See, pause, resume or abort the drains of several targets",
 		Example: `  allclear roll status
   allclear roll pause ID`,
-		Long: `A drain with several targets or a hook is a roll. These commands work from any terminal on the same data folder
-or --server. A roll's name works wherever its ID does.`,
+		Long: `A drain with several targets, a hook, a name or a pace is a roll. These commands work from any terminal on the same
+data folder or --server. A roll's name works wherever its ID does.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}

@@ -34,7 +34,7 @@ func (f *drainFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.maxUnavailable, "max-unavailable", "1", "how many targets are worked on at once: a count, or a percentage of them")
 	flags.DurationVar(&plan.Interval, "interval", 0, "a delay: pause this long after finishing one target, before starting the next")
 	flags.StringVar(&plan.Hooks.PostDrain, "post-drain", "", "shell command to run here once a target is complete; if it fails, the roll stops")
-	flags.BoolVar(&terms.Restore, "restore", false, "reopen each target after its post-drain hook")
+	flags.BoolVar(&terms.Restore, "restore", false, "reopen each target once its other steps have passed")
 	flags.BoolVar(&terms.ExpectReboot, "expect-reboot", false, "after the post-drain hook, wait until the node has booted anew and is ready")
 	flags.BoolVar(&terms.ExpectReplacement, "expect-replacement", false, "after the post-drain hook, wait until the node has gone and a new one that matches -l is ready")
 	flags.DurationVar(&plan.HookTimeout, "hook-timeout", 0, "a limit, never a delay: end a hook that runs longer, and exit 3 (default none)")
