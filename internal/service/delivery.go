@@ -130,8 +130,7 @@ func (d *delivery) backlog(ctx context.Context) (uint64, error) {
 func (d *delivery) run(ctx context.Context) {
 	log := zerolog.Ctx(ctx).With().Str("webhook", d.label).Logger()
 	ctx = log.WithContext(ctx)
-	again := &retries{next: make(chan natsjs.Msg)}
-	go again.run(ctx, d.retry)
+	again := retries{handle: d.retry, busy: make(chan struct{}, 1)}
 	lookedAt := time.Now()
 	var failedLooks int
 	for pace.Pause(ctx, d.quietFor()) && !d.gone.Load() {
@@ -140,7 +139,7 @@ func (d *delivery) run(ctx context.Context) {
 		case err != nil:
 			pace.Pause(ctx, pace.BackOff(failedLooks, time.Minute))
 		case triesOf(msg) > 1:
-			again.offer(msg)
+			again.try(ctx, msg)
 		default:
 			d.handle(ctx, msg)
 		}

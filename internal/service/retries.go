@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
@@ -11,33 +10,30 @@ import (
 // retryPatience is how long new messages wait behind a retry that is under way.
 const retryPatience = time.Second
 
-// retries sends the messages that have failed before. NATS hands those out first, so on the same path an endpoint
-// that hangs on a few would never be sent a new one.
+// retries sends the messages that have failed before. NATS hands those out first, so if each were waited for, an
+// endpoint that hangs on a few would never be sent a new one.
 type retries struct {
-	next chan natsjs.Msg
-	// begunAt is when the latest began, in Unix nanoseconds.
-	begunAt atomic.Int64
+	handle func(context.Context, natsjs.Msg)
+	// busy is full while one is under way.
+	busy chan struct{}
 }
 
-func (r *retries) run(ctx context.Context, handle func(context.Context, natsjs.Msg)) {
-	for {
-		select {
-		case msg := <-r.next:
-			handle(ctx, msg)
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// offer gives the message back to NATS if the retry before it hangs.
-func (r *retries) offer(msg natsjs.Msg) {
-	const handOver = 10 * time.Millisecond
-	patience := time.Until(time.Unix(0, r.begunAt.Load()).Add(retryPatience))
+// try gives the message back to NATS if the retry before it hangs.
+func (r retries) try(ctx context.Context, msg natsjs.Msg) {
 	select {
-	case r.next <- msg:
-		r.begunAt.Store(time.Now().UnixNano())
-	case <-time.After(max(patience, handOver)):
+	case r.busy <- struct{}{}:
+	default:
 		_ = msg.NakWithDelay(webhookTimeout) // if this is lost, the message comes again all the same
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		r.handle(ctx, msg)
+		<-r.busy
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(retryPatience):
 	}
 }
