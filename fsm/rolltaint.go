@@ -40,7 +40,7 @@ func (r *RollRun) tendTaints() {
 		r.start(RollTask{Kind: TaskTaint, Index: ofTaints, Nodes: pending}, r.takeTaintResult)
 	case !wanted && r.owesUntainting():
 		r.taints.on = false
-		r.start(RollTask{Kind: TaskUntaint, Index: ofTaints, Nodes: r.roll.Targets}, r.takeTaintResult)
+		r.start(RollTask{Kind: TaskUntaint, Index: ofTaints, Nodes: slices.Clone(r.roll.Targets)}, r.takeTaintResult)
 	}
 }
 
