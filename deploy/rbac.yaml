@@ -47,6 +47,10 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # Optional: check says whether --gentle would help.
+  - apiGroups: ["", networking.k8s.io]
+    resources: [services, resourcequotas, networkpolicies]
+    verbs: [list]
   # Optional: check says whether a node limits the volumes that it attaches.
   - apiGroups: [storage.k8s.io]
     resources: [csinodes]
