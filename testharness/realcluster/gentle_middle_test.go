@@ -118,7 +118,8 @@ func TestAReplacementThatCannotHelp(t *testing.T) {
 			k.kubectl(t, "expose", "pod", web.name, "--port=80", "--name=exposed")
 			k.applyShippedRoles(t)
 			k.kubectl(t, "create", "clusterrole", "patch-pods", "--verb=patch", "--resource=pods")
-			olderRole := newAllclear(t, k.account(t, "older", "allclear", "patch-pods"))
+			k.accountWithout(t, "list", "services") // the three lists share a rule
+			olderRole := newAllclear(t, k.account(t, "older", "no-list-services", "patch-pods"))
 			mentions(t, olderRole.run(t, 0, "check", target1, "--gentle").stdout.String(), "right to list services, networkpolicies, resourcequotas")
 			evictsAtOnce(t, web, "Service exposed")
 		})

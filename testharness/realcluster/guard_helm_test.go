@@ -24,7 +24,8 @@ func TestChartGuardsTheDrainOfItsOwnNode(t *testing.T) {
 
 		// The replica that starts alone is the one that acts, and it is on the node to be drained.
 		k.kubectl(t, "cordon", node2)
-		acting := k.installChart(t, 1, "nats.urls={"+url+"}", "nats.loginSecret=allclear", "guard.enabled=true", "nodeList=true", "replicas=1")[0]
+		const fairShare = "resources.requests.cpu=900m" // a replica that is starved for 5 s fails open
+		acting := k.installChart(t, 1, fairShare, "nats.urls={"+url+"}", "nats.loginSecret=allclear", "guard.enabled=true", "nodeList=true", "replicas=1")[0]
 		k.kubectl(t, "uncordon", node2)
 		await(t, "the replica to act", func() bool { return reportsActing(t, acting.Status.PodIP+":8080") })
 		for _, right := range []string{
@@ -46,7 +47,7 @@ func TestChartGuardsTheDrainOfItsOwnNode(t *testing.T) {
 		d := startKubectl(t, "--force", "--delete-emptydir-data")
 		d.isTold(t, "left to finish")
 		await(t, "the web pod to stop", w.web.gone)
-		d.isTold(t, acting.Name+" has order 1000000")
+		d.isTold(t, acting.Name+": has order 1000000")
 		k.requireUntouched(t, w.job, w.vanishing)
 		w.finishJob()
 		await(t, "the replica to leave", func() bool { return !k.chartHas(t, acting.Name) })
