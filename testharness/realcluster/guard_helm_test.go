@@ -67,7 +67,7 @@ func TestChartGuardsTheDrainOfItsOwnNode(t *testing.T) {
 		succeeds(t, "", helmProgram(), "uninstall", "allclear", "-n", chartNamespace)
 		equal(t, "the webhook configurations", len(k.webhooks(t)), 0)
 		await(t, "the namespace to be empty", func() bool { return len(k.chartPods(t)) == 0 })
-	}, "NODES=2", "KUBELET_AUTH=1", callEndpoints)
+	}, "NODES=2", "KUBELET_AUTH=1", callEndpoints, alone)
 }
 
 func (k cluster) webhooks(t *testing.T) []registrationv1.ValidatingWebhookConfiguration {

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -18,6 +19,9 @@ import (
 
 // insideVariable marks the copy of the test binary that runs inside a cluster's namespaces.
 const insideVariable = "RIG_TEST"
+
+// alone is a setting for a test whose pods must not be starved by other clusters.
+const alone = "ALONE=1"
 
 // sealed runs the calling top-level test again in a process that the named script has put beside a
 // throwaway cluster, and calls body only there. Settings are NAME=VALUE pairs for the script.
@@ -31,7 +35,9 @@ func sealed(t *testing.T, script string, settings []string, body func()) {
 	if os.Getenv("RIG_BIN") == "" {
 		t.Fatal("start these tests with testharness/realcluster/run")
 	}
-	t.Parallel()
+	if !slices.Contains(settings, alone) {
+		t.Parallel()
+	}
 
 	pattern := "^" + regexp.QuoteMeta(t.Name()) + "$"
 	if _, subtests, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {
