@@ -59,7 +59,7 @@ func run() exitCode {
 	}
 	// allclear buffers no write, so the client's own words for this would mislead.
 	nats.ErrReconnectBufExceeded = errors.New("the connection to NATS is down, as while allclear serve restarts")
-	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	app := &app{stdout: os.Stdout, stderr: os.Stderr}
 	defer app.close()
 	root := app.root()
 	root.SetArgs(bareVersion(os.Args[1:]))

@@ -2,12 +2,12 @@ package main
 
 import (
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/text/input"
 )
 
 func (a *app) replayCommand() *cobra.Command {
@@ -19,18 +19,16 @@ func (a *app) replayCommand() *cobra.Command {
 The exit code is the verdict's, 6 if the drain is still open, and 1 if the recorded decisions disagree.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			name := "standard input"
-			input := a.stdin
-			if args[0] != "-" {
-				file, err := os.Open(args[0])
-				if err != nil {
-					return err
-				}
-				defer file.Close()
-				name = args[0]
-				input = file
+			name := args[0]
+			file, err := input.Open(name)
+			if err != nil {
+				return err
 			}
-			verdict, err := fsm.ReplaySeq(events.ScanLog(input))
+			defer file.Close()
+			if name == input.Standard {
+				name = "standard input"
+			}
+			verdict, err := fsm.ReplaySeq(events.ScanLog(file))
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}

@@ -23,7 +23,6 @@ import (
 
 // app is what every command shares: the global flags, and the connections made from them.
 type app struct {
-	stdin          io.Reader
 	stdout, stderr io.Writer
 	log            zerolog.Logger
 	// started is set once the command line has been accepted. Any error before that is one of usage.

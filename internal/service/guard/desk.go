@@ -95,8 +95,6 @@ func (d *desk) noteRefusal(uid string) {
 	d.refusedAt[uid] = time.Now()
 }
 
-func (d *desk) awaitNews(ctx context.Context) { pace.Pause(ctx, newsPoll) }
-
 func (d *desk) ask(ctx context.Context, request port.EvictionRequest) (engine.Ruling, error) {
 	w := waiter{request, make(chan result, 1)}
 	d.mu.Lock()

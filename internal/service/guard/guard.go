@@ -58,7 +58,7 @@ func (g *Guard) judge(ctx context.Context, d *desk, request port.EvictionRequest
 	pace.Pause(ctx, d.pauseBefore(request.UID))
 	ruling, err := d.ask(ctx, request)
 	for began := time.Now(); err == nil && awaitsFirstRead(ruling) && time.Since(began) < firstReadPatience; {
-		d.awaitNews(ctx)
+		pace.Pause(ctx, newsPoll)
 		ruling, err = d.ask(ctx, request)
 	}
 	refusal = g.refusalOf(d.ctx, ruling, err)

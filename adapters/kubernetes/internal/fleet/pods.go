@@ -76,20 +76,10 @@ func (c *Cache) listPods(ctx context.Context, lister watching.Lister[*corev1.Pod
 // counts reports whether the pod is one that a node's drain would stop.
 func counts(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !pods.Exempt(pod) }
 
-// eviction returns the condition that an eviction leaves, or nil.
-func eviction(pod *corev1.Pod) *corev1.PodCondition {
-	for i, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.DisruptionTarget && condition.Reason == "EvictionByEvictionAPI" {
-			return &pod.Status.Conditions[i]
-		}
-	}
-	return nil
-}
-
 // mayHaveOvertakenClosing reports whether the pod brings news of an eviction from a node that is not
 // known to be closed. The node watch may be the slower of the two.
 func (c *Cache) mayHaveOvertakenClosing(pod *corev1.Pod) bool {
-	if !counts(pod) || eviction(pod) == nil {
+	if !counts(pod) || pods.Eviction(pod) == nil {
 		return false
 	}
 	c.mu.Lock()
@@ -168,7 +158,7 @@ func (n *cachedNode) place(p *cachedPod, pod *corev1.Pod, read nodeRead, watched
 		n.readClosedRev = read.rev
 	}
 	p.nodeRevAtChange = max(p.nodeRevAtChange, n.rev, read.rev)
-	evicted := eviction(pod)
+	evicted := pods.Eviction(pod)
 	if evicted != nil {
 		p.nodeRevAtChange = max(p.nodeRevAtChange, n.readClosedRev)
 	}

@@ -192,3 +192,13 @@ func AskedToStopAt(pod *corev1.Pod) (time.Time, bool) {
 	}
 	return time.Time{}, false
 }
+
+// Eviction returns the condition that an eviction leaves, or nil.
+func Eviction(pod *corev1.Pod) *corev1.PodCondition {
+	for i, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.DisruptionTarget && condition.Reason == "EvictionByEvictionAPI" {
+			return &pod.Status.Conditions[i]
+		}
+	}
+	return nil
+}

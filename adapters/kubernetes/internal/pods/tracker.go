@@ -57,7 +57,7 @@ func Track(pod *corev1.Pod, w events.Workload) Tracked {
 	_, hash := controllerRef(pod)
 	return Tracked{
 		Workload: w, Labels: pod.Labels, Hash: hash, Ready: Ready(pod), Watched: true,
-		Pending: pod.Status.Phase == corev1.PodPending, Evicted: HasCondition(pod, corev1.DisruptionTarget, "EvictionByEvictionAPI"),
+		Pending: pod.Status.Phase == corev1.PodPending, Evicted: Eviction(pod) != nil,
 	}
 }
 
