@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -43,24 +42,14 @@ func (c *Caller) Open(ctx context.Context, request wire.Request) (wire.Reply, er
 // Predict implements wire.Service.
 func (c *Caller) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
 	answer, err := call(ctx, c, request.Target.Kind.Orchestrator(), Check, request)
-	cannotRehearse := request.Rehearsal != nil && isUnknownField(err, "rehearsal")
-	cannotGlance := request.Glance && isUnknownField(err, "glance")
-	if cannotRehearse || cannotGlance { // an older service still has the rest to say
+	if errors.Is(err, tooOldError{"rehearsal"}) || errors.Is(err, tooOldError{"glance"}) { // it still has the rest to say
 		request.Rehearsal = nil
 		request.Glance = false
 		request.Recordless = false
 		return c.Predict(ctx, request)
 	}
-	if isUnknownField(err, "survey") {
-		return wire.Forecast{}, errors.New("the service is too old to judge applications; upgrade it, or leave --server out")
-	}
 	answer.Forecast.Presence = answer.Presence
 	return answer.Forecast, err
-}
-
-// isUnknownField goes by the text, which is all that a released service sends.
-func isUnknownField(err error, field string) bool {
-	return err != nil && strings.Contains(err.Error(), `unknown field "`+field+`"`)
 }
 
 // Machines implements wire.Service.
@@ -125,6 +114,9 @@ func openEnvelope(data []byte) (envelope, error) {
 	var answer envelope
 	if err := json.Unmarshal(data, &answer); err != nil {
 		return envelope{}, fmt.Errorf("the service's answer is damaged: %w", err)
+	}
+	if field := unknownField.FindStringSubmatch(answer.Error); field != nil {
+		return envelope{}, tooOldError{field[1]}
 	}
 	if answer.Usage {
 		return envelope{}, &wire.UsageError{Message: answer.Error}

@@ -249,7 +249,7 @@ func TestAnOlderServiceStillGivesAForecast(t *testing.T) {
 	older := b.connect()
 	_, err := older.Subscribe("allclear.request.>", func(msg *nats.Msg) {
 		text := `{"forecast":{"uid":"uid"}}`
-		for _, field := range []string{"rehearsal", "glance", "rolls"} {
+		for _, field := range []string{"rehearsal", "glance", "rolls", "defaults"} {
 			if strings.Contains(string(msg.Data), `"`+field+`"`) {
 				text = `{"usage":true,"error":"malformed request: json: unknown field \"` + field + `\""}`
 			}
@@ -264,6 +264,9 @@ func TestAnOlderServiceStillGivesAForecast(t *testing.T) {
 		must(t, err)
 		equal(t, "the UID", forecast.UID, "uid")
 	}
+	_, err = c.Open(t.Context(), wire.Request{Target: node.Target, Defaults: []string{wire.OptionWaitVolumes}})
+	equal(t, "the error for a file's options", fmt.Sprint(err), "the service is too old for a drain's options from a file; upgrade it, or leave --server out")
+	equal(t, "whether that is a usage error", errors.As(err, new(*wire.UsageError)), true)
 	_, err = c.Admissions(t.Context())
 	equal(t, "the error for rolls", err, wire.ErrNoRolls)
 	equal(t, "whether it inspects nodes", c.InspectsNodes(t.Context()), false)

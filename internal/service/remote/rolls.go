@@ -3,8 +3,8 @@ package remote
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -29,7 +29,7 @@ type rollsRequest struct {
 func (c *Caller) readRolls(ctx context.Context, request rollsRequest) (envelope, error) {
 	request.Cluster = c.Cluster
 	answer, err := call(ctx, c, anyOrchestrator, audit, auditRequest{Rolls: &request})
-	if err != nil && strings.Contains(err.Error(), "malformed request: json: unknown field") {
+	if _, tooOld := errors.AsType[tooOldError](err); tooOld {
 		err = wire.ErrNoRolls
 	}
 	return answer, err
