@@ -71,8 +71,8 @@ func measureFleet(ctx context.Context, results *table) error {
 	}
 	p99 := percentile(slow.lags, 99)
 	results.add(row{"Open pod watches with 500 drains", "as with 5", fmt.Sprint(slow.watches), fmt.Sprint("5 drains: ", few.watches), slow.watches == few.watches, fakeServer})
-	results.add(row{"500 nodes of 30 pods end within 10 s: last pod to announcement", "p99 within 100 ms",
-		fmt.Sprintf("median %s, p99 %s", span(median(slow.lags)), span(p99)), "the last pod's end is zero", p99 <= 100*time.Millisecond, fakeServer})
+	results.add(row{"500 nodes of 30 pods end within 10 s: last pod to announcement", "p99 within 50 ms",
+		fmt.Sprintf("median %s, p99 %s", span(median(slow.lags)), span(p99)), "the last pod's end is zero", p99 <= 50*time.Millisecond, fakeServer})
 	results.add(row{"The same, the service's CPU", "at most 2× stock informers'", fmt.Sprintf("%s (%s)", span(slow.ending.cpu), times(slow.ending.cpu, theirs.ending)),
 		fmt.Sprintf("informers %s, bare prover %s (%s)", span(theirs.ending), span(floor.ending), times(floor.ending, theirs.ending)), slow.ending.cpu <= 2*theirs.ending, fakeServer})
 	results.note("Opening those 500 drains, the service's CPU", span(slow.opening.cpu), "informers "+span(theirs.opening), fakeServer)
