@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -22,7 +21,9 @@ type command struct {
 	events.Policy
 	timeout time.Duration
 	// batch leaves the replacement gate unnamed, as a drain of several nodes does.
-	batch     bool
+	batch bool
+	// fromFile gives the options in a file, and not as flags.
+	fromFile  bool
 	hookFails bool
 	on        host
 	// node, if set, is drained in place of the world's target.
@@ -53,11 +54,15 @@ func (w *World) start(c command) *invocation {
 	if !w.target.Kind.IsMachine() && !c.SkipVolumes {
 		request.Named = append(request.Named, "wait-volumes")
 	}
+	if c.fromFile {
+		request.Defaults = request.Named
+		request.Named = nil
+	}
 	role := map[bool]string{true: "drain", false: "wait"}[c.Act]
 	run := &invocation{process: w.spawn(role, c.on, c.Act), done: make(chan struct{})}
 	request.By = run.name
-	w.oracle.note("%s: %s %v, timeout %s, batch %t, on %+v, through serve %t", run.name, request.Target,
-		wire.Differences(c.Policy, events.Policy{}), c.timeout, c.batch, c.on, c.server != nil)
+	w.oracle.note("%s: %s %v, timeout %s, batch %t, from a file %t, on %+v, through serve %t", run.name, request.Target,
+		wire.Differences(c.Policy, events.Policy{}), c.timeout, c.batch, c.fromFile, c.on, c.server != nil)
 	w.running.Go(func() {
 		defer close(run.done)
 		defer run.crash()
@@ -106,7 +111,11 @@ func (p *process) follow(c command, request wire.Request) (verdict events.Verdic
 		if receipt.Joined { // what a joiner leaves unsaid is the open drain's to say
 			asked.AcceptPresumed = true
 			asked.SkipData = true
-			asked.SkipVolumes = asked.SkipVolumes || !slices.Contains(request.Named, "wait-volumes")
+			asked.SkipVolumes = asked.SkipVolumes || !request.Gives("wait-volumes")
+		}
+		if receipt.Joined && c.fromFile { // these yield, and a file's gates do not
+			asked.Settle = 0
+			asked.FailOnKilled = false
 		}
 		p.world.oracle.succeeded(p, verdict, asked)
 	}

@@ -156,7 +156,7 @@ func (s *story) round() {
 }
 
 func (s *story) command() command {
-	c := command{on: s.host(), batch: s.chance(50), hookFails: s.chance(20), Policy: events.Policy{
+	c := command{on: s.host(), batch: s.chance(50), fromFile: s.chance(25), hookFails: s.chance(20), Policy: events.Policy{
 		Act: s.chance(70), AcceptPresumed: s.chance(10) || s.forceful && s.chance(40), FailOnKilled: s.chance(8), SkipVolumes: s.chance(12),
 		WaitReplacements: s.chance(25), RequireNodeCheck: s.target.Kind == events.KindNode && s.chance(10),
 	}}

@@ -30,22 +30,26 @@ var Options = []Option{
 		Name:  OptionAccept,
 		Help:  "weakest evidence that counts: attested, or presumed, which a hung container runtime can fool",
 		Value: Value{Type: Text, Default: string(events.Attested), Get: getAccept, Set: setAccept},
+		gate:  string(events.Attested),
 	},
 	{
 		Name:  OptionWaitData,
 		Help:  "Nomad: wait until each migrating ephemeral disk has been copied away",
 		Value: onUnless(func(p *events.Policy) *bool { return &p.SkipData }),
+		gate:  switchedOn,
 	},
 	{
 		Name:  OptionWaitVolumes,
 		Help:  "wait until the workloads' volumes are detached; by default only for nodes",
 		Value: onUnless(func(p *events.Policy) *bool { return &p.SkipVolumes }),
+		gate:  switchedOn,
 		adapt: onlyNodesWaitForVolumes,
 	},
 	{
 		Name:  OptionWaitReplacements,
 		Help:  "wait until replacements are ready elsewhere; by default only between the nodes of a roll",
 		Value: onIf(func(p *events.Policy) *bool { return &p.WaitReplacements }),
+		gate:  switchedOn,
 	},
 	{
 		Name:  "fail-on-killed",
@@ -56,6 +60,7 @@ var Options = []Option{
 		Name:    "require-node-check",
 		Help:    "complete only once the kubelet's own list shows that nothing is left on the node",
 		Value:   onIf(func(p *events.Policy) *bool { return &p.RequireNodeCheck }),
+		gate:    switchedOn,
 		applies: onKubernetesNode("--require-node-check needs a whole Kubernetes node, since only that has a list of its own"),
 	},
 	{

@@ -16,6 +16,8 @@ type Option struct {
 	// Acting is set if a command that only waits does not take it.
 	Acting bool
 	Value
+	// gate, if set, is the value with which the option asks for more proof.
+	gate string
 	// applies says why a policy that uses the option makes no sense for the target. Without it, any target will do.
 	applies func(events.Target, events.Policy) error
 	// adapt, if set, fits the request's policy to its target.
@@ -45,6 +47,8 @@ const (
 	// RulesFile is a path. Set takes the rules that were compiled from that file.
 	RulesFile
 )
+
+const switchedOn = "true"
 
 // onIf is a switch that is on if the field is set.
 func onIf(field func(*events.Policy) *bool) Value { return newSwitch(field, false) }
@@ -125,13 +129,28 @@ func (r *Request) Effective() events.Policy {
 // Yield returns the policy with which the caller joins an open drain, and the flags of its files that then do not apply.
 func (r *Request) Yield(asked, open events.Policy) (_ events.Policy, yielded []string) {
 	for _, option := range differing(asked, open) {
-		if !slices.Contains(r.Defaults, option.Name) {
+		if !slices.Contains(r.Defaults, option.Name) || r.hasFileGate(option) {
 			continue
 		}
 		yielded = append(yielded, "--"+option.Name)
 		_ = option.Set(&asked, option.Default) // that is always valid
 	}
 	return asked, yielded
+}
+
+// WithFileGates adds the gates that the caller's files switch on. If those yielded too, it would exit 0 on less proof than it asked for.
+func (r *Request) WithFileGates(joined events.Policy) events.Policy {
+	for _, option := range Options {
+		if r.hasFileGate(option) {
+			_ = option.Set(&joined, option.gate) // that is always valid
+		}
+	}
+	return joined
+}
+
+func (r *Request) hasFileGate(option Option) bool {
+	isOn := option.gate != "" && option.Get(r.Policy) == option.gate
+	return isOn && slices.Contains(r.Defaults, option.Name)
 }
 
 // Conflicts describes each named flag whose value is not the open drain's.
@@ -147,7 +166,7 @@ func (r *Request) Conflicts(open events.Policy) []string {
 
 func (o Option) conflict(wanted, open events.Policy) string {
 	switch {
-	case o.Get(wanted) == "true":
+	case o.Get(wanted) == switchedOn:
 		return "it runs without --" + o.Name
 	case o.Type == RulesFile:
 		return "it has other --" + o.Name

@@ -191,6 +191,27 @@ func TestJoining(t *testing.T) {
 	}
 }
 
+func TestAFilesGatesAreAddedToAnOpenDrain(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	opener := node
+	opener.Policy = events.Policy{Act: true, SkipVolumes: true, AcceptPresumed: true}
+	p.open(t, opener)
+
+	joiner := node
+	joiner.Policy = events.Policy{Act: true, RequireNodeCheck: true, WaitReplacements: true, FailOnKilled: true}
+	joiner.Defaults = []string{"require-node-check", "wait-replacements", "wait-volumes", "fail-on-killed"}
+	reply := p.open(t, joiner)
+	j, err := journal.Load(t.Context(), p.Store, reply.ID)
+	must(t, err)
+	want := events.Policy{Act: true, RequireNodeCheck: true, WaitReplacements: true, AcceptPresumed: true}
+	if got := j.Drain.Opened().Policy; got != want || !reply.Joined {
+		t.Errorf("the drain has %+v, and the reply is %+v", got, reply)
+	}
+	if notes := strings.Join(reply.Notes, "\n"); !strings.Contains(notes, "keeps its own --fail-on-killed;") {
+		t.Errorf("the notes are %q", notes)
+	}
+}
+
 func TestAnotherClustersCredentialsNeverRunADrain(t *testing.T) {
 	dir := t.TempDir()
 	here, there := start(t, dir, "a"), start(t, dir, "b")

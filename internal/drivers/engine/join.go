@@ -28,6 +28,7 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 			joining := asked
 			joining.Policy, yielded = request.Yield(asked.Policy, open)
 			terms, _ = j.Drain.Join(joining, request.Waived())
+			terms.Policy = request.WithFileGates(terms.Policy)
 		}
 		switch conflicts := request.Conflicts(open); {
 		case len(conflicts) > 0 && !tookOver:

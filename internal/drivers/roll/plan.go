@@ -93,12 +93,11 @@ func (r *Roll) RequestFor(target events.Target, last bool) wire.Request {
 	if !target.Kind.IsMachine() || last {
 		return request
 	}
-	// The next node must not lose its workloads while this one's are still missing. So this gate yields to no open drain.
+	// The next node must not lose its workloads while this one's are still missing.
 	if !request.Gives(wire.OptionWaitReplacements) {
 		request.Policy.WaitReplacements = true
 		request.Policy.Reopens = r.comesBack() && !r.Unrecorded
 	}
-	request.Defaults = slices.DeleteFunc(slices.Clone(request.Defaults), func(name string) bool { return name == wire.OptionWaitReplacements })
 	return request
 }
 
