@@ -1,5 +1,8 @@
 // Package nomad watches and drains Nomad targets. It serves allclear's own commands; programs use
 // package client.
+//
+// Nomad's event stream skips changes and reports no deletions. So it is only a cue to read again, and each
+// drain also reads once a second.
 package nomad
 
 import (

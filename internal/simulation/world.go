@@ -1,6 +1,3 @@
-// Package simulation runs allclear's real engine, journal, projectors, replicas and adapters against a
-// model cluster, on an in-memory store and simulated time. An oracle that knows what really runs holds
-// them to their promises. docs/internals/proof.md says what is modelled.
 package simulation
 
 import (

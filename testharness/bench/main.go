@@ -1,5 +1,3 @@
-// Command bench measures the built allclear against its peers. The script named run, beside this
-// file, is the way in.
 package main
 
 import (

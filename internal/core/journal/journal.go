@@ -1,4 +1,7 @@
 // Package journal keeps one drain's state in step with its stored log.
+//
+// A record names the one before it, so a reader can tell a gap from a stray message. A lost end shows only against the
+// drain's status or outcome. That is the one use of a read model in a rule, and it can only make a drain fail.
 package journal
 
 import (

@@ -1,4 +1,13 @@
 // Package pace holds the few ways in which allclear waits. All of them end with their context.
+//
+// Load must make allclear slower, and never make more load:
+//
+//   - Requests queue inside the process: at most 64 at a time go to a cluster, and 32 to the store. Final reads, the
+//     shared watches and the lease go first. Other work goes by drain in rotation, and gets at least one request in five.
+//   - A time limit does not run during that wait. So a backlog causes no retry, and never reads as a node's silence.
+//     The exception is the write of a final read, which must stay fresh.
+//   - An action that has waited is first checked against the log again.
+//   - A replica keeps acting for 30 s while the store is only slow, unless it sees that another has the lease.
 package pace
 
 import (

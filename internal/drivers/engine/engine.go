@@ -1,5 +1,3 @@
-// Package engine runs drains: it passes observations through the rules into the log, and
-// carries out what the stored events call for. Any number of engines may run one drain at once.
 package engine
 
 import (

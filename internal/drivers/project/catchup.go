@@ -1,5 +1,8 @@
 // Package project runs the projectors, and stores what they fold. Each read model has a checkpoint of
 // its own, so one that fails holds up no other, and makes up for it later.
+//
+// A running drain's announcements and status are published as soon as its events are stored. The status and the
+// audit database also catch up with the whole log: every 10 s under a service, and otherwise before a query.
 package project
 
 import (

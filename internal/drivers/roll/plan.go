@@ -1,5 +1,3 @@
-// Package roll drives a roll: it does the tasks that package fsm asks for, and logs what comes of them.
-// It also turns a command's flags into a roll's terms.
 package roll
 
 import (

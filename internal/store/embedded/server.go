@@ -1,4 +1,9 @@
 // Package embedded runs NATS with JetStream inside the process, and shares one data folder between processes.
+//
+// NATS lets two servers open one store, and then loses writes. So one process locks the folder and runs the
+// server, and the others reach it through a socket in that folder. When it exits, one of them takes the lock, and
+// requests that were under way are repeated at once. A service that starts takes the folder from a command.
+// Each command runs its own engine, with its own credentials.
 package embedded
 
 import (

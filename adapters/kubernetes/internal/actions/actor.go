@@ -1,4 +1,7 @@
 // Package actions changes the cluster: it closes a drain's target, and evicts its pods.
+//
+// An eviction carries the pod's UID, so it is safe to repeat. Once a budget has refused a pod, its eviction waits
+// for the budget's watch to show room. One pod is tried every 15 s regardless, in case that watch is wrong.
 package actions
 
 import (

@@ -1,5 +1,8 @@
 // Package fleet watches the whole cluster for a service: it finds the drains that other tools run,
 // and shows their standing on the nodes.
+//
+// Its slim cache hands a new drain the pods that have gone. It also tells a gentle drain that a pod has a
+// ready replica on an open node, which spares reading the pod's namespace.
 package fleet
 
 import (

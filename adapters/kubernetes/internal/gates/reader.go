@@ -1,5 +1,8 @@
 // Package gates gathers the facts that the volume and replacement gates are decided by. It reads them
 // consistently for a final read, and follows watches while a gate holds.
+//
+// Drains share a list of volume attachments, but only one that began after they asked. They share the watched
+// caches too, and a final read is made again only once those pass the gate.
 package gates
 
 import (

@@ -1,5 +1,3 @@
-// Package watching lists and watches objects, and shares that among drains. client-go's informers
-// cannot start from a stored position, and hide the gaps that decide whether a stop was seen.
 package watching
 
 import (
