@@ -153,11 +153,18 @@ func (r *Request) hasFileGate(option Option) bool {
 	return isOn && slices.Contains(r.Defaults, option.Name)
 }
 
-// Conflicts describes each named flag whose value is not the open drain's.
+// insistsOn reports whether the caller cannot join a drain in which the option has another value. A file's hook counts
+// as a flag's does: it cannot be added once the drain has begun, and exit 0 would say that it had run.
+func (r *Request) insistsOn(option Option) bool {
+	hasHook := option.Name == OptionPreDrain && r.Policy.PreDrain
+	return hasHook || r.Names(option.Name)
+}
+
+// Conflicts describes each option that the caller insists on, and whose value is not the open drain's.
 func (r *Request) Conflicts(open events.Policy) []string {
 	var conflicts []string
 	for _, option := range differing(r.Policy, open) {
-		if r.Names(option.Name) {
+		if r.insistsOn(option) {
 			conflicts = append(conflicts, option.conflict(r.Policy, open))
 		}
 	}

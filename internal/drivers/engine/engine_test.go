@@ -212,6 +212,21 @@ func TestAFilesGatesAreAddedToAnOpenDrain(t *testing.T) {
 	}
 }
 
+func TestAFilesHookDoesNotYieldToAnOpenDrain(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	opener := node
+	opener.Policy = events.Policy{Act: true}
+	p.open(t, opener)
+
+	joiner := node
+	joiner.Policy = events.Policy{Act: true, PreDrain: true}
+	joiner.Defaults = []string{wire.OptionPreDrain}
+	_, err := p.Open(t.Context(), joiner)
+	if err == nil || !strings.Contains(err.Error(), "it runs without --pre-drain") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAnotherClustersCredentialsNeverRunADrain(t *testing.T) {
 	dir := t.TempDir()
 	here, there := start(t, dir, "a"), start(t, dir, "b")
