@@ -44,7 +44,7 @@ var mutants = []mutant{
 	{"a batch that joins loses its gate", events.Kubernetes, "fsm/terms.go",
 		`terms.Policy = withGates(open, withWaivers(asked.Policy, open))`, `terms.Policy = open`, "lacks a ready replacement"},
 	{"a file's gate yields to an open drain", events.Kubernetes, "internal/core/wire/policy.go",
-		`return isOn && slices.Contains(r.Defaults, option.Name)`, `return isOn && false`, "succeeds, but"},
+		`if !option.Acting && r.isStrictByFile(option) {`, `if false {`, "succeeds, but"},
 	{"a detached pod is never owed", events.Kubernetes, "fsm/ledger.go",
 		`return kind == events.ActionDetach || kind == events.ActionMigrate`, `return kind == events.ActionMigrate`, "is still detached"},
 	{"an undo is not logged first", events.Kubernetes, "internal/drivers/engine/undo.go",

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/allclear-io/allclear/events"
 )
@@ -148,11 +147,10 @@ func TestConflictsAndDifferences(t *testing.T) {
 }
 
 func TestAFilesSettingYieldsToAnOpenDrain(t *testing.T) {
-	request := Request{Defaults: []string{"settle", "gentle"}}
-	asked := events.Policy{Settle: events.Duration(time.Hour), Gentle: true, FailOnKilled: true}
-	joining, yielded := request.Yield(asked, events.Policy{Gentle: true})
-	if want := (events.Policy{Gentle: true, FailOnKilled: true}); joining != want || !slices.Equal(yielded, []string{"--settle"}) {
-		t.Errorf("it joins with %+v, and yields %q", joining, yielded)
+	request := Request{Defaults: []string{"force", "gentle"}}
+	asked := events.Policy{Act: true, Force: true, Gentle: true, DeleteEmptyDir: true}
+	if got := request.Yielded(asked, events.Policy{Act: true, Gentle: true}); !slices.Equal(got, []string{"it runs without --force"}) {
+		t.Errorf("it yields %q", got)
 	}
 }
 

@@ -16,8 +16,8 @@ type Option struct {
 	// Acting is set if a command that only waits does not take it.
 	Acting bool
 	Value
-	// gate, if set, is the value with which the option asks for more proof.
-	gate string
+	// strict, if set, is the value with which exit 0 says the most, and which an open drain may lack.
+	strict string
 	// applies says why a policy that uses the option makes no sense for the target. Without it, any target will do.
 	applies func(events.Target, events.Policy) error
 	// adapt, if set, fits the request's policy to its target.
@@ -48,7 +48,7 @@ const (
 	RulesFile
 )
 
-const switchedOn = "true"
+const switchedOn, switchedOff = "true", "false"
 
 // onIf is a switch that is on if the field is set.
 func onIf(field func(*events.Policy) *bool) Value { return newSwitch(field, false) }
@@ -126,38 +126,37 @@ func (r *Request) Effective() events.Policy {
 	return adapted.Policy
 }
 
-// Yield returns the policy with which the caller joins an open drain, and the flags of its files that then do not apply.
-func (r *Request) Yield(asked, open events.Policy) (_ events.Policy, yielded []string) {
-	for _, option := range differing(asked, open) {
-		if !slices.Contains(r.Defaults, option.Name) || r.hasFileGate(option) {
-			continue
-		}
-		yielded = append(yielded, "--"+option.Name)
-		_ = option.Set(&asked, option.Default) // that is always valid
-	}
-	return asked, yielded
-}
-
-// WithFileGates adds the gates that the caller's files switch on. If those yielded too, it would exit 0 on less proof than it asked for.
+// WithFileGates adds the gates that the caller's files switch on. If those yielded, it would exit 0 on less proof than it asked for.
 func (r *Request) WithFileGates(joined events.Policy) events.Policy {
 	for _, option := range Options {
-		if r.hasFileGate(option) {
-			_ = option.Set(&joined, option.gate) // that is always valid
+		if !option.Acting && r.isStrictByFile(option) {
+			_ = option.Set(&joined, option.strict) // that is always valid
 		}
 	}
 	return joined
 }
 
-func (r *Request) hasFileGate(option Option) bool {
-	isOn := option.gate != "" && option.Get(r.Policy) == option.gate
-	return isOn && slices.Contains(r.Defaults, option.Name)
+func (r *Request) isStrictByFile(option Option) bool {
+	return option.isStrict(r.Policy) && slices.Contains(r.Defaults, option.Name)
 }
 
-// insistsOn reports whether the caller cannot join a drain in which the option has another value. A file's hook counts
-// as a flag's does: it cannot be added once the drain has begun, and exit 0 would say that it had run.
+func (o Option) isStrict(p events.Policy) bool { return o.strict != "" && o.Get(p) == o.strict }
+
+// Yielded describes where the drain that the caller has joined is not as its files say, or is less strict than its defaults.
+func (r *Request) Yielded(asked, joined events.Policy) (yielded []string) {
+	for _, option := range differing(asked, r.CountsOn(joined)) {
+		concernsCaller := asked.Act || !option.Acting
+		if r.Gives(option.Name) || concernsCaller && option.isStrict(asked) {
+			yielded = append(yielded, option.conflict(asked, joined, r.Gives(option.Name)))
+		}
+	}
+	return yielded
+}
+
+// insistsOn reports whether the caller cannot join a drain in which the option has another value. How a drain acts
+// is settled once it has begun, so a file's hook, or its wider scope, cannot be added as a gate can.
 func (r *Request) insistsOn(option Option) bool {
-	hasHook := option.Name == OptionPreDrain && r.Policy.PreDrain
-	return hasHook || r.Names(option.Name)
+	return r.Names(option.Name) || option.Acting && r.isStrictByFile(option)
 }
 
 // Conflicts describes each option that the caller insists on, and whose value is not the open drain's.
@@ -165,14 +164,16 @@ func (r *Request) Conflicts(open events.Policy) []string {
 	var conflicts []string
 	for _, option := range differing(r.Policy, open) {
 		if r.insistsOn(option) {
-			conflicts = append(conflicts, option.conflict(r.Policy, open))
+			conflicts = append(conflicts, option.conflict(r.Policy, open, true))
 		}
 	}
 	return conflicts
 }
 
-func (o Option) conflict(wanted, open events.Policy) string {
+func (o Option) conflict(wanted, open events.Policy, given bool) string {
 	switch {
+	case !given:
+		return "it has " + o.asTyped(open)
 	case o.Get(wanted) == switchedOn:
 		return "it runs without --" + o.Name
 	case o.Type == RulesFile:
@@ -185,10 +186,13 @@ func (o Option) conflict(wanted, open events.Policy) string {
 func Differences(policy, other events.Policy) []string {
 	var flags []string
 	for _, option := range differing(policy, other) {
-		flag := "--" + option.Name + "=" + option.Get(policy)
-		flags = append(flags, strings.TrimSuffix(flag, "=true"))
+		flags = append(flags, option.asTyped(policy))
 	}
 	return flags
+}
+
+func (o Option) asTyped(p events.Policy) string {
+	return strings.TrimSuffix("--"+o.Name+"="+o.Get(p), "="+switchedOn)
 }
 
 // Shortchanged reports whether the drain completed without a gate that the caller counted on,

@@ -27,7 +27,7 @@ type Service interface {
 type Request struct {
 	Target events.Target `json:"target"`
 	Policy events.Policy `json:"policy"`
-	// Defaults lists those policy flags that a file gave. They yield to an open drain's, but for the gates that they switch on.
+	// Defaults lists those policy flags that a file gave. They yield to an open drain's, unless they ask for more.
 	Defaults []string `json:"defaults,omitempty"`
 	// Named lists the policy flags that the caller gave. Only those can conflict with an open drain's.
 	Named   []string        `json:"named,omitempty"`

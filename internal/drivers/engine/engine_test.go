@@ -191,42 +191,6 @@ func TestJoining(t *testing.T) {
 	}
 }
 
-func TestAFilesGatesAreAddedToAnOpenDrain(t *testing.T) {
-	p := start(t, t.TempDir(), "a")
-	opener := node
-	opener.Policy = events.Policy{Act: true, SkipVolumes: true, AcceptPresumed: true}
-	p.open(t, opener)
-
-	joiner := node
-	joiner.Policy = events.Policy{Act: true, RequireNodeCheck: true, WaitReplacements: true, FailOnKilled: true}
-	joiner.Defaults = []string{"require-node-check", "wait-replacements", "wait-volumes", "fail-on-killed"}
-	reply := p.open(t, joiner)
-	j, err := journal.Load(t.Context(), p.Store, reply.ID)
-	must(t, err)
-	want := events.Policy{Act: true, RequireNodeCheck: true, WaitReplacements: true, AcceptPresumed: true}
-	if got := j.Drain.Opened().Policy; got != want || !reply.Joined {
-		t.Errorf("the drain has %+v, and the reply is %+v", got, reply)
-	}
-	if notes := strings.Join(reply.Notes, "\n"); !strings.Contains(notes, "keeps its own --fail-on-killed;") {
-		t.Errorf("the notes are %q", notes)
-	}
-}
-
-func TestAFilesHookDoesNotYieldToAnOpenDrain(t *testing.T) {
-	p := start(t, t.TempDir(), "a")
-	opener := node
-	opener.Policy = events.Policy{Act: true}
-	p.open(t, opener)
-
-	joiner := node
-	joiner.Policy = events.Policy{Act: true, PreDrain: true}
-	joiner.Defaults = []string{wire.OptionPreDrain}
-	_, err := p.Open(t.Context(), joiner)
-	if err == nil || !strings.Contains(err.Error(), "it runs without --pre-drain") {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestAnotherClustersCredentialsNeverRunADrain(t *testing.T) {
 	dir := t.TempDir()
 	here, there := start(t, dir, "a"), start(t, dir, "b")

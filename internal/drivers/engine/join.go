@@ -16,18 +16,14 @@ import (
 func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, asked events.Terms) (wire.Reply, error) {
 	seen := len(j.Log)
 	var terms events.Terms
-	// tookOver outlasts a try that was stored, though its answer was lost.
 	var tookOver bool
-	var yielded []string
 	err := j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
-		var takesOver bool
 		open := j.Drain.Opened().Policy
-		terms, takesOver = j.Drain.Join(asked, request.Waived())
-		tookOver = tookOver || takesOver
+		// The last try may have been stored though its answer was lost. Or another command's came first.
+		wasStored := tookOver && sameTerms(j.Drain.Opened().Terms, terms)
+		terms, tookOver = j.Drain.Join(asked, request.Waived())
+		tookOver = tookOver || wasStored
 		if !tookOver {
-			joining := asked
-			joining.Policy, yielded = request.Yield(asked.Policy, open)
-			terms, _ = j.Drain.Join(joining, request.Waived())
 			terms.Policy = request.WithFileGates(terms.Policy)
 		}
 		switch conflicts := request.Conflicts(open); {
@@ -48,13 +44,17 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 	if target := request.Target; target.Kind == events.KindPods && target.Node == "" {
 		reply.Notes = append(reply.Notes, "warning: it covers only the pods that matched at "+j.Began().Format(time.RFC3339)+"; cancel it to start afresh")
 	}
-	if len(yielded) > 0 {
-		reply.Notes = append(reply.Notes, "warning: the open drain keeps its own "+strings.Join(yielded, ", ")+"; to have your file's, give --replace")
-	}
 	if tookOver {
 		reply.Notes = append(reply.Notes, takeOverNote(terms.Policy, asked.Policy))
+	} else if yielded := request.Yielded(asked.Policy, terms.Policy); len(yielded) > 0 {
+		reply.Notes = append(reply.Notes, "warning: the open drain's own flags apply: "+strings.Join(yielded, ", ")+"; allclear drain --replace starts one with yours")
 	}
 	return reply, e.publish(ctx, j, seen)
+}
+
+func sameTerms(a, b events.Terms) bool {
+	sameCommand := a.By == b.By && a.Deadline.Equal(b.Deadline)
+	return sameCommand && a.Policy == b.Policy
 }
 
 func takeOverNote(policy, asked events.Policy) string {
