@@ -49,3 +49,27 @@ func TestANodeInheritsALostTaskWhileItsSuccessorStillStops(t *testing.T) {
 		t.Fatalf("got %q", got)
 	}
 }
+
+func TestATargetInheritsEachVanishedPodThatMayBeItsOwn(t *testing.T) {
+	vanished := func(name, namespace, group string) events.Event {
+		owner := events.Controller{Kind: "ReplicaSet", Name: group + "-1", Group: group}
+		return port.Workload(events.Workload{UID: name, Namespace: namespace, Name: name, Host: "n", Controller: owner, Rev: 1, Phase: events.PhaseVanished})
+	}
+	node := events.Opened{ID: "node", UID: "n", Target: events.Target{Kind: events.KindNode, Name: "n"}}
+	other := (&driver{t: t, now: time.Now()}).see(events.Event{Type: events.TypeOpened, Opened: &node, Rules: fsm.Rules},
+		vanished("web", "shop", "web"), vanished("api", "shop", "api"), vanished("dns", "system", "dns"))
+	for want, target := range map[string]events.Target{
+		"web":         {Kind: events.KindDeployment, Namespace: "shop", Name: "web", Old: true},
+		"web api":     {Kind: events.KindPods, Namespace: "shop", Selector: "app=web"},
+		"web api dns": {Kind: events.KindPods, Node: "n", Selector: "app=web"},
+		"":            {Kind: events.KindPods, Node: "m", Selector: "app=web"},
+	} {
+		past := fsm.Past{ID: node.ID, Target: node.Target, Drain: &other.drain}
+		if got := inheritedBy(events.Opened{ID: "next", UID: "next", Target: target}, nil, []fsm.Past{past}, other.now); got != want {
+			t.Errorf("%s inherits %q, want %q", target, got, want)
+		}
+		if len(fsm.Unsettled{}.Concerning(target, []string{node.ID})) != 1 {
+			t.Errorf("%s overlooks an open drain", target)
+		}
+	}
+}

@@ -43,15 +43,20 @@ func OwnerName(w events.Workload) string {
 	return w.Owner
 }
 
-// Belongs reports whether a workload that another target's drain has seen is this target's too.
+// Belongs reports whether a workload that another target's drain has seen may be this target's too. Its record has
+// gone, and with that its labels and revision. So it counts for any selector, and as one of its owner's old pods.
 func Belongs(w events.Workload, target events.Target) bool {
 	if target.Kind.IsMachine() {
 		return w.Host == target.Name
 	}
 	owner := w.Controller.Name
 	switch kind := events.Kind(strings.ToLower(w.Controller.Kind)); {
-	case target.Old || w.Namespace != target.Namespace:
+	case target.Kind == events.KindPods && target.Node != "":
+		return w.Host == target.Node
+	case w.Namespace != target.Namespace:
 		return false
+	case target.Kind == events.KindPods:
+		return true
 	case target.Kind == events.KindDeployment:
 		return kind == "replicaset" && w.Controller.Group == target.Name
 	case target.Kind == events.KindNomadJob:

@@ -92,8 +92,8 @@ func (d *Drain) handsOnLoss(began func(id string) time.Time) bool {
 // Concerning returns the drains that may have left something of the target. Open holds the cluster's open
 // drains, which a machine does not need.
 func (list Unsettled) Concerning(target events.Target, open []string) []string {
-	if target.Kind == events.KindPod || target.Kind == events.KindPods || target.Old {
-		return nil // a pod that has gone has no labels left to select it by
+	if target.Kind == events.KindPod {
+		return nil // it has a record, or else it is not found
 	}
 	ids := slices.Clone(open)
 	for _, other := range list {

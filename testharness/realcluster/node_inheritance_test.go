@@ -37,6 +37,10 @@ func TestOtherTargetsInheritAVanishedPod(t *testing.T) {
 		owner := allclear{flags: append(a.flags, "-n", namespace)}.drain(t, "deployment/web")
 		owner.reports(t, web.uid, "stopping")
 		owner.user.run(t, 0, "cancel", "deployment/web")
+		for _, selection := range [][]string{{"pods", "-l", "app=web"}, {target1, "--pod-selector", "app=web"}} {
+			waited := owner.user.run(t, exitTimedOut, append([]string{"wait", "--timeout", "2s"}, selection...)...)
+			mentions(t, waited.stdout.String(), web.uid)
+		}
 		a.run(t, 0, "cancel", target1)
 
 		freeze(t, "kubelet-1")
