@@ -120,12 +120,12 @@ func (a admission) readPlace(ctx context.Context, namespace, name string) place 
 	return placeOf(pod)
 }
 
-func (a admission) readsAsClosed(ctx context.Context, name string) bool {
-	read, err := a.cluster.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+func (g *Guard) readsAsClosed(ctx context.Context, name string) bool {
+	read, err := g.cluster.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return false
 	}
-	node := a.Roster.describe(read)
+	node := g.Roster.describe(read)
 	return node.closed && node.guarded
 }
 

@@ -61,6 +61,11 @@ func (g *Guard) Post(ctx context.Context, name string, isHeld func() (bool, erro
 	mayStay := map[string]bool{pods.GuardRecord(name): guarded, pods.RunningGuard(name): held && node.skipsFinished}
 	ctx, cancel := pace.Within(ctx, kubeapi.RequestTimeout)
 	defer cancel()
+	isRunningGuard := func(pod guardPod) bool { return pod.name == pods.RunningGuard(name) }
+	endsHoldOnWatchsWord := guarded && !node.closed && slices.ContainsFunc(standing, isRunningGuard)
+	if endsHoldOnWatchsWord && g.readsAsClosed(ctx, name) {
+		return nil // it is called again once the watch has caught up
+	}
 	var faults []error
 	for _, pod := range standing {
 		turnedAway := pod.failed && time.Since(pod.madeAt) > failedPause
