@@ -17,8 +17,8 @@ func (s *Store) Retire(ctx context.Context, opened events.Opened, firstSequence 
 	return s.putNewer(ctx, serviceStream, retiredSubject(opened), []byte(opened.ID), firstSequence)
 }
 
-// Retired implements port.Claims. An earlier release retires no drain, so the status bucket is asked
-// too. It can only add a later drain to the answer.
+// Retired implements port.Claims. An earlier release retires no drain, and a log may lose its UID. So the
+// status bucket is asked too. It can only add a later drain to the answer.
 func (s *Store) Retired(ctx context.Context, opened events.Opened) ([]string, error) {
 	retired, err := s.last(ctx, serviceStream, retiredSubject(opened))
 	if err != nil {

@@ -102,6 +102,7 @@ type Claims interface {
 	// inherits from, unless a later one is.
 	Retire(ctx context.Context, opened events.Opened, firstSequence uint64) error
 	// Retired returns the drains that may be that one, the latest first. The caller compares their UIDs.
+	// It includes a later drain of the same name, since one that has lost its opening has no UID to be retired under.
 	Retired(ctx context.Context, opened events.Opened) ([]string, error)
 	// UnsettledCell lists the drains of other targets that a machine's next drain inherits from.
 	UnsettledCell(cluster string, orchestrator events.Orchestrator) Cell

@@ -195,12 +195,19 @@ func (s *Store) Retire(_ context.Context, opened events.Opened, firstSequence ui
 }
 
 // Retired implements port.Claims.
-func (s *Store) Retired(_ context.Context, opened events.Opened) ([]string, error) {
+func (s *Store) Retired(ctx context.Context, opened events.Opened) (ids []string, _ error) {
+	pointers, err := s.Pointers(ctx, opened.Cluster, opened.Target)
 	defer s.lock()()
-	if retired, known := s.retired[keyOf(opened)]; known {
-		return []string{retired.value}, nil
+	retired, known := s.retired[keyOf(opened)]
+	for _, pointer := range pointers {
+		if pointer.Sequence > retired.sequence {
+			ids = append(ids, pointer.ID)
+		}
 	}
-	return nil, nil
+	if known {
+		ids = append(ids, retired.value)
+	}
+	return ids, err
 }
 
 // Remove implements port.Retention.

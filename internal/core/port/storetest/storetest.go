@@ -199,6 +199,13 @@ func (s suite) retirement() {
 	eventually(s, "the retired drain", second.ID, s.retired(first))
 	first.UID = "a namesake"
 	eventually(s, "a namesake's", "", s.retired(first))
+
+	lostOpening := first
+	lostOpening.UID = ""
+	s.write(func() error {
+		return errors.Join(s.Point(s.Context(), lostOpening, 12), s.Retire(s.Context(), lostOpening, 12))
+	})
+	eventually(s, "a later drain that has lost its UID", first.ID+" "+second.ID, s.retired(second))
 }
 
 func (s suite) pointer(opened events.Opened) func() (string, error) {
