@@ -24,6 +24,7 @@ type command struct {
 	batch bool
 	// fromFile gives the options in a file, and not as flags.
 	fromFile  bool
+	replace   bool
 	hookFails bool
 	on        host
 	// node, if set, is drained in place of the world's target.
@@ -43,7 +44,7 @@ type invocation struct {
 var errShortchanged = errors.New("a takeover switched off a gate")
 
 func (w *World) start(c command) *invocation {
-	request := wire.Request{Target: w.target, Policy: c.Policy, Timeout: events.Duration(c.timeout)}
+	request := wire.Request{Target: w.target, Policy: c.Policy, Timeout: events.Duration(c.timeout), Replace: c.replace}
 	request.Target.Name = cmp.Or(c.node, w.target.Name)
 	defaults := wire.Flags(events.Policy{})
 	for flag, value := range wire.Flags(c.Policy) {
@@ -112,10 +113,6 @@ func (p *process) follow(c command, request wire.Request) (verdict events.Verdic
 			asked.AcceptPresumed = true
 			asked.SkipData = true
 			asked.SkipVolumes = asked.SkipVolumes || !request.Gives("wait-volumes")
-		}
-		if receipt.Joined && c.fromFile { // these yield, and a file's gates do not
-			asked.Settle = 0
-			asked.FailOnKilled = false
 		}
 		p.world.oracle.succeeded(p, verdict, asked)
 	}

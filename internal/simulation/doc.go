@@ -50,6 +50,7 @@
 //   - What a failed call let through.
 //   - What follows the end of patience, the annotation, or 15 s without the store.
 //   - An eviction that a lagging watch took for one from an open node.
+//   - The order of pods, if the earlier one's request reached only a replica that had no store.
 //   - A tool that lists before any replica could make a guard pod.
 //   - A spared pod that is force-deleted after a release.
 package simulation

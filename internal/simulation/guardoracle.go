@@ -65,6 +65,8 @@ type episode struct {
 	reopenedAt time.Time
 	// firstAskAt is the first eviction, and firstAnswerAt the first that the guard answered with its store.
 	firstAskAt, firstAnswerAt time.Time
+	// lastRefusalAt is the latest refusal that is in the log, and unloggedRefusalAt the latest that is not.
+	lastRefusalAt, unloggedRefusalAt time.Time
 	// holdEndedAt is when a guard pod last went, and holdEndedBy why.
 	holdEndedAt time.Time
 	holdEndedBy yes
@@ -169,11 +171,14 @@ func (o *guardOracle) refused(call webhookCall) {
 	isBehind := strings.HasPrefix(why, "allclear has yet to see") || strings.HasSuffix(why, "is behind")
 	hasNoLog := call.metOutage() || isBehind
 	if hasNoLog {
+		o.unloggedRefusalAt = time.Now()
 		return
 	}
-	if o.firstAnswerAt.IsZero() {
+	const kubectlHasGone = 2 * time.Minute // and its next run gets new patience
+	if time.Since(o.lastRefusalAt) > kubectlHasGone {
 		o.firstAnswerAt = time.Now()
 	}
+	o.lastRefusalAt = time.Now()
 	if call.madeAt.Sub(o.firstAnswerAt) > o.patience() {
 		o.broken("%s is refused past the guard's patience", call.pod.Name)
 	}
@@ -191,7 +196,7 @@ func (o *guardOracle) isImpatient() bool {
 }
 
 func (o *guardOracle) yesOf(call webhookCall) yes {
-	if call.fault != nil {
+	if call.fault != nil || !call.by.alive() {
 		return unanswered
 	}
 	switch lostAt, _ := call.by.storeOutage(); {
@@ -222,7 +227,9 @@ func (o *guardOracle) allowed(call webhookCall, eviction kubemodel.Eviction) {
 	case eviction.First:
 		o.stoppedBy[eviction.UID] = why
 	}
-	if o.policy.Gentle && why == considered && eviction.Hurts != "" {
+	// A pod that only a replica with no store was asked for counts as spared, and holds no later one back.
+	mayMissARequest := strings.HasSuffix(eviction.Hurts, "comes before it") && time.Since(o.unloggedRefusalAt) < storePatience
+	if o.policy.Gentle && why == considered && eviction.Hurts != "" && !mayMissARequest {
 		o.broken("the guard let %s be evicted, though %s", call.pod.Name, eviction.Hurts)
 	}
 }

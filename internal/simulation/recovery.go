@@ -143,6 +143,9 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 		do(func() { c.Deny() })
 	case events.ReasonReplacementNotReady:
 		do(func() { c.SetFull(false); c.Unblock() })
+		if strings.Contains(blocker.Message, "forbidden") {
+			do(func() { c.Deny() })
+		}
 		if off && w.kube != nil && w.target.Kind.IsMachine() {
 			do(c.Drain) // Kubernetes would evict the pods of a dead node after five minutes
 		} else if lasting && off {
@@ -174,6 +177,10 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 		} else if strings.Contains(blocker.Message, "look on the node") {
 			do(c.KillLost)
 			_ = w.attest()
+		} else if strings.HasSuffix(blocker.Message, "; drain again with --replace --accept presumed") && lasting {
+			do(func() {
+				w.start(command{replace: true, Policy: events.Policy{Act: true, Force: true, AcceptPresumed: true}})
+			})
 		} else if verdict.Policy.AcceptPresumed && !lasting {
 			return
 		} else if do(func() { c.Deny() }); lasting && !off {

@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/allclear-io/allclear/events"
@@ -221,9 +222,22 @@ func (d drainLogs) Latest(ctx context.Context, target events.Target) ([]projecto
 	return d.process.store.Pointers(ctx, d.process.engine.Cluster, target)
 }
 
-func (drainLogs) Auditor() (wire.Auditor, error) { return noHistory{}, nil }
+func (d drainLogs) Auditor() (wire.Auditor, error) {
+	return history{oracle: d.process.world.oracle}, nil
+}
 
-// noHistory stands for the audit of a store that no older release has used, so no drain's notes can be resumed from.
-type noHistory struct{ wire.Auditor }
+// history stands for the audit. It finds a target's drains, and no older release's notes.
+type history struct {
+	wire.Auditor
+	oracle *oracle
+}
 
-func (noHistory) Find(context.Context, wire.Query) ([]string, error) { return nil, nil }
+func (h history) Find(_ context.Context, query wire.Query) (ids []string, _ error) {
+	defer h.oracle.lock()()
+	for _, d := range slices.Backward(h.oracle.drains) {
+		if opened := d.Drain.Opened(); query.Batch == "" && opened.Target.Name == query.Target.Name {
+			ids = append(ids, opened.ID)
+		}
+	}
+	return ids, nil
+}

@@ -42,7 +42,9 @@ func (p *process) loseStore(pause time.Duration) {
 	if !isOut && pause == 0 {
 		return
 	}
-	if !isOut {
+	// A short return may fall between two of its requests, and the outages are then one to it.
+	const unnoticed = 5 * time.Second
+	if time.Since(p.storeBackAt) > unnoticed {
 		p.storeLostAt = time.Now()
 	}
 	p.storeBackAt = time.Now().Add(pause)

@@ -27,7 +27,8 @@ type Cluster struct {
 	// refusing is set while a webhook refuses evictions, and draining while another tool evicts Node's pods.
 	refusing, draining bool
 	// quota, unless zero, is the most pods that the namespace may have.
-	quota int
+	quota         int
+	quotaLiftedAt time.Time
 	// moved, if set, is told whenever a node's standing may have changed.
 	moved func(model.Standings)
 	// guardPods holds the names of the guard's pods, which have no process.

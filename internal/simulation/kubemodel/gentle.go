@@ -60,7 +60,8 @@ func (c *Cluster) hurtByEvicting(p *pod, isToGo func(*pod) bool) string {
 	}
 	d := c.deployment(p.App)
 	isWanted := d != nil && *d.Spec.Replicas > 0
-	couldBeReplaced := !p.app.Recreate && p.app.DetachIn == 0 && !p.app.Exposed && c.quota == 0
+	hasRoom := c.quota == 0 && time.Since(c.quotaLiftedAt) > lag
+	couldBeReplaced := !p.app.Recreate && p.app.DetachIn == 0 && !p.app.Exposed && hasRoom
 	if steady && !serving && isWanted && couldBeReplaced && !p.evictable {
 		return "no replica is ready elsewhere"
 	}

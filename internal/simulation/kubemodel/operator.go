@@ -51,6 +51,9 @@ func (c *Cluster) DropRecords(app string) {
 func (c *Cluster) Unblock() {
 	defer c.Locked()()
 	c.refusing = false
+	if c.quota > 0 {
+		c.quotaLiftedAt = time.Now()
+	}
 	c.quota = 0
 	for _, p := range c.pods {
 		if p.app.Tolerant && !p.detached { // as the rollout of the mended Deployment would
