@@ -24,12 +24,13 @@ func (a *app) drainCommand() *cobra.Command {
 		Long: `Ask the workloads to stop, then wait until they have. It exits 0 only when all are proven stopped.
 
 Several targets drain in order, and the first that does not complete stops the rest, unless --max-failures allows it.
-Ctrl-C detaches, and the same command resumes. allclear roll shows, pauses and aborts them.
+After Ctrl-C, the same command resumes. allclear roll shows, pauses and aborts them.
 
 --timeout, --reboot-timeout and --hook-timeout are limits: they never make anything take longer.
 --settle and --interval are delays: they always do.`,
 		Example: `  allclear drain node/NAME && switch-off NAME
-  allclear drain -l pool=web --post-drain 'patch-and-reboot "$ALLCLEAR_TARGET_NAME"' --expect-reboot --restore`,
+  allclear drain -l pool=web --timeout 30m --post-drain 'patch-and-reboot "$ALLCLEAR_TARGET_NAME"' \
+    --hook-timeout 20m --expect-reboot --reboot-timeout 15m --restore`,
 		ValidArgsFunction: a.completeTargets(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			predictOnly, err := parseDryRun(dryRun)

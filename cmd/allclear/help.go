@@ -61,7 +61,7 @@ var (
 
 func globalSections(cmd *cobra.Command) []section {
 	if cmd.HasParent() && cmd.Parent().HasParent() {
-		return []section{outputSection, labelSection, storeSection}
+		return []section{outputSection, {"Where to look", "cluster"}, storeSection}
 	}
 	switch cmd.Name() {
 	case "drain", "wait", "check", "cancel", "attest", "restore", "status", "history":
@@ -145,8 +145,32 @@ func writeFlags(cmd *cobra.Command, write func(heading, body string)) {
 		write(s.heading, usages(cmd.LocalFlags(), s.members()))
 	}
 	for _, s := range globalSections(cmd) {
-		write(s.heading, usages(cmd.InheritedFlags(), s.members()))
+		write(s.heading, usages(globalFlags(cmd), s.members()))
 	}
+}
+
+// globalFlags returns them with the words that are true of this command.
+func globalFlags(cmd *cobra.Command) *pflag.FlagSet {
+	worded := pflag.NewFlagSet("", pflag.ContinueOnError)
+	cmd.InheritedFlags().VisitAll(func(shared *pflag.Flag) {
+		flag := *shared
+		switch flag.Name {
+		case "output":
+			flag.Usage = "one of " + strings.Join(formatsOf(cmd), ", ")
+		case "namespace":
+			flag.Usage = cmp.Or(namespaceUsages[cmd.Name()], flag.Usage)
+		}
+		worded.AddFlag(&flag)
+	})
+	return worded
+}
+
+var namespaceUsages = map[string]string{
+	"check":  "namespace of a workload target, or with no target the one to check",
+	"list":   "only drains that had workloads in this namespace",
+	"report": "only drains that had workloads in this namespace",
+	"watch":  "only targets in this namespace",
+	"serve":  "namespace of the guard's pods",
 }
 
 // usages describes those of the named flags that are in the set, in the order given.

@@ -28,7 +28,7 @@ func (a *app) registerKubeFlags(flags *pflag.FlagSet) {
 		CAFile: new(""), TLSServerName: new(""), Insecure: new(false), DisableCompression: new(false),
 	}
 	a.kube.AddFlags(flags)
-	flags.Lookup("namespace").Usage = "namespace of a workload target; for list, report and watch, a filter; for serve, that of the guard's pods"
+	flags.Lookup("namespace").Usage = "namespace of a workload target"
 	flags.Lookup("as").Usage = "user to impersonate"
 	flags.Lookup("as-group").Usage = "group to impersonate; may be repeated"
 	flags.IntVarP(&a.verbosity, "v", "v", 0, "as in kubectl: 4 or more is --log-level debug")

@@ -90,6 +90,7 @@ func (a *app) listCommand() *cobra.Command {
 	}
 	registerFilters(cmd.Flags())
 	cmd.Flags().StringVar(&rollName, "roll", "", "only the drains of the roll with this ID or name")
+	_ = cmd.RegisterFlagCompletionFunc("roll", completeFrom(a.rollIDs)) // the flag exists
 	cmd.Flags().Int("limit", 100, "drains on a page; 0 for all")
 	cmd.Flags().String("before", "", "the last ID of the previous page")
 	return cmd

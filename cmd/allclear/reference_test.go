@@ -68,7 +68,8 @@ func TestEachCommandsHelpHasAnExampleAndAllItsFlags(t *testing.T) {
 			t.Errorf("%s has no example", cmd.CommandPath())
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-			if !regexp.MustCompile(`(?m)^ +(-., )?--` + flag.Name + ` `).MatchString(help) {
+			isShown := regexp.MustCompile(`(?m)^ +(-., )?--` + flag.Name + ` `).MatchString(help)
+			if !isShown && !flag.Hidden {
 				t.Errorf("the help of %s lacks --%s", cmd.CommandPath(), flag.Name)
 			}
 		})

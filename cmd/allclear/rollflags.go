@@ -28,6 +28,7 @@ var guardFlags = []string{"wait-daemonsets", "verify", "max-down", "by-zone", "w
 
 func (f *drainFlags) register(flags *pflag.FlagSet) {
 	f.naming.register(flags)
+	_ = flags.MarkHidden("old") // it is taken only to be refused, with the way to wait
 	f.terms.register(flags, acting)
 	plan := &f.plan
 	terms := &f.plan.Terms

@@ -62,6 +62,10 @@ const (
 // extraFormats is the annotation in which a command lists its formats beyond text and json.
 const extraFormats = "formats"
 
+func formatsOf(cmd *cobra.Command) []string {
+	return append([]string{string(formatText), string(formatJSON)}, strings.Fields(cmd.Annotations[extraFormats])...)
+}
+
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "allclear",
@@ -69,7 +73,7 @@ func (a *app) root() *cobra.Command {
 		Long: `allclear tells you when a drain is really over, and how it knows.
 
 Exit codes: 0 complete, 1 error, 2 usage, 3 timed out, 4 cancelled, 5 failed,
-6 still open or would block, 130 detached.
+6 still open or would block, 130 interrupted.
 Each global flag has a variable, such as ALLCLEAR_DATA_DIR for --data-dir.`,
 		Example: `  allclear drain node/NAME && switch-off NAME
   allclear demo`,
@@ -134,7 +138,7 @@ func (a *app) checkFlags(cmd *cobra.Command) error {
 	if err := cmd.ValidateFlagGroups(); err != nil {
 		return err
 	}
-	formats := append([]string{string(formatText), string(formatJSON)}, strings.Fields(cmd.Annotations[extraFormats])...)
+	formats := formatsOf(cmd)
 	if !slices.Contains(formats, string(a.output)) {
 		return wire.Usagef("%s has no output %q: use %s", cmd.Name(), a.output, strings.Join(formats, ", "))
 	}

@@ -21,7 +21,7 @@ type targetFlags struct {
 
 func (f *targetFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.podSelector, "pod-selector", "", "only the node's pods that match this label selector; its outcome is not the node's all-clear")
-	flags.StringVarP(&f.selector, "selector", "l", "", "label selector: of pods after the word pods, or else of the nodes to drain")
+	flags.StringVarP(&f.selector, "selector", "l", "", "label selector: of pods after the word pods, or else of nodes")
 	flags.BoolVar(&f.old, "old", false, "only a workload's pods of superseded revisions")
 }
 

@@ -22,10 +22,11 @@ func (a *app) watchCommand() *cobra.Command {
 	var states []string
 	var target, durable string
 	cmd := &cobra.Command{
-		Use:     "watch [TARGET]",
-		Short:   "Print each drain's outcome as it comes",
-		Example: `  allclear watch --state complete --durable power -o json | jq -r --unbuffered .target.name`,
-		Args:    cobra.MaximumNArgs(1),
+		Use:               "watch [TARGET]",
+		Short:             "Print each drain's outcome as it comes",
+		Example:           `  allclear watch node/NAME --cluster default --state complete --durable power-off`,
+		ValidArgsFunction: a.completeTargets(),
+		Args:              cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 && target != "" {
 				return wire.Usagef("give the target once")
