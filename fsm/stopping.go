@@ -33,6 +33,10 @@ func (m *member) overdue(now time.Time) (late time.Duration, next time.Time) {
 }
 
 func (d *Drain) explainStopping(m *member) string {
+	graceUnknown := m.Recordless && m.Grace == 0
+	if graceUnknown {
+		return withNote("is stopping, and nothing says for how long it may", m.Detail) + "; if that lasts, look on " + m.Host
+	}
 	late, _ := m.overdue(d.now)
 	if late == 0 {
 		return withNote("asked to stop, with a grace period of "+m.Grace.String(), m.Detail)

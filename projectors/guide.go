@@ -28,7 +28,7 @@ var Guides = map[events.Reason]Guide{
 	events.ReasonDataMigrating:       {"A disk is being copied to another machine.", "Keep the node on until the copy is done."},
 	events.ReasonSettling:            {"The drain pauses, in case more work arrives.", "Wait."},
 	events.ReasonStaleView:           {"allclear cannot see the cluster.", "Mend the connection or the rights that the message names. allclear keeps trying."},
-	events.ReasonFinalCheck:          {"The last read of the cluster is due.", "Run allclear wait, drain or serve, one of which must make it."},
+	events.ReasonFinalCheck:          {"The final read of the cluster is due.", "Run allclear wait, drain or serve, one of which must make it."},
 	events.ReasonRollFailed:          {"A roll has stopped, and has left a node closed.", "Mend the cause and run its command again, or go on without the node after allclear roll skip."},
 	events.ReasonRollUnattended:      {"No command runs the roll.", "Run its command again, or end it with allclear roll abort."},
 	events.ReasonRollStalled:         {"A roll makes no progress.", "Free what it waits for, or go on without the node with allclear roll skip."},

@@ -177,7 +177,7 @@ func TestKubeletListOverrulesTheRecord(t *testing.T) {
 			d := newAllclear(t).drain(t, target1, "--force")
 			await(t, "api to get SIGTERM", api.asked)
 			k.playExit(t, api)
-			d.explains(t, "Stopping", "recorded as stopped")
+			d.explains(t, "Stopping", "has it as stopped or gone")
 			api.release(t)
 			requireClear(t, d.ends(t, exitComplete), "confirmed", api)
 		})

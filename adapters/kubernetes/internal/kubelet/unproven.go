@@ -129,5 +129,5 @@ func afterKubeletRead(w events.Workload, running runningPods, fault error, known
 
 const (
 	orphanDetail   = "its record is gone, and the kubelet still runs it"
-	disputedDetail = "it was recorded as stopped, and the kubelet still runs it"
+	disputedDetail = "the API has it as stopped or gone, and the kubelet still runs it"
 )

@@ -125,7 +125,7 @@ func adviceFor(b *Budget, pod Tracked, inquiry Inquiry) string {
 func spareAdvice(pod Tracked, gentle bool) string {
 	switch asked := fsm.PreferenceOf(pod.Workload); {
 	case !gentle:
-		return "allclear drain --gentle frees it, by starting a spare replica first"
+		return "allclear drain --gentle frees it, by starting a spare replica first (with --replace, if a drain is open)"
 	case asked.Treatment == fsm.Evict && asked.Mark != "":
 		return "a ready spare replica frees it, and " + asked.Mark + " keeps the drain from starting one, so take that off"
 	}

@@ -69,6 +69,10 @@ func (s *workloadTarget) Predict(ctx context.Context, forecast *wire.Forecast) e
 	if !s.opened.Policy.Act {
 		return nil
 	}
+	if s.opened.Policy.GracePeriod != 0 {
+		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonStopping,
+			Message: fmt.Sprintf("--grace-period changes nothing: %s is scaled to zero, so each pod gets its own", target)})
+	}
 	warn := func(by string) {
 		forecast.Add(wire.Warns, events.Blocker{Reason: events.ReasonReturning, Subject: by,
 			Message: fmt.Sprintf("%s manages %s, and if it scales it up again the drain is cancelled", by, target)})
