@@ -39,7 +39,7 @@ func TestOtherTargetsInheritAVanishedPod(t *testing.T) {
 		owner.user.run(t, 0, "cancel", "deployment/web")
 		for _, selection := range [][]string{{"pods", "-l", "app=web"}, {target1, "--pod-selector", "app=web"}} {
 			waited := owner.user.run(t, exitTimedOut, append([]string{"wait", "--timeout", "2s"}, selection...)...)
-			mentions(t, waited.stdout.String(), web.uid)
+			mentions(t, waited.stdout.String(), "1 not proven stopped (shop/web-")
 		}
 		a.run(t, 0, "cancel", target1)
 
