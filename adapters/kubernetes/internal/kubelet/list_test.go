@@ -17,3 +17,13 @@ func TestACachedKubeletListProvesNothing(t *testing.T) {
 		t.Errorf("listed and then not: %s, %s", listed.Phase, got.Phase)
 	}
 }
+
+func TestAPodThatWasListedAwaitsNoSandbox(t *testing.T) {
+	unstarted := events.Workload{UID: "u", Phase: events.PhaseVanished, Unstarted: true, Inherited: true}
+	if absent := afterKubeletRead(unstarted, runningPods{}, nil, time.Second); !absent.Unstarted {
+		t.Error("a list without the pod counted as its start")
+	}
+	if listed := afterKubeletRead(unstarted, runningPods{"u": {}}, nil, time.Second); listed.Unstarted {
+		t.Error("the kubelet listed it, and it still awaits its sandbox")
+	}
+}

@@ -107,6 +107,7 @@ func afterKubeletRead(w events.Workload, running runningPods, fault error, known
 	case listed:
 		w.Phase = events.PhaseStopping
 		w.Recordless = true
+		w.Unstarted = false // it has its sandbox, so no later list leaves it out for lack of one
 		w.Detail = orphanDetail
 		if w.Disputed {
 			w.Detail = disputedDetail
