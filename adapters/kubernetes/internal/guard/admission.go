@@ -11,6 +11,7 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
@@ -88,8 +89,11 @@ func (a admission) refusalOf(ctx context.Context, request *admissionv1.Admission
 	}
 	// One yes to the guard's own pod ends the hold, so that is never given on a watch's word.
 	mustRead := !a.Roster.node(name).closed && (pod.ofGuard || !current)
-	if mustRead && a.readsAsClosed(ctx, name) && !a.awaitClosing(ctx, name) {
-		return "allclear has yet to see that " + name + " is closed"
+	if mustRead {
+		closed, _ := a.readsAsClosed(ctx, name) // the guard fails open
+		if closed && !a.awaitClosing(ctx, name) {
+			return "allclear has yet to see that " + name + " is closed"
+		}
 	}
 	node := a.Roster.node(name)
 	if !node.closed || !node.guarded {
@@ -120,13 +124,16 @@ func (a admission) readPlace(ctx context.Context, namespace, name string) place 
 	return placeOf(pod)
 }
 
-func (g *Guard) readsAsClosed(ctx context.Context, name string) bool {
+func (g *Guard) readsAsClosed(ctx context.Context, name string) (bool, error) {
 	read, err := g.cluster.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
 	if err != nil {
-		return false
+		return false, err
 	}
 	node := g.Roster.describe(read)
-	return node.closed && node.guarded
+	return node.closed && node.guarded, nil
 }
 
 func (a admission) awaitClosing(ctx context.Context, name string) bool {

@@ -63,8 +63,11 @@ func (g *Guard) Post(ctx context.Context, name string, isHeld func() (bool, erro
 	defer cancel()
 	isRunningGuard := func(pod guardPod) bool { return pod.name == pods.RunningGuard(name) }
 	endsHoldOnWatchsWord := guarded && !node.closed && slices.ContainsFunc(standing, isRunningGuard)
-	if endsHoldOnWatchsWord && g.readsAsClosed(ctx, name) {
-		return nil // it is called again once the watch has caught up
+	if endsHoldOnWatchsWord {
+		closed, err := g.readsAsClosed(ctx, name)
+		if closed || err != nil {
+			return err // it is called again once the watch has caught up
+		}
 	}
 	var faults []error
 	for _, pod := range standing {
