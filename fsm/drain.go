@@ -48,6 +48,8 @@ type Drain struct {
 // logHead is how far the log has been folded. None of its numbers ever falls.
 type logHead struct {
 	startedAt time.Time
+	// watchedAt is the time of the last event that left the drain to go on. One that nothing ran is ended long after that.
+	watchedAt time.Time
 	// count is the number of events applied, and position where a watch can resume.
 	count    int
 	position uint64
@@ -89,6 +91,9 @@ func (d *Drain) Apply(e *events.Event) error {
 	}
 	d.trackReadiness()
 	d.trackRecords()
+	if !d.pastDeadline() && d.outcome.cancellation == "" {
+		d.log.watchedAt = d.now
+	}
 	return nil
 }
 

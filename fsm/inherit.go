@@ -55,24 +55,52 @@ func (p Past) provedAllBeforeLoss() bool {
 	return loss.Outcome == events.Complete && p.Drain.State() != events.Complete
 }
 
-// Opening returns the first events of a drain's log. Seen is what the cluster showed as it opened. Last is
-// the target's last drain, or nil, and others are the drains that Unsettled.Concerning named.
-func Opening(opened events.Opened, seen []events.Event, last *Past, others []Past, now time.Time) []events.Event {
+// Inheritance is what a drain that is about to open takes from.
+type Inheritance struct {
+	// Last is the target's last drain, or nil. Others are the drains that Unsettled.Concerning named.
+	Last   *Past
+	Others []Past
+	// Gone holds the UIDs of those that LeftStopping returned, and whose records have gone since.
+	Gone []string
+}
+
+// Opening returns the first events of a drain's log. Seen is what the cluster showed as it opened.
+func (from Inheritance) Opening(opened events.Opened, seen []events.Event, now time.Time) []events.Event {
 	// A drain that timed out before its first record was whole would not hand on what it inherits.
 	if !opened.Deadline.IsZero() && !opened.Deadline.After(now) {
 		opened.Deadline = now.Add(time.Millisecond).UTC()
 	}
-	if last != nil && !last.provedAllBeforeLoss() {
-		heir := heir{last: *last, policy: opened.Policy, isRetry: now.Sub(last.Drain.now) < retryWindow}
+	if last := from.Last; last != nil && !last.provedAllBeforeLoss() {
+		heir := heir{last: *last, others: from.Others, policy: opened.Policy, isRetry: now.Sub(last.Drain.now) < retryWindow}
 		seen = heir.inherit(seen)
 	}
 	first := events.Event{Type: events.TypeOpened, Opened: &opened, Rules: Rules}
-	return slices.Concat([]events.Event{first}, seen, leftByOthers(opened, last, others, now))
+	left, position := from.leftByOthers(opened, now)
+	return watchingFrom(position, slices.Concat([]events.Event{first}, seen, left))
+}
+
+// watchingFrom has the drain's watch begin no later than the position, unless that is zero.
+func watchingFrom(position uint64, opening []events.Event) []events.Event {
+	switch {
+	case position == 0:
+		return opening
+	case !hasPosition(opening):
+		return append(opening, positionEvent(position))
+	}
+	for i := range opening {
+		opening[i].Position = min(opening[i].Position, position)
+	}
+	return opening
+}
+
+func hasPosition(observations []events.Event) bool {
+	return slices.ContainsFunc(observations, func(e events.Event) bool { return e.Position > 0 })
 }
 
 // heir is a drain that is about to follow the last one of its target.
 type heir struct {
 	last    Past
+	others  []Past
 	policy  events.Policy
 	isRetry bool
 }
@@ -81,8 +109,7 @@ type heir struct {
 func (h heir) inherit(seen []events.Event) []events.Event {
 	leftovers := h.leftovers()
 	inherited := slices.Concat(h.receipt(), h.lostRecords(), leftovers)
-	hasPosition := slices.ContainsFunc(seen, func(e events.Event) bool { return e.Position > 0 })
-	if len(leftovers) > 0 && !hasPosition {
+	if len(leftovers) > 0 && !hasPosition(seen) {
 		// A watch from there shows how they ended, if the cluster still remembers.
 		inherited = append(inherited, positionEvent(h.last.Drain.log.position))
 	}
@@ -121,7 +148,7 @@ func proofOf(m *member) events.Evidence {
 // leftovers returns the workloads that this drain must still account for.
 func (h heir) leftovers() []events.Event {
 	last := h.last.Drain
-	var vouched, unproven []events.Event
+	var vouched, proven, unproven []events.Event
 	for _, w := range last.Leftovers() {
 		m := last.scope.members[w.UID]
 		// A process that someone saw to be gone stays gone, but a retry still rests on that statement.
@@ -129,6 +156,8 @@ func (h heir) leftovers() []events.Event {
 		switch {
 		case h.mayForget(m):
 			continue
+		case provenByAny(h.others, m):
+			proven = append(proven, workloadEvent(forGates(asStoppedEarlier(w))))
 		case !seenGone:
 			unproven = append(unproven, workloadEvent(asInherited(w)))
 		case h.isRetry:
@@ -141,7 +170,7 @@ func (h heir) leftovers() []events.Event {
 		statement.Workload = "" // no machine is known yet, so it counts for all of these and nothing else
 		vouched = append(vouched, events.Event{Type: events.TypeAttest, Attest: &statement})
 	}
-	return append(vouched, unproven...)
+	return slices.Concat(vouched, proven, unproven)
 }
 
 // mayForget is the rule for "is this workload no concern of the next drain's, unless that sees it?".
@@ -166,14 +195,26 @@ func (h heir) ungated() (stopped []events.Event) {
 	}
 	for _, m := range slices.Backward(last.scope.order) {
 		if proofOf(m) == events.Confirmed {
-			w := withController(m.Workload)
-			w.Earlier = true
-			w.Failure = ""
-			w.Copy = nil
-			stopped = append(stopped, workloadEvent(w))
+			stopped = append(stopped, workloadEvent(forGates(m.Workload)))
 		}
 	}
 	return stopped
+}
+
+func forGates(w events.Workload) events.Workload {
+	w = withController(w)
+	w.Earlier = true
+	w.Failure = ""
+	w.Copy = nil
+	return w
+}
+
+func asStoppedEarlier(w events.Workload) events.Workload {
+	w.Phase = events.PhaseStopped
+	w.Recordless = false
+	w.Detail = "stopped in an earlier drain"
+	w.Exit = events.Exit{HistoryCut: w.HistoryCut}
+	return w
 }
 
 // corrected keeps what the last drain had concluded of a workload that is seen again.
@@ -189,9 +230,8 @@ func (h heir) corrected(event events.Event) events.Event {
 	presumedLongAgo := before.evidence == events.Presumed && !h.isRetry
 	switch {
 	case proofOf(before) == events.Confirmed:
-		w.Phase = events.PhaseStopped
-		w.Detail = "stopped in an earlier drain"
-		w.Exit = events.Exit{HistoryCut: before.HistoryCut}
+		w.HistoryCut = before.HistoryCut
+		w = asStoppedEarlier(w)
 		event.Heard = ""
 	case presumedLongAgo, before.Ignored == presumedEarlier:
 		w.Ignored = presumedEarlier
@@ -216,15 +256,16 @@ func asInherited(w events.Workload) events.Workload {
 // may go at any time, so the target's next drain inherits them.
 func (d *Drain) Leftovers() []events.Workload {
 	var left []events.Workload
-	for _, m := range d.scope.order {
-		if !m.unconfirmed() {
-			continue
-		}
-		w := m.Workload
-		if h := d.hostOf(m); h != nil && w.Phase != events.PhaseRunning {
-			w.LastBoot = cmp.Or(w.LastBoot, h.BootID)
-		}
-		left = append(left, w)
+	for _, m := range d.membersThat((*member).unconfirmed) {
+		left = append(left, d.asLeft(m))
 	}
 	return left
+}
+
+func (d *Drain) asLeft(m *member) events.Workload {
+	w := m.Workload
+	if h := d.hostOf(m); h != nil && w.Phase != events.PhaseRunning {
+		w.LastBoot = cmp.Or(w.LastBoot, h.BootID)
+	}
+	return w
 }

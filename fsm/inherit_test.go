@@ -12,7 +12,7 @@ import (
 
 func inheritedBy(opened events.Opened, last *fsm.Past, others []fsm.Past, now time.Time) string {
 	var names []string
-	for _, event := range fsm.Opening(opened, nil, last, others, now) {
+	for _, event := range (fsm.Inheritance{Last: last, Others: others}).Opening(opened, nil, now) {
 		if w := event.Workload; w != nil && w.Inherited {
 			names = append(names, w.UID)
 		}
@@ -71,5 +71,99 @@ func TestATargetInheritsEachVanishedPodThatMayBeItsOwn(t *testing.T) {
 		if len(fsm.Unsettled{}.Concerning(target, []string{node.ID})) != 1 {
 			t.Errorf("%s overlooks an open drain", target)
 		}
+	}
+}
+
+// leftBy is the drain of one pod on the node n, which has just been asked to stop and has a minute for that.
+func leftBy(t *testing.T, phase events.Phase) *driver {
+	opened := events.Opened{ID: "pod", UID: "old", Target: events.Target{Kind: events.KindPod, Namespace: "shop", Name: "db-0"}}
+	pod := events.Workload{UID: "old", Namespace: "shop", Name: "db-0", Host: "n", Rev: 7, Phase: phase, Grace: events.Duration(time.Minute)}
+	seen := port.Workload(pod)
+	seen.Position = 7
+	return (&driver{t: t, now: time.Now()}).see(events.Event{Type: events.TypeOpened, Opened: &opened, Rules: fsm.Rules}, seen)
+}
+
+func (d *driver) past() fsm.Past {
+	opened := d.drain.Opened()
+	return fsm.Past{ID: opened.ID, Target: opened.Target, Drain: &d.drain}
+}
+
+var (
+	nextOfNode = events.Opened{ID: "node", UID: "n", Target: events.Target{Kind: events.KindNode, Name: "n"}}
+	cancelling = events.Event{Type: events.TypeCancel, Cancel: &events.Statement{By: "me"}}
+)
+
+func TestForHowLongAStoppingPodIsHandedToOtherTargets(t *testing.T) {
+	for name, test := range map[string]struct {
+		watched, idle, later time.Duration
+		handedOn             bool
+	}{
+		"within its grace period":          {later: 30 * time.Second, handedOn: true},
+		"after its grace period":           {later: 2 * time.Minute},
+		"seen overdue":                     {watched: 2 * time.Minute, later: time.Hour, handedOn: true},
+		"seen overdue, over a day ago":     {watched: 2 * time.Minute, later: 25 * time.Hour},
+		"cancelled long after it last ran": {idle: time.Hour, later: time.Second},
+	} {
+		other := leftBy(t, events.PhaseStopping)
+		other.now = other.now.Add(test.watched)
+		other.see(port.TimePassed())
+		other.now = other.now.Add(test.idle)
+		other.see(cancelling)
+		from := fsm.Inheritance{Others: []fsm.Past{other.past()}}
+		if got := from.LeftStopping(nextOfNode, other.now.Add(test.later)); (len(got) == 1) != test.handedOn {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestAStoppingPodIsInheritedOnlyOnceItsRecordHasGone(t *testing.T) {
+	other := leftBy(t, events.PhaseStopping).see(cancelling)
+	list, _ := fsm.Unsettled{}.With(&other.drain, "key", nil)
+	if got := list.Concerning(nextOfNode.Target, nil); len(got) != 1 {
+		t.Fatalf("the node's drain would read %q", got)
+	}
+	from := fsm.Inheritance{Others: []fsm.Past{other.past()}}
+	if opening := from.Opening(nextOfNode, nil, other.now); len(opening) != 1 {
+		t.Errorf("a pod that has its record gave %+v", opening[1:])
+	}
+	from.Gone = []string{"old"}
+	later := events.Event{Type: events.TypeTick, Position: 9}
+	memory := (&driver{t: t, now: other.now}).see(from.Opening(nextOfNode, []events.Event{later}, other.now)...).drain.Memory()
+	if len(memory.Workloads) != 1 || memory.Position != 7 {
+		t.Errorf("got %+v from position %d, want the pod from 7", memory.Workloads, memory.Position)
+	}
+}
+
+func TestAPodInheritsItsNamesake(t *testing.T) {
+	other := leftBy(t, events.PhaseVanished)
+	for name, want := range map[string]string{"db-0": "old", "db-1": ""} {
+		next := events.Opened{ID: "next", UID: "new", Target: events.Target{Kind: events.KindPod, Namespace: "shop", Name: name}}
+		if got := inheritedBy(next, nil, []fsm.Past{other.past()}, other.now); got != want {
+			t.Errorf("%s inherits %q, want %q", name, got, want)
+		}
+	}
+}
+
+func TestWhatOneHeirHasConfirmedHoldsNoOther(t *testing.T) {
+	first := leftBy(t, events.PhaseVanished).see(cancelling)
+	selector := events.Opened{ID: "selector", UID: "s", Target: events.Target{Kind: events.KindPods, Namespace: "shop", Selector: "a"}}
+	opening := fsm.Inheritance{Others: []fsm.Past{first.past()}}.Opening(selector, nil, first.now)
+	stopped := events.Workload{UID: "old", Namespace: "shop", Name: "db-0", Host: "n", Rev: 7, Phase: events.PhaseStopped}
+	heir := (&driver{t: t, now: first.now.Add(time.Second)}).see(opening...).see(port.Workload(stopped), cancelling)
+
+	list, _ := fsm.Unsettled{}.With(&heir.drain, "key", nil)
+	if got := list.Concerning(nextOfNode.Target, nil); len(got) != 1 {
+		t.Fatalf("the node's drain would read %q", got)
+	}
+	if _, changed := list.With(&heir.drain, "key", nil); changed {
+		t.Error("the proof was listed twice")
+	}
+	if got := inheritedBy(nextOfNode, nil, []fsm.Past{first.past(), heir.past()}, heir.now); got != "" {
+		t.Errorf("another target inherits %q", got)
+	}
+	retry := first.drain.Opened()
+	retry.ID = "retry"
+	if got := inheritedBy(retry, new(first.past()), []fsm.Past{heir.past()}, heir.now); got != "" {
+		t.Errorf("a retry inherits %q", got)
 	}
 }

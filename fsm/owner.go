@@ -44,7 +44,7 @@ func OwnerName(w events.Workload) string {
 }
 
 // Belongs reports whether a workload that another target's drain has seen may be this target's too. Its record has
-// gone, and with that its labels and revision. So it counts for any selector, and as one of its owner's old pods.
+// gone, and with that its labels and revision. So it counts for any selector, as one of its owner's old pods, and for its namesake.
 func Belongs(w events.Workload, target events.Target) bool {
 	if target.Kind.IsMachine() {
 		return w.Host == target.Name
@@ -57,6 +57,8 @@ func Belongs(w events.Workload, target events.Target) bool {
 		return false
 	case target.Kind == events.KindPods:
 		return true
+	case target.Kind == events.KindPod:
+		return w.Name == target.Name
 	case target.Kind == events.KindDeployment:
 		return kind == "replicaset" && w.Controller.Group == target.Name
 	case target.Kind == events.KindNomadJob:

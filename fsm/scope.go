@@ -40,6 +40,15 @@ func (s *scope) sortedHosts() (hosts []*host) {
 	return hosts
 }
 
+func (d *Drain) membersThat(match func(*member) bool) (members []*member) {
+	for _, m := range d.scope.order {
+		if match(m) {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
 func (d *Drain) hostOf(m *member) *host { return d.scope.hosts[m.Host] }
 
 type tally struct {

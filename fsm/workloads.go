@@ -125,7 +125,11 @@ func (d *Drain) explainUnverified(m *member) explanation {
 			byAttesting: "look on the node " + m.Host + ", end the process if it still runs, and then run: " + command,
 		}
 	}
-	what := withNote(cmp.Or(m.Detail, "its node reported no stop"), d.wayToProof(m))
+	what := cmp.Or(m.Detail, "its node reported no stop")
+	if m.inherited && d.opened.Target.Kind == events.KindPods {
+		what = withNote("an earlier drain left it, and it may match the selector", what)
+	}
+	what = withNote(what, d.wayToProof(m))
 	if m.Host == "" {
 		return explanation{what: what}
 	}
@@ -140,6 +144,8 @@ func (d *Drain) wayToProof(m *member) string {
 		return "it is presumed stopped at " + graceEnd
 	case m.Host == "":
 		return "drain again with --replace --accept presumed"
+	case m.Phase == events.PhaseLost && m.Recordless:
+		return "only the kubelet's list can confirm it"
 	case m.Phase == events.PhaseLost:
 		return "wait for the node to report"
 	case presumes:

@@ -90,6 +90,9 @@ func exitForRoll(err error) (_ exitCode, hasCode bool) {
 	if ofDrain, found := errors.AsType[exitCode](outcome.Fault); found {
 		return ofDrain, true
 	}
+	if errors.As(outcome.Fault, new(*wire.UsageError)) {
+		return exitUsage, true
+	}
 	onlySetAside := outcome.Fault == nil
 	if onlySetAside || errors.Is(outcome.Fault, fsm.ErrRollOverdue) {
 		return exitTimedOut, true

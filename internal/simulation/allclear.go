@@ -20,6 +20,7 @@ type allClear struct {
 	asked         events.Policy
 	drain         *drain
 	earlier       []*drain
+	others        []*drain
 	anyoneVouched bool
 }
 
@@ -124,7 +125,18 @@ func (c allClear) unseen(p model.Process) bool {
 			}
 		}
 	}
-	return true
+	return !c.leftByAnotherTarget(p)
+}
+
+// leftByAnotherTarget reports whether another target's drain saw the process asked to stop, and its record went
+// before this drain opened, within its grace period.
+func (c allClear) leftByAnotherTarget(p model.Process) bool {
+	withinGrace := c.drain.openedAt.Before(p.AskedAt.Add(p.Grace))
+	if !withinGrace || !p.WrittenOffAt.Before(c.drain.openedAt) || c.drain.skewed {
+		return false
+	}
+	sawAsked := func(w events.WorkloadVerdict) bool { return w.UID == p.ID && w.Status == events.Stopping }
+	return slices.ContainsFunc(c.others, func(d *drain) bool { return slices.ContainsFunc(d.Drain.Verdict().Workloads, sawAsked) })
 }
 
 func (c allClear) checkGrades(fail failFunc) {

@@ -56,7 +56,7 @@ func (w *World) start(c command) *invocation {
 		request.Named = append(request.Named, "wait-volumes")
 	}
 	if c.fromFile {
-		request.Defaults = request.Named
+		request.Defaults = append(request.Named, spelledOut(c)...)
 		request.Named = nil
 	}
 	role := map[bool]string{true: "drain", false: "wait"}[c.Act]
@@ -73,6 +73,17 @@ func (w *World) start(c command) *invocation {
 		w.oracle.note("%s exits: %s %s, error %v", run.name, run.verdict.ID, run.verdict.State, run.err)
 	})
 	return run
+}
+
+// spelledOut returns the gates that a team's file names although they are on by default.
+func spelledOut(c command) (flags []string) {
+	if !c.AcceptPresumed {
+		flags = append(flags, wire.OptionAccept)
+	}
+	if !c.SkipVolumes {
+		flags = append(flags, wire.OptionWaitVolumes)
+	}
+	return flags
 }
 
 // follow does what the command line does, from the request to the exit code.
@@ -110,7 +121,7 @@ func (p *process) follow(c command, request wire.Request) (verdict events.Verdic
 	case verdict.State == events.Complete:
 		asked := c.Policy
 		if receipt.Joined { // what a joiner leaves unsaid is the open drain's to say
-			asked.AcceptPresumed = true
+			asked.AcceptPresumed = asked.AcceptPresumed || !request.Gives(wire.OptionAccept)
 			asked.SkipData = true
 			asked.SkipVolumes = asked.SkipVolumes || !request.Gives("wait-volumes")
 		}

@@ -38,6 +38,8 @@ type drain struct {
 	*journal.Journal
 	openedAt, syncedAt, endedAt time.Time
 	hookSucceeded               bool
+	// skewed is set if the process that opened it had a wrong clock.
+	skewed bool
 	// damaged is set once the store has lost some of its records. The journal here still has them.
 	damaged, sealed bool
 	// reads holds each process's latest final read, and last the one that the drain completed on.
@@ -87,6 +89,14 @@ func (o *oracle) earlier(d *drain) []*drain {
 	return slices.DeleteFunc(slices.Clone(o.drains[:slices.Index(o.drains, d)]), ofAnother)
 }
 
+// ofOtherTargets returns the drains that had ended when this one opened, and were of another target.
+func (o *oracle) ofOtherTargets(d *drain) []*drain {
+	return slices.DeleteFunc(slices.Clone(o.drains), func(other *drain) bool {
+		sameTarget := other.Drain.Opened().Target.Name == d.Drain.Opened().Target.Name
+		return sameTarget || other.endedAt.IsZero() || other.endedAt.After(d.openedAt)
+	})
+}
+
 func (o *oracle) openDrains() (verdicts []events.Verdict) {
 	defer o.lock()()
 	for _, d := range o.drains {
@@ -127,7 +137,7 @@ func (o *oracle) appended(by *process, id string, lines []byte, write func() (ui
 	}
 	d := o.drain(id)
 	if d == nil {
-		d = &drain{Journal: journal.New(nil, id), openedAt: time.Now(), reads: map[*process]*finalRead{}}
+		d = &drain{Journal: journal.New(nil, id), openedAt: time.Now(), skewed: by.skew != 0, reads: map[*process]*finalRead{}}
 		o.drains = append(o.drains, d)
 	}
 	if d.damaged {
@@ -195,7 +205,7 @@ func (o *oracle) judge(claim string, d *drain, verdict events.Verdict, asked eve
 		o.broken("%s without a final read", claim)
 		return
 	}
-	c := allClear{verdict: verdict, asked: asked, drain: d, finalRead: *d.last, anyoneVouched: o.anyoneVouched, earlier: o.earlier(d)}
+	c := allClear{verdict: verdict, asked: asked, drain: d, finalRead: *d.last, anyoneVouched: o.anyoneVouched, earlier: o.earlier(d), others: o.ofOtherTargets(d)}
 	for _, fault := range c.faults() {
 		o.broken("%s, but %s", claim, fault)
 	}

@@ -105,6 +105,33 @@ func TestRetryRemembersAStoppingPod(t *testing.T) {
 	})
 }
 
+func TestANodeInheritsAPodThatItsOwnersDrainLeftStuck(t *testing.T) {
+	play(t, events.Kubernetes, web, func(s scene) {
+		s.deny("nodes/proxy")
+		s.kube.HangRuntime()
+		node := s.target
+		s.aimAt(web.Name)
+		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: 3 * web.Grace}), events.TimedOut, "")
+		time.Sleep(time.Hour)
+		s.cluster.DropRecords(web.Name)
+		s.target = node
+		s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonUnverified)
+	})
+}
+
+func TestAPodThatStoppedBetweenTwoTargetsDrainsHoldsNothing(t *testing.T) {
+	play(t, events.Kubernetes, web, func(s scene) {
+		s.deny("nodes/proxy")
+		node := s.target
+		s.aimAt(web.Name)
+		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: web.StopsIn / 2}), events.TimedOut, "")
+		time.Sleep(web.StopsIn)
+		s.target = node
+		s.ends(s.start(drainCommand), events.Complete, events.Confirmed)
+	})
+}
+
 func TestAttestedDoesNotComeBackConfirmed(t *testing.T) {
 	play(t, events.Kubernetes, web, func(s scene) {
 		s.deny("nodes/proxy")

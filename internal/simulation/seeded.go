@@ -17,6 +17,9 @@ import (
 func Seeded(orchestrator events.Orchestrator, seed uint64) Result {
 	s := story{World: NewWorld(orchestrator), Rand: rand.New(rand.NewPCG(seed, 0))}
 	s.setUp()
+	if s.kube != nil {
+		s.opening()
+	}
 	for range 1 + s.IntN(4) {
 		s.round()
 	}
@@ -117,6 +120,48 @@ func (s *story) host() host {
 		on.skew = s.upTo(12*time.Second) - 6*time.Second
 	}
 	return on
+}
+
+// opening plays, in a few stories, a run of steps that chance alone would seldom give.
+func (s *story) opening() {
+	switch n := s.IntN(100); {
+	case n < 8:
+		s.giveUpOnAnotherTarget()
+	case n < 11 && s.target.Kind.IsMachine():
+		s.vouchFalsely()
+	}
+}
+
+// giveUpOnAnotherTarget drains the first app where the story is about its node, or the other way round.
+func (s *story) giveUpOnAnotherTarget() {
+	target := s.target
+	if target.Kind.IsMachine() {
+		s.aimAt(s.apps[0])
+	} else {
+		s.target = events.Target{Kind: events.KindNode, Name: model.Node}
+	}
+	if s.chance(40) {
+		s.do("the container runtime hangs", s.kube.HangRuntime)
+	}
+	<-s.start(command{Policy: events.Policy{Act: true, Force: true}, timeout: s.upTo(pick(s, time.Second, 10*time.Second))}).done
+	s.target = target
+	time.Sleep(s.upTo(time.Second))
+	if s.chance(70) {
+		s.do("the records of the first app are removed by force", func() { s.cluster.DropRecords(s.apps[0]) })
+	}
+}
+
+// vouchFalsely has a drain end on the word that a machine is off, brings that back with its work, and drains it again.
+func (s *story) vouchFalsely() {
+	s.do("the node's agent freezes", s.cluster.Freeze)
+	run := s.start(command{Policy: events.Policy{Act: true, Force: true}, timeout: 3 * model.HeartbeatGrace})
+	time.Sleep(model.HeartbeatGrace + 2*time.Second)
+	_ = s.attest()
+	<-run.done
+	s.do("the records of the first app are removed by force", func() { s.cluster.DropRecords(s.apps[0]) })
+	s.do("the node comes back", s.cluster.Revive)
+	s.start(s.command())
+	time.Sleep(s.upTo(3 * time.Second))
 }
 
 // round is one attempt to drain the target, with what happens before and during it.

@@ -4,7 +4,9 @@ package realcluster
 
 import (
 	"os"
+	"slices"
 	"testing"
+	"time"
 )
 
 func TestRuntimeLosesAContainer(t *testing.T) {
@@ -49,5 +51,33 @@ func TestOtherTargetsInheritAVanishedPod(t *testing.T) {
 		k.playNode(t, node1)
 		a.drain(t, target1).reports(t, web.uid, "unverified")
 		equal(t, "whether the pod runs", web.running(), true)
+	})
+}
+
+func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		k.applyShippedRoles(t)
+		k.createStatefulSet(t, "db", held)
+		db, other := k.awaitPod(t, "db", node1), k.startPod(t, "other", held)
+		admin := newAllclear(t)
+		admin.flags = append(admin.flags, "-n", namespace)
+		unlisted := allclear{flags: append(slices.Clone(admin.flags), k.account(t, "unlisted", "allclear"))}
+		for _, p := range []pod{db, other} {
+			admin.run(t, exitTimedOut, "drain", "pod/"+p.name, "--timeout", "2s")
+		}
+		unlisted.run(t, 0, "wait", "pods", "-l", "app=none") // both still have their records, and neither matches
+
+		k.forceDelete(t, db)
+		k.awaitPods(t, "db", 1, db)
+		for _, target := range [][]string{{"pod/db-0"}, {"pods", "-l", "app=db"}, {target1}} {
+			waited := unlisted.run(t, exitTimedOut, append([]string{"wait", "--timeout", "2s", "-o", "json"}, target...)...)
+			mentions(t, waited.stdout.String(), db.uid)
+		}
+		equal(t, "whether the pod runs", db.running(), true)
+
+		db.release(t)
+		admin.run(t, 0, "wait", "pods", "-l", "app=nothing")
+		db.endedBefore(t, time.Now())
+		unlisted.run(t, 0, "wait", "pods", "-l", "app=neither", "--timeout", "20s") // that proof counts here too
 	})
 }

@@ -17,6 +17,7 @@ type Extras interface {
 	Budgeted
 	Surveyor
 	Noter
+	Forgetful
 }
 
 // Glancer gives forecasts that cost less, or that ask the cluster itself.
@@ -59,6 +60,12 @@ type Noter interface {
 	LeaveNote(ctx context.Context, drain events.Opened, note fsm.Note) error
 }
 
+// Forgetful is a cluster in which a stopping workload's record can be removed while it still runs.
+type Forgetful interface {
+	// Gone returns those of the UIDs that have no record where the target's workloads are.
+	Gone(ctx context.Context, target Resolved, uids []string) ([]string, error)
+}
+
 // WithoutExtras returns a cluster whose extras find nothing, and change nothing.
 func WithoutExtras(basics Basics) Cluster { return plain{basics} }
 
@@ -85,3 +92,5 @@ func (plain) JudgeApplications(context.Context, string, events.Policy) (wire.Sur
 }
 
 func (plain) LeaveNote(context.Context, events.Opened, fsm.Note) error { return nil }
+
+func (plain) Gone(context.Context, Resolved, []string) ([]string, error) { return nil, nil }

@@ -16,6 +16,7 @@ const (
 	OptionWaitReplacements = "wait-replacements"
 	OptionPreDrain         = "pre-drain"
 	optionBalancerDelay    = "load-balancer-delay"
+	optionGracePeriod      = "grace-period"
 )
 
 // Options declares each option of a drain. A new one needs a field in events.Policy and a row here.
@@ -94,7 +95,7 @@ var Options = []Option{
 		strict: switchedOn,
 	},
 	{
-		Name:   "grace-period",
+		Name:   optionGracePeriod,
 		Help:   "seconds that each evicted pod gets to stop, at least 1; if negative, the pod's own",
 		Acting: true,
 		Value:  Value{Type: Integer, Default: "-1", Get: getGracePeriod, Set: setGracePeriod},

@@ -174,7 +174,7 @@ func (o Option) conflict(wanted, open events.Policy, given bool) string {
 	switch {
 	case !given:
 		return "it has " + o.asTyped(open)
-	case o.Get(wanted) == switchedOn:
+	case o.Get(wanted) == switchedOn, o.Name == optionGracePeriod && open.GracePeriod == 0:
 		return "it runs without --" + o.Name
 	case o.Type == RulesFile:
 		return "it has other --" + o.Name

@@ -83,19 +83,35 @@ func endedByLoss(j *journal.Journal) bool {
 // writeOpening stores the log's first record, with what the drain inherits.
 func (e *Engine) writeOpening(ctx context.Context, j *journal.Journal, opened events.Opened, seen []events.Event) error {
 	opened.ID = j.ID()
-	retired, err := e.retired(ctx, opened)
-	if err != nil {
-		return err
-	}
-	var last *fsm.Past
-	if retired != nil {
-		last = new(retired.Past())
-	}
-	others, err := journal.Others(ctx, e.Store, e.Store, opened)
+	inheritance, err := e.inheritance(ctx, opened)
 	if err != nil {
 		return err
 	}
 	now := e.Clock.Now()
-	_, err = j.Append(ctx, fsm.Opening(opened, seen, last, others, now), now)
+	_, err = j.Append(ctx, inheritance.Opening(opened, seen, now), now)
 	return err
+}
+
+func (e *Engine) inheritance(ctx context.Context, opened events.Opened) (from fsm.Inheritance, _ error) {
+	retired, err := e.retired(ctx, opened)
+	if err != nil {
+		return from, err
+	}
+	if retired != nil {
+		from.Last = new(retired.Past())
+	}
+	from.Others, err = journal.Others(ctx, e.Store, e.Store, opened)
+	if err != nil {
+		return from, err
+	}
+	stopping := from.LeftStopping(opened, e.Clock.Now())
+	if len(stopping) == 0 {
+		return from, nil
+	}
+	cluster, err := e.Adapter(opened.Target.Kind.Orchestrator())
+	if err != nil {
+		return from, err
+	}
+	from.Gone, err = cluster.Gone(ctx, port.Resolved{Target: opened.Target, UID: opened.UID}, stopping)
+	return from, err
 }

@@ -15,6 +15,7 @@ import (
 // may not have passed the command's gates.
 func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Request, asked events.Terms) (wire.Reply, error) {
 	seen := len(j.Log)
+	before := j.Drain.Opened().Policy
 	var terms events.Terms
 	var tookOver bool
 	err := j.Decide(ctx, e.Clock, func() ([]events.Event, error) {
@@ -46,10 +47,21 @@ func (e *Engine) join(ctx context.Context, j *journal.Journal, request wire.Requ
 	}
 	if tookOver {
 		reply.Notes = append(reply.Notes, takeOverNote(terms.Policy, asked.Policy))
-	} else if yielded := request.Yielded(asked.Policy, terms.Policy); len(yielded) > 0 {
-		reply.Notes = append(reply.Notes, "warning: the open drain's own flags apply: "+strings.Join(yielded, ", ")+"; allclear drain --replace starts one with yours")
+	} else {
+		reply.Notes = append(reply.Notes, joinNotes(request, asked.Policy, before, terms.Policy)...)
 	}
 	return reply, e.publish(ctx, j, seen)
+}
+
+// joinNotes says what the command has added to the open drain, and where it has yielded.
+func joinNotes(request wire.Request, asked, before, joined events.Policy) (notes []string) {
+	if added := wire.Differences(joined, before); len(added) > 0 {
+		notes = append(notes, "the open drain now has "+strings.Join(added, " and ")+", for every command that waits on it")
+	}
+	if yielded := request.Yielded(asked, joined); len(yielded) > 0 {
+		notes = append(notes, "warning: the open drain's own flags apply: "+strings.Join(yielded, ", ")+"; allclear drain --replace starts one with yours")
+	}
+	return notes
 }
 
 func sameTerms(a, b events.Terms) bool {

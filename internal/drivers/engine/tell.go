@@ -113,6 +113,8 @@ func effectOf(event events.Event, j *journal.Journal) (notes []string, _ error) 
 	switch {
 	case len(notes) > 0:
 		return notes, nil
+	case workload != "" && len(j.Drain.AttestableWorkloads()) == 0:
+		return nil, fmt.Errorf("drain %s waits on no lost task or container, and --workload is only for those; allclear status says what ends its wait", j.ID())
 	case workload != "":
 		return nil, fmt.Errorf("drain %s waits on no lost task of %q; --workload takes one of %q", j.ID(), workload, j.Drain.AttestableWorkloads())
 	}

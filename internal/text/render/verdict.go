@@ -77,7 +77,8 @@ func (t tally) String() string {
 		}
 	}
 	killed := counted("killed", t.killed)
-	if len(t.killed) > 0 {
+	killedAreStopped := !slices.ContainsFunc(t.killed, func(name string) bool { return slices.Contains(t.left, name) })
+	if len(t.killed) > 0 && killedAreStopped {
 		killed = "including " + killed
 	}
 	parts = append(parts, killed)

@@ -116,6 +116,9 @@ func afterKubeletRead(w events.Workload, running runningPods, fault error, known
 		// Last seen running, perhaps past its grace period, so nothing may be presumed.
 		w.Phase = events.PhaseLost
 		w.Detail = "the kubelet still ran it after its record had gone, and no longer answers"
+		if apierrors.IsForbidden(fault) {
+			w.Detail = "the kubelet still ran it after its record had gone, and these credentials may not get nodes/pods or nodes/proxy"
+		}
 	case fault != nil && !apierrors.IsForbidden(fault):
 		w.Detail = "its record shows no stop, and " + whyUnanswered(fault)
 	case fault == nil && mayBeStarting:
