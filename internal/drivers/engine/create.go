@@ -21,13 +21,13 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, seen []events
 			return err
 		}
 		j = journal.New(e.Store, id)
-		created = id == opened.ID
-		if created {
-			err = j.Sync(ctx) // an earlier try may have been stored
+		if id == opened.ID {
+			err = j.Sync(ctx) // an earlier try may have been stored, or another opener may have used the claim
 		} else {
 			err = e.readHolder(ctx, j, opened)
 		}
 		if err != nil || len(j.Log) > 0 {
+			created = err == nil && opensAs(j.Log[0], opened)
 			return err
 		}
 		if err := needed(); err != nil {
@@ -41,6 +41,12 @@ func (e *Engine) create(ctx context.Context, opened events.Opened, seen []events
 		err = e.publish(ctx, j, 0)
 	}
 	return j, created, err
+}
+
+// opensAs reports whether a log's first event is that of the drain, with its terms.
+func opensAs(first events.Event, own events.Opened) bool {
+	stored := first.Opened
+	return stored != nil && stored.ID == own.ID && stored.By == own.By && stored.Policy == own.Policy
 }
 
 // claim returns the ID that holds the target, which is the drain's own if none did.

@@ -91,3 +91,16 @@ func TestACommandThatLosesTheRaceToTakeOverOnlyJoins(t *testing.T) {
 		t.Errorf("got %+v, %v", reply, err)
 	}
 }
+
+func TestACommandWhoseClaimAnotherHasUsedKeepsItsGates(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	slow := Engine{Publisher: p.Publisher, Cluster: p.Cluster, Adapter: p.Adapter}
+	slow.Store = outrunStore{p.store, sync.OnceFunc(func() { p.open(t, node) })}
+	reply, err := slow.Open(t.Context(), requestWith(events.Policy{WaitReplacements: true}))
+	must(t, err)
+	j, err := journal.Load(t.Context(), p.Store, reply.ID)
+	must(t, err)
+	if got := j.Drain.Opened().Policy; !got.WaitReplacements || !reply.Joined {
+		t.Errorf("the drain has %+v, and the reply is %+v", got, reply)
+	}
+}
