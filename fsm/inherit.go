@@ -60,8 +60,14 @@ type Inheritance struct {
 	// Last is the target's last drain, or nil. Others are the drains that Unsettled.Concerning named.
 	Last   *Past
 	Others []Past
-	// Gone holds the UIDs of those that LeftStopping returned, and whose records have gone since.
-	Gone []string
+	// Gone is what has become of those that LeftStopping returned.
+	Gone Gone
+}
+
+// Gone holds stopping workloads that have since lost their records, with no stop that their nodes are known to have reported.
+type Gone struct {
+	// The cluster's history shows that each of Forced lost its record first. It no longer reaches those of Untold.
+	Forced, Untold []events.Workload
 }
 
 // Opening returns the first events of a drain's log. Seen is what the cluster showed as it opened.
@@ -75,26 +81,7 @@ func (from Inheritance) Opening(opened events.Opened, seen []events.Event, now t
 		seen = heir.inherit(seen)
 	}
 	first := events.Event{Type: events.TypeOpened, Opened: &opened, Rules: Rules}
-	left, position := from.leftByOthers(opened, now)
-	return watchingFrom(position, slices.Concat([]events.Event{first}, seen, left))
-}
-
-// watchingFrom has the drain's watch begin no later than the position, unless that is zero.
-func watchingFrom(position uint64, opening []events.Event) []events.Event {
-	switch {
-	case position == 0:
-		return opening
-	case !hasPosition(opening):
-		return append(opening, positionEvent(position))
-	}
-	for i := range opening {
-		opening[i].Position = min(opening[i].Position, position)
-	}
-	return opening
-}
-
-func hasPosition(observations []events.Event) bool {
-	return slices.ContainsFunc(observations, func(e events.Event) bool { return e.Position > 0 })
+	return slices.Concat([]events.Event{first}, seen, from.lostByOthers(opened, now), from.leftByOthers(opened, now))
 }
 
 // heir is a drain that is about to follow the last one of its target.
@@ -109,7 +96,8 @@ type heir struct {
 func (h heir) inherit(seen []events.Event) []events.Event {
 	leftovers := h.leftovers()
 	inherited := slices.Concat(h.receipt(), h.lostRecords(), leftovers)
-	if len(leftovers) > 0 && !hasPosition(seen) {
+	hasPosition := slices.ContainsFunc(seen, func(e events.Event) bool { return e.Position > 0 })
+	if len(leftovers) > 0 && !hasPosition {
 		// A watch from there shows how they ended, if the cluster still remembers.
 		inherited = append(inherited, positionEvent(h.last.Drain.log.position))
 	}

@@ -93,16 +93,34 @@ var (
 	cancelling = events.Event{Type: events.TypeCancel, Cancel: &events.Statement{By: "me"}}
 )
 
-func TestForHowLongAStoppingPodIsHandedToOtherTargets(t *testing.T) {
+// inheritedFrom returns what the next drain inherits, if that is what has become of the pods that were left stopping.
+func inheritedFrom(from fsm.Inheritance, fate func([]events.Workload) fsm.Gone, now time.Time) (count int) {
+	from.Gone = fate(from.LeftStopping(nextOfNode, now))
+	for _, event := range from.Opening(nextOfNode, nil, now) {
+		if event.Workload != nil && event.Workload.Inherited {
+			count++
+		}
+	}
+	return count
+}
+
+func forced(stopping []events.Workload) fsm.Gone { return fsm.Gone{Forced: stopping} }
+func untold(stopping []events.Workload) fsm.Gone { return fsm.Gone{Untold: stopping} }
+func recorded([]events.Workload) fsm.Gone        { return fsm.Gone{} }
+
+func TestWhenAStoppingPodIsHandedToOtherTargets(t *testing.T) {
 	for name, test := range map[string]struct {
 		watched, idle, later time.Duration
-		handedOn             bool
+		fate                 func([]events.Workload) fsm.Gone
+		want                 int
 	}{
-		"within its grace period":          {later: 30 * time.Second, handedOn: true},
-		"after its grace period":           {later: 2 * time.Minute},
-		"seen overdue":                     {watched: 2 * time.Minute, later: time.Hour, handedOn: true},
-		"seen overdue, over a day ago":     {watched: 2 * time.Minute, later: 25 * time.Hour},
-		"cancelled long after it last ran": {idle: time.Hour, later: time.Second},
+		"it has its record":                {fate: recorded},
+		"within its grace period":          {later: 30 * time.Second, fate: untold, want: 1},
+		"after its grace period":           {later: 2 * time.Minute, fate: untold},
+		"seen to be force-deleted":         {later: 2 * time.Minute, fate: forced, want: 1},
+		"seen overdue":                     {watched: 2 * time.Minute, later: time.Hour, fate: untold, want: 1},
+		"seen overdue, over a day ago":     {watched: 2 * time.Minute, later: 25 * time.Hour, fate: untold},
+		"cancelled long after it last ran": {idle: time.Hour, later: time.Second, fate: untold},
 	} {
 		other := leftBy(t, events.PhaseStopping)
 		other.now = other.now.Add(test.watched)
@@ -110,27 +128,29 @@ func TestForHowLongAStoppingPodIsHandedToOtherTargets(t *testing.T) {
 		other.now = other.now.Add(test.idle)
 		other.see(cancelling)
 		from := fsm.Inheritance{Others: []fsm.Past{other.past()}}
-		if got := from.LeftStopping(nextOfNode, other.now.Add(test.later)); (len(got) == 1) != test.handedOn {
-			t.Errorf("%s: got %q", name, got)
+		if got := inheritedFrom(from, test.fate, other.now.Add(test.later)); got != test.want {
+			t.Errorf("%s: %d inherited, want %d", name, got, test.want)
+		}
+		list, _ := fsm.Unsettled{}.With(&other.drain, "key", nil)
+		if got := list.Concerning(nextOfNode.Target, nil); len(got) != 1 {
+			t.Errorf("%s: the node's drain would read %q", name, got)
 		}
 	}
 }
 
-func TestAStoppingPodIsInheritedOnlyOnceItsRecordHasGone(t *testing.T) {
+func TestADrainInBetweenHidesNoStoppingPod(t *testing.T) {
 	other := leftBy(t, events.PhaseStopping).see(cancelling)
-	list, _ := fsm.Unsettled{}.With(&other.drain, "key", nil)
-	if got := list.Concerning(nextOfNode.Target, nil); len(got) != 1 {
-		t.Fatalf("the node's drain would read %q", got)
-	}
-	from := fsm.Inheritance{Others: []fsm.Past{other.past()}}
-	if opening := from.Opening(nextOfNode, nil, other.now); len(opening) != 1 {
-		t.Errorf("a pod that has its record gave %+v", opening[1:])
-	}
-	from.Gone = []string{"old"}
-	later := events.Event{Type: events.TypeTick, Position: 9}
-	memory := (&driver{t: t, now: other.now}).see(from.Opening(nextOfNode, []events.Event{later}, other.now)...).drain.Memory()
-	if len(memory.Workloads) != 1 || memory.Position != 7 {
-		t.Errorf("got %+v from position %d, want the pod from 7", memory.Workloads, memory.Position)
+	earlier := nextOfNode
+	earlier.ID = "earlier"
+	opened := events.Event{Type: events.TypeOpened, Opened: &earlier, Rules: fsm.Rules}
+	// A daemon is one that a node's retry does not inherit while it only runs.
+	running := port.Workload(events.Workload{UID: "old", Host: "n", Name: "db-0", Rev: 1, Phase: events.PhaseRunning, Last: true})
+	for name, seen := range map[string][]events.Event{"missed it": {opened}, "saw it running": {opened, running}} {
+		last := (&driver{t: t, now: other.now.Add(time.Second)}).see(seen...).see(cancelling)
+		from := fsm.Inheritance{Last: new(last.past()), Others: []fsm.Past{other.past()}}
+		if got := inheritedFrom(from, forced, last.now); got != 1 {
+			t.Errorf("the last drain %s: %d inherited", name, got)
+		}
 	}
 }
 

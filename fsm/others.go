@@ -25,18 +25,18 @@ func (m *member) isHidden() bool {
 	return m.open() && m.Host != "" && (Unaccounted(m.Workload) || m.Untracked)
 }
 
-// leftStopping returns the workloads that another drain would find only while their records last, and that may still run.
-func (d *Drain) leftStopping(now time.Time) []*member {
-	return d.membersThat(func(m *member) bool {
-		awaitsStop := m.status == events.Stopping && proofOf(m) != events.Confirmed
-		if !awaitsStop || m.Host == "" || m.isHidden() {
-			return false
-		}
-		late, _ := m.overdue(now)
-		lateWhileWatched, _ := m.overdue(d.log.watchedAt)
-		wasStuck := lateWhileWatched > 0 || d.hostOf(m).unreachable()
-		return late == 0 || wasStuck && now.Sub(d.now) <= namesakeWindow
-	})
+// isLeftStopping reports whether it has yet to stop, and another drain would find it only while its record lasts.
+func (m *member) isLeftStopping() bool {
+	awaitsStop := m.status == events.Stopping && proofOf(m) != events.Confirmed
+	return awaitsStop && m.Host != "" && !m.isHidden()
+}
+
+// mayOutlastRecord is the rule for a workload that was left stopping, and whose record went in a way that nothing tells.
+// Unless it was stuck, it is past its grace period like any other that no drain watched.
+func (d *Drain) mayOutlastRecord(m *member, now time.Time) bool {
+	late, _ := m.overdue(now)
+	lateWhileWatched, _ := m.overdue(d.log.watchedAt)
+	return late == 0 || lateWhileWatched > 0 || d.hostOf(m).unreachable()
 }
 
 // settlesInheritance reports whether an earlier drain left it unproven, and this one has its node's word.
@@ -54,88 +54,111 @@ func provenByAny(drains []Past, left *member) bool {
 
 // bequest is a workload that another target's drain has left.
 type bequest struct {
-	events.Workload
-	// If it still had its record, a watch from the position shows how it ended, for as long as the cluster remembers.
-	hadRecord bool
-	position  uint64
+	by *Drain
+	*member
 }
 
-// LeftStopping returns what other targets' drains last saw stopping, and may be this target's. It inherits only those
-// whose records have gone, since its own list tells whether each of the others is in its scope.
-func (from Inheritance) LeftStopping(opened events.Opened, now time.Time) (uids []string) {
-	for _, left := range from.bequests(opened, now) {
-		if left.hadRecord {
-			uids = append(uids, left.UID)
-		}
+// LeftStopping returns what other targets' drains last saw stopping, and may be this target's. Each has the revision
+// up to which it was watched. One that still has its record is not inherited, since that tells whether it is in scope.
+func (from Inheritance) LeftStopping(opened events.Opened, now time.Time) (stopping []events.Workload) {
+	for _, left := range from.leftStopping(opened, now) {
+		w := left.by.asLeft(left.member)
+		w.Rev = max(w.Rev, left.by.log.position)
+		stopping = append(stopping, w)
 	}
-	return uids
+	return stopping
 }
 
-// leftByOthers returns what other targets' drains could not account for of this one, and from where to watch it, or zero.
-func (from Inheritance) leftByOthers(opened events.Opened, now time.Time) (inherited []events.Event, position uint64) {
-	for _, other := range from.bearingOn(opened, now) {
-		if loss := other.lossBearingOn(opened.Target); loss.drain != "" {
-			inherited = []events.Event{loss.event()}
-		}
-	}
-	taken := map[string]bool{}
-	for _, left := range from.bequests(opened, now) {
-		stillRecorded := left.hadRecord && !slices.Contains(from.Gone, left.UID)
-		if stillRecorded || taken[left.UID] {
+func (from Inheritance) leftStopping(opened events.Opened, now time.Time) (stopping []bequest) {
+	for _, other := range from.Others {
+		if !from.isOfAnotherTarget(other, opened) || now.Sub(other.Drain.now) > namesakeWindow {
 			continue
 		}
-		taken[left.UID] = true
-		inherited = append(inherited, workloadEvent(asInherited(left.Workload)))
-		if left.position > 0 {
-			position = min(cmp.Or(position, left.position), left.position)
+		for _, m := range other.Drain.membersThat((*member).isLeftStopping) {
+			if from.isUnsettled(m) && Belongs(m.Workload, opened.Target) {
+				stopping = append(stopping, bequest{other.Drain, m})
+			}
 		}
 	}
-	return inherited, position
+	return stopping
 }
 
-// bequests leaves out what the target's last drain has taken over already, and what has been proven since.
-// Those that were seen to lose their records come first, since that is the later news.
-func (from Inheritance) bequests(opened events.Opened, now time.Time) []bequest {
-	last := from.lastOrEmpty()
-	isDue := func(m *member) bool { return last.Drain.scope.members[m.UID] == nil && !provenByAny(from.Others, m) }
-	var hidden, stopping []bequest
-	for _, other := range from.bearingOn(opened, now) {
+// leftByOthers returns what other targets' drains could not account for of this one.
+func (from Inheritance) leftByOthers(opened events.Opened, now time.Time) (inherited []events.Event) {
+	taken := map[string]bool{}
+	for _, w := range slices.Concat(from.leftHidden(opened, now), from.Gone.Forced, from.untoldInDoubt(opened, now)) {
+		if !taken[w.UID] {
+			taken[w.UID] = true
+			inherited = append(inherited, workloadEvent(asInherited(w)))
+		}
+	}
+	return inherited
+}
+
+func (from Inheritance) leftHidden(opened events.Opened, now time.Time) (hidden []events.Workload) {
+	for _, other := range from.Others {
+		if !from.mustAllowFor(other, opened, now) {
+			continue
+		}
 		for _, m := range other.Drain.membersThat((*member).isHidden) {
-			if isDue(m) {
-				hidden = append(hidden, bequest{Workload: other.asLeftTo(opened.Target, m)})
-			}
-		}
-		for _, m := range other.Drain.leftStopping(now) {
-			if isDue(m) {
-				stopping = append(stopping, bequest{other.Drain.asLeft(m), true, other.Drain.log.position})
+			w := other.asLeftTo(opened.Target, m)
+			if from.isUnsettled(m) && Belongs(w, opened.Target) {
+				hidden = append(hidden, w)
 			}
 		}
 	}
-	return slices.DeleteFunc(append(hidden, stopping...), func(left bequest) bool { return !Belongs(left.Workload, opened.Target) })
+	return hidden
 }
 
-func (from Inheritance) lastOrEmpty() *Past { return cmp.Or(from.Last, &Past{Drain: &Drain{}}) }
-
-func (from Inheritance) bearingOn(opened events.Opened, now time.Time) []Past {
-	last := from.lastOrEmpty()
-	return slices.DeleteFunc(slices.Clone(from.Others), func(p Past) bool { return !p.bearsOn(opened, last, now) })
+func (from Inheritance) untoldInDoubt(opened events.Opened, now time.Time) []events.Workload {
+	inDoubt := map[string]bool{}
+	for _, left := range from.leftStopping(opened, now) {
+		if left.by.mayOutlastRecord(left.member, now) {
+			inDoubt[left.UID] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(from.Gone.Untold), func(w events.Workload) bool { return !inDoubt[w.UID] })
 }
 
-// bearsOn is the rule for "must the drain that opens now allow for this one of another target?".
-func (p Past) bearsOn(opened events.Opened, last *Past, now time.Time) bool {
+// lostByOthers returns the latest unanswered loss of events that bears on the target, if there is one.
+func (from Inheritance) lostByOthers(opened events.Opened, now time.Time) (lost []events.Event) {
+	for _, other := range from.Others {
+		loss := other.lossBearingOn(opened.Target)
+		if loss.drain != "" && from.mustAllowFor(other, opened, now) {
+			lost = []events.Event{loss.event()}
+		}
+	}
+	return lost
+}
+
+// isUnsettled reports whether no drain has proven the workload stopped since, and the target's last one has not taken it over.
+func (from Inheritance) isUnsettled(left *member) bool {
+	own := from.last().Drain.scope.members[left.UID]
+	takenOver := own != nil && own.Phase != events.PhaseRunning
+	return !takenOver && !provenByAny(from.Others, left)
+}
+
+func (from Inheritance) last() *Past { return cmp.Or(from.Last, &Past{Drain: &Drain{}}) }
+
+func (from Inheritance) isOfAnotherTarget(p Past, opened events.Opened) bool {
 	other := p.Drain.opened
+	isOwn := p.ID == opened.ID || p.ID == from.last().ID || sameTarget(other, opened)
+	elsewhere := other.UID != "" && !other.Site.Same(opened.Site)
+	return !isOwn && !elsewhere
+}
+
+// mustAllowFor is the rule for "does what that drain could not account for bear on the one that opens now?".
+func (from Inheritance) mustAllowFor(p Past, opened events.Opened, now time.Time) bool {
 	switch {
-	case p.ID == opened.ID, p.ID == last.ID, sameTarget(other, opened):
-		return false
-	case other.UID != "" && !other.Site.Same(opened.Site):
+	case !from.isOfAnotherTarget(p, opened):
 		return false
 	case !p.Drain.State().Ended():
 		return true
-	case p.Drain.now.Before(last.Drain.log.startedAt): // the last drain has allowed for it
+	case p.Drain.now.Before(from.last().Drain.log.startedAt): // the last drain has allowed for it
 		return false
 	}
 	// What an owner's drain left on a machine counts there however old it is.
-	leftOnMachine := opened.Target.Kind.IsMachine() && !other.Target.Kind.IsMachine()
+	leftOnMachine := opened.Target.Kind.IsMachine() && !p.Drain.opened.Target.Kind.IsMachine()
 	return leftOnMachine || now.Sub(p.Drain.now) <= namesakeWindow
 }
 

@@ -100,7 +100,7 @@ func (d *Drain) unsettled(began func(id string) time.Time) (own unsettledDrain, 
 		}
 		return own, true
 	}
-	own.Hosts = hostsOf(append(hidden, d.leftStopping(d.now)...))
+	own.Hosts = hostsOf(append(hidden, d.membersThat((*member).isLeftStopping)...))
 	return own, len(own.Hosts) > 0
 }
 

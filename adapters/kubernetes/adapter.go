@@ -9,12 +9,10 @@ import (
 	"sync/atomic"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/sets"
 	clientset "k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -23,6 +21,7 @@ import (
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/fleet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubeapi"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/targets"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
 	"github.com/allclear-io/allclear/events"
@@ -162,17 +161,13 @@ func (a *Adapter) remembered(resolved port.Resolved) (seen []events.Event) {
 }
 
 // Gone implements port.Forgetful.
-func (a *Adapter) Gone(ctx context.Context, resolved port.Resolved, uids []string) ([]string, error) {
+func (a *Adapter) Gone(ctx context.Context, resolved port.Resolved, stopping []events.Workload) (fsm.Gone, error) {
 	target, err := a.targetOf(resolved, events.Policy{})
 	if err != nil {
-		return nil, err
+		return fsm.Gone{}, err
 	}
-	gone := sets.New(uids...)
-	_, err = a.cluster.Pods(target.Scope()).Each(ctx, func(pod *corev1.Pod) error {
-		gone.Delete(string(pod.UID))
-		return nil
-	})
-	return sets.List(gone), kubeapi.Explain(err)
+	gone, err := pods.Gone(ctx, a.cluster.Pods(target.Scope()), stopping)
+	return gone, kubeapi.Explain(err)
 }
 
 // Selection returns the target for the pods that match a selector, in a namespace or on a node.

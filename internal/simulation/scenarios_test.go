@@ -114,6 +114,7 @@ func TestANodeInheritsAPodThatItsOwnersDrainLeftStuck(t *testing.T) {
 		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: 3 * web.Grace}), events.TimedOut, "")
 		time.Sleep(time.Hour)
 		s.cluster.DropRecords(web.Name)
+		s.kube.ExpireWatches()
 		s.target = node
 		s.start(drainCommand)
 		s.heldAfter(longEnough, events.ReasonUnverified)
@@ -128,7 +129,11 @@ func TestAPodThatStoppedBetweenTwoTargetsDrainsHoldsNothing(t *testing.T) {
 		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: web.StopsIn / 2}), events.TimedOut, "")
 		time.Sleep(web.StopsIn)
 		s.target = node
-		s.ends(s.start(drainCommand), events.Complete, events.Confirmed)
+		run := s.start(drainCommand)
+		s.ends(run, events.Complete, events.Confirmed)
+		if len(run.verdict.Workloads) > 0 {
+			s.t.Errorf("it counts what had gone before it began: %+v", run.verdict.Workloads)
+		}
 	})
 }
 

@@ -81,3 +81,20 @@ func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
 		unlisted.run(t, 0, "wait", "pods", "-l", "app=neither", "--timeout", "20s") // that proof counts here too
 	})
 }
+
+func TestAPodThatStoppedAfterItsDrainIsNoConcernOfAnothers(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		k.applyShippedRoles(t)
+		early, moved := k.startPod(t, "early", held), k.startPod(t, "moved")
+		a := newAllclear(t, k.account(t, "unlisted", "allclear"))
+		a.run(t, exitTimedOut, "drain", "pod/early", "-n", namespace, "--timeout", "2s")
+		k.kubectl(t, "annotate", "pod", moved.name, "touched=yes")
+		k.kubectl(t, "label", "pod", moved.name, "app=other", "--overwrite")
+		early.release(t)
+		await(t, "the record to go", func() bool { return len(k.pods(t, "app=early")) == 0 })
+
+		v := a.verdict(t, 0, "drain", target1, "--pod-selector", "app=moved", "--timeout", "30s")
+		equal(t, "the number of its workloads", len(v.Workloads), 0)
+		equal(t, "whether the relabelled pod runs", moved.running(), true)
+	})
+}

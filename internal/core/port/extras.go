@@ -62,8 +62,8 @@ type Noter interface {
 
 // Forgetful is a cluster in which a stopping workload's record can be removed while it still runs.
 type Forgetful interface {
-	// Gone returns those of the UIDs that have no record where the target's workloads are.
-	Gone(ctx context.Context, target Resolved, uids []string) ([]string, error)
+	// Gone says what has become of stopping workloads since their revisions. It looks where the target's are.
+	Gone(ctx context.Context, target Resolved, stopping []events.Workload) (fsm.Gone, error)
 }
 
 // WithoutExtras returns a cluster whose extras find nothing, and change nothing.
@@ -93,4 +93,6 @@ func (plain) JudgeApplications(context.Context, string, events.Policy) (wire.Sur
 
 func (plain) LeaveNote(context.Context, events.Opened, fsm.Note) error { return nil }
 
-func (plain) Gone(context.Context, Resolved, []string) ([]string, error) { return nil, nil }
+func (plain) Gone(context.Context, Resolved, []events.Workload) (fsm.Gone, error) {
+	return fsm.Gone{}, nil
+}
