@@ -4,7 +4,6 @@ package realcluster
 
 import (
 	"os"
-	"slices"
 	"testing"
 	"time"
 )
@@ -61,7 +60,7 @@ func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
 		db, other := k.awaitPod(t, "db", node1), k.startPod(t, "other", held)
 		admin := newAllclear(t)
 		admin.flags = append(admin.flags, "-n", namespace)
-		unlisted := allclear{flags: append(slices.Clone(admin.flags), k.account(t, "unlisted", "allclear"))}
+		unlisted := allclear{flags: admin.flags, env: []string{k.account(t, "unlisted", "allclear")}}
 		for _, p := range []pod{db, other} {
 			admin.run(t, exitTimedOut, "drain", "pod/"+p.name, "--timeout", "2s")
 		}
