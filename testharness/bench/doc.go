@@ -1,5 +1,16 @@
 // Command bench measures the built allclear against its peers. The script named run, beside this
-// file, is the way in.
+// file, is the way in. All load stays inside a network namespace of its own. A missed target does not change the
+// exit code; a section that fails, or a wrong outcome, does.
+//
+// # Method
+//
+// Writes are synced throughout, and each section has a process and a cluster of its own. The real API server is
+// kube-apiserver 1.34.3 on etcd 3.6.17, or on 3.4.16 if CURRENT_ETCD is set and empty. The benchmark plays the kubelet,
+// with its list of running pods. The stand-in speaks the API's protobuf over HTTP/2, with paged lists, watches, access
+// reviews and evictions. Both share the cores with what they measure.
+//
+// Each pod is the Deployment's pod in pod.json, with managed fields, and nodes are minimal. Memory is a process's peak
+// resident size. A lag is a median unless it says otherwise. Machines of one type differ up to twofold in speed.
 //
 // # Sections
 //
