@@ -77,11 +77,12 @@ func (a allclear) replaysInTheLastRelease(t *testing.T, v verdict) {
 
 func TestNomadClientReturnsWithCollectedWork(t *testing.T) {
 	onNomad(t, func(n nomad) {
-		n.startJob(t, "edge", outlastsDisconnection)
+		// It is left running, because Nomad often loses a task that it stops just as its client returns.
+		n.startJob(t, "edge", outlastsDisconnection, ofType(nomadapi.JobTypeSystem))
 		api := n.startJob(t, "api", slow)
 		n.purgeWhileSilent(t, api)
 		a := newAllclear(t)
-		d := a.drain(t, nomadTarget)
+		d := a.drain(t, nomadTarget, "--ignore-system")
 		d.blockedBy(t, "NodeUnreachable")
 
 		thaw(t, node1)
