@@ -103,14 +103,16 @@ func (a allclear) serveApart(t *testing.T, flags ...string) ownService {
 	return ownService{replica: r, url: url, client: allclear{flags: []string{"--server", url}}}
 }
 
-// reaches waits for a condition that must hold before the command ends.
+// reaches waits for a condition that must hold by the time that the command ends.
 func (p *process) reaches(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	await(t, what, func() bool {
-		if p.exited() {
+		exited := p.exited() // read first, since it may end right after it has made the condition true
+		held := holds()
+		if exited && !held {
 			t.Fatalf("%s ended while the test waited for %s", p, what)
 		}
-		return holds()
+		return held
 	})
 }
 
@@ -125,7 +127,7 @@ func (p *process) waitsFor(t *testing.T, a allclear, words string) (status rollS
 		if len(rolls) > 0 {
 			status = rolls[0]
 		}
-		return strings.Contains(strings.Join(status.WaitsFor, "\n"), words)
+		return !p.exited() && strings.Contains(strings.Join(status.WaitsFor, "\n"), words)
 	})
 	return status
 }
