@@ -43,6 +43,8 @@ func Verdict(w io.Writer, verdict events.Verdict, now time.Time) {
 type tally struct {
 	stopped                        map[events.Evidence]int
 	killed, left, ignored, scripts []string
+	// killedIsLeft is set if one that was killed has yet to be proven stopped.
+	killedIsLeft bool
 }
 
 func tallyOf(workloads []events.WorkloadVerdict) tally {
@@ -58,6 +60,7 @@ func tallyOf(workloads []events.WorkloadVerdict) tally {
 			t.ignored = append(t.ignored, label(workload))
 		case events.Running, events.Stopping, events.Unverified:
 			t.left = append(t.left, label(workload))
+			t.killedIsLeft = t.killedIsLeft || workload.WasKilled()
 		}
 		for _, script := range workload.Scripts {
 			if script.Outcome != events.ScriptDone {
@@ -77,8 +80,7 @@ func (t tally) String() string {
 		}
 	}
 	killed := counted("killed", t.killed)
-	killedAreStopped := !slices.ContainsFunc(t.killed, func(name string) bool { return slices.Contains(t.left, name) })
-	if len(t.killed) > 0 && killedAreStopped {
+	if len(t.killed) > 0 && !t.killedIsLeft {
 		killed = "including " + killed
 	}
 	parts = append(parts, killed)
