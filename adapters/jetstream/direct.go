@@ -103,6 +103,12 @@ func (s *Store) directPage(ctx context.Context, stream string, request directReq
 			more, err = s.endOfPage(request, reply.Header)
 			return page, more, err
 		}
+		if isMisframed(reply) {
+			if len(request.LastFor) > 0 {
+				return nil, false, port.ErrUnreadable
+			}
+			continue // as a scan leaves out one whose checksum is wrong
+		}
 		msg, err := storedMessage(reply)
 		if err != nil {
 			return nil, false, err
@@ -140,6 +146,10 @@ func (s *Store) endOfPage(request directRequest, header nats.Header) (more bool,
 	}
 	return false, fmt.Errorf("%s %s", status, description)
 }
+
+// isMisframed reports whether the stored length of the message's headers is damaged, which NATS's checksum
+// leaves out. The server adds the stream's name where that length says that they end, so the name is lost.
+func isMisframed(reply *nats.Msg) bool { return reply.Header.Get(jetstream.StreamHeader) == "" }
 
 func storedMessage(reply *nats.Msg) (*jetstream.RawStreamMsg, error) {
 	header := reply.Header

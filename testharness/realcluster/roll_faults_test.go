@@ -3,6 +3,7 @@
 package realcluster
 
 import (
+	"bytes"
 	"errors"
 	"net/http"
 	"net/http/httputil"
@@ -22,8 +23,8 @@ func TestRollUnderFaults(t *testing.T) {
 			"SIGTERM as an unnamed roll completes":      unnamedRollIsStoppedAtItsEnd,
 			"SIGTERM as a named roll completes":         namedRollIsStoppedAtItsEnd,
 			"a log that is cut short":                   damagedRollLog(func(block []byte) []byte { return block[:len(block)/2] }),
-			"a flipped bit in the middle of a log":      damagedRollLog(func(block []byte) []byte { return flipBit(block, len(block)/2) }),
-			"a flipped bit in a log's last record":      damagedRollLog(func(block []byte) []byte { return flipBit(block, len(block)-20) }),
+			"a flipped bit in the middle of a log":      damagedRollLog(flipInTheMiddle),
+			"a flipped bit in a log's last record":      damagedRollLog(flipInTheLastFact),
 			"a backup carries a roll to another folder": rollIsRestored,
 			"a log that is emptied":                     damagedRollLog(func([]byte) []byte { return nil }),
 			"the API server is away in every step":      outageInEveryStep,
@@ -78,8 +79,13 @@ func namedRollIsStoppedAtItsEnd(t *testing.T, k cluster) {
 	equal(t, "a taint that is left", k.avoided(t, nodes[0]) || k.avoided(t, nodes[1]), false)
 }
 
-func flipBit(block []byte, at int) []byte {
-	block[at] ^= 1
+func flipInTheMiddle(block []byte) []byte {
+	flipInTheLastFact(block[:len(block)/2])
+	return block
+}
+
+func flipInTheLastFact(block []byte) []byte {
+	block[bytes.LastIndex(block, []byte(`"type"`))] ^= 1
 	return block
 }
 

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -76,8 +77,7 @@ func (j *Roll) sync(ctx context.Context) error {
 // take applies a record. What is not valid there is set aside, by every reader alike.
 func (j *Roll) take(ctx context.Context, record port.Record) error {
 	for line := range bytes.Lines(record.Lines) {
-		var fact events.RollFact
-		err := errors.Join(json.Unmarshal(line, &fact), fact.Validate())
+		fact, err := parseRollFact(line)
 		switch {
 		case errors.Is(err, events.ErrNewerFormat):
 			return err
@@ -94,6 +94,15 @@ func (j *Roll) take(ctx context.Context, record port.Record) error {
 	}
 	j.last = record.Sequence
 	return nil
+}
+
+func parseRollFact(line []byte) (fact events.RollFact, _ error) {
+	malformed := json.Unmarshal(line, &fact)
+	invalid := fact.Validate()
+	if errors.Is(invalid, events.ErrNewerFormat) {
+		return fact, invalid // a later release may have changed a field's type
+	}
+	return fact, cmp.Or(malformed, invalid)
 }
 
 func (j *Roll) apply(facts ...events.RollFact) error {
