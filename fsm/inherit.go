@@ -64,10 +64,14 @@ type Inheritance struct {
 	Gone Gone
 }
 
-// Gone holds stopping workloads that have since lost their records, with no stop that their nodes are known to have reported.
+// Gone holds stopping workloads that have since lost their records.
 type Gone struct {
-	// The cluster's history shows that each of Forced lost its record first. It no longer reaches those of Untold.
-	Forced, Untold []events.Workload
+	// Told holds their last records, from the cluster's history.
+	Told []events.Workload
+	// That history no longer reaches those of Untold. It may reach those of Unread, and could not be read.
+	Untold, Unread []events.Workload
+	// Position is set if others still had their records. A watch from there misses none of their deletions.
+	Position uint64
 }
 
 // Opening returns the first events of a drain's log. Seen is what the cluster showed as it opened.
@@ -81,7 +85,15 @@ func (from Inheritance) Opening(opened events.Opened, seen []events.Event, now t
 		seen = heir.inherit(seen)
 	}
 	first := events.Event{Type: events.TypeOpened, Opened: &opened, Rules: Rules}
-	return slices.Concat([]events.Event{first}, seen, from.lostByOthers(opened, now), from.leftByOthers(opened, now))
+	opening := slices.Concat([]events.Event{first}, seen, from.lostByOthers(opened, now), from.leftByOthers(opened, now))
+	if from.Gone.Position > 0 && !hasPosition(opening) {
+		opening = append(opening, positionEvent(from.Gone.Position))
+	}
+	return opening
+}
+
+func hasPosition(log []events.Event) bool {
+	return slices.ContainsFunc(log, func(e events.Event) bool { return e.Position > 0 })
 }
 
 // heir is a drain that is about to follow the last one of its target.
@@ -96,8 +108,7 @@ type heir struct {
 func (h heir) inherit(seen []events.Event) []events.Event {
 	leftovers := h.leftovers()
 	inherited := slices.Concat(h.receipt(), h.lostRecords(), leftovers)
-	hasPosition := slices.ContainsFunc(seen, func(e events.Event) bool { return e.Position > 0 })
-	if len(leftovers) > 0 && !hasPosition {
+	if len(leftovers) > 0 && !hasPosition(seen) {
 		// A watch from there shows how they ended, if the cluster still remembers.
 		inherited = append(inherited, positionEvent(h.last.Drain.log.position))
 	}

@@ -104,9 +104,22 @@ func inheritedFrom(from fsm.Inheritance, fate func([]events.Workload) fsm.Gone, 
 	return count
 }
 
-func forced(stopping []events.Workload) fsm.Gone { return fsm.Gone{Forced: stopping} }
 func untold(stopping []events.Workload) fsm.Gone { return fsm.Gone{Untold: stopping} }
+func unread(stopping []events.Workload) fsm.Gone { return fsm.Gone{Unread: stopping} }
 func recorded([]events.Workload) fsm.Gone        { return fsm.Gone{} }
+
+// told is the fate of pods whose last records have the phase, and a container that was lost unless the time is zero.
+func told(phase events.Phase, lostStart time.Time) func([]events.Workload) fsm.Gone {
+	return func(stopping []events.Workload) fsm.Gone {
+		for i := range stopping {
+			stopping[i].Phase = phase
+			stopping[i].LostStart = lostStart
+		}
+		return fsm.Gone{Told: stopping}
+	}
+}
+
+var forced = told(events.PhaseVanished, time.Time{})
 
 func TestWhenAStoppingPodIsHandedToOtherTargets(t *testing.T) {
 	for name, test := range map[string]struct {
@@ -118,6 +131,9 @@ func TestWhenAStoppingPodIsHandedToOtherTargets(t *testing.T) {
 		"within its grace period":          {later: 30 * time.Second, fate: untold, want: 1},
 		"after its grace period":           {later: 2 * time.Minute, fate: untold},
 		"seen to be force-deleted":         {later: 2 * time.Minute, fate: forced, want: 1},
+		"seen to stop":                     {fate: told(events.PhaseStopped, time.Time{})},
+		"seen to be lost by its runtime":   {later: time.Hour, fate: told(events.PhaseStopped, time.Now()), want: 1},
+		"its history could not be read":    {later: time.Hour, fate: unread, want: 1},
 		"seen overdue":                     {watched: 2 * time.Minute, later: time.Hour, fate: untold, want: 1},
 		"seen overdue, over a day ago":     {watched: 2 * time.Minute, later: 25 * time.Hour, fate: untold},
 		"cancelled long after it last ran": {idle: time.Hour, later: time.Second, fate: untold},

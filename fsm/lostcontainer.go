@@ -30,12 +30,13 @@ func (d *Drain) judgeLostContainer(w events.Workload) events.Workload {
 	return w
 }
 
-// wasSeenToLose reports whether the container that started then was lost under this drain's eyes. It takes nil.
+// wasSeenToLose reports whether the container that started then was lost since a drain first saw it. It takes nil.
 func (m *member) wasSeenToLose(started time.Time) bool {
 	if m == nil {
 		return false
 	}
-	watched := m.Rev > 0 && !m.Inherited
+	// What an earlier drain saw counts too if that noted the boot, since a reboot then shows.
+	watched := m.Rev > 0 && (!m.Inherited || m.LastBoot != "")
 	lostSince := watched && started.After(m.LostStart)
 	return m.Untracked || lostSince
 }

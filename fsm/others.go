@@ -86,7 +86,7 @@ func (from Inheritance) leftStopping(opened events.Opened, now time.Time) (stopp
 // leftByOthers returns what other targets' drains could not account for of this one.
 func (from Inheritance) leftByOthers(opened events.Opened, now time.Time) (inherited []events.Event) {
 	taken := map[string]bool{}
-	for _, w := range slices.Concat(from.leftHidden(opened, now), from.Gone.Forced, from.untoldInDoubt(opened, now)) {
+	for _, w := range slices.Concat(from.leftHidden(opened, now), from.goneUnproven(opened, now)) {
 		if !taken[w.UID] {
 			taken[w.UID] = true
 			inherited = append(inherited, workloadEvent(asInherited(w)))
@@ -110,14 +110,32 @@ func (from Inheritance) leftHidden(opened events.Opened, now time.Time) (hidden 
 	return hidden
 }
 
-func (from Inheritance) untoldInDoubt(opened events.Opened, now time.Time) []events.Workload {
-	inDoubt := map[string]bool{}
+// goneUnproven returns the workloads that were left stopping, have lost their records, and may still run.
+func (from Inheritance) goneUnproven(opened events.Opened, now time.Time) (unproven []events.Workload) {
+	told := byUID(from.Gone.Told)
+	untold := byUID(from.Gone.Untold)
 	for _, left := range from.leftStopping(opened, now) {
-		if left.by.mayOutlastRecord(left.member, now) {
-			inDoubt[left.UID] = true
+		end, isTold := told[left.UID]
+		if isTold {
+			end = left.by.judgeLostContainer(end)
+		}
+		vanished, isUntold := untold[left.UID]
+		switch {
+		case isTold && Unaccounted(end):
+			unproven = append(unproven, end)
+		case isUntold && left.by.mayOutlastRecord(left.member, now):
+			unproven = append(unproven, vanished)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(from.Gone.Untold), func(w events.Workload) bool { return !inDoubt[w.UID] })
+	return append(unproven, from.Gone.Unread...)
+}
+
+func byUID(workloads []events.Workload) map[string]events.Workload {
+	found := map[string]events.Workload{}
+	for _, w := range workloads {
+		found[w.UID] = w
+	}
+	return found
 }
 
 // lostByOthers returns the latest unanswered loss of events that bears on the target, if there is one.

@@ -41,6 +41,15 @@ type snapshot struct {
 	exemptsSystem bool
 }
 
+// listed returns the set of the allocations' IDs.
+func (s *snapshot) listed() map[string]bool {
+	ids := map[string]bool{}
+	for _, alloc := range s.allocs {
+		ids[alloc.ID] = true
+	}
+	return ids
+}
+
 // changedInDrain reports whether the allocation last changed after the Nomad drain that is followed began.
 func (s *snapshot) changedInDrain(alloc *api.Allocation) bool {
 	return s.node != nil && s.target.Tool != "" && alloc.ModifyTime >= s.node.LastDrain.StartedAt.UnixNano()

@@ -106,26 +106,14 @@ func (o *observer) workloadOf(ctx context.Context, alloc *api.Allocation, shot *
 
 // describePurged covers the workloads whose records went before they were over.
 func (o *observer) describePurged(ctx context.Context, shot *snapshot) ([]events.Event, error) {
-	listed := map[string]bool{}
-	for _, alloc := range shot.allocs {
-		listed[alloc.ID] = true
-	}
+	listed := shot.listed()
 	var observations []events.Event
 	for _, uid := range slices.Sorted(maps.Keys(o.known)) {
 		workload := o.known[uid]
 		if listed[uid] || over(workload) {
 			continue
 		}
-		workload.Rev = max(workload.Rev, shot.index)
-		if workload.Phase != events.PhaseStopped && workload.Phase != events.PhaseVanished {
-			workload.Grace += events.Duration(clientLag)
-		}
-		if workload.Phase != events.PhaseStopped {
-			workload.Phase = events.PhaseVanished
-			if !workload.Untracked {
-				workload.Detail = "it was purged before its client reported a stop"
-			}
-		}
+		workload = asPurged(workload, shot.index)
 		if underWay(workload.Copy) {
 			fact, err := o.copies.read(ctx, workload.Namespace, workload.Copy.Replacement, shot.node)
 			if err != nil {
@@ -136,6 +124,22 @@ func (o *observer) describePurged(ctx context.Context, shot *snapshot) ([]events
 		observations = append(observations, port.Workload(workload))
 	}
 	return observations, nil
+}
+
+// asPurged is the rule for an allocation that the read at the index no longer lists.
+func asPurged(workload events.Workload, index uint64) events.Workload {
+	workload.Rev = max(workload.Rev, index)
+	if workload.Phase == events.PhaseStopped {
+		return workload
+	}
+	if workload.Phase != events.PhaseVanished {
+		workload.Grace += events.Duration(clientLag)
+	}
+	workload.Phase = events.PhaseVanished
+	if !workload.Untracked {
+		workload.Detail = "it was purged before its client reported a stop"
+	}
+	return workload
 }
 
 // over reports whether nothing is left to follow: the workload has stopped, and its disk is not being copied.

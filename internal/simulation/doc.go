@@ -7,7 +7,7 @@
 //   - Commands: drain and wait, alone or through serve; retries, joins, takeovers and deadlines; every gate;
 //     --accept presumed; cancel, restore, and attestations that may be false.
 //   - Targets: a node, a Deployment, a Nomad node and a Nomad job. A node's story may begin with a drain of its
-//     Deployment that times out, or the other way round.
+//     Deployment or job that times out, or the other way round.
 //   - serve: one or two replicas, which notice other tools' drains.
 //   - allclear's faults: crashes, also right before and after a write; freezes; lost writes and lost answers; log records
 //     lost from the start, the middle or the end; clocks up to 12 s apart; a ceiling as low as 3 requests a second.

@@ -32,7 +32,7 @@ var mutants = []mutant{
 	{"a retry forgets an attested pod", events.Kubernetes, "fsm/inherit.go",
 		`case h.mayForget(m):`, `case h.mayForget(m), m.evidence == events.Attested:`, "still runs"},
 	{"another target's stopping pod is forgotten", events.Kubernetes, "fsm/others.go",
-		`now), from.Gone.Forced, from.`, `now), from.`, "still runs"},
+		`case isTold && Unaccounted(end):`, `case false:`, "still runs"},
 	{"a Nomad node that is down counts as heard", events.Nomad, "fsm/contact.go",
 		`return d.log.rules > firstRules && d.opened.Target.Kind.IsMachine()`, `return d.log.rules > firstRules && d.opened.Target.Kind == events.KindNode`, "has been silent"},
 	{"a Nomad client that is back counts as empty", events.Nomad, "fsm/conditions.go",

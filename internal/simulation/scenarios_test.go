@@ -109,26 +109,55 @@ func TestANodeInheritsAPodThatItsOwnersDrainLeftStuck(t *testing.T) {
 	play(t, events.Kubernetes, web, func(s scene) {
 		s.deny("nodes/proxy")
 		s.kube.HangRuntime()
-		node := s.target
 		s.aimAt(web.Name)
 		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: 3 * web.Grace}), events.TimedOut, "")
 		time.Sleep(time.Hour)
 		s.cluster.DropRecords(web.Name)
 		s.kube.ExpireWatches()
-		s.target = node
+		s.target = s.node
 		s.start(drainCommand)
 		s.heldAfter(longEnough, events.ReasonUnverified)
 	})
 }
 
+// giveUpOnTheApp has a drain of the app time out while its workload stops.
+func (s scene) giveUpOnTheApp() {
+	s.t.Helper()
+	s.aimAt(web.Name)
+	s.ends(s.start(command{Policy: drainCommand.Policy, timeout: web.StopsIn / 2}), events.TimedOut, "")
+	s.target = s.node
+}
+
+func TestANodeInheritsWhatLostItsRecordAfterItsOwnersDrain(t *testing.T) {
+	onBoth(t, web, func(s scene) {
+		s.deny("nodes/proxy")
+		s.giveUpOnTheApp()
+		s.cluster.DropRecords(web.Name)
+		s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonUnverified)
+	})
+}
+
+func TestAPodThatIsForceDeletedAsAnotherTargetsDrainOpens(t *testing.T) {
+	const latency = 20 * time.Millisecond
+	// One of these deletions falls between the look at what was left, and the drain's first list.
+	for delay := time.Duration(0); delay < 20*latency; delay += latency {
+		play(t, events.Kubernetes, web, func(s scene) {
+			s.deny("nodes/proxy")
+			s.giveUpOnTheApp()
+			s.start(command{Policy: drainCommand.Policy, on: host{latency: latency}})
+			time.Sleep(delay)
+			s.cluster.DropRecords(web.Name)
+			s.heldAfter(longEnough, events.ReasonUnverified)
+		})
+	}
+}
+
 func TestAPodThatStoppedBetweenTwoTargetsDrainsHoldsNothing(t *testing.T) {
 	play(t, events.Kubernetes, web, func(s scene) {
 		s.deny("nodes/proxy")
-		node := s.target
-		s.aimAt(web.Name)
-		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: web.StopsIn / 2}), events.TimedOut, "")
+		s.giveUpOnTheApp()
 		time.Sleep(web.StopsIn)
-		s.target = node
 		run := s.start(drainCommand)
 		s.ends(run, events.Complete, events.Confirmed)
 		if len(run.verdict.Workloads) > 0 {

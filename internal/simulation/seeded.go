@@ -17,9 +17,7 @@ import (
 func Seeded(orchestrator events.Orchestrator, seed uint64) Result {
 	s := story{World: NewWorld(orchestrator), Rand: rand.New(rand.NewPCG(seed, 0))}
 	s.setUp()
-	if s.kube != nil {
-		s.opening()
-	}
+	s.opening()
 	for range 1 + s.IntN(4) {
 		s.round()
 	}
@@ -127,7 +125,7 @@ func (s *story) opening() {
 	switch n := s.IntN(100); {
 	case n < 8:
 		s.giveUpOnAnotherTarget()
-	case n < 11 && s.target.Kind.IsMachine():
+	case n < 11 && s.target.Kind == events.KindNode:
 		s.vouchFalsely()
 	}
 }
@@ -138,9 +136,9 @@ func (s *story) giveUpOnAnotherTarget() {
 	if target.Kind.IsMachine() {
 		s.aimAt(s.apps[0])
 	} else {
-		s.target = events.Target{Kind: events.KindNode, Name: model.Node}
+		s.target = s.node
 	}
-	if s.chance(40) {
+	if s.kube != nil && s.chance(40) {
 		s.do("the container runtime hangs", s.kube.HangRuntime)
 	}
 	<-s.start(command{Policy: events.Policy{Act: true, Force: true}, timeout: s.upTo(pick(s, time.Second, 10*time.Second))}).done

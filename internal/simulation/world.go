@@ -45,8 +45,8 @@ type World struct {
 	kube  *kubemodel.Cluster
 	nomad *nomadmodel.Cluster
 	store *memstore.Store
-	// target is what commands drain.
-	target          events.Target
+	// target is what commands drain, which at first is the node.
+	target, node    events.Target
 	faultsStoppedAt time.Time
 
 	ctx       context.Context
@@ -65,13 +65,14 @@ func NewWorld(orchestrator events.Orchestrator) *World {
 		w.kube = kubemodel.New()
 		w.cluster = w.kube
 		w.kube.Changed = w.oracle.changed
-		w.target = events.Target{Kind: events.KindNode, Name: model.Node}
+		w.node = events.Target{Kind: events.KindNode, Name: model.Node}
 	} else {
 		w.nomad = nomadmodel.New()
 		w.cluster = w.nomad
 		w.nomad.Changed = w.oracle.changed
-		w.target = events.Target{Kind: events.KindNomadNode, Name: model.Node}
+		w.node = events.Target{Kind: events.KindNomadNode, Name: model.Node}
 	}
+	w.target = w.node
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	w.running.Go(func() { w.cluster.Run(w.ctx) })
 	return w
@@ -79,7 +80,7 @@ func NewWorld(orchestrator events.Orchestrator) *World {
 
 // aimAt has commands drain an app.
 func (w *World) aimAt(app string) {
-	w.target = (events.Target{Kind: events.KindDeployment, Namespace: kubemodel.Namespace, Name: app})
+	w.target = events.Target{Kind: events.KindDeployment, Namespace: kubemodel.Namespace, Name: app}
 	if w.nomad != nil {
 		w.target = events.Target{Kind: events.KindNomadJob, Namespace: nomadmodel.Namespace, Name: app}
 	}

@@ -8,14 +8,20 @@ import (
 	"time"
 )
 
+// loseContainers restarts the first node's runtime without its state. The containers' processes run on.
+func loseContainers(t *testing.T) {
+	t.Helper()
+	restart := crash(t, "containerd-1")
+	must(t, os.Rename("/run/containerd-1", "/run/containerd-1.old"))
+	restart()
+}
+
 func TestRuntimeLosesAContainer(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		web, a := k.startPod(t, "web", held), newAllclear(t)
 		d := a.drain(t, target1, "--force", "--require-node-check")
 		await(t, "web to get SIGTERM", web.asked)
-		restart := crash(t, "containerd-1")
-		must(t, os.Rename("/run/containerd-1", "/run/containerd-1.old"))
-		restart()
+		loseContainers(t)
 
 		d.explains(t, "Unverified", "runtime lost")
 		equal(t, "whether the pod runs", web.running(), true)
@@ -23,6 +29,24 @@ func TestRuntimeLosesAContainer(t *testing.T) {
 		await(t, "the pod to end", web.gone)
 		a.run(t, 0, "attest", target1, "--workload", "shop/web", "--reason", "its process is gone")
 		requireClear(t, d.ends(t, exitComplete), "attested", web)
+	})
+}
+
+func TestRuntimeLosesAContainerBetweenTwoDrains(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		web, a := k.startPod(t, "web", held), newAllclear(t)
+		a.run(t, exitTimedOut, "drain", "pod/web", "-n", namespace, "--force", "--timeout", "2s")
+		await(t, "web to get SIGTERM", web.asked)
+		loseContainers(t)
+		await(t, "the record to go", func() bool { return len(k.pods(t, "app=web")) == 0 })
+
+		d := a.drain(t, target1, "--force")
+		d.explains(t, "Unverified", "runtime lost")
+		equal(t, "whether the pod runs", web.running(), true)
+		web.release(t)
+		await(t, "the pod to end", web.gone)
+		a.run(t, 0, "attest", target1, "--workload", "shop/web", "--reason", "its process is gone")
+		requireClear(t, d.ends(t, exitComplete), "attested")
 	})
 }
 
@@ -81,19 +105,41 @@ func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
 	})
 }
 
-func TestAPodThatStoppedAfterItsDrainIsNoConcernOfAnothers(t *testing.T) {
+func TestWhatChangedBetweenTwoDrains(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		k.applyShippedRoles(t)
-		early, moved := k.startPod(t, "early", held), k.startPod(t, "moved")
-		a := newAllclear(t, k.account(t, "unlisted", "allclear"))
-		a.run(t, exitTimedOut, "drain", "pod/early", "-n", namespace, "--timeout", "2s")
-		k.kubectl(t, "annotate", "pod", moved.name, "touched=yes")
-		k.kubectl(t, "label", "pod", moved.name, "app=other", "--overwrite")
-		early.release(t)
-		await(t, "the record to go", func() bool { return len(k.pods(t, "app=early")) == 0 })
+		unlisted := k.account(t, "unlisted", "allclear")
+		relabel := func(t *testing.T, p pod) {
+			k.kubectl(t, "annotate", "pod", p.name, "touched=yes") // so that the history shows it with its old labels
+			k.kubectl(t, "label", "pod", p.name, "app=other", "--overwrite")
+		}
+		stop := func(t *testing.T, p pod) {
+			p.release(t)
+			await(t, "the record to go", func() bool { return len(k.pods(t, "app="+p.name)) == 0 })
+		}
 
-		v := a.verdict(t, 0, "drain", target1, "--pod-selector", "app=moved", "--timeout", "30s")
-		equal(t, "the number of its workloads", len(v.Workloads), 0)
-		equal(t, "whether the relabelled pod runs", moved.running(), true)
+		k.run(t, "a pod that has stopped is no concern of another target's", func(t *testing.T) {
+			early, moved, a := k.startPod(t, "early", held), k.startPod(t, "moved"), newAllclear(t, unlisted)
+			a.run(t, exitTimedOut, "drain", "pod/early", "-n", namespace, "--timeout", "2s")
+			relabel(t, moved)
+			stop(t, early)
+
+			v := a.verdict(t, 0, "drain", target1, "--pod-selector", "app=moved", "--timeout", "30s")
+			equal(t, "the number of its workloads", len(v.Workloads), 0)
+			equal(t, "whether the relabelled pod runs", moved.running(), true)
+		})
+
+		k.run(t, "a retry spares a pod that no longer matches", func(t *testing.T) {
+			slow, a := k.startPod(t, "slow", held), newAllclear(t, unlisted)
+			args := []string{"drain", "pods", "-n", namespace, "-l", "app in (slow,spared)", "--force"}
+			a.run(t, exitTimedOut, with(args, "--timeout", "2s")...)
+			spared := k.startPod(t, "spared")
+			relabel(t, spared)
+			stop(t, slow)
+
+			v := a.verdict(t, 0, args...)
+			equal(t, "the number of its workloads", len(v.Workloads), 1)
+			k.requireUntouched(t, spared)
+		})
 	})
 }

@@ -162,22 +162,39 @@ func hidingRelay(t *testing.T) (variable string, hide func()) {
 	return "NOMAD_ADDR=" + relay.URL, func() { hiding.Store(true) }
 }
 
-func TestNomadPurgedAllocationIsCountedOnce(t *testing.T) {
+func TestNomadPurgedAllocations(t *testing.T) {
 	onNomad(t, func(n nomad) {
-		api := n.startJob(t, "api", slow, func(j *nomadapi.Job) { j.TaskGroups[0].Tasks[0].KillTimeout = new(10 * time.Second) })
-		address, hide := hidingRelay(t)
-		a := newAllclear(t, address)
-		d := a.drain(t, nomadTarget, "--accept", "presumed")
-		d.reports(t, api.uid, "stopping")
-		hide()
-		_, _, err := n.api.Jobs().Deregister(api.job, true, nil)
-		must(t, err)
+		n.run(t, "one is counted once", func(t *testing.T) {
+			api := n.startJob(t, "api", slow, func(j *nomadapi.Job) { j.TaskGroups[0].Tasks[0].KillTimeout = new(10 * time.Second) })
+			address, hide := hidingRelay(t)
+			a := newAllclear(t, address)
+			d := a.drain(t, nomadTarget, "--accept", "presumed")
+			d.reports(t, api.uid, "stopping")
+			hide()
+			_, _, err := n.api.Jobs().Deregister(api.job, true, nil)
+			must(t, err)
 
-		v := d.ends(t, exitComplete)
-		requireNomadClear(t, v, "presumed", api)
-		equal(t, "the number of workloads", len(v.Workloads), 1)
+			v := d.ends(t, exitComplete)
+			requireNomadClear(t, v, "presumed", api)
+			equal(t, "the number of workloads", len(v.Workloads), 1)
 
-		// The client keeps its own record of the allocation, which is no work for a drain that never saw it.
-		requireNomadClear(t, newAllclear(t, address).wait(t, nomadTarget).ends(t, exitComplete), "confirmed")
+			// The client keeps its own record of the allocation, which is no work for a drain that never saw it.
+			requireNomadClear(t, newAllclear(t, address).wait(t, nomadTarget).ends(t, exitComplete), "confirmed")
+		})
+
+		n.run(t, "its node inherits one that its job's drain left stopping", func(t *testing.T) {
+			db := n.startJob(t, "db", slow)
+			address, hide := hidingRelay(t)
+			a := newAllclear(t, address)
+			first := a.drain(t, "nomad-job/db")
+			first.reports(t, db.uid, "stopping")
+			a.run(t, 0, "cancel", "nomad-job/db")
+			hide()
+			_, _, err := n.api.Jobs().Deregister(db.job, true, nil)
+			must(t, err)
+
+			a.drain(t, nomadTarget).explains(t, "Unverified", "purged")
+			equal(t, "whether the task runs", db.running(), true)
+		})
 	})
 }

@@ -38,6 +38,7 @@ type Basics interface {
 	Runner
 	Undoer
 	Inspector
+	Forgetful
 	Fleet
 }
 
@@ -49,6 +50,12 @@ type Identified interface {
 	Identity(ctx context.Context) ([]string, error)
 	// Caller is empty if the cluster does not say.
 	Caller(ctx context.Context) string
+}
+
+// Forgetful answers for records that were removed while no drain watched, perhaps before their workloads had stopped.
+type Forgetful interface {
+	// Gone says what has become of stopping workloads since their revisions. It looks where the target's are.
+	Gone(ctx context.Context, target Resolved, stopping []events.Workload) (fsm.Gone, error)
 }
 
 // Resolver finds targets.

@@ -17,7 +17,6 @@ type Extras interface {
 	Budgeted
 	Surveyor
 	Noter
-	Forgetful
 }
 
 // Glancer gives forecasts that cost less, or that ask the cluster itself.
@@ -60,12 +59,6 @@ type Noter interface {
 	LeaveNote(ctx context.Context, drain events.Opened, note fsm.Note) error
 }
 
-// Forgetful is a cluster in which a stopping workload's record can be removed while it still runs.
-type Forgetful interface {
-	// Gone says what has become of stopping workloads since their revisions. It looks where the target's are.
-	Gone(ctx context.Context, target Resolved, stopping []events.Workload) (fsm.Gone, error)
-}
-
 // WithoutExtras returns a cluster whose extras find nothing, and change nothing.
 func WithoutExtras(basics Basics) Cluster { return plain{basics} }
 
@@ -92,7 +85,3 @@ func (plain) JudgeApplications(context.Context, string, events.Policy) (wire.Sur
 }
 
 func (plain) LeaveNote(context.Context, events.Opened, fsm.Note) error { return nil }
-
-func (plain) Gone(context.Context, Resolved, []events.Workload) (fsm.Gone, error) {
-	return fsm.Gone{}, nil
-}

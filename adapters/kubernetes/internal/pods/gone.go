@@ -14,8 +14,7 @@ import (
 	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
-// Gone says what has become of stopping pods since their revisions. A drain's own watch cannot go back for them,
-// since it would also admit every pod that was in its scope only then.
+// Gone says what has become of stopping pods since their revisions.
 func Gone(ctx context.Context, lister watching.Lister[*corev1.Pod], stopping []events.Workload) (gone fsm.Gone, err error) {
 	h := history{lister: lister, missing: map[string]events.Workload{}, ends: map[string]events.Workload{}}
 	for _, w := range stopping {
@@ -23,6 +22,7 @@ func Gone(ctx context.Context, lister watching.Lister[*corev1.Pod], stopping []e
 			h.missing[w.UID] = w
 		}
 	}
+	sought := len(h.missing)
 	h.listedAt, err = lister.Each(ctx, func(pod *corev1.Pod) error {
 		delete(h.missing, string(pod.UID))
 		return nil
@@ -30,14 +30,21 @@ func Gone(ctx context.Context, lister watching.Lister[*corev1.Pod], stopping []e
 	if err != nil {
 		return gone, err
 	}
-	h.read(ctx)
+	if len(h.missing) < sought {
+		gone.Position = h.listedAt
+	}
+	readAll := h.read(ctx)
 	for _, uid := range slices.Sorted(maps.Keys(h.missing)) {
-		switch end, told := h.ends[uid]; {
-		case !told:
-			gone.Untold = append(gone.Untold, VanishedInGap(h.missing[uid], h.listedAt))
-		case end.Phase == events.PhaseVanished:
-			end.LastBoot = h.missing[uid].LastBoot
-			gone.Forced = append(gone.Forced, end)
+		last := h.missing[uid]
+		end, told := h.ends[uid]
+		switch {
+		case told:
+			end.LastBoot = last.LastBoot
+			gone.Told = append(gone.Told, end)
+		case readAll:
+			gone.Untold = append(gone.Untold, VanishedInGap(last, h.listedAt))
+		default:
+			gone.Unread = append(gone.Unread, VanishedInGap(last, h.listedAt))
 		}
 	}
 	return gone, nil
@@ -51,8 +58,8 @@ type history struct {
 	missing, ends map[string]events.Workload
 }
 
-// read goes back as far as the API server remembers.
-func (h *history) read(ctx context.Context) {
+// read goes back as far as the API server remembers, and reports whether it has read all of that.
+func (h *history) read(ctx context.Context) (readAll bool) {
 	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	var revisions []uint64
@@ -61,10 +68,11 @@ func (h *history) read(ctx context.Context) {
 	}
 	slices.Sort(revisions)
 	for _, from := range slices.Compact(revisions) {
-		if h.replay(ctx, from) == nil {
-			return
+		if fault := h.replay(ctx, from); !watching.Expired(fault) {
+			return fault == nil && ctx.Err() == nil
 		}
 	}
+	return true
 }
 
 func (h *history) replay(ctx context.Context, from uint64) (fault error) {

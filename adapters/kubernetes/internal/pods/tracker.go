@@ -30,6 +30,8 @@ type Tracker struct {
 	// hearsAfter is the revision after which a kubelet's report counts as having heard from its node.
 	// It is zero until a list has set it.
 	hearsAfter uint64
+	// rewound is set if the watch begins where an earlier drain's ended.
+	rewound bool
 	// static holds the UIDs by which the kubelet knows static pods.
 	static map[string]bool
 }
@@ -77,7 +79,8 @@ func NewTracker(memory fsm.Memory, sink port.Sink) *Tracker {
 		}
 		t.remember(w)
 		if w.Inherited && !memory.Synced {
-			t.hearsAfter = 0 // the position is an earlier drain's
+			t.rewound = true
+			t.hearsAfter = 0
 		}
 	}
 	return t
@@ -132,6 +135,17 @@ func (t *Tracker) LastToServe() map[string][]Tracked {
 	}
 	maps.DeleteFunc(lost, func(key string, _ []Tracked) bool { return serving[key] })
 	return lost
+}
+
+// isBygone reports whether a change is older than the drain, and gives the pod no reason to join it. A pod that
+// still has its record joins by what that says now, and one that had stopped is none of this drain's doing.
+func (t *Tracker) isBygone(pod *corev1.Pod, deleted bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	predatesDrain := t.rewound && kubeapi.Revision(pod.ResourceVersion) <= t.hearsAfter
+	phase, _ := podPhase(pod, deleted)
+	mayOutlastRecord := deleted && (phase == events.PhaseVanished || !lostStart(pod).IsZero())
+	return predatesDrain && !mayOutlastRecord
 }
 
 // see reports a pod in scope. Only the watch, which misses nothing, may move the position.

@@ -68,6 +68,9 @@ func (w *Watch) advance(change func()) {
 
 func (w *Watch) see(ctx context.Context, pod *corev1.Pod, deleted, watched bool) error {
 	if _, joined := w.tracker.Get(string(pod.UID)); !joined {
+		if watched && w.tracker.isBygone(pod, deleted) {
+			return nil
+		}
 		if admitted, err := w.members.Admits(ctx, pod); !admitted {
 			return err
 		}

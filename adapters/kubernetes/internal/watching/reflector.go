@@ -114,7 +114,7 @@ func (r *reflection[T]) list(ctx context.Context) error {
 
 // fail reports the fault, and prepares the next try.
 func (r *reflection[T]) fail(ctx context.Context, err error) {
-	if expired(err) {
+	if Expired(err) {
 		r.position = 0
 		r.listed = false
 		err = fmt.Errorf("the watch expired: %w", err)
@@ -130,8 +130,8 @@ func (r *reflection[T]) fail(ctx context.Context, err error) {
 	}
 }
 
-// expired reports whether the API server cannot watch from the position.
-func expired(err error) bool {
+// Expired reports whether the API server cannot watch from the position.
+func Expired(err error) bool {
 	return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
 }
 
