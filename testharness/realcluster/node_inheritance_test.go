@@ -129,17 +129,23 @@ func TestWhatChangedBetweenTwoDrains(t *testing.T) {
 			equal(t, "whether the relabelled pod runs", moved.running(), true)
 		})
 
-		k.run(t, "a retry spares a pod that no longer matches", func(t *testing.T) {
+		k.run(t, "a retry takes only what may still run", func(t *testing.T) {
 			slow, a := k.startPod(t, "slow", held), newAllclear(t, unlisted)
-			args := []string{"drain", "pods", "-n", namespace, "-l", "app in (slow,spared)", "--force"}
+			args := []string{"drain", "pods", "-n", namespace, "-l", "app in (slow,spared,ended,forced)", "--force"}
 			a.run(t, exitTimedOut, with(args, "--timeout", "2s")...)
-			spared := k.startPod(t, "spared")
+			spared, ended, forced := k.startPod(t, "spared"), k.startPod(t, "ended"), k.startPod(t, "forced", held)
 			relabel(t, spared)
+			k.kubectl(t, "delete", "pod", ended.name, forced.name, "--wait=false")
+			k.forceDelete(t, forced)
+			stop(t, ended)
 			stop(t, slow)
 
-			v := a.verdict(t, 0, args...)
-			equal(t, "the number of its workloads", len(v.Workloads), 1)
+			v := a.verdict(t, exitTimedOut, with(args, "--timeout", "4s")...)
+			equal(t, "the status of the force-deleted pod", v.workload(forced.uid).Status, "unverified")
+			equal(t, "whether it runs", forced.running(), true)
+			equal(t, "the number of workloads, with the inherited one", len(v.Workloads), 2)
 			k.requireUntouched(t, spared)
+			forced.release(t)
 		})
 	})
 }

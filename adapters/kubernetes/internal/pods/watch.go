@@ -17,8 +17,8 @@ type Membership interface {
 	Scope() watching.Scope
 	// Admits reports whether a pod that is not yet in the scope joins it.
 	Admits(ctx context.Context, pod *corev1.Pod) (bool, error)
-	// Listed is called after each whole list.
-	Listed()
+	// Listed is called after each whole list, with its revision.
+	Listed(rev uint64)
 }
 
 // Watch keeps a tracker current, from lists and one unbroken watch.
@@ -92,7 +92,7 @@ func (w *Watch) list(ctx context.Context, gap bool) (uint64, error) {
 		return w.see(ctx, pod, false, false)
 	})
 	if err == nil {
-		w.members.Listed()
+		w.members.Listed(rev)
 		w.tracker.listed(shown, rev, gap)
 	}
 	return rev, err

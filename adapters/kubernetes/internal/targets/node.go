@@ -73,7 +73,7 @@ func (s *nodeTarget) Evicts() bool { return true }
 
 func (s *nodeTarget) Scope() watching.Scope { return watching.Scope{Node: s.name} }
 
-func (s *nodeTarget) Listed() {}
+func (s *nodeTarget) Listed(uint64) {}
 
 func (s *nodeTarget) Advice() string { return "" }
 

@@ -25,6 +25,8 @@ type podTarget struct {
 	selector labels.Selector
 	// fixed is set once the opening snapshot is whole.
 	fixed atomic.Bool
+	// fixedAt is that snapshot's revision, if this process took it.
+	fixedAt atomic.Uint64
 }
 
 func newPodTarget(cluster *watching.Cluster, endpoint string, memory fsm.Memory) (*podTarget, error) {
@@ -70,10 +72,18 @@ func (s *podTarget) Admits(_ context.Context, pod *corev1.Pod) (bool, error) {
 	if s.opened.Target.Kind == events.KindPod {
 		return string(pod.UID) == s.opened.UID, nil
 	}
-	return !s.fixed.Load() && pods.Matches(s.selector, pod), nil
+	// The snapshot lacks a pod that was force-deleted before it, and a watch that began earlier shows that one.
+	deletedBefore := pod.DeletionTimestamp != nil && kubeapi.Revision(pod.ResourceVersion) <= s.fixedAt.Load()
+	inTime := !s.fixed.Load() || deletedBefore
+	return inTime && pods.Matches(s.selector, pod), nil
 }
 
-func (s *podTarget) Listed() { s.fixed.Store(true) }
+func (s *podTarget) Listed(rev uint64) {
+	wasFixed := s.fixed.Swap(true)
+	if !wasFixed {
+		s.fixedAt.Store(rev)
+	}
+}
 
 func (s *podTarget) Read(context.Context) ([]events.Event, error) {
 	return []events.Event{port.Target(events.TargetState{Closed: true})}, nil

@@ -92,7 +92,7 @@ func (s *workloadTarget) Scope() watching.Scope {
 	return watching.Scope{Namespace: s.opened.Target.Namespace}
 }
 
-func (s *workloadTarget) Listed() {}
+func (s *workloadTarget) Listed(uint64) {}
 
 // refresh reads the workload before its makers: if it had stopped scaling them by then, they show that.
 func (s *workloadTarget) refresh(ctx context.Context) error {
