@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/allclear-io/allclear/events"
+	"github.com/allclear-io/allclear/fsm"
+	"github.com/allclear-io/allclear/internal/core/wire"
 	"github.com/allclear-io/allclear/internal/simulation/kubemodel"
 	"github.com/allclear-io/allclear/internal/simulation/model"
 )
@@ -78,5 +80,22 @@ func TestDrainNode(t *testing.T) {
 	const event = "POST /api/v1/namespaces/default/events" // one on the node, and one on the pod that was hurt
 	if want := []string{"PATCH /api/v1/nodes/n1", event, "POST /api/v1/namespaces/default/pods/web-0/eviction", event}; !slices.Equal(writes, want) {
 		t.Errorf("the writes were %q, want %q", writes, want)
+	}
+}
+
+func TestARollsExitCodeIsThatOfItsCause(t *testing.T) {
+	for name, test := range map[string]struct {
+		outcome fsm.RollOutcome
+		want    exitCode
+	}{
+		"a drain is open with other flags": {fsm.RollOutcome{Fault: fmt.Errorf("node/a: %w", wire.Usagef("it has --gentle"))}, exitUsage},
+		"a drain has timed out":            {fsm.RollOutcome{Fault: fmt.Errorf("node/a: %w", exitTimedOut)}, exitTimedOut},
+		"a node was set aside":             {fsm.RollOutcome{SetAside: []string{"node/a"}}, exitTimedOut},
+		"an abort follows a fault":         {fsm.RollOutcome{Aborted: fsm.ErrRollAborted, Fault: exitTimedOut}, exitCancelled},
+		"anything else":                    {fsm.RollOutcome{Fault: os.ErrNotExist}, exitError},
+	} {
+		if got, hasCode := exitForRoll(&test.outcome); got != test.want || !hasCode {
+			t.Errorf("%s: exit code %d, want %d", name, got, test.want)
+		}
 	}
 }

@@ -160,3 +160,26 @@ func TestAFilesSettingReplacesADefaultThatDependsOnTheTarget(t *testing.T) {
 		t.Error("a workload's drain skips the volumes that its file asks for")
 	}
 }
+
+func TestATeamsDefaultsForNodesDoNotRefuseAnOwner(t *testing.T) {
+	ofTeam := events.Policy{Gentle: true, PodRules: "rules", ExcludeFromBalancers: true, BalancerDelay: 1}
+	names := []string{"gentle", "rules", "exclude-from-load-balancers", "load-balancer-delay"}
+	for name, test := range map[string]struct {
+		kind            events.Kind
+		named, defaults []string
+		refused         bool
+		want            events.Policy
+	}{
+		"a Deployment":          {kind: events.KindDeployment, defaults: names},
+		"a Nomad job":           {kind: events.KindNomadJob, defaults: names},
+		"a node":                {kind: events.KindNode, defaults: names, want: ofTeam},
+		"a pod, which is moved": {kind: events.KindPod, defaults: names, want: ofTeam, refused: true},
+		"given as flags":        {kind: events.KindDeployment, named: names, want: ofTeam, refused: true},
+	} {
+		request := Request{Target: events.Target{Kind: test.kind}, Policy: ofTeam, Named: test.named, Defaults: test.defaults}
+		request.DropIdleDefaults()
+		if err := request.Misuse(); (err != nil) != test.refused || request.Policy != test.want {
+			t.Errorf("%s: got %+v, %v", name, request.Policy, err)
+		}
+	}
+}

@@ -20,6 +20,8 @@ type Option struct {
 	strict string
 	// applies says why a policy that uses the option makes no sense for the target. Without it, any target will do.
 	applies func(events.Target, events.Policy) error
+	// movesWork is set if it says how work is moved off a node.
+	movesWork bool
 	// adapt, if set, fits the request's policy to its target.
 	adapt func(*Request)
 }
@@ -99,6 +101,17 @@ func (r *Request) Gives(option string) bool {
 
 // Names reports whether the caller gave the option as a flag.
 func (r *Request) Names(option string) bool { return slices.Contains(r.Named, option) }
+
+// DropIdleDefaults takes back what files say of moving work, if the target is an owner. That is stopped and not
+// moved, so a team's defaults for its nodes need not keep it from being drained.
+func (r *Request) DropIdleDefaults() {
+	isOwner := r.Target.Kind.HasController() || r.Target.Kind == events.KindNomadJob
+	for _, option := range Options {
+		if isOwner && option.movesWork && slices.Contains(r.Defaults, option.Name) {
+			_ = option.Set(&r.Policy, option.Default) // that is always valid
+		}
+	}
+}
 
 // Misuse returns why the policy makes no sense for the target, or nil.
 func (r *Request) Misuse() error {

@@ -34,8 +34,14 @@ func TestAFilesGatesAreAddedToAnOpenDrain(t *testing.T) {
 	if got := j.Drain.Opened().Policy; got != want || !reply.Joined {
 		t.Errorf("the drain has %+v, and the reply is %+v", got, reply)
 	}
-	if notes := strings.Join(reply.Notes, "\n"); !strings.Contains(notes, "apply: it has --accept=presumed, it runs without --gentle;") {
-		t.Errorf("the notes are %q", notes)
+	notes := strings.Join(reply.Notes, "\n")
+	for _, want := range []string{
+		"the open drain now has --fail-on-killed and --require-node-check and --settle=1m0s and --wait-replacements and --wait-volumes,",
+		"apply: it has --accept=presumed, it runs without --gentle;",
+	} {
+		if !strings.Contains(notes, want) {
+			t.Errorf("the notes lack %q:\n%s", want, notes)
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 // Open implements wire.Service.
 func (e *Engine) Open(ctx context.Context, request wire.Request) (wire.Reply, error) {
+	request.DropIdleDefaults()
 	if err := e.refusal(request); err != nil {
 		return wire.Reply{}, err
 	}

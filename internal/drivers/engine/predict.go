@@ -9,6 +9,7 @@ import (
 
 // Predict implements wire.Service.
 func (e *Engine) Predict(ctx context.Context, request wire.Request) (wire.Forecast, error) {
+	request.DropIdleDefaults()
 	if err := request.Misuse(); err != nil {
 		return wire.Forecast{}, err
 	}
