@@ -110,3 +110,19 @@ func TestACommandWhoseClaimAnotherHasUsedKeepsItsGates(t *testing.T) {
 		t.Errorf("the drain has %+v, and the reply is %+v", got, reply)
 	}
 }
+
+func TestACommandWhoseClaimWentToADrainThatHasEndedOpensAnother(t *testing.T) {
+	p := start(t, t.TempDir(), "a")
+	var first string
+	slow := Engine{Publisher: p.Publisher, Cluster: p.Cluster, Adapter: p.Adapter}
+	slow.Store = outrunStore{p.store, sync.OnceFunc(func() {
+		first = p.open(t, node).ID
+		must(t, p.cancel(t.Context(), first, events.Statement{By: "me"}))
+	})}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	reply, err := slow.Open(ctx, requestWith(events.Policy{WaitReplacements: true}))
+	if err != nil || reply.ID == first || reply.Joined {
+		t.Errorf("after the drain %s, the reply is %+v, %v", first, reply, err)
+	}
+}

@@ -124,5 +124,6 @@ func (e *Engine) createOrJoin(ctx context.Context, request wire.Request, opened 
 		if reply, err := e.join(ctx, j, request, opened.Terms); !errors.Is(err, errEnded) {
 			return reply, err
 		}
+		opened.ID = journal.NewID(e.Clock.Now()) // that drain has this one's ID, if its opener used this one's claim
 	}
 }
