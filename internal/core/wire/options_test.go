@@ -183,3 +183,10 @@ func TestATeamsDefaultsForNodesDoNotRefuseAnOwner(t *testing.T) {
 		}
 	}
 }
+
+func TestAMisusedSettingIsTracedToItsFile(t *testing.T) {
+	request := Request{Target: events.Target{Kind: events.KindPod}, Policy: events.Policy{Gentle: true}, Defaults: []string{"gentle"}}
+	if err := request.Misuse(); err == nil || !strings.HasSuffix(err.Error(), "a file sets it, and --gentle=false takes that back") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -120,7 +120,11 @@ func (r *Request) Misuse() error {
 		if !used || option.applies == nil {
 			continue
 		}
-		if err := option.applies(r.Target, r.Policy); err != nil {
+		err := option.applies(r.Target, r.Policy)
+		if err != nil && slices.Contains(r.Defaults, option.Name) {
+			return Usagef("%v; a file sets it, and --%s=%s takes that back", err, option.Name, option.Default)
+		}
+		if err != nil {
 			return err
 		}
 	}
