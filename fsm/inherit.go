@@ -108,7 +108,8 @@ type heir struct {
 func (h heir) inherit(seen []events.Event) []events.Event {
 	leftovers := h.leftovers()
 	inherited := slices.Concat(h.receipt(), h.lostRecords(), leftovers)
-	if len(leftovers) > 0 && !hasPosition(seen) {
+	mayHaveLostRecords := len(leftovers) > 0 || h.forgetsRunningOnRetry()
+	if mayHaveLostRecords && !hasPosition(seen) {
 		// A watch from there shows how they ended, if the cluster still remembers.
 		inherited = append(inherited, positionEvent(h.last.Drain.log.position))
 	}
@@ -116,6 +117,12 @@ func (h heir) inherit(seen []events.Event) []events.Event {
 		inherited = append(inherited, h.corrected(event))
 	}
 	return inherited
+}
+
+// forgetsRunningOnRetry reports whether the last try left workloads running that this one must find for itself.
+func (h heir) forgetsRunningOnRetry() bool {
+	last := h.last.Drain
+	return h.isRetry && last.scope.tally.Running > 0 && !last.opened.Target.Kind.IsMachine()
 }
 
 func (h heir) receipt() []events.Event {
@@ -177,7 +184,7 @@ func (h heir) mayForget(m *member) bool {
 	switch {
 	case proofOf(m) == events.Confirmed:
 		return true
-	case m.Phase == events.PhaseRunning:
+	case m.Phase == events.PhaseRunning && !m.Untracked:
 		// It was never asked to stop. Only a machine's retry would miss it, and that may leave a daemon running.
 		return !h.isRetry || m.Last || !h.last.Drain.opened.Target.Kind.IsMachine()
 	}

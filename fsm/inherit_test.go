@@ -203,3 +203,24 @@ func TestWhatOneHeirHasConfirmedHoldsNoOther(t *testing.T) {
 		t.Errorf("a retry inherits %q", got)
 	}
 }
+
+func TestAStopThatAnotherDrainWatchedHoldsNoLaterOne(t *testing.T) {
+	first := leftBy(t, events.PhaseStopping).see(cancelling)
+	selector := events.Opened{ID: "selector", UID: "s", Target: events.Target{Kind: events.KindPods, Namespace: "shop", Selector: "a"}}
+	stopped := events.Workload{UID: "old", Namespace: "shop", Name: "db-0", Host: "n", Rev: 8, Phase: events.PhaseStopped}
+	witness := (&driver{t: t, now: first.now.Add(time.Second)}).
+		see(events.Event{Type: events.TypeOpened, Opened: &selector, Rules: fsm.Rules}, port.Workload(stopped), cancelling)
+
+	if list, _ := (fsm.Unsettled{}).With(&witness.drain, "selector's key", nil); len(list) > 0 {
+		t.Errorf("a proof that nobody needs is listed: %+v", list)
+	}
+	list, _ := fsm.Unsettled{}.With(&first.drain, "pod's key", nil)
+	list, _ = list.With(&witness.drain, "selector's key", nil)
+	if got := list.Concerning(nextOfNode.Target, nil); len(got) != 2 {
+		t.Errorf("the node's drain would read %q", got)
+	}
+	from := fsm.Inheritance{Others: []fsm.Past{first.past(), witness.past()}}
+	if got := inheritedFrom(from, untold, witness.now); got != 0 {
+		t.Errorf("%d inherited", got)
+	}
+}

@@ -39,16 +39,17 @@ func (d *Drain) mayOutlastRecord(m *member, now time.Time) bool {
 	return late == 0 || lateWhileWatched > 0 || d.hostOf(m).unreachable()
 }
 
-// settlesInheritance reports whether an earlier drain left it unproven, and this one has its node's word.
-func (m *member) settlesInheritance() bool {
-	return m.inherited && m.Host != "" && !m.Untracked && m.evidence == events.Confirmed
+// isProof reports whether its node has confirmed its stop, so that no drain need wait for it again.
+func (m *member) isProof() bool {
+	takenForReboot := !m.inherited && !m.LostStart.IsZero() // a drain that saw more may know better
+	return m.Host != "" && !m.Untracked && !takenForReboot && m.evidence == events.Confirmed
 }
 
 // provenByAny reports whether one of the drains has confirmed the stop of a workload that another left.
 func provenByAny(drains []Past, left *member) bool {
 	return !left.Untracked && slices.ContainsFunc(drains, func(p Past) bool {
 		m := p.Drain.scope.members[left.UID]
-		return m != nil && m.settlesInheritance() && m.provenAt.After(left.vanishedAt)
+		return m != nil && m.isProof() && m.provenAt.After(left.vanishedAt)
 	})
 }
 

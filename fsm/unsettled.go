@@ -52,19 +52,36 @@ func (list Unsettled) withLeftovers(d *Drain, key string, began func(id string) 
 	return list, true
 }
 
-// withProof lists a drain that has confirmed what it inherited, so that no later one has to do so again.
+// withProof lists a drain that has confirmed what another may have left, so that no later one has to do so again.
 func (list Unsettled) withProof(d *Drain) (_ Unsettled, added bool) {
 	id := d.opened.ID
 	if !d.State().Ended() || slices.ContainsFunc(list, func(u unsettledDrain) bool { return u.Target == id }) {
 		return list, false
 	}
-	hosts := hostsOf(d.membersThat((*member).settlesInheritance))
+	hosts := hostsOf(d.membersThat(list.maySettle(id)))
 	if len(hosts) == 0 {
 		return list, false
 	}
 	proof := unsettledDrain{Target: id, ID: id, Hosts: hosts, Until: d.now.Add(namesakeWindow)}
 	return append(list.without(id, d.now), proof), true
 }
+
+// maySettle returns a test for the drain's proofs that are worth listing: those of what it inherited,
+// and those on a machine where another drain has left something.
+func (list Unsettled) maySettle(id string) func(*member) bool {
+	leftOn := map[string]bool{}
+	for _, other := range list {
+		if other.ID == id || other.isProof() {
+			continue
+		}
+		for _, host := range other.Hosts {
+			leftOn[host] = true
+		}
+	}
+	return func(m *member) bool { return m.isProof() && (m.inherited || leftOn[m.Host]) }
+}
+
+func (u unsettledDrain) isProof() bool { return u.Target == u.ID }
 
 // without also drops what has expired.
 func (list Unsettled) without(key string, now time.Time) Unsettled {

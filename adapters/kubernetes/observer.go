@@ -78,6 +78,7 @@ func newObserver(a *Adapter, target targets.Target, memory fsm.Memory, sink port
 		replicasSteered: pace.NewSignal(),
 		outagesSteered:  pace.NewSignal(),
 	}
+	o.pods.Introduce = o.kubelets.Introduce
 	if target.Evicts() {
 		o.outages = &replicas.Outages{Cluster: a.cluster, Tracker: tracker, Gentle: o.gentle, Ready: a.fleet.Load().Ready}
 	}

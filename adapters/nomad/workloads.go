@@ -137,7 +137,7 @@ func asPurged(workload events.Workload, index uint64) events.Workload {
 	}
 	workload.Phase = events.PhaseVanished
 	if !workload.Untracked {
-		workload.Detail = "it was purged before its client reported a stop"
+		workload.Detail = "it was purged before allclear saw its client report a stop"
 	}
 	return workload
 }

@@ -489,3 +489,14 @@ func TestWatchersThatDisagreeDoNotAnswerEachOther(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOwnersRetryFindsAPodThatWasForceDeletedBeforeItWasAsked(t *testing.T) {
+	play(t, events.Kubernetes, web, func(s scene) {
+		s.deny("nodes/proxy")
+		s.aimAt(web.Name)
+		s.ends(s.start(command{timeout: time.Second}), events.TimedOut, "")
+		s.cluster.DropRecords(web.Name)
+		s.start(drainCommand)
+		s.heldAfter(longEnough, events.ReasonUnverified)
+	})
+}

@@ -50,6 +50,31 @@ func TestRuntimeLosesAContainerBetweenTwoDrains(t *testing.T) {
 	})
 }
 
+// The kubelet starts a lost container again, so its pod looks healthy while the first process runs on.
+func TestRuntimeLosesTheContainerOfAPodThatRunsOn(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		k.createDeployment(t, "web", held)
+		web, a := k.awaitPod(t, "web", node1), newAllclear(t)
+		waitForWeb := []string{"wait", "pods", "-n", namespace, "-l", "app=web", "--timeout", "2s"}
+		loseContainers(t)
+		await(t, "the container to be started again", func() bool {
+			status := k.pods(t, "app=web")[0].Status.ContainerStatuses[0]
+			return status.RestartCount > 0 && status.Ready
+		})
+		a.run(t, exitTimedOut, waitForWeb...)
+
+		other := a.verdict(t, 0, "drain", "pods", "-n", namespace, "-l", "app=other", "--timeout", "30s")
+		equal(t, "its status under another selector", other.workload(web.uid).Status, "ignored")
+		k.requireUntouched(t, web)
+
+		k.kubectl(t, "delete", "pod", web.name, "--grace-period=1") // which kills only the second process
+		retry := a.verdict(t, exitTimedOut, waitForWeb...)
+		mentions(t, retry.workload(web.uid).Detail, "runtime lost")
+		equal(t, "its status in a retry", retry.workload(web.uid).Status, "unverified")
+		equal(t, "whether the first process runs", web.running(), true)
+	})
+}
+
 func TestOtherTargetsInheritAVanishedPod(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		k.applyShippedRoles(t)
@@ -129,23 +154,28 @@ func TestWhatChangedBetweenTwoDrains(t *testing.T) {
 			equal(t, "whether the relabelled pod runs", moved.running(), true)
 		})
 
-		k.run(t, "a retry takes only what may still run", func(t *testing.T) {
-			slow, a := k.startPod(t, "slow", held), newAllclear(t, unlisted)
-			args := []string{"drain", "pods", "-n", namespace, "-l", "app in (slow,spared,ended,forced)", "--force"}
-			a.run(t, exitTimedOut, with(args, "--timeout", "2s")...)
-			spared, ended, forced := k.startPod(t, "spared"), k.startPod(t, "ended"), k.startPod(t, "forced", held)
-			relabel(t, spared)
-			k.kubectl(t, "delete", "pod", ended.name, forced.name, "--wait=false")
-			k.forceDelete(t, forced)
-			stop(t, ended)
-			stop(t, slow)
+		for name, selection := range map[string][]string{
+			"in a namespace": {"drain", "pods", "-n", namespace, "-l"},
+			"on a node":      {"drain", target1, "--pod-selector"},
+		} {
+			k.run(t, "a retry takes only what may still run: "+name, func(t *testing.T) {
+				slow, a := k.startPod(t, "slow", held), newAllclear(t, unlisted)
+				args := with(selection, "app in (slow,spared,ended,forced)", "--force")
+				a.run(t, exitTimedOut, with(args, "--timeout", "2s")...)
+				spared, ended, forced := k.startPod(t, "spared"), k.startPod(t, "ended"), k.startPod(t, "forced", held)
+				relabel(t, spared)
+				k.kubectl(t, "delete", "pod", ended.name, forced.name, "--wait=false")
+				k.forceDelete(t, forced)
+				stop(t, ended)
+				stop(t, slow)
 
-			v := a.verdict(t, exitTimedOut, with(args, "--timeout", "4s")...)
-			equal(t, "the status of the force-deleted pod", v.workload(forced.uid).Status, "unverified")
-			equal(t, "whether it runs", forced.running(), true)
-			equal(t, "the number of workloads, with the inherited one", len(v.Workloads), 2)
-			k.requireUntouched(t, spared)
-			forced.release(t)
-		})
+				v := a.verdict(t, exitTimedOut, with(args, "--timeout", "4s")...)
+				equal(t, "the status of the force-deleted pod", v.workload(forced.uid).Status, "unverified")
+				equal(t, "whether it runs", forced.running(), true)
+				equal(t, "the number of workloads, with the inherited one", len(v.Workloads), 2)
+				k.requireUntouched(t, spared)
+				forced.release(t)
+			})
+		}
 	})
 }

@@ -45,16 +45,36 @@ func (m *Monitor) sameMachine(ctx context.Context, name string) bool {
 	if m.node != "" {
 		return true // a replaced node ends its own drain
 	}
+	same, err := m.reportHost(ctx, name)
+	return same || apierrors.IsForbidden(err)
+}
+
+// Introduce reports a node that has yet to be, where the credentials allow. A node target has a watch for that.
+func (m *Monitor) Introduce(ctx context.Context, name string) error {
+	m.hostMu.Lock()
+	_, seen := m.hosts[name]
+	m.hostMu.Unlock()
+	if seen || m.node != "" {
+		return nil
+	}
+	_, err := m.reportHost(ctx, name)
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
+}
+
+func (m *Monitor) reportHost(ctx context.Context, name string) (same bool, _ error) {
 	ctx, cancel := pace.Within(ctx, kubeapi.ContactTimeout)
 	defer cancel()
 	node, err := m.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return apierrors.IsForbidden(err)
+		return false, err
 	}
 	m.hostMu.Lock()
 	defer m.hostMu.Unlock()
 	host, seen := m.hosts[name]
-	same := err == nil && (!seen || host.UID == string(node.UID))
+	same = err == nil && (!seen || host.UID == string(node.UID))
 	if same {
 		host = targets.DescribeHost(node)
 	} else {
@@ -63,5 +83,5 @@ func (m *Monitor) sameMachine(ctx context.Context, name string) bool {
 	}
 	m.hosts[name] = host
 	m.sink(port.Host(host))
-	return same
+	return same, nil
 }

@@ -78,10 +78,12 @@ func NewTracker(memory fsm.Memory, sink port.Sink) *Tracker {
 			sink(port.Workload(w))
 		}
 		t.remember(w)
-		if w.Inherited && !memory.Synced {
-			t.rewound = true
-			t.hearsAfter = 0
-		}
+	}
+	// Only the drain of a machine is ever opened with a position of its own.
+	inherits := slices.ContainsFunc(memory.Workloads, func(w events.Workload) bool { return w.Inherited })
+	t.rewound = !memory.Synced && (inherits || memory.Opened.Target.Kind != events.KindNode)
+	if t.rewound {
+		t.hearsAfter = 0
 	}
 	return t
 }
@@ -146,6 +148,23 @@ func (t *Tracker) isBygone(pod *corev1.Pod, deleted bool) bool {
 	phase, _ := podPhase(pod, deleted)
 	mayOutlastRecord := deleted && (phase == events.PhaseVanished || !lostStart(pod).IsZero())
 	return predatesDrain && !mayOutlastRecord
+}
+
+// ignoredOutside is stored as a workload's reason for being ignored, so it must not be reworded.
+const ignoredOutside = "an earlier drain handed it on, and it is not in this one's scope"
+
+// leaveOut reports an inherited pod as ignored.
+func (t *Tracker) leaveOut(pod *corev1.Pod, deleted bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	previous := t.known[string(pod.UID)]
+	w := t.rules.Describe(pod, deleted, previous.Workload)
+	if w.Rev < previous.Rev {
+		return
+	}
+	w.Ignored = ignoredOutside
+	t.known[w.UID] = Track(pod, w)
+	t.sink(port.Workload(w))
 }
 
 // see reports a pod in scope. Only the watch, which misses nothing, may move the position.

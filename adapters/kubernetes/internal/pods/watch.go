@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/watching"
+	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
@@ -23,6 +24,9 @@ type Membership interface {
 
 // Watch keeps a tracker current, from lists and one unbroken watch.
 type Watch struct {
+	// Introduce reports a node before a pod whose container it has lost, since that is judged by the node's uptime.
+	Introduce func(ctx context.Context, node string) error
+
 	tracker *Tracker
 	members Membership
 	lister  watching.Lister[*corev1.Pod]
@@ -36,7 +40,10 @@ type Watch struct {
 
 // NewWatch resumes from the position, unless that is zero.
 func NewWatch(cluster *watching.Cluster, members Membership, tracker *Tracker, from uint64) *Watch {
-	return &Watch{tracker: tracker, members: members, lister: cluster.Pods(members.Scope()), from: from}
+	return &Watch{
+		Introduce: func(context.Context, string) error { return nil },
+		tracker:   tracker, members: members, lister: cluster.Pods(members.Scope()), from: from,
+	}
 }
 
 // Run works until the context ends.
@@ -67,16 +74,37 @@ func (w *Watch) advance(change func()) {
 }
 
 func (w *Watch) see(ctx context.Context, pod *corev1.Pod, deleted, watched bool) error {
-	if _, joined := w.tracker.Get(string(pod.UID)); !joined {
-		if watched && w.tracker.isBygone(pod, deleted) {
-			return nil
-		}
-		if admitted, err := w.members.Admits(ctx, pod); !admitted {
+	inScope, err := w.takes(ctx, pod, deleted, watched)
+	if !inScope {
+		return err
+	}
+	if !lostStart(pod).IsZero() {
+		if err := w.Introduce(ctx, pod.Spec.NodeName); err != nil {
 			return err
 		}
 	}
 	w.tracker.see(pod, deleted, watched)
 	return nil
+}
+
+// takes reports whether the pod is in the scope, or joins it now.
+func (w *Watch) takes(ctx context.Context, pod *corev1.Pod, deleted, watched bool) (bool, error) {
+	known, joined := w.tracker.Get(string(pod.UID))
+	if !joined && watched && w.tracker.isBygone(pod, deleted) {
+		return false, nil
+	}
+	// A pod is handed on to every target that it may be part of. If it runs on, its record says whether it is.
+	phase, _ := podPhase(pod, deleted)
+	runsOn := known.Inherited && known.Untracked && phase == events.PhaseRunning
+	inDoubt := runsOn || known.Ignored == ignoredOutside
+	if joined && !inDoubt {
+		return true, nil
+	}
+	admitted, err := w.members.Admits(ctx, pod)
+	if inDoubt && !admitted && err == nil {
+		w.tracker.leaveOut(pod, deleted)
+	}
+	return admitted, err
 }
 
 // List reports every pod from a consistent read.

@@ -152,7 +152,7 @@ func TestADeniedRightIsAFaultAndNoFact(t *testing.T) {
 type onNode struct{}
 
 func (onNode) Scope() watching.Scope { return watching.Scope{} }
-func (onNode) Listed(uint64)               {}
+func (onNode) Listed(uint64)         {}
 func (onNode) Admits(_ context.Context, pod *corev1.Pod) (bool, error) {
 	return pod.Spec.NodeName == "n", nil
 }
