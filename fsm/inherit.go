@@ -68,8 +68,10 @@ type Inheritance struct {
 type Gone struct {
 	// Told holds their last records, from the cluster's history.
 	Told []events.Workload
-	// That history no longer reaches those of Untold. It may reach those of Unread, and could not be read.
-	Untold, Unread []events.Workload
+	// Untold holds those that the history no longer reaches.
+	Untold []events.Workload
+	// Suspect holds those whose history could not be read, and those of Untold that their nodes may still run.
+	Suspect []events.Workload
 	// Position is set if others still had their records. A watch from there misses none of their deletions.
 	Position uint64
 }

@@ -105,7 +105,7 @@ func inheritedFrom(from fsm.Inheritance, fate func([]events.Workload) fsm.Gone, 
 }
 
 func untold(stopping []events.Workload) fsm.Gone { return fsm.Gone{Untold: stopping} }
-func unread(stopping []events.Workload) fsm.Gone { return fsm.Gone{Unread: stopping} }
+func unread(stopping []events.Workload) fsm.Gone { return fsm.Gone{Suspect: stopping} }
 func recorded([]events.Workload) fsm.Gone        { return fsm.Gone{} }
 
 // told is the fate of pods whose last records have the phase, and a container that was lost unless the time is zero.

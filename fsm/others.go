@@ -128,7 +128,7 @@ func (from Inheritance) goneUnproven(opened events.Opened, now time.Time) (unpro
 			unproven = append(unproven, vanished)
 		}
 	}
-	return append(unproven, from.Gone.Unread...)
+	return append(unproven, from.Gone.Suspect...)
 }
 
 func byUID(workloads []events.Workload) map[string]events.Workload {

@@ -167,7 +167,11 @@ func (a *Adapter) Gone(ctx context.Context, resolved port.Resolved, stopping []e
 		return fsm.Gone{}, err
 	}
 	gone, err := pods.Gone(ctx, a.cluster.Pods(target.Scope()), stopping)
-	return gone, kubeapi.Explain(err)
+	if err != nil {
+		return gone, kubeapi.Explain(err)
+	}
+	gone.Suspect = append(gone.Suspect, a.kubelets.Suspects(ctx, gone.Untold)...)
+	return gone, nil
 }
 
 // Selection returns the target for the pods that match a selector, in a namespace or on a node.

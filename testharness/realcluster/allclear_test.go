@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -85,6 +86,25 @@ func (a allclear) drain(t *testing.T, target string, flags ...string) drain {
 func (a allclear) wait(t *testing.T, target string, flags ...string) drain {
 	t.Helper()
 	return drain{a.start(t, append([]string{"wait", target, "-o", "json"}, flags...)...), a, target}
+}
+
+var drainHeading = regexp.MustCompile(`(?m)^drain (\S+) of `)
+
+// begin starts a drain or wait whose target takes several arguments, and follows it by its ID.
+func (a allclear) begin(t *testing.T, args ...string) drain {
+	t.Helper()
+	p := a.start(t, args...)
+	p.reaches(t, "its drain's ID", func() bool { return drainHeading.MatchString(p.stderr.String()) })
+	return drain{p, a, drainHeading.FindStringSubmatch(p.stderr.String())[1]}
+}
+
+// cancelOnce ends the drain when it gives the workload that status, and returns the verdict that did.
+func (d drain) cancelOnce(t *testing.T, uid, status string) verdict {
+	t.Helper()
+	v := d.reports(t, uid, status)
+	d.user.run(t, 0, "cancel", d.target)
+	d.exits(t, exitCancelled)
+	return v
 }
 
 // until polls the status command until the open verdict meets the condition. The drain must not

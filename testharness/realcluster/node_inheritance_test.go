@@ -35,7 +35,7 @@ func TestRuntimeLosesAContainer(t *testing.T) {
 func TestRuntimeLosesAContainerBetweenTwoDrains(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		web, a := k.startPod(t, "web", held), newAllclear(t)
-		a.run(t, exitTimedOut, "drain", "pod/web", "-n", namespace, "--force", "--timeout", "2s")
+		a.begin(t, "drain", "pod/web", "-n", namespace, "--force").cancelOnce(t, web.uid, "stopping")
 		await(t, "web to get SIGTERM", web.asked)
 		loseContainers(t)
 		await(t, "the record to go", func() bool { return len(k.pods(t, "app=web")) == 0 })
@@ -55,22 +55,20 @@ func TestRuntimeLosesTheContainerOfAPodThatRunsOn(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		k.createDeployment(t, "web", held)
 		web, a := k.awaitPod(t, "web", node1), newAllclear(t)
-		waitForWeb := []string{"wait", "pods", "-n", namespace, "-l", "app=web", "--timeout", "2s"}
+		waitForWeb := []string{"wait", "pods", "-n", namespace, "-l", "app=web"}
 		loseContainers(t)
 		await(t, "the container to be started again", func() bool {
 			status := k.pods(t, "app=web")[0].Status.ContainerStatuses[0]
 			return status.RestartCount > 0 && status.Ready
 		})
-		a.run(t, exitTimedOut, waitForWeb...)
+		a.begin(t, waitForWeb...).cancelOnce(t, web.uid, "running")
 
 		other := a.verdict(t, 0, "drain", "pods", "-n", namespace, "-l", "app=other", "--timeout", "30s")
 		equal(t, "its status under another selector", other.workload(web.uid).Status, "ignored")
 		k.requireUntouched(t, web)
 
 		k.kubectl(t, "delete", "pod", web.name, "--grace-period=1") // which kills only the second process
-		retry := a.verdict(t, exitTimedOut, waitForWeb...)
-		mentions(t, retry.workload(web.uid).Detail, "runtime lost")
-		equal(t, "its status in a retry", retry.workload(web.uid).Status, "unverified")
+		a.begin(t, waitForWeb...).explains(t, "Unverified", "runtime lost")
 		equal(t, "whether the first process runs", web.running(), true)
 	})
 }
@@ -111,7 +109,7 @@ func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
 		admin.flags = append(admin.flags, "-n", namespace)
 		unlisted := allclear{flags: admin.flags, env: []string{k.account(t, "unlisted", "allclear")}}
 		for _, p := range []pod{db, other} {
-			admin.run(t, exitTimedOut, "drain", "pod/"+p.name, "--timeout", "2s")
+			admin.begin(t, "drain", "pod/"+p.name).cancelOnce(t, p.uid, "stopping")
 		}
 		unlisted.run(t, 0, "wait", "pods", "-l", "app=none") // both still have their records, and neither matches
 
@@ -130,6 +128,27 @@ func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
 	})
 }
 
+func TestOtherTargetsAskTheKubeletOnceTheHistoryIsGone(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		db, a := k.startPod(t, "db", held), newAllclear(t)
+		first := a.begin(t, "drain", "pod/db", "-n", namespace, "--force", "--grace-period", "6")
+		await(t, "db to get SIGTERM", db.asked)
+		freeze(t, "containerd-1")
+		first.cancelOnce(t, db.uid, "stopping")
+		overdue := time.Now().Add(10 * time.Second)
+		k.forceDelete(t, db)
+		crash(t, "kube-apiserver")()
+		await(t, "the API server", func() bool {
+			return k.api.Discovery().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error() == nil
+		})
+		await(t, "its grace period to be long over", func() bool { return time.Now().After(overdue) })
+
+		a.begin(t, "wait", "pods", "-n", namespace, "-l", "app=db").reports(t, db.uid, "unverified")
+		equal(t, "whether the pod runs", db.running(), true)
+		thaw(t, "containerd-1")
+	})
+}
+
 func TestWhatChangedBetweenTwoDrains(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		k.applyShippedRoles(t)
@@ -145,7 +164,7 @@ func TestWhatChangedBetweenTwoDrains(t *testing.T) {
 
 		k.run(t, "a pod that has stopped is no concern of another target's", func(t *testing.T) {
 			early, moved, a := k.startPod(t, "early", held), k.startPod(t, "moved"), newAllclear(t, unlisted)
-			a.run(t, exitTimedOut, "drain", "pod/early", "-n", namespace, "--timeout", "2s")
+			a.begin(t, "drain", "pod/early", "-n", namespace).cancelOnce(t, early.uid, "stopping")
 			relabel(t, moved)
 			stop(t, early)
 
@@ -161,16 +180,15 @@ func TestWhatChangedBetweenTwoDrains(t *testing.T) {
 			k.run(t, "a retry takes only what may still run: "+name, func(t *testing.T) {
 				slow, a := k.startPod(t, "slow", held), newAllclear(t, unlisted)
 				args := with(selection, "app in (slow,spared,ended,forced)", "--force")
-				a.run(t, exitTimedOut, with(args, "--timeout", "2s")...)
+				a.begin(t, args...).cancelOnce(t, slow.uid, "stopping")
 				spared, ended, forced := k.startPod(t, "spared"), k.startPod(t, "ended"), k.startPod(t, "forced", held)
 				relabel(t, spared)
 				k.kubectl(t, "delete", "pod", ended.name, forced.name, "--wait=false")
-				k.forceDelete(t, forced)
 				stop(t, ended)
+				k.forceDelete(t, forced) // last, so that the history up to here has been read once it shows
 				stop(t, slow)
 
-				v := a.verdict(t, exitTimedOut, with(args, "--timeout", "4s")...)
-				equal(t, "the status of the force-deleted pod", v.workload(forced.uid).Status, "unverified")
+				v := a.begin(t, args...).cancelOnce(t, forced.uid, "unverified")
 				equal(t, "whether it runs", forced.running(), true)
 				equal(t, "the number of workloads, with the inherited one", len(v.Workloads), 2)
 				k.requireUntouched(t, spared)

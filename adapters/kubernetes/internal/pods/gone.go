@@ -44,7 +44,7 @@ func Gone(ctx context.Context, lister watching.Lister[*corev1.Pod], stopping []e
 		case readAll:
 			gone.Untold = append(gone.Untold, VanishedInGap(last, h.listedAt))
 		default:
-			gone.Unread = append(gone.Unread, VanishedInGap(last, h.listedAt))
+			gone.Suspect = append(gone.Suspect, VanishedInGap(last, h.listedAt))
 		}
 	}
 	return gone, nil

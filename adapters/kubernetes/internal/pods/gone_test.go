@@ -32,7 +32,7 @@ func TestOnlyAHistoryThatHasExpiredCountsAsUntold(t *testing.T) {
 		lister := watching.NewCluster(client, func() time.Duration { return 0 }).Pods(watching.Scope{Node: "n"})
 
 		gone, err := Gone(t.Context(), lister, []events.Workload{{UID: "u", Host: "n", Rev: 5, Phase: events.PhaseStopping}})
-		if err != nil || len(gone.Untold) != test.untold || len(gone.Unread) != test.unread {
+		if err != nil || len(gone.Untold) != test.untold || len(gone.Suspect) != test.unread {
 			t.Errorf("%s: got %+v, %v", name, gone, err)
 		}
 	}

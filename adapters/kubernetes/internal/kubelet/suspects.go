@@ -1,0 +1,56 @@
+package kubelet
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/allclear-io/allclear/events"
+)
+
+// glanceTimeout is short, since a drain has yet to open. A machine that is off takes it twice.
+const glanceTimeout = 2 * time.Second
+
+// Suspects returns the pods that may have outlived their records: those that their kubelet still lists, and
+// those whose kubelet answers while its container runtime does not.
+func (k *Client) Suspects(ctx context.Context, recordless []events.Workload) (suspects []events.Workload) {
+	byHost := map[string][]events.Workload{}
+	for _, w := range recordless {
+		byHost[w.Host] = append(byHost[w.Host], w)
+	}
+	var mu sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(fanOut)
+	for host, own := range byHost {
+		group.Go(func() error {
+			found := k.suspectsOn(ctx, host, own)
+			mu.Lock()
+			defer mu.Unlock()
+			suspects = append(suspects, found...)
+			return nil
+		})
+	}
+	_ = group.Wait() // none fails
+	return suspects
+}
+
+func (k *Client) suspectsOn(ctx context.Context, node string, recordless []events.Workload) []events.Workload {
+	running, err := k.pods(ctx, node, runningPodsPath, glanceTimeout)
+	if err == nil {
+		return slices.DeleteFunc(recordless, func(w events.Workload) bool {
+			return !slices.ContainsFunc(running, func(pod corev1.Pod) bool { return string(pod.UID) == w.UID })
+		})
+	}
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	if _, err := k.pods(ctx, node, knownPodsPath, glanceTimeout); err != nil {
+		return nil
+	}
+	return recordless
+}
