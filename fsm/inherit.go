@@ -82,6 +82,9 @@ func (from Inheritance) Opening(opened events.Opened, seen []events.Event, now t
 	if !opened.Deadline.IsZero() && !opened.Deadline.After(now) {
 		opened.Deadline = now.Add(time.Millisecond).UTC()
 	}
+	if !opened.Target.Kind.IsMachine() { // a machine's drain asks its node anyway
+		seen = from.withoutProven(seen)
+	}
 	if last := from.Last; last != nil && !last.provedAllBeforeLoss() {
 		heir := heir{last: *last, others: from.Others, policy: opened.Policy, isRetry: now.Sub(last.Drain.now) < retryWindow}
 		seen = heir.inherit(seen)

@@ -182,8 +182,7 @@ func TestAPodInheritsItsNamesake(t *testing.T) {
 
 func TestWhatOneHeirHasConfirmedHoldsNoOther(t *testing.T) {
 	first := leftBy(t, events.PhaseVanished).see(cancelling)
-	selector := events.Opened{ID: "selector", UID: "s", Target: events.Target{Kind: events.KindPods, Namespace: "shop", Selector: "a"}}
-	opening := fsm.Inheritance{Others: []fsm.Past{first.past()}}.Opening(selector, nil, first.now)
+	opening := fsm.Inheritance{Others: []fsm.Past{first.past()}}.Opening(ofShop, nil, first.now)
 	stopped := events.Workload{UID: "old", Namespace: "shop", Name: "db-0", Host: "n", Rev: 7, Phase: events.PhaseStopped}
 	heir := (&driver{t: t, now: first.now.Add(time.Second)}).see(opening...).see(port.Workload(stopped), cancelling)
 
@@ -206,10 +205,9 @@ func TestWhatOneHeirHasConfirmedHoldsNoOther(t *testing.T) {
 
 func TestAStopThatAnotherDrainWatchedHoldsNoLaterOne(t *testing.T) {
 	first := leftBy(t, events.PhaseStopping).see(cancelling)
-	selector := events.Opened{ID: "selector", UID: "s", Target: events.Target{Kind: events.KindPods, Namespace: "shop", Selector: "a"}}
 	stopped := events.Workload{UID: "old", Namespace: "shop", Name: "db-0", Host: "n", Rev: 8, Phase: events.PhaseStopped}
 	witness := (&driver{t: t, now: first.now.Add(time.Second)}).
-		see(events.Event{Type: events.TypeOpened, Opened: &selector, Rules: fsm.Rules}, port.Workload(stopped), cancelling)
+		see(events.Event{Type: events.TypeOpened, Opened: &ofShop, Rules: fsm.Rules}, port.Workload(stopped), cancelling)
 
 	if list, _ := (fsm.Unsettled{}).With(&witness.drain, "selector's key", nil); len(list) > 0 {
 		t.Errorf("a proof that nobody needs is listed: %+v", list)
@@ -222,5 +220,42 @@ func TestAStopThatAnotherDrainWatchedHoldsNoLaterOne(t *testing.T) {
 	from := fsm.Inheritance{Others: []fsm.Past{first.past(), witness.past()}}
 	if got := inheritedFrom(from, untold, witness.now); got != 0 {
 		t.Errorf("%d inherited", got)
+	}
+}
+
+var ofShop = events.Opened{ID: "selector", UID: "s", Target: events.Target{Kind: events.KindPods, Namespace: "shop", Selector: "a"}}
+
+func TestADrainThatLeftOutALostContainerHidesItFromNoLaterOne(t *testing.T) {
+	lost := events.Workload{UID: "old", Namespace: "shop", Name: "db-0", Host: "n", Rev: 8, Phase: events.PhaseRunning, Untracked: true}
+	first := leftBy(t, events.PhaseRunning).see(port.Workload(lost), cancelling)
+	for _, phase := range []events.Phase{events.PhaseRunning, events.PhaseVanished} {
+		outside := lost
+		outside.Phase = phase
+		outside.Ignored = "not in its scope"
+		opening := fsm.Inheritance{Others: []fsm.Past{first.past()}}.Opening(ofShop, nil, first.now)
+		last := (&driver{t: t, now: first.now.Add(time.Second)}).see(opening...).see(port.Workload(outside), cancelling)
+
+		next := ofShop
+		next.ID = "next"
+		if got := inheritedBy(next, new(last.past()), []fsm.Past{first.past()}, last.now); got != "old" {
+			t.Errorf("last seen %s: it inherits %q", phase, got)
+		}
+	}
+}
+
+func TestAPodThatAServiceRemembersIsNotWaitedForOnceProven(t *testing.T) {
+	vanished := events.Workload{UID: "old", Namespace: "shop", Name: "db-0", Host: "n", Rev: 7, Phase: events.PhaseVanished}
+	stopped := vanished
+	stopped.Phase = events.PhaseStopped
+	witness := leftBy(t, events.PhaseVanished).see(port.Workload(stopped), cancelling)
+	if list, _ := (fsm.Unsettled{}).With(&witness.drain, "key", nil); len(list.Concerning(ofShop.Target, nil)) != 1 {
+		t.Errorf("the list is %+v", list)
+	}
+	remembered := []events.Event{port.Workload(vanished)}
+	if opening := (fsm.Inheritance{}).Opening(ofShop, remembered, witness.now); len(opening) != 2 {
+		t.Errorf("with no proof, it opens with %+v", opening)
+	}
+	if opening := (fsm.Inheritance{Others: []fsm.Past{witness.past()}}).Opening(ofShop, remembered, witness.now); len(opening) != 1 {
+		t.Errorf("with a proof, it opens with %+v", opening)
 	}
 }

@@ -98,12 +98,13 @@ func (from Inheritance) leftByOthers(opened events.Opened, now time.Time) (inher
 
 func (from Inheritance) leftHidden(opened events.Opened, now time.Time) (hidden []events.Workload) {
 	for _, other := range from.Others {
-		if !from.mustAllowFor(other, opened, now) {
+		if !from.bearsOn(other, opened, now) {
 			continue
 		}
 		for _, m := range other.Drain.membersThat((*member).isHidden) {
 			w := other.asLeftTo(opened.Target, m)
-			if from.isUnsettled(m) && Belongs(w, opened.Target) {
+			isNew := !from.lastKnewOf(other) || from.lastLeftOut(m)
+			if isNew && from.isUnsettled(m) && Belongs(w, opened.Target) {
 				hidden = append(hidden, w)
 			}
 		}
@@ -143,7 +144,7 @@ func byUID(workloads []events.Workload) map[string]events.Workload {
 func (from Inheritance) lostByOthers(opened events.Opened, now time.Time) (lost []events.Event) {
 	for _, other := range from.Others {
 		loss := other.lossBearingOn(opened.Target)
-		if loss.drain != "" && from.mustAllowFor(other, opened, now) {
+		if loss.drain != "" && from.bearsOn(other, opened, now) && !from.lastKnewOf(other) {
 			lost = []events.Event{loss.event()}
 		}
 	}
@@ -153,7 +154,7 @@ func (from Inheritance) lostByOthers(opened events.Opened, now time.Time) (lost 
 // isUnsettled reports whether no drain has proven the workload stopped since, and the target's last one has not taken it over.
 func (from Inheritance) isUnsettled(left *member) bool {
 	own := from.last().Drain.scope.members[left.UID]
-	takenOver := own != nil && own.Phase != events.PhaseRunning
+	takenOver := own != nil && own.Phase != events.PhaseRunning && !from.lastLeftOut(left)
 	return !takenOver && !provenByAny(from.Others, left)
 }
 
@@ -166,19 +167,38 @@ func (from Inheritance) isOfAnotherTarget(p Past, opened events.Opened) bool {
 	return !isOwn && !elsewhere
 }
 
-// mustAllowFor is the rule for "does what that drain could not account for bear on the one that opens now?".
-func (from Inheritance) mustAllowFor(p Past, opened events.Opened, now time.Time) bool {
+// bearsOn is the rule for "does what that drain could not account for bear on the one that opens now?".
+func (from Inheritance) bearsOn(p Past, opened events.Opened, now time.Time) bool {
 	switch {
 	case !from.isOfAnotherTarget(p, opened):
 		return false
 	case !p.Drain.State().Ended():
 		return true
-	case p.Drain.now.Before(from.last().Drain.log.startedAt): // the last drain has allowed for it
-		return false
 	}
 	// What an owner's drain left on a machine counts there however old it is.
 	leftOnMachine := opened.Target.Kind.IsMachine() && !p.Drain.opened.Target.Kind.IsMachine()
 	return leftOnMachine || now.Sub(p.Drain.now) <= namesakeWindow
+}
+
+// lastKnewOf reports whether the drain had ended when the target's last one began, which has then allowed for it.
+func (from Inheritance) lastKnewOf(p Past) bool {
+	return p.Drain.State().Ended() && p.Drain.now.Before(from.last().Drain.log.startedAt)
+}
+
+// lastLeftOut reports whether the target's last drain found a workload with a lost process to be outside its scope.
+// It may be inside by now.
+func (from Inheritance) lastLeftOut(left *member) bool {
+	last := from.last().Drain
+	own := last.scope.members[left.UID]
+	return own != nil && own.Untracked && own.status == events.Ignored && !last.opened.Target.Kind.IsMachine()
+}
+
+// withoutProven drops the workloads that a service remembers to have lost their records, if a drain has proven their stops.
+func (from Inheritance) withoutProven(seen []events.Event) []events.Event {
+	return slices.DeleteFunc(slices.Clone(seen), func(e events.Event) bool {
+		vanished := e.Workload != nil && e.Workload.Phase == events.PhaseVanished
+		return vanished && provenByAny(from.Others, &member{Workload: *e.Workload})
+	})
 }
 
 func sameTarget(a, b events.Opened) bool {

@@ -66,8 +66,8 @@ func (list Unsettled) withProof(d *Drain) (_ Unsettled, added bool) {
 	return append(list.without(id, d.now), proof), true
 }
 
-// maySettle returns a test for the drain's proofs that are worth listing: those of what it inherited,
-// and those on a machine where another drain has left something.
+// maySettle returns a test for the drain's proofs that are worth listing: those of what it inherited or saw
+// without a record, and those on a machine where another drain has left something.
 func (list Unsettled) maySettle(id string) func(*member) bool {
 	leftOn := map[string]bool{}
 	for _, other := range list {
@@ -78,7 +78,10 @@ func (list Unsettled) maySettle(id string) func(*member) bool {
 			leftOn[host] = true
 		}
 	}
-	return func(m *member) bool { return m.isProof() && (m.inherited || leftOn[m.Host]) }
+	return func(m *member) bool {
+		othersMayWait := m.inherited || !m.vanishedAt.IsZero() || leftOn[m.Host]
+		return othersMayWait && m.isProof()
+	}
 }
 
 func (u unsettledDrain) isProof() bool { return u.Target == u.ID }

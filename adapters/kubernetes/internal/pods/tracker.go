@@ -80,7 +80,7 @@ func NewTracker(memory fsm.Memory, sink port.Sink) *Tracker {
 		t.remember(w)
 	}
 	// Only the drain of a machine is ever opened with a position of its own.
-	inherits := slices.ContainsFunc(memory.Workloads, func(w events.Workload) bool { return w.Inherited })
+	inherits := slices.ContainsFunc(memory.Workloads, func(w events.Workload) bool { return w.Inherited || w.Earlier })
 	t.rewound = !memory.Synced && (inherits || memory.Opened.Target.Kind != events.KindNode)
 	if t.rewound {
 		t.hearsAfter = 0

@@ -19,6 +19,11 @@ func numbered(pod *corev1.Pod, rev int) *corev1.Pod {
 func TestOnlyAReportSinceTheDrainBeganIsHeard(t *testing.T) {
 	running, ended := testPod(corev1.PodRunning, 30, stillRunning), testPod(corev1.PodSucceeded, 30, exited(0, "Completed", 0))
 	inherited := fsm.Memory{Position: 3, Workloads: []events.Workload{{UID: "u", Host: "n", Rev: 3, Phase: events.PhaseStopping, Inherited: true}}}
+	proven := fsm.Memory{Position: 3, Workloads: []events.Workload{{UID: "other", Host: "n", Rev: 3, Phase: events.PhaseStopped, Earlier: true}}}
+	noticed := fsm.Memory{Position: 3}
+	for _, memory := range []*fsm.Memory{&inherited, &proven, &noticed} {
+		memory.Opened.Target.Kind = events.KindNode
+	}
 	for name, c := range map[string]struct {
 		memory  fsm.Memory
 		listed  *corev1.Pod
@@ -28,6 +33,8 @@ func TestOnlyAReportSinceTheDrainBeganIsHeard(t *testing.T) {
 		"reported on the watch":           {fsm.Memory{}, running, 11, true},
 		"an old report, deleted just now": {fsm.Memory{}, ended, 11, false},
 		"replayed from an earlier drain":  {inherited, nil, 7, false},
+		"the same, with all of it proven": {proven, nil, 7, false},
+		"replayed from its own opening":   {noticed, nil, 7, true},
 	} {
 		heard := false
 		tracker := NewTracker(c.memory, func(observations ...events.Event) { heard = heard || observations[0].Heard != "" })
