@@ -169,7 +169,7 @@ func (o *guardOracle) refused(call webhookCall) {
 		o.broken("%s is refused, though the guard is off", call.pod.Name)
 	}
 	isBehind := strings.HasPrefix(why, "allclear has yet to see") || strings.HasSuffix(why, "is behind")
-	hasNoLog := call.metOutage() || isBehind
+	hasNoLog := call.metOutage() || isBehind || !call.by.alive()
 	if hasNoLog {
 		o.unloggedRefusalAt = time.Now()
 		return

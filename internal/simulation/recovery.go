@@ -155,7 +155,7 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 		do(func() { c.Deny() })
 		if off {
 			do(c.ForceDetach)
-			_ = w.attest() // only its kubelet could say that a volume is unmounted
+			w.attestOff(verdict.ID) // only its kubelet could say that a volume is unmounted
 		}
 	case events.ReasonPreDrainHook:
 		_ = w.briefly("hook", func(p *process) error { p.endHook(verdict.ID, false); return nil })
@@ -164,7 +164,7 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 			do(c.Unblock) // pinned pods keep landing on it, and each opens a new drain
 		}
 		if off {
-			_ = w.attest() // a refusal is noted, and it is tried again
+			w.attestOff(verdict.ID) // a refusal is noted, and it is tried again
 		}
 	case events.ReasonUnverified:
 		if blocker.Workload == "unknown/unrecorded-work" {
@@ -173,10 +173,11 @@ func (w *World) remedy(verdict events.Verdict, blocker events.Blocker, lasting b
 		}
 		if strings.Contains(blocker.Message, "lost-records") {
 			w.oracle.vouched()
-			_ = w.tell("attest", wire.Instruction{Attest: &events.Statement{By: "operator", Reason: "nothing runs", Workload: "lost-records"}})
+			statement := events.Statement{By: "operator", Reason: "nothing runs", Workload: "lost-records"}
+			_ = w.tellDrain("attest", wire.Instruction{ID: verdict.ID, Attest: &statement})
 		} else if strings.Contains(blocker.Message, "look on the node") {
 			do(c.KillLost)
-			_ = w.attest()
+			w.attestOff(verdict.ID)
 		} else if strings.HasSuffix(blocker.Message, "; drain again with --replace --accept presumed") && lasting {
 			do(func() {
 				w.start(command{replace: true, Policy: events.Policy{Act: true, Force: true, AcceptPresumed: true}})
