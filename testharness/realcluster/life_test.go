@@ -16,9 +16,10 @@ import (
 // lifeScript is the ground truth of these tests. It writes $LIFE.alive until the moment it exits.
 // After SIGTERM it waits for $LIFE.released if it is held, and then lives a further two seconds,
 // so that a verdict which ran ahead of it shows in the file's time.
+// A beat leaves the shell's stdout alone, since allclear-hook may be opening that.
 func lifeScript(folder string, held bool) string {
 	return fmt.Sprintf(`f=%s/$LIFE
-beat() { echo >"$f.alive"; sleep 0.1; }
+beat() { true 3>"$f.alive"; sleep 0.1; }
 trap 'echo >"$f.asked"' TERM
 until [ -e "$f.asked" ]; do beat; done
 while %t && [ ! -e "$f.released" ]; do beat; done
