@@ -3,6 +3,7 @@
 package realcluster
 
 import (
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -34,8 +35,17 @@ func onNomad(t *testing.T, body func(n nomad), settings ...string) {
 	sealed(t, "nomad", append([]string{slowToLose}, settings...), func() {
 		api, err := nomadapi.NewClient(nomadapi.DefaultConfig())
 		must(t, err)
+		t.Cleanup(func() { showClientLogOnFailure(t) })
 		body(nomad{api})
 	})
+}
+
+// showClientLogOnFailure helps to tell Nomad's faults from allclear's. The log goes with the cluster.
+func showClientLogOnFailure(t *testing.T) {
+	const shownBytes = 3000
+	if log, err := os.ReadFile(rigPath(node1 + ".log")); err == nil && t.Failed() {
+		t.Logf("the first client's log ends:\n%s", log[max(0, len(log)-shownBytes):])
+	}
 }
 
 // run runs a subtest that shares the cluster, then stops its jobs and reopens the nodes.

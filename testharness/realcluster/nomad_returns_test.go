@@ -60,9 +60,27 @@ func (n nomad) collectWhileDown(t *testing.T, api alloc) {
 		return len(nodes) == 0
 	})
 	thaw(t, node1)
+	if os.Getenv("ACL") != "" {
+		registerAgain(t)
+	}
 	await(t, "the node to be back", func() bool {
 		node, _, err := n.api.Nodes().Info(nodeID1, nil)
 		return err == nil && node.Status == nomadapi.NodeStatusReady
+	})
+}
+
+// registerAgain changes the first client's metadata. Under ACLs the servers refuse a collected node's heartbeats,
+// so its client comes back only once it has such a change to report.
+func registerAgain(t *testing.T) {
+	t.Helper()
+	config := nomadapi.DefaultConfig()
+	config.Address = "http://127.0.0.1:4656"
+	client, err := nomadapi.NewClient(config)
+	must(t, err)
+	change := &nomadapi.NodeMetaApplyRequest{Meta: map[string]*string{"back": new("yes")}}
+	await(t, "the client to take the change", func() bool {
+		_, err := client.Nodes().Meta().Apply(change, nil)
+		return err == nil
 	})
 }
 
