@@ -49,6 +49,8 @@ type Cache struct {
 	position uint64
 	// lists counts the lists of pods. Before each, pods may have come and gone unseen.
 	lists int
+	// listedAt is when the last one ended.
+	listedAt time.Time
 	// ready counts each group's pods that serve, and detached holds, by UID, the pods that a drain has taken from theirs.
 	ready    map[unique.Handle[string]]int
 	detached map[string]detachedPod

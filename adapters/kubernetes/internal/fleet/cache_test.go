@@ -5,11 +5,13 @@ import (
 	"errors"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubetest"
 	"github.com/allclear-io/allclear/adapters/kubernetes/internal/pods"
 )
@@ -146,4 +148,23 @@ func TestAReplicaServesElsewhereOnlyOnAnOpenNodeAndAfterThisOnesClosing(t *testi
 	expect("after it", true)
 	setNode("other", true)
 	expect("once the other node is closed too", false)
+}
+
+func TestAKubeletIsAskedAgainOnceItsCacheHasExpired(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newSplitCluster(1)
+		c.cordon(true)
+		c.watchNode()
+		c.sweep(nil, 1)
+		changes := make(chan string, 1)
+		c.changed = func(node string) { changes <- node }
+		if !c.Unwatched("n") || c.Unwatched("n") {
+			t.Fatal("it is not asked just once after the list")
+		}
+		asked := time.Now()
+		<-changes
+		if time.Since(asked) < kubelet.CacheAge || !c.Unwatched("n") || c.Unwatched("n") {
+			t.Errorf("it is not asked just once more after %s", time.Since(asked))
+		}
+	})
 }

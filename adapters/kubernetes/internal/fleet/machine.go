@@ -3,7 +3,9 @@ package fleet
 import (
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/allclear-io/allclear/adapters/kubernetes/internal/kubelet"
 	"github.com/allclear-io/allclear/events"
 	"github.com/allclear-io/allclear/fsm"
 	"github.com/allclear-io/allclear/internal/core/port"
@@ -85,7 +87,7 @@ func (n *cachedNode) likelyEvicted(p *cachedPod) bool {
 	return n.closedAt.IsZero() || p.presumedEvictionAt >= n.closedAt.Unix()
 }
 
-// Unwatched reports, once, whether a node was closed through a time that no watch covers.
+// Unwatched reports whether a node was closed through a time that no watch covers, and its kubelet is to be asked now.
 func (c *Cache) Unwatched(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -94,7 +96,19 @@ func (c *Cache) Unwatched(name string) bool {
 		return false
 	}
 	n.askedIn = c.lists
+	// Until then, its kubelet may answer with a list that it had cached during that time.
+	untilFresh := time.Until(c.listedAt.Add(kubelet.CacheAge))
+	if n.closed && untilFresh > 0 {
+		time.AfterFunc(untilFresh, func() { c.askAgain(name, n) })
+	}
 	return n.closed
+}
+
+func (c *Cache) askAgain(name string, n *cachedNode) {
+	c.mu.Lock()
+	n.askedIn = 0
+	c.mu.Unlock()
+	c.changed(name)
 }
 
 // Vanished returns the target's pods whose records have just gone without a stop. A nil cache knows none.

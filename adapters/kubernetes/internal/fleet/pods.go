@@ -194,6 +194,7 @@ func (c *Cache) sweep(listed map[string]bool, rev uint64) {
 	defer c.mu.Unlock()
 	c.position = rev
 	c.lists++
+	c.listedAt = time.Now()
 	for name, n := range c.nodes {
 		for uid, p := range n.pods {
 			p.nodeRevAtReport = 0
