@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -19,23 +18,13 @@ const glanceTimeout = 2 * time.Second
 // Suspects returns the pods that may have outlived their records: those that their kubelet still lists, and
 // those whose kubelet answers while its container runtime does not.
 func (k *Client) Suspects(ctx context.Context, recordless []events.Workload) (suspects []events.Workload) {
-	byHost := map[string][]events.Workload{}
-	for _, w := range recordless {
-		byHost[w.Host] = append(byHost[w.Host], w)
-	}
 	var mu sync.Mutex
-	var group errgroup.Group
-	group.SetLimit(fanOut)
-	for host, own := range byHost {
-		group.Go(func() error {
-			found := k.suspectsOn(ctx, host, own)
-			mu.Lock()
-			defer mu.Unlock()
-			suspects = append(suspects, found...)
-			return nil
-		})
-	}
-	_ = group.Wait() // none fails
+	onEachHost(recordless, func(host string, own []events.Workload) {
+		found := k.suspectsOn(ctx, host, own)
+		mu.Lock()
+		defer mu.Unlock()
+		suspects = append(suspects, found...)
+	})
 	return suspects
 }
 

@@ -28,21 +28,21 @@ const (
 func (m *Monitor) askKubelets(ctx context.Context) {
 	since := map[string]time.Time{} // when each pod was first known to be unproven
 	for {
-		byHost := map[string][]events.Workload{}
+		var unproven []events.Workload
 		for _, w := range m.work.Load().Open {
 			if fsm.Unaccounted(w) && w.Host != "" {
 				since[w.UID] = cmp.Or(since[w.UID], time.Now())
-				byHost[w.Host] = append(byHost[w.Host], w)
+				unproven = append(unproven, w)
 			}
 		}
-		if len(byHost) == 0 {
+		if len(unproven) == 0 {
 			if !m.steered.Await(ctx, time.Second) {
 				return
 			}
 			continue
 		}
 		pause := retryInterval
-		if m.askEach(ctx, byHost, since) {
+		if m.askEach(ctx, unproven, since) {
 			pause = pollInterval
 		}
 		if !pace.Pause(ctx, pause) {
@@ -52,20 +52,31 @@ func (m *Monitor) askKubelets(ctx context.Context) {
 }
 
 // askEach reports whether any kubelet answered.
-func (m *Monitor) askEach(ctx context.Context, byHost map[string][]events.Workload, since map[string]time.Time) bool {
+func (m *Monitor) askEach(ctx context.Context, unproven []events.Workload, since map[string]time.Time) bool {
 	var anyAnswered atomic.Bool
+	onEachHost(unproven, func(host string, own []events.Workload) {
+		if m.askAbout(ctx, host, own, since) {
+			anyAnswered.Store(true)
+		}
+	})
+	return anyAnswered.Load()
+}
+
+// onEachHost calls back with each host's workloads, for several hosts at once, and waits for all.
+func onEachHost(workloads []events.Workload, ask func(host string, own []events.Workload)) {
+	byHost := map[string][]events.Workload{}
+	for _, w := range workloads {
+		byHost[w.Host] = append(byHost[w.Host], w)
+	}
 	var group errgroup.Group
 	group.SetLimit(fanOut)
-	for host, unproven := range byHost {
+	for host, own := range byHost {
 		group.Go(func() error {
-			if m.askAbout(ctx, host, unproven, since) {
-				anyAnswered.Store(true)
-			}
+			ask(host, own)
 			return nil
 		})
 	}
 	_ = group.Wait() // none fails
-	return anyAnswered.Load()
 }
 
 // askAbout reports what one kubelet says of its unproven pods.
