@@ -107,6 +107,15 @@ func (d drain) cancelOnce(t *testing.T, uid, status string) verdict {
 	return v
 }
 
+// attestOnceEnded requires that the pod still runs, lets it end, and then vouches for the workload that holds the drain.
+func (d drain) attestOnceEnded(t *testing.T, p pod, workload string) {
+	t.Helper()
+	equal(t, "whether the pod runs", p.running(), true)
+	p.release(t)
+	await(t, "the pod to end", p.gone)
+	d.user.run(t, 0, "attest", d.target, "--workload", workload, "--reason", "its process is gone")
+}
+
 // until polls the status command until the open verdict meets the condition. The drain must not
 // end meanwhile.
 func (d drain) until(t *testing.T, what string, holds func(verdict) bool) verdict {

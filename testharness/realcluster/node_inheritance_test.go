@@ -24,10 +24,7 @@ func TestRuntimeLosesAContainer(t *testing.T) {
 		loseContainers(t)
 
 		d.explains(t, "Unverified", "runtime lost")
-		equal(t, "whether the pod runs", web.running(), true)
-		web.release(t)
-		await(t, "the pod to end", web.gone)
-		a.run(t, 0, "attest", target1, "--workload", "shop/web", "--reason", "its process is gone")
+		d.attestOnceEnded(t, web, "shop/web")
 		requireClear(t, d.ends(t, exitComplete), "attested", web)
 	})
 }
@@ -42,10 +39,7 @@ func TestRuntimeLosesAContainerBetweenTwoDrains(t *testing.T) {
 
 		d := a.drain(t, target1, "--force")
 		d.explains(t, "Unverified", "runtime lost")
-		equal(t, "whether the pod runs", web.running(), true)
-		web.release(t)
-		await(t, "the pod to end", web.gone)
-		a.run(t, 0, "attest", target1, "--workload", "shop/web", "--reason", "its process is gone")
+		d.attestOnceEnded(t, web, "shop/web")
 		requireClear(t, d.ends(t, exitComplete), "attested")
 	})
 }

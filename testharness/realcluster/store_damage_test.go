@@ -45,10 +45,7 @@ func TestDamagedLog(t *testing.T) {
 			mentions(t, a.run(t, exitError, "verify").stdout.String(), target1, "rebuild --from")
 			next := a.drain(t, target1, "--force")
 			next.explains(t, "Unverified", "--workload lost-records")
-			equal(t, "whether the pod runs", web.running(), true)
-			web.release(t)
-			await(t, "the pod to end", web.gone)
-			a.run(t, 0, "attest", target1, "--workload", "lost-records", "--reason", "nothing runs there")
+			next.attestOnceEnded(t, web, "lost-records")
 			requireClear(t, next.ends(t, exitComplete), "attested")
 		})
 
