@@ -51,7 +51,11 @@ func crash(t *testing.T, program string) (restart func()) {
 	must(t, syscall.Kill(id, syscall.SIGKILL))
 	return func() {
 		args := strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")
+		log, err := os.OpenFile(rigPath(program+".log"), os.O_WRONLY|os.O_APPEND, 0)
+		must(t, err)
+		defer log.Close()
 		cmd := exec.Command(args[0], args[1:]...)
+		cmd.Stdout, cmd.Stderr = log, log
 		must(t, cmd.Start()) // It ends with the namespace.
 		must(t, os.WriteFile(rigPath(program+".pid"), []byte(strconv.Itoa(cmd.Process.Pid)), 0o644))
 	}

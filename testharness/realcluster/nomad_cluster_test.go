@@ -4,6 +4,8 @@ package realcluster
 
 import (
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -35,16 +37,41 @@ func onNomad(t *testing.T, body func(n nomad), settings ...string) {
 	sealed(t, "nomad", append([]string{slowToLose}, settings...), func() {
 		api, err := nomadapi.NewClient(nomadapi.DefaultConfig())
 		must(t, err)
-		t.Cleanup(func() { showClientLogOnFailure(t) })
+		t.Cleanup(func() {
+			if t.Failed() {
+				showClientLog(t)
+				noteUnaskedLosses(t)
+			}
+		})
 		body(nomad{api})
 	})
 }
 
-// showClientLogOnFailure helps to tell Nomad's faults from allclear's. The log goes with the cluster.
-func showClientLogOnFailure(t *testing.T) {
+// showClientLog helps to tell Nomad's faults from allclear's. The log goes with the cluster.
+func showClientLog(t *testing.T) {
 	const shownBytes = 3000
-	if log, err := os.ReadFile(rigPath(node1 + ".log")); err == nil && t.Failed() {
-		t.Logf("the first client's log ends:\n%s", log[max(0, len(log)-shownBytes):])
+	log, err := os.ReadFile(rigPath(node1 + ".log"))
+	must(t, err)
+	t.Logf("the first client's log ends:\n%s", log[max(0, len(log)-shownBytes):])
+}
+
+// killedExecutors counts the tasks that this cluster's test has made its driver lose.
+var killedExecutors int
+
+// noteUnaskedLosses looks for a race in Nomad: as a task stops, its driver may end the executor before it has
+// read the exit. That leaves the events of a lost task, so allclear rightly holds the node for a person.
+func noteUnaskedLosses(t *testing.T) {
+	loss := regexp.MustCompile(`Task event: .* type=Terminated .*executor: error waiting on process`)
+	files, err := filepath.Glob(rigPath("node-*.log"))
+	must(t, err)
+	losses := 0
+	for _, file := range files {
+		log, err := os.ReadFile(file)
+		must(t, err)
+		losses += len(loss.FindAll(log, -1))
+	}
+	if losses > killedExecutors {
+		t.Log(spoiledCluster, "Nomad lost a task by itself")
 	}
 }
 

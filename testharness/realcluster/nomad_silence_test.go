@@ -48,6 +48,7 @@ func killExecutor(t *testing.T, task life) {
 			id, err := strconv.Atoi(string(parent[1]))
 			must(t, err)
 			must(t, syscall.Kill(id, syscall.SIGKILL))
+			killedExecutors++
 			return
 		}
 	}

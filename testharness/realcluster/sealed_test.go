@@ -20,6 +20,10 @@ import (
 // insideVariable marks the copy of the test binary that runs inside a cluster's namespaces.
 const insideVariable = "RIG_TEST"
 
+// spoiledCluster starts the note of a failed test whose cluster, by its own logs, broke in a way that the test
+// did not ask for. Such a test gets one new cluster, unless it saw an early all-clear.
+const spoiledCluster = "the cluster spoiled the test:"
+
 // alone is a setting for a test whose pods must not be starved by other clusters.
 const alone = "ALONE=1"
 
@@ -58,10 +62,9 @@ func sealed(t *testing.T, script string, settings []string, body func()) {
 	if err != nil && !bytes.Contains(output, []byte("=== RUN")) { // the cluster did not come up, so nothing was tested
 		output, err = run()
 	}
-	// On a busy machine Nomad now and then loses a task by itself. The drain then rightly waits for a
-	// person, which says nothing about what the test is for. An early all-clear is never excused.
-	if err != nil && bytes.Contains(output, []byte("its driver lost the task")) && !bytes.Contains(output, []byte("early all-clear")) &&
-		bytes.Contains(output, []byte("gave up waiting")) {
+	spoiled := bytes.Contains(output, []byte(spoiledCluster))
+	early := bytes.Contains(output, []byte("early all-clear"))
+	if err != nil && spoiled && !early {
 		output, err = run()
 	}
 	must(t, err)
