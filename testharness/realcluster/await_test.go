@@ -11,6 +11,9 @@ import (
 // patience only turns a hang into a failure. It is far above what any step needs on a busy machine.
 const patience = 100 * time.Second
 
+// outOfTime is the --timeout of a drain that is meant to get stuck. On a busy machine, it first does all that it can.
+const outOfTime = "6s"
+
 // await polls until the condition holds.
 func await(t *testing.T, what string, holds func() bool) {
 	t.Helper()

@@ -35,7 +35,7 @@ func TestExplanations(t *testing.T) {
 			k.kubectl(t, "delete", "pod", slow.name, "--force", "--grace-period=0")
 			first.reports(t, slow.uid, "unverified")
 			mentions(t, a.run(t, exitUsage, "drain", node, "--disable-eviction").stderr.String(), "runs without --disable-eviction", "--replace")
-			out := a.run(t, exitTimedOut, "drain", node, "--disable-eviction", "--replace", "--timeout", "2s").stdout.String()
+			out := a.run(t, exitTimedOut, "drain", node, "--disable-eviction", "--replace", "--timeout", outOfTime).stdout.String()
 			mentions(t, out, "1 not proven stopped (shop/slow)", "while it was held by", "Unverified")
 			equal(t, "whether an ended drain advises attest", strings.Contains(out, "allclear attest"), false)
 			first.exits(t, exitCancelled)

@@ -16,7 +16,7 @@ func TestFleetReruns(t *testing.T) {
 			a.start(t, "cancel", nodes[0]) // the drain's own exit code shows its effect
 			d.exits(t, exitCancelled)
 
-			a.run(t, exitTimedOut, "drain", nodes[0], nodes[1], "--timeout", "2s")
+			a.run(t, exitTimedOut, "drain", nodes[0], nodes[1], "--timeout", outOfTime)
 			equal(t, "the next node's cordon", k.cordoned(t, nodes[1]), false)
 		})
 

@@ -111,7 +111,7 @@ func TestFleetVolumes(t *testing.T) {
 			k.kubectl(t, "patch", "pvc", "scratch", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
 			k.kubectl(t, "delete", "pvc", "scratch")
 
-			mentions(t, a.verdict(t, exitTimedOut, "drain", node, "--force", "--timeout", "3s").blocker("VolumeAttached").Message, "pv-scratch")
+			mentions(t, a.verdict(t, exitTimedOut, "drain", node, "--force", "--timeout", outOfTime).blocker("VolumeAttached").Message, "pv-scratch")
 			k.playDetach(t, "scratch", node)
 			a.drain(t, node, "--force").ends(t, exitComplete)
 		})

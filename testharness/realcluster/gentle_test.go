@@ -161,7 +161,7 @@ func TestGentleDrainPutsPodsBack(t *testing.T) {
 		mentions(t, newAllclear(t).run(t, 0, "restore", target1).stderr.String(), "put back")
 		k.awaitOwned(t, web)
 
-		newAllclear(t).drain(t, target1, "--gentle", "--timeout", "5s").ends(t, exitTimedOut)
+		newAllclear(t).drain(t, target1, "--gentle", "--timeout", outOfTime).ends(t, exitTimedOut)
 		k.awaitOwned(t, web)
 
 		abandon(a)

@@ -17,7 +17,7 @@ func TestWhatIsOwedIsShownAndPaid(t *testing.T) {
 		k.kubectl(t, "cordon", node2) // so that the replacement has no place
 		// leave has a drain pass its deadline with nothing to run it, so that status ends it.
 		leave := func(a allclear) {
-			d := a.drain(t, target1, "--gentle", "--timeout", "3s")
+			d := a.drain(t, target1, "--gentle", "--timeout", outOfTime)
 			await(t, "the pod to be detached", func() bool { return k.detached(t) == 1 })
 			d.signal(t, os.Interrupt)
 			await(t, "the command to end", d.exited)
@@ -58,7 +58,7 @@ func TestANomadDrainThatWasUnderWayGetsItsDeadlineBack(t *testing.T) {
 	onNomad(t, func(n nomad) {
 		report := n.startJob(t, "report", ofType(nomadapi.JobTypeBatch))
 		n.startDrain(t, 2*time.Hour)
-		out := newAllclear(t).run(t, exitTimedOut, "drain", nomadTarget, "--deadline", "1m", "--timeout", "2s").stdout.String()
+		out := newAllclear(t).run(t, exitTimedOut, "drain", nomadTarget, "--deadline", "1m", "--timeout", outOfTime).stdout.String()
 		equal(t, "whether anything is owed", strings.Contains(out, "owed"), false)
 		equal(t, "whether the deadline is its own", time.Until(n.node(t, nodeID1).DrainStrategy.ForceDeadline) > time.Hour, true)
 		equal(t, "report runs on", report.running(), true)

@@ -56,7 +56,7 @@ func TestNoCommandLosesItsGates(t *testing.T) {
 			r := startService(t)
 			slow := k.playOneNode(t)
 			db := k.playPod(t, "db", slow)
-			waiter := allclear{flags: []string{"--server", "nats://" + natsAddress}}.wait(t, slow, "--timeout", "6s")
+			waiter := allclear{flags: []string{"--server", "nats://" + natsAddress}}.wait(t, slow, "--timeout", outOfTime)
 			waiter.blockedBy(t, "TargetOpen")
 			k.kubectl(t, "cordon", slow)
 			k.evict(t, db)

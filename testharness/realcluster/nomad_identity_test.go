@@ -37,7 +37,7 @@ func TestNomadTokensWithNoRecord(t *testing.T) {
 			grant(t, nomadapi.ACLPolicy{Name: "operator", Rules: shipped + denied, JobACL: &nomadapi.JobACL{Namespace: "default", JobID: "operator"}})
 			grant(t, nomadapi.ACLPolicy{Name: "anonymous", Rules: shipped})
 			a := newAllclear(t, "NOMAD_TOKEN="+string(identity))
-			v := a.verdict(t, exitTimedOut, "wait", nomadTarget, "--timeout", "3s")
+			v := a.verdict(t, exitTimedOut, "wait", nomadTarget, "--timeout", outOfTime)
 			mentions(t, v.blocker("StaleView").Message, "workload identity", "NOMAD_TOKEN")
 			a.forecast(t, exitOpen, nomadTarget).finds(t, "blocks", "StaleView", "workload identity")
 			equal(t, "the hidden task runs", hidden.running(), true)

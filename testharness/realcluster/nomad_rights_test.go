@@ -64,7 +64,7 @@ func TestNomadACLs(t *testing.T) {
 				for _, command := range []string{"wait", "drain"} {
 					t.Run(name+" "+command, func(t *testing.T) {
 						a := newAllclear(t, n.token(t, name, policies...))
-						v := a.verdict(t, exitTimedOut, command, nomadTarget, "--timeout", "3s")
+						v := a.verdict(t, exitTimedOut, command, nomadTarget, "--timeout", outOfTime)
 						mentions(t, v.blocker("StaleView").Message, "namespace", "read-job")
 						equal(t, "the hidden task runs", hidden.running(), true)
 						if command == "wait" {

@@ -50,7 +50,7 @@ func TestTheLastReleaseSharesAStore(t *testing.T) {
 			d.signal(t, os.Interrupt)
 			d.exits(t, exitDetached)
 
-			held := a.released().verdict(t, exitTimedOut, "drain", node, "--timeout", "4s")
+			held := a.released().verdict(t, exitTimedOut, "drain", node, "--timeout", outOfTime)
 			equal(t, "the drain's blocker", held.Blockers[0].Reason, "NodeUnreachable")
 			a.run(t, 0, "attest", node, "--reason", "off")
 			equal(t, "the evidence that it reads", a.released().verdict(t, exitComplete, "status", node).Evidence, "attested")

@@ -40,7 +40,7 @@ func widerScope(t *testing.T, k cluster) {
 	cache := k.playReadyPod(t, nodes[0]+"-cache", nodes[0])
 	web := k.playReadyPod(t, nodes[0]+"-web", nodes[0])
 	args := []string{"drain", "-l", pool, "--force"}
-	a.run(t, exitTimedOut, with(args, "--pod-selector", "app="+cache.name, "--timeout", "2s")...)
+	a.run(t, exitTimedOut, with(args, "--pod-selector", "app="+cache.name, "--timeout", outOfTime)...)
 	k.playExit(t, cache)
 
 	p := a.start(t, args...)
@@ -57,7 +57,7 @@ func narrowerScope(t *testing.T, k cluster) {
 	cache := k.playReadyPod(t, nodes[1]+"-cache", nodes[1])
 	web := k.playReadyPod(t, nodes[1]+"-web", nodes[1])
 	args := []string{"drain", "-l", pool, "--force"}
-	a.run(t, exitTimedOut, with(args, "--timeout", "2s")...)
+	a.run(t, exitTimedOut, with(args, "--timeout", outOfTime)...)
 	k.playExit(t, slow)
 
 	p := a.start(t, with(args, "--pod-selector", "app="+cache.name)...)
@@ -82,7 +82,7 @@ func (k cluster) rerunOverAChangedPool(t *testing.T, a allclear, flags ...string
 	pool, nodes := k.playPool(t, 2)
 	slow := k.playReadyPod(t, nodes[0]+"-slow", nodes[0])
 	args := with([]string{"drain", "-l", pool, "--force"}, flags...)
-	a.run(t, exitTimedOut, with(args, "--timeout", "2s")...)
+	a.run(t, exitTimedOut, with(args, "--timeout", outOfTime)...)
 	k.playExit(t, slow)
 	k.kubectl(t, "label", "node", nodes[1], "pool-")
 	joined := k.playJoin(t, pool, "new", corev1.ConditionTrue)

@@ -129,7 +129,7 @@ func checkStaysOwed(t *testing.T, k cluster) {
 	pool, nodes := k.playPool(t, 2)
 	a, hooks := newAllclear(t), newHookLog(t)
 	k.playReadyPod(t, nodes[1], nodes[1])
-	bare := []string{"drain", "-l", pool, "--name", "night", "--force", "--timeout", "6s"}
+	bare := []string{"drain", "-l", pool, "--name", "night", "--force", "--timeout", outOfTime}
 	full := append(slices.Clone(bare), "--post-drain", hooks.writesName(), "--verify", "false", "--reboot-timeout", "1ms", "--restore")
 	a.run(t, exitTimedOut, full...)
 	a.run(t, exitTimedOut, bare...)
@@ -169,7 +169,7 @@ func rerunWithoutPreDrain(t *testing.T, k cluster) {
 func deletedWhileBackAtWork(t *testing.T, k cluster) {
 	_, nodes := k.playPool(t, 2)
 	a, slow := newAllclear(t), k.playReadyPod(t, nodes[1], nodes[1])
-	args := []string{"drain", nodes[0], nodes[1], "--force", "--timeout", "6s"}
+	args := []string{"drain", nodes[0], nodes[1], "--force", "--timeout", outOfTime}
 	a.run(t, exitTimedOut, args...)
 	equal(t, "the step of the first", a.newestRoll(t).target(nodes[0]).Step, "done")
 	k.playReadyPod(t, nodes[0], nodes[0])

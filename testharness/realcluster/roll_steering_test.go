@@ -100,7 +100,7 @@ func skipAfterATimeout(t *testing.T, k cluster) {
 	a, hooks := newAllclear(t), newHookLog(t)
 	k.playReadyPod(t, nodes[0]+"-stuck", nodes[0])
 	args := []string{"drain", "-l", pool, "--force", "--max-down", "1", "--restore", "--post-drain", hooks.writesName()}
-	a.run(t, exitTimedOut, with(args, "--timeout", "2s")...)
+	a.run(t, exitTimedOut, with(args, "--timeout", outOfTime)...)
 
 	a.run(t, 0, "roll", "skip", a.newestRoll(t).ID, nodes[0])
 	a.run(t, exitTimedOut, args...)

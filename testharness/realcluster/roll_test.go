@@ -99,7 +99,7 @@ func TestRollControls(t *testing.T) {
 			pool, nodes := k.playPool(t, 2)
 			k.playReadyPod(t, "stuck", nodes[0])
 			hooks := newHookLog(t)
-			p := newAllclear(t).run(t, exitTimedOut, "drain", "-l", pool, "--force", "--timeout", "6s", "--max-failures", "1", "--post-drain", hooks.writesName())
+			p := newAllclear(t).run(t, exitTimedOut, "drain", "-l", pool, "--force", "--timeout", outOfTime, "--max-failures", "1", "--post-drain", hooks.writesName())
 			mentions(t, p.stderr.String(), "still to do: node/"+nodes[0])
 			hooks.requireLines(t, nodes[1])
 			equal(t, "its cordon", k.cordoned(t, nodes[0]), false)
