@@ -254,6 +254,13 @@ func (t *Tracker) listed(shown map[string]bool, rev uint64, gap bool) {
 	}
 }
 
+// reach notes that the watch has delivered every change up to the revision, also those of pods that did not join.
+func (t *Tracker) reach(rev uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.position = max(t.position, rev)
+}
+
 // awaitsWatch reports whether the watch has yet to show how a pod ended that the last list missed.
 func (t *Tracker) awaitsWatch() bool {
 	t.mu.Lock()

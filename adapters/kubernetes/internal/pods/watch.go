@@ -46,10 +46,23 @@ func NewWatch(cluster *watching.Cluster, members Membership, tracker *Tracker, f
 	}
 }
 
-// Run works until the context ends.
+// Run works until the context ends. A watch that is rewound is not healthy until it has replayed the time before
+// the drain. So whoever resumes a drain that has had a fresh view takes nothing that old for news.
 func (w *Watch) Run(ctx context.Context, health func(error)) {
+	replaying := w.tracker.rewound
+	var listedAt uint64
 	watching.Reflector[*corev1.Pod]{
-		Lister: w.lister, From: w.from, List: w.list, Health: health,
+		Lister: w.lister,
+		From:   w.from,
+		List: func(ctx context.Context, gap bool) (rev uint64, err error) {
+			listedAt, err = w.list(ctx, gap)
+			return listedAt, err
+		},
+		Health: func(fault error) {
+			if fault != nil || !replaying {
+				health(fault)
+			}
+		},
 		Changed: func(pod *corev1.Pod, deleted bool) error {
 			defer w.advance(func() {})
 			return w.see(ctx, pod, deleted, true)
@@ -57,6 +70,10 @@ func (w *Watch) Run(ctx context.Context, health func(error)) {
 		Behind: func(behind bool) {
 			if !behind {
 				w.tracker.giveUp()
+			}
+			if !behind && replaying {
+				replaying = false
+				w.tracker.reach(listedAt)
 			}
 			w.advance(func() { w.caughtUp = !behind })
 		},
