@@ -502,17 +502,24 @@ func TestAnOwnersRetryFindsAPodThatWasForceDeletedBeforeItWasAsked(t *testing.T)
 }
 
 func TestAnOwnerAsksTheKubeletAboutAPodThatTheHistoryHasForgotten(t *testing.T) {
-	play(t, events.Kubernetes, web, func(s scene) {
-		s.kube.HangRuntime()
-		s.ends(s.start(command{Policy: drainCommand.Policy, timeout: time.Second}), events.TimedOut, "")
-		time.Sleep(time.Hour)
-		s.cluster.DropRecords(web.Name)
-		s.kube.ExpireWatches()
-		s.aimAt(web.Name)
-		s.start(drainCommand)
-		time.Sleep(longEnough)
-		if open := s.oracle.openDrains(); len(open) != 1 {
-			s.t.Errorf("the open drains are %+v", open)
-		}
-	})
+	for name, frozen := range map[string]bool{"its runtime hangs": false, "it does not answer": true} {
+		t.Run(name, func(t *testing.T) {
+			play(t, events.Kubernetes, web, func(s scene) {
+				s.kube.HangRuntime()
+				s.ends(s.start(command{Policy: drainCommand.Policy, timeout: time.Second}), events.TimedOut, "")
+				time.Sleep(time.Hour)
+				if frozen {
+					s.cluster.Freeze()
+				}
+				s.cluster.DropRecords(web.Name)
+				s.kube.ExpireWatches()
+				s.aimAt(web.Name)
+				s.start(drainCommand)
+				time.Sleep(longEnough)
+				if open := s.oracle.openDrains(); len(open) != 1 {
+					s.t.Errorf("the open drains are %+v", open)
+				}
+			})
+		})
+	}
 }

@@ -80,7 +80,7 @@ func TestOtherTargetsInheritAVanishedPod(t *testing.T) {
 		owner.reports(t, web.uid, "stopping")
 		owner.user.run(t, 0, "cancel", "deployment/web")
 		for _, selection := range [][]string{{"pods", "-l", "app=web"}, {target1, "--pod-selector", "app=web"}} {
-			waited := owner.user.run(t, exitTimedOut, append([]string{"wait", "--timeout", "2s"}, selection...)...)
+			waited := owner.user.run(t, exitTimedOut, append([]string{"wait", "--timeout", outOfTime}, selection...)...)
 			mentions(t, waited.stdout.String(), "1 not proven stopped (shop/web-")
 		}
 		a.run(t, 0, "cancel", target1)
@@ -110,7 +110,7 @@ func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
 		k.forceDelete(t, db)
 		k.awaitPods(t, "db", 1, db)
 		for _, target := range [][]string{{"pod/db-0"}, {"pods", "-l", "app=db"}, {target1}} {
-			waited := unlisted.run(t, exitTimedOut, append([]string{"wait", "--timeout", "2s", "-o", "json"}, target...)...)
+			waited := unlisted.run(t, exitTimedOut, append([]string{"wait", "--timeout", outOfTime, "-o", "json"}, target...)...)
 			mentions(t, waited.stdout.String(), db.uid)
 		}
 		equal(t, "whether the pod runs", db.running(), true)
@@ -124,11 +124,16 @@ func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
 
 func TestOtherTargetsAskTheKubeletOnceTheHistoryIsGone(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
-		db, a := k.startPod(t, "db", held), newAllclear(t)
-		first := a.begin(t, "drain", "pod/db", "-n", namespace, "--force", "--grace-period", "6")
+		db := k.startPod(t, "db", held)
+		// Each user has a store, so that neither inherits what the other has found.
+		a, b := newAllclear(t), newAllclear(t)
+		firsts := []drain{a.begin(t, "wait", "pod/db", "-n", namespace), b.begin(t, "wait", "pod/db", "-n", namespace)}
+		k.kubectl(t, "delete", "pod", db.name, "--grace-period=6", "--wait=false")
 		await(t, "db to get SIGTERM", db.asked)
 		freeze(t, "containerd-1")
-		first.cancelOnce(t, db.uid, "stopping")
+		for _, first := range firsts {
+			first.cancelOnce(t, db.uid, "stopping")
+		}
 		overdue := time.Now().Add(10 * time.Second)
 		k.forceDelete(t, db)
 		crash(t, "kube-apiserver")()
@@ -137,7 +142,10 @@ func TestOtherTargetsAskTheKubeletOnceTheHistoryIsGone(t *testing.T) {
 		})
 		await(t, "its grace period to be long over", func() bool { return time.Now().After(overdue) })
 
-		a.begin(t, "wait", "pods", "-n", namespace, "-l", "app=db").reports(t, db.uid, "unverified")
+		waitForDB := []string{"wait", "pods", "-n", namespace, "-l", "app=db"}
+		a.begin(t, waitForDB...).reports(t, db.uid, "unverified")
+		freeze(t, "kubelet-1")
+		b.begin(t, waitForDB...).explains(t, "Unverified", "its kubelet does not answer")
 		equal(t, "whether the pod runs", db.running(), true)
 		thaw(t, "containerd-1")
 	})

@@ -12,11 +12,11 @@ import (
 	"github.com/allclear-io/allclear/events"
 )
 
-// glanceTimeout is short, since a drain has yet to open. A machine that is off takes it twice.
+// glanceTimeout is short, since a drain has yet to open.
 const glanceTimeout = 2 * time.Second
 
 // Suspects returns the pods that may have outlived their records: those that their kubelet still lists, and
-// those whose kubelet answers while its container runtime does not.
+// those whose kubelet gives no list. Without the right, or without the node, there is no kubelet to ask.
 func (k *Client) Suspects(ctx context.Context, recordless []events.Workload) (suspects []events.Workload) {
 	var mu sync.Mutex
 	onEachHost(recordless, func(host string, own []events.Workload) {
@@ -35,10 +35,7 @@ func (k *Client) suspectsOn(ctx context.Context, node string, recordless []event
 			return !slices.ContainsFunc(running, func(pod corev1.Pod) bool { return string(pod.UID) == w.UID })
 		})
 	}
-	if apierrors.IsForbidden(err) {
-		return nil
-	}
-	if _, err := k.pods(ctx, node, knownPodsPath, glanceTimeout); err != nil {
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		return nil
 	}
 	return recordless
