@@ -46,19 +46,27 @@ func thaw(t *testing.T, program string) {
 func crash(t *testing.T, program string) (restart func()) {
 	t.Helper()
 	id := programID(t, program)
-	commandLine, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", id))
-	must(t, err)
+	args := procList(t, id, "cmdline")
+	environment := procList(t, id, "environ")
 	must(t, syscall.Kill(id, syscall.SIGKILL))
 	return func() {
-		args := strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")
 		log, err := os.OpenFile(rigPath(program+".log"), os.O_WRONLY|os.O_APPEND, 0)
 		must(t, err)
 		defer log.Close()
 		cmd := exec.Command(args[0], args[1:]...)
+		cmd.Env = environment
 		cmd.Stdout, cmd.Stderr = log, log
 		must(t, cmd.Start()) // It ends with the namespace.
 		must(t, os.WriteFile(rigPath(program+".pid"), []byte(strconv.Itoa(cmd.Process.Pid)), 0o644))
 	}
+}
+
+// procList reads one of a process's files whose entries end in a zero byte.
+func procList(t *testing.T, id int, file string) []string {
+	t.Helper()
+	entries, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", id, file))
+	must(t, err)
+	return strings.Split(strings.TrimSuffix(string(entries), "\x00"), "\x00")
 }
 
 // relay forwards TCP connections, so that a test can cut off one client while the cluster carries on.
