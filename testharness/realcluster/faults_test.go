@@ -50,13 +50,15 @@ func crash(t *testing.T, program string) (restart func()) {
 	environment := procList(t, id, "environ")
 	must(t, syscall.Kill(id, syscall.SIGKILL))
 	return func() {
+		await(t, program+" to give up its ports", func() bool { return syscall.Kill(id, 0) != nil })
 		log, err := os.OpenFile(rigPath(program+".log"), os.O_WRONLY|os.O_APPEND, 0)
 		must(t, err)
 		defer log.Close()
 		cmd := exec.Command(args[0], args[1:]...)
 		cmd.Env = environment
 		cmd.Stdout, cmd.Stderr = log, log
-		must(t, cmd.Start()) // It ends with the namespace.
+		must(t, cmd.Start())           // It ends with the namespace.
+		go func() { _ = cmd.Wait() }() // so that it is gone after another crash
 		must(t, os.WriteFile(rigPath(program+".pid"), []byte(strconv.Itoa(cmd.Process.Pid)), 0o644))
 	}
 }
