@@ -2,6 +2,9 @@ package kubelet
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -16,7 +19,7 @@ import (
 const glanceTimeout = 2 * time.Second
 
 // Suspects returns the pods that may have outlived their records: those that their kubelet still lists, and
-// those whose kubelet gives no list. Without the right, or without the node, there is no kubelet to ask.
+// those whose kubelet gives no list. One that cannot be asked at all says nothing of its health.
 func (k *Client) Suspects(ctx context.Context, recordless []events.Workload) (suspects []events.Workload) {
 	var mu sync.Mutex
 	onEachHost(recordless, func(host string, own []events.Workload) {
@@ -35,8 +38,15 @@ func (k *Client) suspectsOn(ctx context.Context, node string, recordless []event
 			return !slices.ContainsFunc(running, func(pod corev1.Pod) bool { return string(pod.UID) == w.UID })
 		})
 	}
-	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+	if cannotBeAsked(err) {
 		return nil
 	}
 	return recordless
+}
+
+// cannotBeAsked reports whether the node is gone, or these credentials would get no list from a healthy kubelet either.
+func cannotBeAsked(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	refused := errors.Is(err, answerError(http.StatusUnauthorized)) || errors.Is(err, answerError(http.StatusForbidden))
+	return untrusted || refused || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
 }
