@@ -60,11 +60,11 @@ type Inheritance struct {
 	// Last is the target's last drain, or nil. Others are the drains that Unsettled.Concerning named.
 	Last   *Past
 	Others []Past
-	// Gone is what has become of those that LeftStopping returned.
+	// Gone is what has become of those that Unwatched returned.
 	Gone Gone
 }
 
-// Gone holds stopping workloads that have since lost their records.
+// Gone holds workloads that have lost their records since a drain last watched them.
 type Gone struct {
 	// Told holds their last records, from the cluster's history.
 	Told []events.Workload
@@ -127,7 +127,28 @@ func (h heir) inherit(seen []events.Event) []events.Event {
 // forgetsRunningOnRetry reports whether the last try left workloads running that this one must find for itself.
 func (h heir) forgetsRunningOnRetry() bool {
 	last := h.last.Drain
-	return h.isRetry && last.scope.tally.Running > 0 && !last.opened.Target.Kind.IsMachine()
+	endedInReplay := !last.view.synced && last.log.position > 0 // so it had yet to find those of the try before it
+	leftRunning := last.scope.tally.Running > 0 || endedInReplay
+	return h.isRetry && leftRunning && !last.opened.Target.Kind.IsMachine()
+}
+
+// leftRunning returns what the last try never asked to stop, unless the target is a machine, whose retry inherits that.
+func (from Inheritance) leftRunning(now time.Time) (running []bequest) {
+	last := from.last()
+	isRetry := now.Sub(last.Drain.now) < retryWindow
+	if !isRetry || last.Drain.opened.Target.Kind.IsMachine() || last.provedAllBeforeLoss() {
+		return nil
+	}
+	for _, m := range last.Drain.membersThat((*member).isLeftRunning) {
+		if !provenByAny(from.Others, m) {
+			running = append(running, bequest{last.Drain, m})
+		}
+	}
+	return running
+}
+
+func (m *member) isLeftRunning() bool {
+	return m.status == events.Running && m.Host != "" && !m.Untracked
 }
 
 func (h heir) receipt() []events.Event {

@@ -95,7 +95,7 @@ var (
 
 // inheritedFrom returns what the next drain inherits, if that is what has become of the pods that were left stopping.
 func inheritedFrom(from fsm.Inheritance, fate func([]events.Workload) fsm.Gone, now time.Time) (count int) {
-	from.Gone = fate(from.LeftStopping(nextOfNode, now))
+	from.Gone = fate(from.Unwatched(nextOfNode, now))
 	for _, event := range from.Opening(nextOfNode, nil, now) {
 		if event.Workload != nil && event.Workload.Inherited {
 			count++
@@ -257,5 +257,18 @@ func TestAPodThatAServiceRemembersIsNotWaitedForOnceProven(t *testing.T) {
 	}
 	if opening := (fsm.Inheritance{Others: []fsm.Past{witness.past()}}).Opening(ofShop, remembered, witness.now); len(opening) != 1 {
 		t.Errorf("with a proof, it opens with %+v", opening)
+	}
+}
+
+func TestARetryThatEndsInItsReplayHandsOnThePosition(t *testing.T) {
+	last := leftBy(t, events.PhaseRunning).see(cancelling)
+	for _, id := range []string{"second", "third"} {
+		opened := last.drain.Opened()
+		opened.ID = id
+		opening := fsm.Inheritance{Last: new(last.past())}.Opening(opened, nil, last.now)
+		last = (&driver{t: t, now: last.now}).see(opening...).see(cancelling)
+		if got := last.drain.Memory().Position; got != 7 {
+			t.Errorf("the %s try watches from %d", id, got)
+		}
 	}
 }

@@ -53,21 +53,26 @@ func provenByAny(drains []Past, left *member) bool {
 	})
 }
 
-// bequest is a workload that another target's drain has left.
+// bequest is a workload that an earlier drain has left.
 type bequest struct {
 	by *Drain
 	*member
 }
 
-// LeftStopping returns what other targets' drains last saw stopping, and may be this target's. Each has the revision
-// up to which it was watched. One that still has its record is not inherited, since that tells whether it is in scope.
-func (from Inheritance) LeftStopping(opened events.Opened, now time.Time) (stopping []events.Workload) {
-	for _, left := range from.leftStopping(opened, now) {
+// Unwatched returns what other targets' drains last saw stopping, and may be this target's, and what its own last try
+// left running. Each has the revision up to which it was watched. One that still has its record is not inherited,
+// since that tells whether it is in scope.
+func (from Inheritance) Unwatched(opened events.Opened, now time.Time) (unwatched []events.Workload) {
+	for _, left := range from.unwatched(opened, now) {
 		w := left.by.asLeft(left.member)
 		w.Rev = max(w.Rev, left.by.log.position)
-		stopping = append(stopping, w)
+		unwatched = append(unwatched, w)
 	}
-	return stopping
+	return unwatched
+}
+
+func (from Inheritance) unwatched(opened events.Opened, now time.Time) []bequest {
+	return append(from.leftStopping(opened, now), from.leftRunning(now)...)
 }
 
 func (from Inheritance) leftStopping(opened events.Opened, now time.Time) (stopping []bequest) {
@@ -112,11 +117,11 @@ func (from Inheritance) leftHidden(opened events.Opened, now time.Time) (hidden 
 	return hidden
 }
 
-// goneUnproven returns the workloads that were left stopping, have lost their records, and may still run.
+// goneUnproven returns the unwatched workloads that have lost their records, and may still run.
 func (from Inheritance) goneUnproven(opened events.Opened, now time.Time) (unproven []events.Workload) {
 	told := byUID(from.Gone.Told)
 	untold := byUID(from.Gone.Untold)
-	for _, left := range from.leftStopping(opened, now) {
+	for _, left := range from.unwatched(opened, now) {
 		end, isTold := told[left.UID]
 		if isTold {
 			end = left.by.judgeLostContainer(end)
@@ -125,7 +130,7 @@ func (from Inheritance) goneUnproven(opened events.Opened, now time.Time) (unpro
 		switch {
 		case isTold && Unaccounted(end):
 			unproven = append(unproven, end)
-		case isUntold && left.by.mayOutlastRecord(left.member, now):
+		case isUntold && left.isLeftStopping() && left.by.mayOutlastRecord(left.member, now):
 			unproven = append(unproven, vanished)
 		}
 	}

@@ -161,12 +161,12 @@ func (a *Adapter) remembered(resolved port.Resolved) (seen []events.Event) {
 }
 
 // Gone implements port.Forgetful.
-func (a *Adapter) Gone(ctx context.Context, resolved port.Resolved, stopping []events.Workload) (fsm.Gone, error) {
+func (a *Adapter) Gone(ctx context.Context, resolved port.Resolved, unwatched []events.Workload) (fsm.Gone, error) {
 	target, err := a.targetOf(resolved, events.Policy{})
 	if err != nil {
 		return fsm.Gone{}, err
 	}
-	gone, err := pods.Gone(ctx, a.cluster.Pods(target.Scope()), stopping)
+	gone, err := pods.Gone(ctx, a.cluster.Pods(target.Scope()), unwatched)
 	if err != nil {
 		return gone, kubeapi.Explain(err)
 	}

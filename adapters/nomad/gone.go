@@ -10,7 +10,7 @@ import (
 )
 
 // Gone implements port.Forgetful. Nomad keeps no history, so nothing tells how a purged allocation ended.
-func (a *Adapter) Gone(ctx context.Context, target port.Resolved, stopping []events.Workload) (gone fsm.Gone, _ error) {
+func (a *Adapter) Gone(ctx context.Context, target port.Resolved, unwatched []events.Workload) (gone fsm.Gone, _ error) {
 	ctx, cancel := pace.Within(ctx, requestTimeout)
 	defer cancel()
 	shot, err := a.scope(events.Opened{Target: target.Target, UID: target.UID}).read(ctx, recalled{})
@@ -18,7 +18,7 @@ func (a *Adapter) Gone(ctx context.Context, target port.Resolved, stopping []eve
 		return gone, a.explain(err)
 	}
 	listed := shot.listed()
-	for _, workload := range stopping {
+	for _, workload := range unwatched {
 		if !listed[workload.UID] {
 			gone.Untold = append(gone.Untold, asPurged(workload, shot.index))
 		}

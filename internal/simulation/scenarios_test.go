@@ -523,3 +523,18 @@ func TestAnOwnerAsksTheKubeletAboutAPodThatTheHistoryHasForgotten(t *testing.T) 
 		})
 	}
 }
+
+func TestAnOwnersRetryAsksTheKubeletAboutAPodThatItLeftRunning(t *testing.T) {
+	play(t, events.Kubernetes, web, func(s scene) {
+		s.kube.HangRuntime()
+		s.aimAt(web.Name)
+		s.ends(s.start(command{timeout: time.Second}), events.TimedOut, "")
+		s.cluster.DropRecords(web.Name)
+		s.kube.ExpireWatches()
+		s.start(drainCommand)
+		time.Sleep(longEnough)
+		if open := s.oracle.openDrains(); len(open) != 1 {
+			s.t.Errorf("the open drains are %+v", open)
+		}
+	})
+}

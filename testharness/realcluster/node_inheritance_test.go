@@ -122,6 +122,38 @@ func TestOtherTargetsInheritAPodThatWasForceDeletedAfterItsDrain(t *testing.T) {
 	})
 }
 
+// forgetHistory restarts the API server, which then serves no watch from before.
+func (k cluster) forgetHistory(t *testing.T) {
+	t.Helper()
+	crash(t, "kube-apiserver")()
+	await(t, "the API server", func() bool {
+		return k.api.Discovery().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error() == nil
+	})
+}
+
+func TestARetryFindsAPodThatItLeftRunning(t *testing.T) {
+	onKubernetes(t, func(k cluster) {
+		k.applyShippedRoles(t)
+		web := k.startPod(t, "web", held)
+		admin, unlisted := newAllclear(t), newAllclear(t, k.account(t, "unlisted", "allclear"))
+		waitForWeb := []string{"wait", "pods", "-n", namespace, "-l", "app=web"}
+		admin.begin(t, waitForWeb...).cancelOnce(t, web.uid, "running")
+		unlisted.begin(t, waitForWeb...).cancelOnce(t, web.uid, "running")
+		unlisted.run(t, exitTimedOut, with(waitForWeb, "--timeout", "1ms")...) // before it has seen anything
+
+		k.kubectl(t, "delete", "pod", web.name, "--wait=false")
+		k.forceDelete(t, web)
+		unlisted.begin(t, waitForWeb...).cancelOnce(t, web.uid, "unverified")
+
+		k.forgetHistory(t)
+		retry := admin.begin(t, waitForWeb...)
+		retry.explains(t, "Stopping", "the kubelet still runs it")
+		web.release(t)
+		retry.exits(t, exitComplete)
+		web.endedBefore(t, time.Now())
+	})
+}
+
 func TestOtherTargetsAskTheKubeletOnceTheHistoryIsGone(t *testing.T) {
 	onKubernetes(t, func(k cluster) {
 		db := k.startPod(t, "db", held)
@@ -136,10 +168,7 @@ func TestOtherTargetsAskTheKubeletOnceTheHistoryIsGone(t *testing.T) {
 		}
 		overdue := time.Now().Add(10 * time.Second)
 		k.forceDelete(t, db)
-		crash(t, "kube-apiserver")()
-		await(t, "the API server", func() bool {
-			return k.api.Discovery().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error() == nil
-		})
+		k.forgetHistory(t)
 		await(t, "its grace period to be long over", func() bool { return time.Now().After(overdue) })
 
 		waitForDB := []string{"wait", "pods", "-n", namespace, "-l", "app=db"}

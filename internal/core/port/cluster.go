@@ -54,8 +54,8 @@ type Identified interface {
 
 // Forgetful answers for records that were removed while no drain watched, perhaps before their workloads had stopped.
 type Forgetful interface {
-	// Gone says what has become of stopping workloads since their revisions. It looks where the target's are.
-	Gone(ctx context.Context, target Resolved, stopping []events.Workload) (fsm.Gone, error)
+	// Gone says what has become of workloads since their revisions. It looks where the target's are.
+	Gone(ctx context.Context, target Resolved, unwatched []events.Workload) (fsm.Gone, error)
 }
 
 // Resolver finds targets.

@@ -110,14 +110,14 @@ func (e *Engine) inheritance(ctx context.Context, opened events.Opened) (from fs
 	if err != nil {
 		return from, err
 	}
-	stopping := from.LeftStopping(opened, e.Clock.Now())
-	if len(stopping) == 0 {
+	unwatched := from.Unwatched(opened, e.Clock.Now())
+	if len(unwatched) == 0 {
 		return from, nil
 	}
 	cluster, err := e.Adapter(opened.Target.Kind.Orchestrator())
 	if err != nil {
 		return from, err
 	}
-	from.Gone, err = cluster.Gone(ctx, port.Resolved{Target: opened.Target, UID: opened.UID}, stopping)
+	from.Gone, err = cluster.Gone(ctx, port.Resolved{Target: opened.Target, UID: opened.UID}, unwatched)
 	return from, err
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/allclear-io/allclear/internal/core/pace"
 )
 
-// Gone says what has become of stopping pods since their revisions.
-func Gone(ctx context.Context, lister watching.Lister[*corev1.Pod], stopping []events.Workload) (gone fsm.Gone, err error) {
+// Gone says what has become of pods since their revisions.
+func Gone(ctx context.Context, lister watching.Lister[*corev1.Pod], unwatched []events.Workload) (gone fsm.Gone, err error) {
 	h := history{lister: lister, missing: map[string]events.Workload{}, ends: map[string]events.Workload{}}
-	for _, w := range stopping {
+	for _, w := range unwatched {
 		if w.Rev >= h.missing[w.UID].Rev {
 			h.missing[w.UID] = w
 		}
