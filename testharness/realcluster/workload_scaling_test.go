@@ -145,7 +145,10 @@ func orphanedWhileTerminating(t *testing.T, k cluster, app string) {
 	await(t, "the pod to terminate", func() bool {
 		return k.kubectl(t, "get", "pod", p.name, "-o", "jsonpath={.metadata.deletionTimestamp}") != ""
 	})
-	k.kubectl(t, "delete", "replicaset", "-l", "app="+app, "--cascade=orphan")
-	equal(t, "its owners", k.kubectl(t, "get", "pod", p.name, "-o", "jsonpath={.metadata.ownerReferences}"), "")
+	// The Deployment makes another of the same name, for whose deletion kubectl could wait for ever.
+	k.kubectl(t, "delete", "replicaset", "-l", "app="+app, "--cascade=orphan", "--wait=false")
+	await(t, "the pod to lose its owner", func() bool {
+		return k.kubectl(t, "get", "pod", p.name, "-o", "jsonpath={.metadata.ownerReferences}") == ""
+	})
 	requireStopped(t, newTenant(t).drain(t, target).finish(t, p), "deployment", app, p)
 }
