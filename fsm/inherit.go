@@ -46,6 +46,9 @@ func (p Past) lossHandedOn() lossInherited {
 	return p.Drain.lossHandedOn()
 }
 
+// isRetriedAt reports whether a drain of the same target that opens then counts as a retry of this one.
+func (p Past) isRetriedAt(now time.Time) bool { return now.Sub(p.Drain.now) < retryWindow }
+
 // provedAllBeforeLoss reports whether the log has lost its end, and that end is on record as a confirmed all-clear.
 func (p Past) provedAllBeforeLoss() bool {
 	loss := cmp.Or(p.Loss, p.Drain.Loss())
@@ -86,7 +89,7 @@ func (from Inheritance) Opening(opened events.Opened, seen []events.Event, now t
 		seen = from.withoutProven(seen)
 	}
 	if last := from.Last; last != nil && !last.provedAllBeforeLoss() {
-		heir := heir{last: *last, others: from.Others, policy: opened.Policy, isRetry: now.Sub(last.Drain.now) < retryWindow}
+		heir := heir{last: *last, others: from.Others, policy: opened.Policy, isRetry: last.isRetriedAt(now)}
 		seen = heir.inherit(seen)
 	}
 	first := events.Event{Type: events.TypeOpened, Opened: &opened, Rules: Rules}
@@ -135,8 +138,7 @@ func (h heir) forgetsRunningOnRetry() bool {
 // leftRunning returns what the last try never asked to stop, unless the target is a machine, whose retry inherits that.
 func (from Inheritance) leftRunning(now time.Time) (running []bequest) {
 	last := from.last()
-	isRetry := now.Sub(last.Drain.now) < retryWindow
-	if !isRetry || last.Drain.opened.Target.Kind.IsMachine() || last.provedAllBeforeLoss() {
+	if !last.isRetriedAt(now) || last.Drain.opened.Target.Kind.IsMachine() || last.provedAllBeforeLoss() {
 		return nil
 	}
 	for _, m := range last.Drain.membersThat((*member).isLeftRunning) {
